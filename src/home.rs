@@ -1,0 +1,84 @@
+//! `$TMPL_HOME`: the store, caches and logs of this user on this machine.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::{Context, Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn from_env() -> Result<Self> {
+        let var = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let root = var("TMPL_HOME")
+            .or_else(|| Some(var("XDG_DATA_HOME")?.join("tmpl")))
+            .or_else(|| Some(std::env::home_dir()?.join(".local/share/tmpl")))
+            .ok_or_else(|| Error::usage("there is no home folder to keep builds in").hint("set TMPL_HOME"))?;
+        std::path::absolute(root).map(Self::at).context(|| "cannot find TMPL_HOME")
+    }
+
+    pub fn at(root: PathBuf) -> Self {
+        Self(root)
+    }
+
+    /// A path below the home. Nothing is created.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    /// A folder below the home, created if it is missing.
+    pub fn folder(&self, relative: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.path(relative);
+        // Private, because layers hold setuid programs that other users must not reach.
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)
+            .context(|| format!("cannot create {}", path.display()))
+            .map_err(|error| error.hint("set TMPL_HOME to a folder that you can write to"))?;
+        Ok(path)
+    }
+
+    /// A nameless file on the home's disk, which the kernel removes however this process ends.
+    pub fn spool(&self) -> Result<File> {
+        let folder = self.folder("")?;
+        tempfile::tempfile_in(&folder).context(|| format!("cannot write in {}", folder.display()))
+    }
+
+    /// Takes the lock called `name`, calling `waiting` once if another process has it.
+    /// Dropping the file gives it up.
+    pub async fn lock(&self, name: &str, waiting: impl FnOnce()) -> Result<File> {
+        let path = self.folder("locks")?.join(name);
+        let doing = || format!("cannot lock {}", path.display());
+        let file = File::create(&path).context(doing)?;
+        let mut waiting = Some(waiting);
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error).context(doing),
+                Err(TryLockError::WouldBlock) => waiting.take().map_or((), |say| say()),
+            }
+            // Polled, so that Ctrl-C can end the wait.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+/// Replaces a file whole or not at all, and returns once that would survive a power cut.
+pub fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().context(|| format!("cannot write {}", path.display()))
+}

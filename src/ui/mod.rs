@@ -1,0 +1,83 @@
+//! What a person sees on stderr: live lines on a terminal, plain lines elsewhere.
+
+mod task;
+mod text;
+
+use std::collections::HashSet;
+use std::io::{IsTerminal, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use console::style;
+use indicatif::MultiProgress;
+
+pub use task::{Task, Transfer};
+pub use text::{count, plain, seconds};
+
+use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    /// Warnings and errors only.
+    Quiet,
+    Normal,
+    /// Also the output of steps and checks.
+    Verbose,
+}
+
+#[derive(Clone)]
+pub struct Ui {
+    verbosity: Verbosity,
+    /// Present only on a terminal.
+    live: Option<MultiProgress>,
+    warned: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Ui {
+    pub fn new(verbosity: Verbosity) -> Self {
+        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let live = verbosity > Verbosity::Quiet && !dumb && std::io::stderr().is_terminal();
+        Self { verbosity, live: live.then(MultiProgress::new), warned: Arc::default() }
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        if self.verbosity > Verbosity::Quiet {
+            self.line(&plain(text.as_ref()));
+        }
+    }
+
+    /// Shown only with `--verbose`.
+    pub fn detail(&self, text: impl AsRef<str>) {
+        if self.verbosity == Verbosity::Verbose {
+            self.line(&style(plain(text.as_ref())).for_stderr().dim().to_string());
+        }
+    }
+
+    /// Says each distinct warning once.
+    pub fn warn(&self, text: impl AsRef<str>) {
+        let text = plain(text.as_ref());
+        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        if warned.insert(text.clone()) {
+            self.line(&format!("{} {text}", style("warning:").for_stderr().yellow().bold()));
+        }
+    }
+
+    pub fn error(&self, error: &Error) {
+        let label = style("error:").for_stderr().red().bold();
+        self.line(&format!("{label} {}", plain(&error.to_string())));
+        for detail in &error.report().details {
+            self.line(&format!("  {}", plain(detail)));
+        }
+        for hint in &error.report().hints {
+            self.line(&format!("{} {}", style("hint:").for_stderr().cyan().bold(), plain(hint)));
+        }
+    }
+
+    fn line(&self, text: &str) {
+        // With stderr gone there is nobody left to tell, and the work must still be cleaned up.
+        let write = || drop(std::io::stderr().write_all(format!("{text}\n").as_bytes()));
+        match &self.live {
+            Some(live) => live.suspend(write),
+            None => write(),
+        }
+    }
+}
