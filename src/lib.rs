@@ -5,4 +5,6 @@ mod digest;
 mod error;
 mod home;
 mod target;
+mod trace;
+mod tree;
 mod ui;

@@ -1,0 +1,85 @@
+//! What the tracer answers: the inputs, each with its reason, and what it could not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use crate::error::Place;
+use crate::tree::{ProjectPath, Role};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Trace {
+    /// Every file and link to ship, and every folder that must exist though nothing in it is shipped.
+    pub inputs: BTreeMap<ProjectPath, Input>,
+    /// What the start resolved to, in order.
+    pub scripts: Vec<ProjectPath>,
+    pub warnings: Vec<Warning>,
+    /// The names of the request's environment that traced code expands or mentions.
+    pub variables_read: BTreeSet<String>,
+    /// Reached by a glob or a folder, but untracked and ignored by git.
+    pub left_out: Vec<ProjectPath>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Input {
+    pub role: Role,
+    pub chain: Chain,
+    /// Present if nothing names the file, and it is here only because something could not be known.
+    pub widened: Option<Widened>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Widened {
+    pub place: Place,
+    /// The glob that was taken in place of an exact name.
+    pub pattern: String,
+    pub because: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Warning {
+    pub place: Place,
+    pub message: String,
+    /// The next move.
+    pub hint: String,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}; {}", self.place, self.message, self.hint)
+    }
+}
+
+/// One line on the way to an input, and what it does: `sources lib/log.sh`, `calls put`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Hop {
+    pub place: Place,
+    pub verb: &'static str,
+    pub object: String,
+}
+
+/// The lines that lead to an input. Chains share their beginnings.
+#[derive(Clone, Debug, Default)]
+pub struct Chain(Option<Arc<(Chain, Hop)>>);
+
+impl Chain {
+    pub(super) fn then(&self, place: Place, verb: &'static str, object: impl Into<String>) -> Self {
+        Self(Some(Arc::new((self.clone(), Hop { place, verb, object: object.into() }))))
+    }
+
+    /// From the origin to the line that names the input.
+    pub fn hops(&self) -> Vec<&Hop> {
+        let links = std::iter::successors(self.0.as_deref(), |(earlier, _)| earlier.0.as_deref());
+        let mut hops: Vec<_> = links.map(|(_, hop)| hop).collect();
+        hops.reverse();
+        hops
+    }
+}
+
+impl Serialize for Chain {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.hops().serialize(serializer)
+    }
+}

@@ -1,0 +1,137 @@
+//! A file's bytes and digest, in the form in which it is shipped.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memchr::{memchr, memmem, memrchr};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, ProjectPath, Tree};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result};
+
+/// The largest script or TOML file.
+pub const TEXT_LIMIT: u64 = 4 << 20;
+/// Data files are kept in memory while each is this small and all of them fit the budget.
+const SMALL_FILE: u64 = 1 << 20;
+const BUDGET: u64 = 32 << 20;
+
+/// How a step uses a file. Of several uses, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Shipped byte for byte.
+    Data,
+    /// Read by a shell, so its line ends are normalised.
+    Sourced,
+    /// Run as a program, so it is also shipped as executable.
+    Run,
+}
+
+#[derive(Clone, Debug)]
+pub struct Content {
+    pub digest: Digest,
+    pub size: u64,
+    /// Absent for a file that was hashed as a stream: whoever copies it must check the digest again.
+    pub bytes: Option<Arc<[u8]>>,
+}
+
+impl Tree {
+    /// The bytes of a script or another text, as they are on disk.
+    pub fn read(&self, path: &ProjectPath) -> Result<Arc<[u8]>> {
+        self.bytes.get(path, || {
+            let bytes = self.head(path, TEXT_LIMIT + 1)?;
+            if bytes.len() as u64 > TEXT_LIMIT {
+                return Err(Error::usage(format!("`{path}` is larger than the limit of 4 MiB"))
+                    .hint("split it, or move its data into a file of its own"));
+            }
+            let bytes: Arc<[u8]> = bytes.into();
+            match self.contents.peek(&(path.clone(), false)) {
+                Some(hashed) if hashed.digest != Digest::of(&bytes) => {
+                    Err(Error::failed(format!("`{path}` changed while it was being read")).hint("try again"))
+                }
+                _ => Ok(bytes),
+            }
+        })
+    }
+
+    /// At most `limit` bytes from the start of a file. They are not kept.
+    pub fn head(&self, path: &ProjectPath, limit: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.size(path)?.min(limit) as usize + 1);
+        self.open(path)?.take(limit).read_to_end(&mut bytes).context(|| format!("cannot read `{path}`"))?;
+        Ok(bytes)
+    }
+
+    pub fn content(&self, path: &ProjectPath, role: Role) -> Result<Content> {
+        let size = self.size(path)?;
+        // Only a binary gets past the limit as something to run, and binaries are never altered.
+        let script = role > Role::Data && size <= TEXT_LIMIT;
+        self.contents.get(&(path.clone(), script), || {
+            let affordable = || size <= SMALL_FILE && self.kept.fetch_add(size, Relaxed) + size <= BUDGET;
+            if !(script || self.bytes.peek(path).is_some() || affordable()) {
+                let hashed = Digest::of_reader(self.open(path)?);
+                let (digest, size) = hashed.context(|| format!("cannot read `{path}`"))?;
+                return Ok(Content { digest, size, bytes: None });
+            }
+            let mut bytes = self.read(path)?;
+            if script && let Cow::Owned(changed) = normalised(&bytes) {
+                bytes = changed.into();
+            }
+            Ok(Content { digest: Digest::of(&bytes), size: bytes.len() as u64, bytes: Some(bytes) })
+        })
+    }
+
+    fn open(&self, path: &ProjectPath) -> Result<File> {
+        let file = match self.entry(path)? {
+            Some(Entry::File { .. }) => path.clone(),
+            _ => match self.resolve(path)? {
+                super::Resolved { path, entry: Some(Entry::File { .. }), .. } => path,
+                super::Resolved { entry: None, .. } => return Err(self.missing(path)),
+                _ => return Err(Error::usage(format!("`{path}` is a folder, not a file"))),
+            },
+        };
+        File::open(self.host_path(&file)).context(|| format!("cannot read `{path}`"))
+    }
+}
+
+/// A script without its BOM and with LF for CRLF. Binaries, and a script's binary payload, stay as they are.
+pub fn normalised(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let body = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    let text_end = match memchr(0, body) {
+        None => body.len(),
+        Some(nul) => {
+            let first_line = &body[..memchr(b'\n', &body[..nul]).unwrap_or(0)];
+            let windows_script = first_line.starts_with(b"#!") && first_line.ends_with(b"\r");
+            if windows_script { memrchr(b'\n', &body[..nul]).map_or(0, |end| end + 1) } else { 0 }
+        }
+    };
+    let mut returns = memmem::find_iter(&body[..text_end], b"\r\n").peekable();
+    if returns.peek().is_none() && (body.len() == bytes.len() || text_end < body.len()) {
+        return Cow::Borrowed(bytes);
+    }
+    let mut out = Vec::with_capacity(body.len());
+    let mut copied = 0;
+    for at in returns {
+        out.extend_from_slice(&body[copied..at]);
+        copied = at + 1;
+    }
+    out.extend_from_slice(&body[copied..]);
+    Cow::Owned(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scripts_are_normalised_and_payloads_are_not() {
+        assert_eq!(&*normalised(b"\xEF\xBB\xBFa\r\nb\rc\r\n"), b"a\nb\rc\n");
+        assert_eq!(&*normalised(b"#!/bin/sh\r\nexit\r\n\x1f\0\r\n"), b"#!/bin/sh\nexit\n\x1f\0\r\n");
+        for untouched in [&b"\x7fELF\r\n\0\r\n"[..], b"#!/bin/sh\nexit\n\x89PNG\r\n\0"] {
+            assert_eq!(&*normalised(untouched), untouched);
+        }
+    }
+}
