@@ -1,9 +1,11 @@
 //! tmpl builds sandbox templates from shell scripts. Its interface is the `tmpl` command.
 #![allow(dead_code, unused_imports)]
 
+mod apt;
 mod digest;
 mod error;
 mod home;
+mod pin;
 mod target;
 mod trace;
 mod tree;

@@ -1,0 +1,7 @@
+//! Pinned apt archives.
+
+mod host;
+mod mirrors;
+mod stanza;
+
+pub use mirrors::Mirrors;

@@ -1,0 +1,197 @@
+//! `images/NAME.lock`: the state of a base, the same for every machine and architecture.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Bootstrap;
+use crate::digest::Digest;
+use crate::error::{Context, Error, Place, Result};
+use crate::home::write_durably;
+use crate::target::Arch;
+
+const VERSION: u32 = 1;
+const HEADER: &str = "# Written by tmpl. Commit it, and move it with `tmpl lock --update`.\n";
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    env: BTreeMap<String, String>,
+    apt: Option<AptPin>,
+}
+
+/// The state of an apt archive. A signed index fixes every package of every architecture by hash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AptPin {
+    /// When the state was seen, which is where to look for it in the snapshot archive.
+    pub date: Timestamp,
+    pub architectures: Vec<Arch>,
+    pub archive: Bootstrap,
+    /// By suite. Without any, the date alone is the pin.
+    #[serde(default, rename = "index", skip_serializing_if = "BTreeMap::is_empty")]
+    pub indexes: BTreeMap<String, IndexPin>,
+}
+
+/// A suite's `InRelease` file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IndexPin {
+    pub released: Timestamp,
+    pub sha256: Digest,
+}
+
+impl Lock {
+    pub fn of_bootstrap(apt: AptPin) -> Self {
+        Self { version: VERSION, env: [("PATH".into(), PATH.into())].into(), apt: Some(apt) }
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(path: &Path, shown_as: &str) -> Result<Option<Self>> {
+        match std::fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => {
+                let bytes = other.context(|| format!("cannot read {shown_as}"))?;
+                Self::parse(&String::from_utf8_lossy(&bytes), shown_as).map(Some)
+            }
+        }
+    }
+
+    fn parse(text: &str, shown_as: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: toml::Spanned<u32>,
+        }
+
+        let text = text.trim_start_matches('\u{feff}');
+        let damaged = |error: toml::de::Error| {
+            Error::usage(format!("this lock is damaged: {}", error.message()))
+                .at(&Place::at_offset(shown_as, text, error.span().map_or(0, |span| span.start)))
+                .hint("restore it from version control, or delete it and run `tmpl lock`")
+        };
+        let Versioned { version } = toml::from_str(text).map_err(damaged)?;
+        if *version.get_ref() > VERSION {
+            let message = format!(
+                "this lock has format {}, written by a newer tmpl; this one reads up to format {VERSION}",
+                version.get_ref()
+            );
+            let place = Place::at_offset(shown_as, text, version.span().start);
+            return Err(Error::usage(message).at(&place).hint("upgrade tmpl"));
+        }
+        toml::from_str(text).map_err(damaged)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let text = toml::to_string(self).context(|| format!("cannot write {}", path.display()))?;
+        write_durably(path, format!("{HEADER}{text}").as_bytes())
+    }
+
+    /// Whether this is a lock of that image, and covers that architecture.
+    pub fn fits(&self, bootstrap: &Bootstrap, arch: Arch) -> bool {
+        self.apt.as_ref().is_some_and(|apt| {
+            let sources = bootstrap.sources();
+            apt.archive.fields() == bootstrap.fields()
+                && apt.architectures.contains(&arch)
+                && sources.len() == apt.indexes.len()
+                && sources.iter().all(|source| apt.indexes.contains_key(&source.suite))
+        })
+    }
+
+    /// The base's `ENV`.
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let mut env = self.env.clone();
+        env.entry("PATH".into()).or_insert_with(|| PATH.into());
+        env
+    }
+
+    /// Exactly what a fingerprint covers of this lock. An apt pin is the same for every architecture.
+    pub fn fields(&self, _arch: Arch) -> BTreeMap<String, String> {
+        let Self { version: _, env: _, apt } = self;
+        let mut fields: BTreeMap<_, _> =
+            self.env().into_iter().map(|(name, value)| (format!("env:{name}"), value)).collect();
+        if let Some(AptPin { date, architectures: _, archive, indexes }) = apt {
+            fields.extend(archive.fields().into_iter().map(|(name, value)| (name.to_owned(), value)));
+            fields
+                .extend(indexes.iter().map(|(suite, pin)| (format!("apt:{suite}"), pin.sha256.to_string())));
+            // Two people who lock the same state on different days must get the same fingerprint.
+            if indexes.is_empty() {
+                fields.insert("apt:date".into(), date.to_string());
+            }
+        }
+        fields
+    }
+
+    pub fn apt(&self) -> Option<&AptPin> {
+        self.apt.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = r#"version = 1
+
+[env]
+PATH = "/bin"
+
+[apt]
+date = "2025-03-01T12:00:00Z"
+architectures = ["amd64"]
+
+[apt.archive]
+distribution = "debian"
+suite = "sid"
+
+[apt.index.sid]
+released = "2025-03-01T08:00:00Z"
+sha256 = "1111111111111111111111111111111111111111111111111111111111111111"
+"#;
+
+    fn parse(text: &str) -> Result<Lock> {
+        Lock::parse(text, "images/a.lock")
+    }
+
+    #[test]
+    fn a_lock_survives_a_windows_checkout_and_is_written_as_it_was_read() {
+        let lock = parse(&format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(toml::to_string(&lock).unwrap(), SAMPLE);
+    }
+
+    #[test]
+    fn the_indexes_are_hashed_and_the_date_only_without_them() {
+        let fields = |text: &str| parse(text).unwrap().fields(Arch::Amd64);
+        let names: Vec<_> = fields(SAMPLE).into_keys().collect();
+        assert_eq!(names, ["apt:sid", "bootstrap", "components", "env:PATH"]);
+        assert_eq!(fields(SAMPLE), fields(&SAMPLE.replace("T12:", "T13:")));
+        assert_ne!(fields(SAMPLE), fields(&SAMPLE.replace("1111", "2222")));
+        let date_only = SAMPLE.split("[apt.index").next().unwrap();
+        assert_eq!(fields(date_only)["apt:date"], "2025-03-01T12:00:00Z");
+    }
+
+    #[test]
+    fn a_lock_fits_only_its_own_image() {
+        let lock = parse(SAMPLE).unwrap();
+        let image =
+            |more| toml::from_str(&format!("distribution = 'debian'\nsuite = 'sid'\n{more}")).unwrap();
+        assert!(lock.fits(&image(""), Arch::Amd64));
+        assert!(lock.fits(&image("components = ['main']"), Arch::Amd64));
+        assert!(!lock.fits(&image(""), Arch::Arm64));
+        assert!(!lock.fits(&image("components = ['main', 'contrib']"), Arch::Amd64));
+        assert!(!lock.fits(&image("extra_suites = ['experimental']"), Arch::Amd64));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_lock_is_refused_in_words() {
+        let newer = parse("# note\nversion = 2\nsomething = 'new'").unwrap_err().to_string();
+        assert!(newer.starts_with("images/a.lock:2: this lock has format 2, written by a newer"), "{newer}");
+        let damaged = parse(&SAMPLE.replace("[apt]", "<<<<<<< HEAD")).unwrap_err().to_string();
+        assert!(damaged.starts_with("images/a.lock:6: this lock is damaged"), "{damaged}");
+    }
+}

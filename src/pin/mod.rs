@@ -1,0 +1,9 @@
+//! What an image is pinned to. Everything here is plain data: nothing touches the network.
+
+mod bootstrap;
+mod distribution;
+mod lock;
+
+pub use bootstrap::{Bootstrap, Snapshot, Source};
+pub use distribution::Distribution;
+pub use lock::{AptPin, IndexPin, Lock};
