@@ -2,9 +2,11 @@
 #![allow(dead_code, unused_imports)]
 
 mod apt;
+mod archive;
 mod digest;
 mod error;
 mod home;
+mod net;
 mod pin;
 mod target;
 mod trace;

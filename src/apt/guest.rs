@@ -1,0 +1,61 @@
+//! The text that tmpl puts in a guest for apt's sake.
+
+use crate::pin::{AptPin, Bootstrap};
+
+/// Installs the tar that `Archives::bootstrap` wrote. For `/bin/sh`, as root, with no network.
+pub const BOOTSTRAP_SCRIPT: &str = include_str!("../guest/bootstrap.sh");
+/// A `packages` step. For `/bin/sh`, as root, with the packages as arguments.
+pub const PACKAGES_SCRIPT: &str = include_str!("../guest/packages.sh");
+pub(super) const POLICY: &str = include_str!("../guest/apt-policy.sh");
+
+/// The `apt.conf.d` file of a step. It must sort last there, to outweigh the base's own settings.
+pub fn guest_config(proxy_url: &str) -> String {
+    format!(
+        r#"Acquire::http::Proxy "{proxy_url}";
+Acquire::https::Proxy "{proxy_url}";
+// The proxy answers only once it has checked a whole file, and has timeouts of its own.
+Acquire::http::Timeout "7200";
+Acquire::http::Pipeline-Depth "32";
+// A pin is meant to grow old.
+Acquire::Check-Valid-Until "false";
+// Otherwise `apt-get update` succeeds without the indexes.
+APT::Update::Error-Mode "any";
+// Otherwise the machine id picks the versions.
+APT::Get::Always-Include-Phased-Updates "true";
+// The proxy keeps indexes unpacked, which saves each step a second.
+#clear Acquire::CompressionTypes::Order;
+Acquire::CompressionTypes::Order {{ "uncompressed"; }};
+Acquire::GzipIndexes "false";
+Acquire::PDiffs "false";
+Acquire::Languages "none";
+// Out of the layer. apt makes this folder itself only because it is called `apt`.
+Dir::Cache "/tmp/apt/";
+Dir::Cache::pkgcache "pkgcache.bin";
+Dir::Cache::srcpkgcache "srcpkgcache.bin";
+// A layer is synced once, when it is kept.
+DPkg::Options {{ "--force-unsafe-io"; }};
+DPkg::Use-Pty "false";
+"#
+    )
+}
+
+/// The file that holds the archive's keys.
+pub(super) fn keyring(archive: &Bootstrap) -> String {
+    let folder = if archive.has_own_keys() { "/etc/apt/keyrings" } else { "/usr/share/keyrings" };
+    format!("{folder}/{}-archive-keyring.gpg", archive.distribution)
+}
+
+/// Sources that name the snapshot archive and never a mirror, so the result is the same everywhere.
+pub(super) fn sources(pin: &AptPin) -> String {
+    let (components, keyring) = (pin.archive.components().join(" "), keyring(&pin.archive));
+    let stanzas = pin.archive.sources().into_iter().map(|source| {
+        // apt would tunnel https past the pin. tmpl itself fetches with the scheme that was given.
+        let address = source.snapshot.at(pin.date).replacen("https://", "http://", 1);
+        format!(
+            "Types: deb\nURIs: {address}\nSuites: {}\nComponents: {components}\n\
+             Signed-By: {keyring}\nCheck-Valid-Until: no\n",
+            source.suite
+        )
+    });
+    stanzas.collect::<Vec<_>>().join("\n")
+}
