@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
 
 use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::archives::Archives;
+use super::archives::{Archives, locked};
 use super::closure::{Catalogue, Package};
 use super::deb::Deb;
 use super::guest;
@@ -15,6 +17,7 @@ use super::keys::Keyring;
 use super::pinned::Pinned;
 use crate::archive::{Item, Kind, Repack, Writer};
 use crate::error::{Context, Error, Result};
+use crate::home::Home;
 use crate::pin::AptPin;
 use crate::target::Arch;
 use crate::ui::count;
@@ -51,6 +54,7 @@ impl Archives {
         spawn_blocking(work).await.context(|| "cannot write the base")?
     }
 
+    /// Decompresses each package as soon as it is here. Sorted by name.
     async fn open_all(
         &self,
         catalogue: &Catalogue<'_>,
@@ -58,24 +62,44 @@ impl Archives {
     ) -> Result<Vec<(String, Deb)>> {
         let total = packages.iter().map(|package| Ok(package.wanted()?.size)).sum::<Result<u64>>()?;
         let bar = self.ui.transfer(count(packages.len(), "package"), Some(total));
-        let (downloads, decoders) = (Semaphore::new(DOWNLOADS), Semaphore::new(DECODERS));
-        let open = |index: usize| {
-            let (package, bar, downloads, decoders) = (&packages[index], &bar, &downloads, &decoders);
+        let (sender, queue) = mpsc::channel();
+        let queue = Arc::new(Mutex::new(queue));
+        // A fixed few threads, since the allocator keeps a decoder's memory for each thread that had one.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let decoder = |_| {
+            let (home, queue) = (self.home.clone(), queue.clone());
+            spawn_blocking(move || decode(&home, &queue))
+        };
+        let decoders: Vec<_> = (0..cores.min(DECODERS)).map(decoder).collect();
+
+        let turns = Semaphore::new(DOWNLOADS);
+        let fetch = |index: usize| {
+            let (package, bar, turns, sender) = (&packages[index], &bar, &turns, &sender);
             async move {
-                let turn = downloads.acquire().await;
+                let _turn = turns.acquire().await;
                 let path = catalogue.fetch(package).await?;
-                drop(turn);
                 bar.advance(package.wanted()?.size);
-                let _turn = decoders.acquire().await;
-                let spool = self.home.spool()?;
-                let doing = || format!("cannot read the package {}", package.name());
-                let deb =
-                    spawn_blocking(move || Deb::open(&path, spool)).await.context(doing)?.context(doing)?;
-                Ok((package.name().to_owned(), deb))
+                sender.send((package.name().to_owned(), path)).context(|| "cannot read the packages")
             }
         };
-        try_join_all((0..packages.len()).map(open)).await
+        try_join_all((0..packages.len()).map(fetch)).await?;
+        drop(sender);
+
+        let mut debs = Vec::new();
+        for decoder in decoders {
+            debs.extend(decoder.await.context(|| "cannot read the packages")??);
+        }
+        debs.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(debs)
     }
+}
+
+fn decode(home: &Home, queue: &Mutex<mpsc::Receiver<(String, PathBuf)>>) -> Result<Vec<(String, Deb)>> {
+    let open = |(name, path): (String, PathBuf)| {
+        let deb = Deb::open(&path, home.spool()?).context(|| format!("cannot read the package {name}"))?;
+        Ok((name, deb))
+    };
+    std::iter::from_fn(|| locked(queue).recv().ok()).map(open).collect()
 }
 
 /// The package's copies come first, because they are pinned and the host's are not.

@@ -23,6 +23,7 @@ APT::Update::Error-Mode "any";
 // Otherwise the machine id picks the versions.
 APT::Get::Always-Include-Phased-Updates "true";
 // The proxy keeps indexes unpacked, which saves each step a second.
+Acquire::CompressionTypes::uncompressed ".";
 #clear Acquire::CompressionTypes::Order;
 Acquire::CompressionTypes::Order {{ "uncompressed"; }};
 Acquire::GzipIndexes "false";

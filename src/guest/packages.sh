@@ -13,10 +13,12 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 chmod 755 "$work" # apt downloads as a user of its own
 mkdir -p "$work/archives/partial"
+# That hook takes a second to put debconf's questions early, and nobody is there to answer them.
+echo '#clear DPkg::Pre-Install-Pkgs;' >"$work/apt.conf"
 
 # A base with no pin has none of tmpl's settings, so those that matter are repeated here.
 apt_get() {
-    apt-get --quiet --yes \
+    apt-get --quiet --yes -c "$work/apt.conf" \
         -o Dir::Cache="$work" -o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache= \
         -o Acquire::Languages=none -o APT::Update::Error-Mode=any -o DPkg::Lock::Timeout=300 \
         -o DPkg::Use-Pty=false -o DPkg::Options::=--force-unsafe-io \
