@@ -1,14 +1,35 @@
-//! tmpl builds sandbox templates from shell scripts. Its interface is the `tmpl` command.
+//! tmpl builds sandbox templates from shell scripts. Its interface is the `tmpl` command, and this
+//! library offers nothing but that command. `docs/architecture.md` shows the way through.
 #![allow(dead_code, unused_imports)]
 
 mod apt;
 mod archive;
+mod backend;
+mod build;
+mod cli;
 mod digest;
 mod error;
+mod guest;
 mod home;
+mod interrupt;
 mod net;
 mod pin;
+mod plan;
+mod project;
+mod receipt;
+mod secret;
+mod store;
 mod target;
 mod trace;
 mod tree;
 mod ui;
+
+/// The `tmpl` command. It must be the first thing that a program does, since the `local` backend
+/// runs the program again as its helper.
+pub fn main() -> std::process::ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(exit) = backend::local::become_helper_if_asked() {
+        return exit;
+    }
+    cli::main()
+}

@@ -11,7 +11,6 @@ mod writer;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
 
 pub use compression::decompress;
 pub use writer::{Item, Kind, Writer};
@@ -29,9 +28,9 @@ pub struct Repack {
 
 /// Reads a zip, or a tar that is plain or compressed with gzip, xz, zstd or bzip2.
 /// After an error, what was written to `out` must be thrown away.
-pub fn repack(source: &Path, options: &Repack, out: impl Write) -> Result<()> {
-    let doing = || format!("cannot read {}", source.display());
-    let mut file = BufReader::with_capacity(1 << 16, File::open(source).context(doing)?);
+pub fn repack(source: File, shown_as: &str, options: &Repack, out: impl Write) -> Result<()> {
+    let doing = || format!("cannot read {shown_as}");
+    let mut file = BufReader::with_capacity(1 << 16, source);
     let mut writer = Writer::new(out, *options);
     if matches!(file.fill_buf().context(doing)?, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) {
         read_zip::copy(file, &mut writer)?;

@@ -62,7 +62,9 @@ fn repacked(archive: &[u8], options: Repack) -> Result<Vec<u8>, String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(archive).unwrap();
     let mut out = Vec::new();
-    repack(file.path(), &options, &mut out).map(|()| out).map_err(|error| error.to_string())
+    repack(file.reopen().unwrap(), "the archive", &options, &mut out)
+        .map(|()| out)
+        .map_err(|error| error.to_string())
 }
 
 fn listing(archive: &[u8], options: Repack) -> Vec<String> {

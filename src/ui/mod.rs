@@ -45,9 +45,13 @@ impl Ui {
         }
     }
 
+    pub fn verbose(&self) -> bool {
+        self.verbosity == Verbosity::Verbose
+    }
+
     /// Shown only with `--verbose`.
     pub fn detail(&self, text: impl AsRef<str>) {
-        if self.verbosity == Verbosity::Verbose {
+        if self.verbose() {
             self.line(&style(plain(text.as_ref())).for_stderr().dim().to_string());
         }
     }

@@ -1,0 +1,67 @@
+//! Work on guests' files from outside. An ordinary user can reach those only from a user namespace.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use walkdir::WalkDir;
+
+use super::helper::Helper;
+use super::identity::Identity;
+use super::protocol::Role;
+use crate::error::{Context, Result};
+use crate::secret::Secrets;
+use crate::store::if_present;
+
+pub async fn remove_tree(identity: &Identity, path: &Path) -> Result<()> {
+    // overlayfs leaves this folder with no permissions. If opening it fails, the helper gets it anyway.
+    _ = fs::set_permissions(path.join("work/work"), Permissions::from_mode(0o700));
+    match remove_here(path) {
+        Err(_) if identity.map.is_some() => delegate(identity, &Role::Remove(path.to_owned())).await,
+        done => done,
+    }
+}
+
+/// Fails if a file below `path` holds one of the secrets.
+pub async fn refuse_secrets(identity: &Identity, path: &Path, secrets: &Secrets) -> Result<()> {
+    if secrets.is_empty() {
+        return Ok(());
+    }
+    let found: Option<(String, String)> =
+        delegate(identity, &Role::Seek(path.to_owned(), secrets.clone())).await?;
+    found.map_or(Ok(()), |(name, file)| Err(Secrets::leak(&name, &file)))
+}
+
+async fn delegate<T: DeserializeOwned>(identity: &Identity, role: &Role) -> Result<T> {
+    let helper = Helper::start(0, identity.map.as_ref())?;
+    Ok(helper.channel.ask(role, &[]).await?.0)
+}
+
+pub fn remove_here(path: &Path) -> Result<()> {
+    if_present(fs::remove_dir_all(path)).map(drop).context(|| format!("cannot remove {}", path.display()))
+}
+
+pub fn seek_here(layer: &Path, secrets: &Secrets) -> Result<Option<(String, String)>> {
+    let doing = || "cannot search the layer for secrets";
+    for entry in WalkDir::new(layer).min_depth(1) {
+        let entry = entry.context(doing)?;
+        let path = entry.path();
+        let inside = path.strip_prefix(layer).unwrap_or(path);
+        if let Some(name) = secrets.find_in(inside.as_os_str().as_bytes()).context(doing)? {
+            return Ok(Some((name.to_owned(), "a file's name".to_owned())));
+        }
+        let found = if entry.file_type().is_file() {
+            File::open(path).and_then(|file| secrets.find_in(file))
+        } else if entry.file_type().is_symlink() {
+            fs::read_link(path).and_then(|target| secrets.find_in(target.as_os_str().as_bytes()))
+        } else {
+            Ok(None)
+        };
+        if let Some(name) = found.context(doing)? {
+            return Ok(Some((name.to_owned(), format!("/{}", inside.display()))));
+        }
+    }
+    Ok(None)
+}

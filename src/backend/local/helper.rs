@@ -1,0 +1,117 @@
+//! Helper processes: this binary, run again for work that needs other namespaces or must outlive a kill.
+
+use std::ffi::{CStr, CString, c_int};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
+use serde::Serialize;
+
+use super::channel::{Channel, readable};
+use super::identity::IdMap;
+use super::protocol::{Refusal, Role};
+use super::{chore, init, pasta, sys};
+use crate::error::{Context, Error, Result};
+
+const NAME: &CStr = c"tmpl-helper";
+
+/// A running helper. Dropping it kills it.
+pub struct Helper {
+    pub pid: Pid,
+    pub channel: Channel,
+    /// Absent once the process has been waited for.
+    running: Option<OwnedFd>,
+}
+
+impl Helper {
+    /// Starts a helper in new `namespaces`, and in a user namespace too if there is a map for one.
+    pub fn start(namespaces: c_int, map: Option<&IdMap>) -> Result<Self> {
+        let doing = || "cannot start a helper process";
+        let (ours, theirs) = UnixStream::pair().context(doing)?;
+        let null = File::options().write(true).open("/dev/null").context(doing)?;
+        let binary =
+            std::env::current_exe().ok().and_then(|path| CString::new(path.into_os_string().into_vec()).ok());
+        let pid = sys::launch(&sys::Launch {
+            namespaces: namespaces | map.map_or(0, |_| libc::CLONE_NEWUSER),
+            binary: binary.as_deref(),
+            name: NAME,
+            socket: theirs.as_fd(),
+            other_end: ours.as_fd(),
+            null: null.as_fd(),
+        })
+        .context(|| "cannot make namespaces")
+        .map_err(|error| error.hint(permission_hint(map.is_some())))?;
+        let running =
+            Some(pidfd_open(pid, PidfdFlags::empty()).context(|| "tmpl needs Linux 5.12 or later")?);
+        let helper = Self { pid, channel: Channel(ours), running };
+        map.map_or(Ok(()), |map| map.apply(pid))?;
+        (&helper.channel.0).write_all(b"\n").context(doing)?;
+        Ok(helper)
+    }
+
+    /// Returns once it has ended. For an init, so has every other process and mount of its machine.
+    pub async fn wait(&mut self) -> Result<()> {
+        if let Some(running) = &self.running {
+            readable(running.as_fd()).await.context(|| "cannot wait for a helper process")?;
+            self.running = None;
+            waitpid(Some(self.pid), WaitOptions::empty()).context(|| "cannot wait for a helper process")?;
+        }
+        Ok(())
+    }
+
+    pub async fn kill(&mut self) -> Result<()> {
+        if self.running.is_some() {
+            kill_process(self.pid, Signal::KILL).context(|| "cannot end a helper process")?;
+        }
+        self.wait().await
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        // It is our own unreaped child, so neither call can fail but by a signal, which leaves only a zombie.
+        if self.running.is_some() && kill_process(self.pid, Signal::KILL).is_ok() {
+            _ = waitpid(Some(self.pid), WaitOptions::empty());
+        }
+    }
+}
+
+pub fn permission_hint(rootless: bool) -> &'static str {
+    if rootless {
+        "user namespaces must be allowed: check `sysctl user.max_user_namespaces`, and on Ubuntu set \
+         `kernel.apparmor_restrict_unprivileged_userns=0`"
+    } else {
+        "root needs CAP_SYS_ADMIN for this; a container must be privileged"
+    }
+}
+
+/// If this process was started as a helper, does that work and returns how to exit.
+pub fn become_helper_if_asked() -> Option<ExitCode> {
+    (std::env::args_os().next()?.as_bytes() == NAME.to_bytes()).then(|| match serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        // Only the socket can fail here, so there is nobody to tell.
+        Err(_) => ExitCode::FAILURE,
+    })
+}
+
+fn serve() -> io::Result<()> {
+    rustix::thread::set_name(NAME)?;
+    let channel = Channel(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let Some((role, files)) = channel.receive()? else {
+        return Ok(());
+    };
+    match role {
+        Role::Init(layout) => init::run(&channel, &layout, files),
+        Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
+        Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
+        Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
+    }
+}
+
+pub fn reply(channel: &Channel, result: Result<impl Serialize, Error>) -> io::Result<()> {
+    channel.send(&result.map_err(Refusal::from), &[])
+}

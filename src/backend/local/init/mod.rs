@@ -1,0 +1,153 @@
+//! The first process of a machine. It builds the guest's world, gives up its privileges, and then
+//! serves requests on one thread until its socket to tmpl closes.
+
+mod confine;
+mod files;
+mod mounts;
+mod spawn;
+mod users;
+
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, umask, wait};
+use serde_json::{Value, json};
+
+use super::channel::Channel;
+use super::helper::reply;
+use super::protocol::{Layout, Reply, Request};
+use super::{cgroup, sys};
+use crate::error::{Context, Error, Result};
+
+/// A command that is running, and the connection of whoever waits for it.
+struct Running {
+    pid: Pid,
+    channel: Channel,
+}
+
+pub fn run(control: &Channel, layout: &Layout, mut held: Vec<OwnedFd>) -> io::Result<()> {
+    let listener = UnixListener::from(held.remove(0));
+    let rootfs = held.pop_if(|_| layout.unpack).map(File::from);
+    let joined: Vec<_> = layout.cgroups.iter().map(|file| cgroup::write(file, "0").is_ok()).collect();
+    let ready = set_up(layout, rootfs);
+    let failed = ready.is_err();
+    reply(control, ready.map(|()| joined))?;
+    if failed { Ok(()) } else { serve(control, &listener) }
+}
+
+fn set_up(layout: &Layout, rootfs: Option<File>) -> Result<()> {
+    umask(Mode::from_raw_mode(0o022));
+    // A name that every /etc/hosts resolves, so that sudo does not wait for a lookup.
+    rustix::system::sethostname(b"localhost")
+        .context(|| "cannot name the machine")
+        .map_err(not_permitted(layout))?;
+    if layout.own_network {
+        own_network().context(|| "cannot set up the machine's loopback")?;
+    }
+    mounts::enter(layout, rootfs)?;
+    confine::this_process(layout)
+}
+
+/// The first privileged call is where a host that forbids all this shows it.
+fn not_permitted(layout: &Layout) -> impl FnOnce(Error) -> Error {
+    |error| error.hint(super::helper::permission_hint(layout.user_xattr))
+}
+
+fn own_network() -> io::Result<()> {
+    sys::raise_loopback(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.as_fd())?;
+    // A convenience that a host with a read-only /proc/sys goes without: any user may ping, and use port 80.
+    _ = cgroup::write(Path::new("/proc/sys/net/ipv4/ping_group_range"), "0 65535");
+    _ = cgroup::write(Path::new("/proc/sys/net/ipv4/ip_unprivileged_port_start"), "0");
+    Ok(())
+}
+
+fn serve(control: &Channel, listener: &UnixListener) -> io::Result<()> {
+    let children = sys::child_signals()?;
+    let mut running: Vec<Running> = Vec::new();
+    loop {
+        let fixed = [control.0.as_fd(), children.as_fd(), listener.as_fd()];
+        let all = fixed.into_iter().chain(running.iter().map(|command| command.channel.0.as_fd()));
+        let mut watched: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        let ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if ready[0] {
+            return Ok(());
+        }
+        let mut spoke = ready[3..].iter();
+        running.retain(|command| spoke.next() != Some(&true) || relay(command));
+        if ready[1] {
+            rustix::io::read(&children, &mut [0; 128])?;
+            reap(&mut running);
+        }
+        if ready[2] {
+            // A caller that has gone is no reason to end the machine.
+            running.extend(answer(Channel(listener.accept()?.0)).ok().flatten());
+        }
+    }
+}
+
+/// Passes on a signal, or kills a command whose caller has gone. Returns whether the caller is still there.
+fn relay(command: &Running) -> bool {
+    let signal = command.channel.receive::<i32>().ok().flatten().map(|(number, _)| number);
+    // These fail only if the command has just ended.
+    match signal.map(Signal::from_named_raw) {
+        // As from a terminal, these two reach the whole job.
+        Some(Some(signal @ (Signal::INT | Signal::QUIT))) => _ = kill_process_group(command.pid, signal),
+        Some(Some(signal)) => _ = kill_process(command.pid, signal),
+        Some(None) => {}
+        None => _ = kill_process_group(command.pid, Signal::KILL),
+    }
+    signal.is_some()
+}
+
+/// Waits for every process that has ended, the orphans too.
+fn reap(running: &mut Vec<Running>) {
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+        for command in running.extract_if(.., |command| command.pid == pid) {
+            // Its caller may have gone in the same moment.
+            _ = reply(&command.channel, Ok(code.unwrap_or(255) as u8));
+        }
+    }
+}
+
+fn answer(channel: Channel) -> io::Result<Option<Running>> {
+    let Some((request, mut files)) = channel.receive()? else {
+        return Ok(None);
+    };
+    let mut file = || files.pop().map(File::from).ok_or_else(|| Error::failed("the request lacks its file"));
+    let mut started = None;
+    let answer = match request {
+        Request::Put(folder) => {
+            file().and_then(|tar| files::unpack(tar, Path::new(&folder))).map(|()| (Value::Null, None))
+        }
+        Request::Get(path, limit) => {
+            file().and_then(|tar| files::pack(&path, tar, limit)).map(|()| (Value::Null, None))
+        }
+        Request::Watch(folders) => {
+            files::watch(&folders).map(|(numbers, events)| (json!(numbers), Some(events)))
+        }
+        Request::Listen => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .and_then(|listener| Ok((json!(listener.local_addr()?.port()), Some(listener.into()))))
+            .context(|| "cannot listen on the machine's loopback"),
+        Request::Exec(program) => spawn::spawn(&program, files).map(|(outcome, terminal)| {
+            started = Some(outcome);
+            (Value::Null, terminal)
+        }),
+    };
+    match answer {
+        Ok((value, file)) => channel.send(&Reply::Ok(value), file.as_ref().map(AsFd::as_fd).as_slice())?,
+        Err(error) => reply(&channel, Err::<(), _>(error))?,
+    }
+    match started {
+        Some(Ok(pid)) => Ok(Some(Running { pid, channel })),
+        Some(Err(code)) => reply(&channel, Ok(code)).map(|()| None),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,194 @@
+//! The guest's file system. Until the pivot only fixed top-level names are touched, since a guest's
+//! link would lead into the host; everything else is mounted from inside.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
+    mount_bind_recursive, mount_change, move_mount, open_tree, unmount,
+};
+use rustix::process::{chdir, pivot_root};
+
+use super::files;
+use crate::backend::local::protocol::Layout;
+use crate::backend::local::sys;
+use crate::error::{Context, Result};
+use crate::store::if_present;
+
+const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+/// Through these, root without capabilities could still change the host.
+const READ_ONLY: [&CStr; 7] =
+    [c"proc/sys", c"proc/sysrq-trigger", c"proc/irq", c"proc/bus", c"proc/fs", c"proc/acpi", c"proc/scsi"];
+/// These tell of the host's memory and keys.
+const HIDDEN: [&str; 3] = ["proc/kcore", "proc/keys", "proc/timer_list"];
+
+pub fn enter(layout: &Layout, rootfs: Option<File>) -> Result<()> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount_change("/", private).context(|| "cannot make the machine's mounts private")?;
+    let root = layout.folder.join("root");
+    overlay(layout, &root).context(|| "cannot mount the layers").map_err(|error| {
+        error
+            .hint("TMPL_HOME must be on a local disk such as ext4, xfs or btrfs; in a container, on a volume")
+    })?;
+    if let Some(tar) = rootfs {
+        files::unpack(tar, &root)?;
+    }
+    chdir(&root).context(|| "cannot enter the layers")?;
+    system_folders(layout).context(|| "cannot mount /proc, /sys, /dev, /run and /tmp")?;
+
+    let mut binds = Vec::new();
+    for bind in &layout.binds {
+        binds.push((
+            detached(&bind.source).context(|| format!("cannot open {}", bind.source.display()))?,
+            bind,
+        ));
+    }
+    pivot().context(|| "cannot leave the host's file system")?;
+    names(layout.resolv_conf.as_deref())
+        .context(|| "cannot give the guest /etc/hosts and /etc/resolv.conf")?;
+    for (tree, bind) in binds {
+        attach_cache(tree, Path::new(&bind.target)).context(|| format!("cannot mount {}", bind.target))?;
+    }
+    Ok(())
+}
+
+fn overlay(layout: &Layout, root: &Path) -> io::Result<()> {
+    // The kernel cuts the options at a page without a word, so each folder is named by its descriptor.
+    let open = |path: &Path| {
+        rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+    };
+    let lowers = layout.lowers.iter().map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+    let (upper, work) = (open(&layout.folder.join("layer/fs"))?, open(&layout.folder.join("work"))?);
+    let lower_numbers: Vec<_> = lowers.iter().map(|fd| fd.as_raw_fd().to_string()).collect();
+    // `volatile` spares every fsync; the store is flushed once, before a build is kept.
+    // `redirect_dir` lets dpkg rename a lower folder, but the kernel refuses it with `userxattr`.
+    let options = format!(
+        "lowerdir={},upperdir={},workdir={},volatile,index=off,metacopy=off,{}",
+        lower_numbers.join(":"),
+        upper.as_raw_fd(),
+        work.as_raw_fd(),
+        if layout.user_xattr { "userxattr" } else { "redirect_dir=on" },
+    );
+    chdir("/proc/self/fd")?;
+    Ok(mount("overlay", root, "overlay", MountFlags::NODEV, CString::new(options)?.as_c_str())?)
+}
+
+/// The working folder is the guest's root.
+fn system_folders(layout: &Layout) -> io::Result<()> {
+    for name in ["proc", "sys", "dev", "run", "tmp"] {
+        if !fs::symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
+            if_present(fs::remove_file(name))?;
+            fs::create_dir(name)?;
+        }
+    }
+    devices(layout.kvm)?;
+    mount("tmpfs", "run", "tmpfs", SAFE, c"mode=755")?;
+    fs::create_dir("run/lock")?;
+    fs::set_permissions("run/lock", Permissions::from_mode(0o1777))?;
+    // On disk, so that a large download does not count as memory.
+    mount_bind(layout.folder.join("tmp"), "tmp")?;
+
+    mount("proc", "proc", "proc", SAFE | MountFlags::NOEXEC, None)?;
+    for path in READ_ONLY {
+        if if_present(mount_bind(path, path).map_err(Into::into))?.is_some() {
+            sys::make_read_only(path)?;
+        }
+    }
+    for path in HIDDEN {
+        if_present(mount_bind("dev/null", path).map_err(Into::into))?;
+    }
+    // Only the owner of a network namespace may mount a sysfs for it.
+    if mount("sysfs", "sys", "sysfs", SAFE | MountFlags::NOEXEC | MountFlags::RDONLY, None).is_err() {
+        mount_bind_recursive("/sys", "sys")?;
+        sys::make_read_only(c"sys")?;
+    }
+    if_present(mount("tmpfs", "sys/firmware", "tmpfs", SAFE | MountFlags::RDONLY, None).map_err(Into::into))
+        .map(drop)
+}
+
+fn devices(kvm: bool) -> io::Result<()> {
+    mount("tmpfs", "dev", "tmpfs", MountFlags::NOSUID, c"mode=755")?;
+    for name in DEVICES.into_iter().chain(kvm.then_some("kvm")) {
+        let (host, guest) = (format!("/dev/{name}"), format!("dev/{name}"));
+        // A node of its own where possible, so that a chmod in the guest stays there.
+        if mknodat(CWD, &guest, FileType::CharacterDevice, Mode::empty(), fs::metadata(&host)?.rdev()).is_ok()
+        {
+            fs::set_permissions(&guest, Permissions::from_mode(0o666))?;
+        } else {
+            File::create(&guest)?;
+            mount_bind(&host, &guest)?;
+        }
+    }
+    fs::create_dir("dev/pts")?;
+    mount("devpts", "dev/pts", "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=666,mode=620,gid=5")?;
+    fs::create_dir("dev/shm")?;
+    mount("tmpfs", "dev/shm", "tmpfs", SAFE, c"mode=1777")?;
+    symlink("pts/ptmx", "dev/ptmx")?;
+    symlink("/proc/self/fd", "dev/fd")?;
+    let streams = ["stdin", "stdout", "stderr"].into_iter().enumerate();
+    streams
+        .into_iter()
+        .try_for_each(|(fd, name)| symlink(format!("/proc/self/fd/{fd}"), format!("dev/{name}")))
+}
+
+fn pivot() -> rustix::io::Result<()> {
+    pivot_root(".", ".")?;
+    unmount(".", UnmountFlags::DETACH)?;
+    chdir("/")
+}
+
+/// `/etc/hosts` is the guest's own, so that a step can edit it. The resolver is the host's, and never kept.
+fn names(resolv_conf: Option<&str>) -> io::Result<()> {
+    let absent = |path| fs::symlink_metadata(path).is_err();
+    if absent("/etc/hosts") {
+        fs::create_dir_all("/etc")?;
+        fs::write("/etc/hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")?;
+    }
+    if absent("/etc/resolv.conf") {
+        File::create("/etc/resolv.conf")?;
+    }
+    if let Some(text) = resolv_conf {
+        fs::write("/dev/.resolv.conf", text)?;
+        // This covers a link itself, such as systemd's, rather than its missing target.
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        move_mount(detached(Path::new("/dev/.resolv.conf"))?, "", CWD, "/etc/resolv.conf", flags)?;
+    }
+    Ok(())
+}
+
+fn detached(path: &Path) -> io::Result<OwnedFd> {
+    Ok(open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
+}
+
+fn attach_cache(tree: OwnedFd, target: &Path) -> io::Result<()> {
+    make_folder(target)?;
+    let covered = fs::metadata(target)?;
+    move_mount(
+        tree,
+        "",
+        CWD,
+        target,
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS,
+    )?;
+    // Some tools refuse a cache that is not their user's, and a step of any user may name it.
+    chown(target, Some(covered.uid()), Some(covered.gid()))?;
+    fs::set_permissions(target, Permissions::from_mode(0o1777))
+}
+
+/// Each new folder belongs to the owner of its parent, so that `~/.cache` does not become root's.
+fn make_folder(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.exists()) else {
+        return Ok(());
+    };
+    make_folder(parent)?;
+    let above = fs::metadata(parent)?;
+    fs::create_dir(path)?;
+    chown(path, Some(above.uid()), Some(above.gid()))
+}

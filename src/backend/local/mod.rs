@@ -1,0 +1,143 @@
+//! The `local` backend: Linux namespaces over an overlay layer per step, with no daemon.
+//!
+//! A machine is one helper process, this same binary, which is the init of its namespaces (`init`).
+//! It ends when its socket to tmpl closes, and the kernel then ends all that ran in it.
+
+mod cgroup;
+mod channel;
+mod chore;
+mod exec;
+mod helper;
+mod host;
+mod identity;
+mod init;
+mod machine;
+mod pasta;
+mod protocol;
+mod sys;
+mod watch;
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+pub use helper::become_helper_if_asked;
+
+use super::{Backend, Checkpoints, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Traits};
+use crate::digest::Digest;
+use crate::error::{Result, with_cleanup};
+use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
+use crate::store::{Layers, Records, Scratch};
+use identity::Identity;
+use machine::Sandbox;
+
+const MACHINES: &str = "local/machines";
+
+pub struct Local(Rc<Store>);
+
+/// What the backend shares with its machines.
+struct Store {
+    setting: Setting,
+    layers: Layers,
+    records: Records,
+    identity: OnceCell<Identity>,
+}
+
+impl Local {
+    pub fn new(setting: Setting) -> Self {
+        let builds = format!("local/builds/{}/{}", setting.project, setting.arch);
+        Self(Rc::new(Store {
+            layers: Layers::new(setting.home.path("local/layers")),
+            records: Records { folder: setting.home.path(builds), ui: setting.ui.clone() },
+            identity: OnceCell::new(),
+            setting,
+        }))
+    }
+}
+
+impl Store {
+    /// Who this user is in a guest. The first call checks that the store was made for the same.
+    fn identity(&self) -> Result<&Identity> {
+        if let Some(identity) = self.identity.get() {
+            return Ok(identity);
+        }
+        let identity = Identity::of_this_user()?;
+        identity.claim(&self.folder("local")?.join("store.json"))?;
+        Ok(self.identity.get_or_init(|| identity))
+    }
+
+    fn folder(&self, relative: &str) -> Result<PathBuf> {
+        self.setting.home.folder(relative)
+    }
+
+    fn scratch(&self) -> Result<Scratch> {
+        self.identity()?;
+        Scratch::new(&self.folder(MACHINES)?)
+    }
+
+    /// Removes a working folder, and the cgroups that it lists. Nothing may be running in it.
+    async fn clear(&self, scratch: Scratch) -> Result<()> {
+        cgroup::remove_listed(&scratch.path).await?;
+        chore::remove_tree(self.identity()?, &scratch.path).await?;
+        scratch.release()
+    }
+
+    async fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
+        let trash = self.scratch()?;
+        let released = self.layers.release(top, build, &trash.path);
+        with_cleanup(released, self.clear(trash).await)
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Local {
+    fn traits(&self) -> Traits {
+        Traits { checkpoints: Checkpoints::EveryStep, isolates_network: true }
+    }
+
+    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
+        Ok(host::obstacles(need, self.0.setting.arch))
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for scratch in Scratch::abandoned(&self.0.setting.home.path(MACHINES))? {
+            outcome = with_cleanup(outcome, self.0.clear(scratch).await);
+        }
+        outcome
+    }
+
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
+        self.0.layers.find(parent, key)
+    }
+
+    async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
+        Ok(Box::new(Sandbox::start(self.0.clone(), origin, spec).await?))
+    }
+
+    async fn record(&self, template: &str) -> Result<Record> {
+        let mut record = self.0.records.read(template)?;
+        record.builds.retain(|receipt| self.0.layers.exists(&receipt.snapshot));
+        Ok(record)
+    }
+
+    async fn keep(&self, receipt: &Receipt) -> Result<()> {
+        self.0.layers.hold(&receipt.snapshot, &receipt.build)?;
+        self.0.records.write(receipt)
+    }
+
+    async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        self.0.records.publish(receipt)
+    }
+
+    async fn forget(&self, receipt: &Receipt) -> Result<()> {
+        self.0.records.remove(receipt)?;
+        self.0.release(&receipt.snapshot, Some(&receipt.build)).await
+    }
+
+    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
+        self.0.release(snapshot, None).await
+    }
+}

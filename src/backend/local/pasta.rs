@@ -1,0 +1,105 @@
+//! A network namespace with a way out, through `pasta`. The host's loopback stays out of its reach.
+
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::helper::Helper;
+use super::protocol::Role;
+use crate::error::{Context, Error, Result};
+
+/// Stands in the guest for a resolver on the host's loopback. pasta forwards what is sent to it.
+const FORWARDER: &str = "169.254.1.1";
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn installed() -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join("pasta"))
+        .find(|path| path.is_file())
+}
+
+/// The host's resolver settings, as a guest needs them.
+pub fn resolv_conf(own_network: bool) -> String {
+    let host = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let local = |line: &str| {
+        let address =
+            line.strip_prefix("nameserver").and_then(|address| address.trim().parse::<IpAddr>().ok());
+        own_network && address.is_some_and(|address| address.is_loopback())
+    };
+    host.lines()
+        .map(|line| if local(line) { format!("nameserver {FORWARDER}\n") } else { format!("{line}\n") })
+        .collect()
+}
+
+/// Connects the namespace of `init`. pasta runs until every copy of the other end of `lifeline` is closed.
+pub async fn connect(
+    program: &Path,
+    init: Pid,
+    rootless: bool,
+    folder: &Path,
+    lifeline: OwnedFd,
+) -> Result<Helper> {
+    let (pid_file, log) = (folder.join("pasta.pid"), folder.join("pasta.log"));
+    let options =
+        "--foreground --quiet --config-net --no-map-gw -t none -u none -T none -U none --dns-forward";
+    let mut argv = vec![program.display().to_string()];
+    argv.extend(options.split(' ').chain([FORWARDER, "--pid", "/proc/self/fd/1"]).map(String::from));
+    if rootless {
+        argv.push(init.as_raw_pid().to_string());
+    } else {
+        // As `nobody`, its default, it could not enter a namespace that root owns.
+        let namespace = format!("/proc/{}/ns/net", init.as_raw_pid());
+        argv.extend(["--runas", "0", "--no-netns-quit", "--netns", &namespace].map(String::from));
+    }
+
+    let doing = || "cannot start pasta";
+    let (out, err) = (File::create(&pid_file).context(doing)?, File::create(&log).context(doing)?);
+    let tether = Helper::start(0, None)?;
+    tether.channel.send(&Role::Tether(argv), &[lifeline.as_fd(), out.as_fd(), err.as_fd()]).context(doing)?;
+    // It writes its id once the namespace is configured.
+    let configured = async {
+        let started = Instant::now();
+        while out.metadata().is_ok_and(|file| file.len() == 0) && started.elapsed() < PATIENCE {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        started.elapsed() < PATIENCE
+    };
+    let connected = tokio::select! {
+        configured = configured => configured,
+        ended = tether.channel.answer::<()>() => ended.map(|_| false)?,
+    };
+    if connected {
+        return Ok(tether);
+    }
+    let said = fs::read_to_string(&log).unwrap_or_default();
+    let last = said.lines().rfind(|line| !line.contains("syslog") && !line.trim().is_empty());
+    Err(Error::failed(format!("pasta does not work here ({})", last.unwrap_or("it did not answer").trim())))
+}
+
+/// In a helper: runs a program until it ends or the lifeline closes. A death signal would not do, since
+/// the kernel forgets it when the program changes its credentials.
+pub fn tether(argv: &[String], files: Vec<OwnedFd>) -> Result<()> {
+    let (Ok([lifeline, out, err]), [program, args @ ..]) = (<[OwnedFd; 3]>::try_from(files), argv) else {
+        return Err(Error::failed("a tether needs a program and three files"));
+    };
+    let doing = || format!("cannot run {program}");
+    let mut child = Command::new(program)
+        .args(args)
+        .stdin(Stdio::null())
+        .stdout(out)
+        .stderr(err)
+        .spawn()
+        .context(doing)?;
+    let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).and_then(|running| {
+        let mut either = [PollFd::new(&lifeline, PollFlags::IN), PollFd::new(&running, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut either, None))
+    });
+    child.kill().and_then(|()| child.wait()).context(doing)?;
+    ended.map(drop).context(doing)
+}

@@ -1,0 +1,95 @@
+//! What tmpl and its helpers say to each other. Comments name the files that go with a message.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Window;
+use crate::error::Error;
+use crate::project::Env;
+use crate::secret::Secrets;
+
+pub type Reply<T> = Result<T, Refusal>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    message: String,
+    hints: Vec<String>,
+}
+
+/// A helper's first message, which says what it is for.
+#[derive(Serialize, Deserialize)]
+pub enum Role {
+    /// With the socket to listen on, then files to hold open; the last is the root's tar, if `unpack`.
+    /// Answered with whether each cgroup was joined.
+    Init(Layout),
+    Remove(PathBuf),
+    /// Answered with the name of a secret and a file that holds it, if there is one.
+    Seek(PathBuf, Secrets),
+    /// Runs a program until the pipe that comes along is closed. With a file for its output.
+    Tether(Vec<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    /// Holds `layer/fs`, `work`, `root` and `tmp`.
+    pub folder: PathBuf,
+    /// Top first.
+    pub lowers: Vec<PathBuf>,
+    pub unpack: bool,
+    pub user_xattr: bool,
+    pub own_network: bool,
+    pub resolv_conf: Option<String>,
+    pub kvm: bool,
+    pub binds: Vec<Bind>,
+    /// Files to write "0" to.
+    pub cgroups: Vec<PathBuf>,
+    /// How many cores to keep to, if fewer than all.
+    pub cores: Option<u32>,
+    /// Where no cgroup counts processes.
+    pub processes_per_user: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: String,
+}
+
+/// The first message on a connection to an init.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// With stdin, stdout and stderr, unless it asks for a terminal, whose master then comes back.
+    /// Signal numbers may follow, and a second answer is the exit code. Closing kills the command.
+    Exec(Program),
+    /// With a tar to unpack in this folder.
+    Put(String),
+    /// With a file to write this path's tar to, up to this many bytes.
+    Get(String, u64),
+    /// Answered with a listening socket on the guest's loopback.
+    Listen,
+    /// Answered with an inotify file, and each folder's watch number.
+    Watch(Vec<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<String>,
+    pub env: Env,
+    pub user: Option<String>,
+    pub cwd: String,
+    pub confined: bool,
+    pub terminal: Option<Window>,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { message: error.to_string(), hints: error.report().hints.clone() }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.hints.into_iter().fold(Self::failed(refusal.message), Self::hint)
+    }
+}

@@ -1,0 +1,174 @@
+//! All of tmpl's `unsafe`: the few calls that have no safe form.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_long};
+use std::io;
+use std::mem::zeroed;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::ptr::{null, null_mut};
+
+use rustix::process::Pid;
+use tokio::io::unix::AsyncFd;
+
+fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+const READ_ONLY: libc::mount_attr =
+    libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+
+pub struct Launch<'a> {
+    /// `CLONE_NEW…` flags.
+    pub namespaces: c_int,
+    /// This binary's path, if that still names it.
+    pub binary: Option<&'a CStr>,
+    pub name: &'a CStr,
+    /// Becomes stdin. The child waits for a byte on it, so that its ids can be mapped first.
+    pub socket: BorrowedFd<'a>,
+    /// The parent's end, which the child must close if it is ever to notice the parent's death.
+    pub other_end: BorrowedFd<'a>,
+    /// Becomes stdout and stderr.
+    pub null: BorrowedFd<'a>,
+}
+
+/// Runs this binary again, with an empty environment, as the first process of new namespaces.
+pub fn launch(launch: &Launch) -> io::Result<Pid> {
+    let argv = [launch.name.as_ptr(), null()];
+    let envp: [*const c_char; 1] = [null()];
+    // SAFETY: with no stack and no shared memory, clone is fork. Other threads may have held locks at
+    // that moment, so the child makes only system calls, on values prepared above, and never returns.
+    unsafe {
+        let pid = checked(libc::syscall(
+            libc::SYS_clone,
+            c_long::from(launch.namespaces | libc::SIGCHLD),
+            0,
+            0,
+            0,
+            0,
+        ))?;
+        if let Some(pid) = Pid::from_raw(pid as i32) {
+            return Ok(pid);
+        }
+        libc::close(launch.other_end.as_raw_fd());
+        // Ctrl-C is for tmpl, which then ends its machines in order.
+        libc::setsid();
+        libc::dup2(launch.socket.as_raw_fd(), 0);
+        libc::dup2(launch.null.as_raw_fd(), 1);
+        libc::dup2(launch.null.as_raw_fd(), 2);
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+        if libc::read(0, [0_u8].as_mut_ptr().cast(), 1) == 1 {
+            // A guest can reach its init's binary through /proc, so that runs from a read-only mount.
+            if let Some(binary) = launch.binary {
+                let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC;
+                let tree = libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, binary.as_ptr(), flags);
+                let (empty, size) = (c"".as_ptr(), size_of::<libc::mount_attr>());
+                if libc::syscall(libc::SYS_mount_setattr, tree, empty, libc::AT_EMPTY_PATH, &READ_ONLY, size)
+                    == 0
+                {
+                    libc::syscall(
+                        libc::SYS_execveat,
+                        tree,
+                        empty,
+                        argv.as_ptr(),
+                        envp.as_ptr(),
+                        libc::AT_EMPTY_PATH,
+                    );
+                }
+            }
+            libc::execve(c"/proc/self/exe".as_ptr(), argv.as_ptr(), envp.as_ptr());
+        }
+        libc::_exit(127)
+    }
+}
+
+/// Makes a mount and all below it read-only.
+pub fn make_read_only(path: &CStr) -> io::Result<()> {
+    let size = size_of::<libc::mount_attr>();
+    // SAFETY: both pointers are valid for the call, and `size` is that of the structure.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            libc::AT_RECURSIVE,
+            &READ_ONLY,
+            size,
+        )
+    })
+    .map(drop)
+}
+
+/// Brings up `lo` in the network namespace of `socket`.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: an all-zero `ifreq` is valid, and the ioctl only reads it.
+    unsafe {
+        let mut request: libc::ifreq = zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as c_char, b'o' as c_char]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as i16;
+        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)).map(drop)
+    }
+}
+
+/// Unlike seccompiler's own call, this does not set `no_new_privs`, which would break sudo.
+pub fn install_filter(program: &[seccompiler::sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel copies `len` of them.
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
+}
+
+/// Blocks SIGCHLD, and returns a descriptor that is readable while one is pending.
+pub fn child_signals() -> io::Result<OwnedFd> {
+    // SAFETY: the set is initialised before use, and nothing else owns the new descriptor.
+    unsafe {
+        let mut set = zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        checked(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
+        let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+        Ok(OwnedFd::from_raw_fd(fd as c_int))
+    }
+}
+
+/// Runs `prepare` in the child between fork and exec, with every signal unblocked and at its default.
+/// Only for the init, which has one thread.
+pub fn before_exec(
+    command: &mut std::process::Command,
+    prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: with one thread no lock can be held across the fork, so the child may run any code.
+    unsafe {
+        command.pre_exec(move || {
+            let mut none = zeroed();
+            libc::sigemptyset(&mut none);
+            libc::sigprocmask(libc::SIG_SETMASK, &none, null_mut());
+            // `nohup` or `&` may have left these ignored, and a guest's shell could not undo that.
+            for signal in
+                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            prepare()
+        });
+    }
+}
+
+/// Lets the runtime wait on a descriptor.
+pub fn register(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as its owner lives.
+    Ok(unsafe { AsyncFd::register(fd) }?)
+}
+
+/// Asks the C library, since the user may come from LDAP rather than /etc/passwd.
+pub fn user_name(uid: u32) -> Option<String> {
+    let mut buffer = vec![0; 16 << 10];
+    // SAFETY: the buffer's length is given, and the name is read only after success, while the buffer lives.
+    unsafe {
+        let (mut entry, mut found) = (zeroed(), null_mut());
+        libc::getpwuid_r(uid, &mut entry, buffer.as_mut_ptr(), buffer.len(), &mut found);
+        (!found.is_null()).then(|| CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
+    }
+}

@@ -1,0 +1,138 @@
+//! A running guest. It must end in `freeze` or `discard`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::project::Env;
+use crate::receipt::{Isolation, Notes, Receipt, SnapshotId};
+use crate::secret::Secrets;
+
+/// On Ctrl-C the pipeline drops any call but the last two, and then calls `discard`.
+#[async_trait(?Send)]
+pub trait Machine {
+    /// What this machine really has, which may be less than was asked for.
+    fn isolation(&self) -> Isolation;
+
+    /// Returns when the command ends, even if something that it started still holds its output.
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit>;
+
+    /// Unpacks a rewound plain tar into a folder, which is made if need be. Modes and owners are the tar's.
+    async fn put(&self, folder: &str, tar: File) -> Result<()>;
+
+    /// Writes a file, or a folder's contents, to `tar`, and fails once that passes `limit` bytes.
+    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()>;
+
+    /// A socket on the host that the guest can reach, for the apt proxy. `None` where there can be none.
+    async fn listen(&self) -> Result<Option<Proxied>>;
+
+    /// Starts to note which files in these folders are opened.
+    async fn watch(&self, _folders: &[String]) -> Result<()> {
+        Err(Error::usage("this backend cannot record what a step opens").hint("audit with `--backend local`"))
+    }
+
+    /// Ends the watch, and returns the paths opened.
+    async fn opened(&self) -> Result<BTreeSet<String>> {
+        Ok(BTreeSet::new())
+    }
+
+    /// Between two steps on one machine: ends the first one's processes, and clears its `/tmp` and `/run`.
+    async fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops the machine and keeps its disk, less `/tmp` and `/run`. After an error nothing is left.
+    async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId>;
+
+    async fn discard(self: Box<Self>) -> Result<()>;
+}
+
+pub struct Proxied {
+    pub listener: std::net::TcpListener,
+    /// The listener's address as the guest sees it.
+    pub url: String,
+}
+
+pub struct Freeze<'a> {
+    /// What `cached` will find it by. A failed state has none.
+    pub key: Option<Digest>,
+    pub notes: &'a Notes,
+    /// A disk that holds one of these is refused.
+    pub secrets: &'a Secrets,
+    pub timeout: Duration,
+    /// With a build's last layer: its receipt so far, which has no snapshot or proof yet.
+    pub receipt: Option<&'a Receipt>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    pub argv: Vec<String>,
+    /// The whole environment, but that `HOME`, `USER` and `LOGNAME` default to the user's.
+    pub env: Env,
+    /// More variables, which must reach no argument list, configuration or log.
+    pub secrets: Secrets,
+    /// `name` or `uid`, with an optional `:group`. Root if absent.
+    pub user: Option<String>,
+    /// `/` if absent.
+    pub cwd: Option<String>,
+    /// After this the command and its children are killed.
+    pub timeout: Option<Duration>,
+    /// No capabilities, and no way to gain any.
+    pub confined: bool,
+    /// Run on a terminal of this size.
+    pub terminal: Option<Window>,
+    /// Keep stderr apart. Otherwise all output comes as `Stream::Out`, in the order written.
+    pub split_output: bool,
+}
+
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Window {
+    pub columns: u16,
+    pub rows: u16,
+}
+
+pub struct Io<'a> {
+    /// An error from it ends the command.
+    pub output: &'a mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+    /// Without this the command's stdin is empty.
+    pub input: Option<Input>,
+}
+
+pub struct Input {
+    /// Stdin ends when this closes.
+    pub bytes: mpsc::Receiver<Vec<u8>>,
+    pub signals: mpsc::UnboundedReceiver<i32>,
+    pub windows: mpsc::UnboundedReceiver<Window>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// As a shell reports it: 128 and the number, for a signal.
+    Code(u8),
+    TimedOut,
+    /// It failed after the kernel killed a process for want of memory.
+    OutOfMemory,
+}
+
+impl Exit {
+    pub fn passed(self) -> bool {
+        self == Self::Code(0)
+    }
+}
+
+impl<'a> Io<'a> {
+    pub fn capture(output: &'a mut dyn FnMut(Stream, &[u8]) -> Result<()>) -> Self {
+        Self { output, input: None }
+    }
+}

@@ -1,0 +1,151 @@
+//! Where builds live and forks run. A backend holds only what is special to it: the pipeline in
+//! `build` is written once, against these traits.
+
+#[cfg(target_os = "linux")]
+pub mod local;
+mod machine;
+
+use std::fs::File;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use machine::{Command, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
+
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::interrupt::Interrupt;
+use crate::project::Project;
+use crate::receipt::{Notes, Receipt, Record, SnapshotId};
+use crate::target::{Arch, BackendKind, Size};
+use crate::ui::Ui;
+
+/// What every backend is opened with. It serves one project and one architecture.
+#[derive(Clone)]
+pub struct Setting {
+    pub project: String,
+    pub arch: Arch,
+    pub home: Home,
+    pub ui: Ui,
+    /// The pipeline never drops `start` or `freeze` half way, so a slow one must watch this itself.
+    pub interrupt: Interrupt,
+}
+
+/// Opening is cheap and changes nothing.
+pub fn open(kind: BackendKind, _project: &Project, setting: Setting) -> Result<Box<dyn Backend>> {
+    match kind {
+        #[cfg(target_os = "linux")]
+        BackendKind::Local => Ok(Box::new(local::Local::new(setting))),
+        other => Err(Error::usage(format!("this tmpl has no {other} backend")).hint("use `--backend local`")),
+    }
+}
+
+#[async_trait(?Send)]
+pub trait Backend {
+    fn traits(&self) -> Traits;
+
+    /// Everything that keeps a template from being built here. It starts no machine.
+    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>>;
+
+    /// Removes what killed runs left behind.
+    async fn sweep(&self) -> Result<()>;
+
+    /// The newest layer with this key on exactly this parent. It stays usable until this run ends.
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>>;
+
+    /// Returns once commands can run. After an error nothing is left.
+    async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>>;
+
+    /// A template's builds and the one that has its name, read without starting a machine.
+    async fn record(&self, template: &str) -> Result<Record>;
+
+    /// Stores a receipt, or replaces it when it has gained a proof. Its snapshot is then durable.
+    async fn keep(&self, receipt: &Receipt) -> Result<()>;
+
+    /// Moves the template's name to a kept build, atomically.
+    async fn publish(&self, receipt: &Receipt) -> Result<()>;
+
+    /// Removes a receipt, and as much of its build as nothing else uses. Idempotent.
+    async fn forget(&self, receipt: &Receipt) -> Result<()>;
+
+    /// Removes a snapshot that has no receipt. Idempotent.
+    async fn delete(&self, snapshot: &SnapshotId) -> Result<()>;
+
+    /// What `resolve` prints: the handle by which others fork this build.
+    fn reference(&self, receipt: &Receipt) -> String {
+        receipt.snapshot.to_string()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub checkpoints: Checkpoints,
+    /// Whether a machine can be kept off the network. If not, all checks share one fork.
+    pub isolates_network: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checkpoints {
+    /// Each step gets a machine of its own and leaves a layer.
+    EveryStep,
+    /// A start costs money, so one machine runs all of a template's steps.
+    EndOnly,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    pub size: Size,
+    pub min_size: Option<Size>,
+    pub kvm: bool,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Obstacle {
+    pub problem: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub snapshot: SnapshotId,
+    pub notes: Notes,
+}
+
+/// What a machine's disk starts as.
+pub enum Origin<'a> {
+    Snapshot(&'a SnapshotId),
+    /// A plain tar of a whole root, made safe by `archive::repack` and rewound.
+    Rootfs(File),
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub template: String,
+    pub purpose: Purpose,
+    pub size: Size,
+    pub network: bool,
+    pub kvm: bool,
+    /// Guest folders whose contents last between this project's machines and enter no snapshot.
+    pub caches: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Build,
+    Check,
+    /// For a person or their program.
+    Fork,
+}
+
+impl Purpose {
+    pub fn max_processes(self) -> u32 {
+        match self {
+            Self::Build | Self::Check => 4096,
+            Self::Fork => 512,
+        }
+    }
+}
+
+/// For tmpl's own short commands in a guest, which must not hang a build.
+pub const CHORE_TIMEOUT: Duration = Duration::from_secs(600);

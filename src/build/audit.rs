@@ -1,0 +1,112 @@
+//! `--audit`: runs each script once more with the whole project present, in a machine that is thrown
+//! away, and compares what it opens with what was traced.
+
+use std::collections::BTreeSet;
+
+use super::job::Errand;
+use super::log::Log;
+use super::stash::Stash;
+use super::{Run, boot};
+use crate::backend::{Machine, Origin, Purpose, Spec};
+use crate::error::{Error, Kind, Result, with_cleanup};
+use crate::plan::{Item, Job, Shipment};
+use crate::project::name_from;
+use crate::receipt::{BuildId, Receipt, SnapshotId};
+use crate::tree::{ProjectPath, Role};
+
+impl<'a> Run<'a> {
+    /// Returns a line for each file that the step opened but would not be given.
+    pub(super) async fn audit_step(
+        &self,
+        job: &'a Job,
+        beneath: &SnapshotId,
+        build: &BuildId,
+    ) -> Result<Vec<String>> {
+        if !job.runs_code() {
+            return Ok(Vec::new());
+        }
+        let spec = Spec { network: job.network, caches: job.caches.clone(), ..self.spec(Purpose::Build) };
+        let machine = self.site.backend.start(Origin::Snapshot(beneath), &spec).await?;
+        let missed = self.site.interrupt().guard(self.audit(&*machine, job, "step", build)).await;
+        with_cleanup(missed, machine.discard().await)
+    }
+
+    pub(super) async fn audit_checks(&self, receipt: &Receipt) -> Result<()> {
+        let mut missed = Vec::new();
+        for (network, checks) in self.forks().into_iter().filter(|(_, checks)| !checks.is_empty()) {
+            let spec = Spec { network, ..self.spec(Purpose::Check) };
+            let machine = self.site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+            let work = self.site.interrupt().guard(async {
+                boot(&*machine, &self.plan.name, &self.plan.fork).await?;
+                for (_, check) in checks {
+                    missed.extend(self.audit(&*machine, check, "check", &receipt.build).await?);
+                    self.tidy(&*machine, check).await?;
+                }
+                Ok(())
+            });
+            let worked = work.await;
+            with_cleanup(worked, machine.discard().await)?;
+        }
+        self.refuse_missed(&missed)
+    }
+
+    pub(super) fn refuse_missed(&self, missed: &[String]) -> Result<()> {
+        if missed.is_empty() {
+            return Ok(());
+        }
+        let error = Error::failed(format!("{} reads files that are not among its inputs", self.plan.name));
+        Err(missed
+            .iter()
+            .fold(error, Error::detail)
+            .hint("name each in `inputs`, or with `# tmpl: input PATH` in the script"))
+    }
+
+    async fn audit(
+        &self,
+        machine: &dyn Machine,
+        job: &'a Job,
+        noun: &'static str,
+        build: &BuildId,
+    ) -> Result<Vec<String>> {
+        let (tree, ui) = (&self.site.tree, self.site.ui());
+        let mut whole = Shipment::default();
+        for (path, _) in tree.walk(&ProjectPath::root())?.entries {
+            whole.add(tree, &path, Role::Data)?;
+        }
+        whole.items.extend(job.shipment.items.clone());
+        let mut stash = Stash::default();
+        stash.secure_files(self.site, &whole)?;
+        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, noun).await? };
+
+        let path = self.journal.page(build).join(format!("audit-{}.log", name_from(job.name())));
+        let mut log =
+            Log::create(path, ui, format!("{}: audit {}", self.plan.name, job.name()), &errand.secrets)?;
+        let _proxy = self.ship(machine, &errand).await?;
+        let listed =
+            whole.items.iter().filter(|(_, item)| matches!(item, Item::Folder)).map(|(path, _)| path.clone());
+        let folders: BTreeSet<_> = whole.items.keys().filter_map(ProjectPath::parent).chain(listed).collect();
+        let in_guest = |path: &ProjectPath| {
+            if path.is_root() { job.mount.clone() } else { format!("{}/{path}", job.mount) }
+        };
+        machine.watch(&folders.iter().map(in_guest).collect::<Vec<_>>()).await?;
+        match self.execute(machine, &errand, &mut log).await {
+            // The real run follows, and will say more.
+            Err(error) if error.kind() == Kind::Failed => ui.warn(format!("the audit is partial: {error}")),
+            other => drop(other?),
+        }
+        let opened = machine.opened().await?;
+
+        let (mut missed, mut unread) = (Vec::new(), Vec::new());
+        for (path, _) in whole.files() {
+            match (opened.contains(&in_guest(path)), job.shipment.items.contains_key(path)) {
+                (true, false) => missed.push(format!("{}: {noun} `{}` opens {path}", job.place, job.name())),
+                (false, true) => unread.push(path),
+                _ => {}
+            }
+        }
+        log.finish(missed.is_empty())?;
+        missed.iter().for_each(|line| ui.warn(format!("{line}, which is not an input")));
+        unread.iter().for_each(|path| ui.note(format!("  {path} is an input, but was not opened this time")));
+        Ok(missed)
+    }
+}

@@ -1,0 +1,50 @@
+//! Brings a fresh fork up: its `start` commands, then its `ready` conditions.
+
+use super::failure::{ending, with_output};
+use super::job::chore;
+use crate::backend::{Command, Exit, Io, Machine};
+use crate::error::{Error, Result};
+use crate::plan::Fork;
+use crate::ui::seconds;
+
+/// Prints "ready" first if the fork is stuck in a `ready` rather than a `start`.
+const REPORT: &str = "[ ! -e /run/tmpl-waiting ] || echo ready; tail -n 15 /run/tmpl-start.log /run/tmpl-waiting 2>/dev/null | grep -v -e '^==> ' -e '^$' || :";
+
+pub async fn boot(machine: &dyn Machine, template: &str, fork: &Fork) -> Result<()> {
+    let command = Command {
+        argv: vec!["/bin/sh".into(), "/etc/tmpl/boot".into()],
+        env: fork.env.clone(),
+        timeout: Some(fork.timeout()),
+        ..Command::default()
+    };
+    let mut printed = Vec::new();
+    let exit = machine
+        .exec(
+            &command,
+            Io::capture(&mut |_, bytes| {
+                printed.extend_from_slice(bytes);
+                Ok(())
+            }),
+        )
+        .await?;
+    if exit.passed() {
+        return Ok(());
+    }
+    let report = chore(machine, ["/bin/sh", "-c", REPORT].map(String::from).into())
+        .await
+        .unwrap_or_else(|error| error.to_string());
+    let waiting = report.strip_prefix("ready\n");
+    let error = match (exit, waiting) {
+        (Exit::TimedOut, Some(_)) => {
+            Error::failed(format!("a fork of {template} was not ready after {}", seconds(fork.timeout())))
+                .hint("check `ready` under [fork], or raise its `timeout`")
+        }
+        (Exit::TimedOut, None) => {
+            Error::failed(format!("`start` of {template} {}", ending(exit, fork.timeout())))
+                .hint("`start` must return; put a service that stays in the foreground behind `&`")
+        }
+        _ => Error::failed(format!("`start` of {template} {}", ending(exit, fork.timeout())))
+            .hint("correct `start` under [fork]"),
+    };
+    Err(with_output(error, &format!("{}{}", String::from_utf8_lossy(&printed), waiting.unwrap_or(&report))))
+}

@@ -1,0 +1,388 @@
+//! Makes a build: the base, then each step that no layer holds already.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Seek;
+
+use super::job::{Errand, chore};
+use super::journal::FailedState;
+use super::log::Log;
+use super::{Run, failure};
+use crate::archive::Repack;
+use crate::backend::{
+    CHORE_TIMEOUT, Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec,
+};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Kind, Result, with_cleanup};
+use crate::guest;
+use crate::plan::Job;
+use crate::project::{Source, name_from};
+use crate::receipt::{self, BuildId, Notes, Parent, Receipt, SnapshotId, StepRecord};
+use crate::secret::Secrets;
+
+/// The base, which has no job, or a step.
+#[derive(Clone, Copy)]
+struct Unit<'a> {
+    number: usize,
+    key: Digest,
+    job: Option<&'a Job>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) async fn construct(&self, build: BuildId, parent: Option<&Receipt>) -> Result<Receipt> {
+        let Self { site, plan, options, .. } = *self;
+        let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
+        let units =
+            jobs.zip(plan.manifest.keys()).enumerate().map(|(number, (job, key))| Unit { number, key, job });
+        let units: Vec<_> = units.skip(usize::from(parent.is_some())).collect();
+        let per_layer = match site.backend.traits().checkpoints {
+            Checkpoints::EveryStep => 1,
+            Checkpoints::EndOnly => units.len(),
+        };
+
+        let mut receipt = self.blank_receipt(build, parent);
+        let mut top = parent.map(|parent| parent.snapshot.clone());
+        let mut missed = Vec::new();
+        for (index, group) in units.chunks(per_layer).enumerate() {
+            let last = group[group.len() - 1];
+            if let (true, Some(job), Some(top)) = (options.audit, last.job, &top) {
+                missed.extend(self.audit_step(job, top, &receipt.build).await?);
+            }
+            // Templates that begin alike share layers, so each is made once. Few locks serve all keys.
+            let _turn = site.lock(&last.key.short()[..4], &self.label(last)).await?;
+            let cached = match options.force && last.job.is_some() {
+                true => None,
+                false => site.interrupt().guard(site.backend.cached(top.as_ref(), &last.key)).await?,
+            };
+            let layer = match cached {
+                Some(layer) => self.reuse(group, layer, &mut receipt),
+                None => {
+                    // Better now than after an hour of the steps before.
+                    for job in units[index * per_layer..].iter().filter_map(|unit| unit.job) {
+                        Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
+                    }
+                    self.make_with_retries(group, top.as_ref(), &mut receipt).await?
+                }
+            };
+            top = Some(layer);
+        }
+        self.refuse_missed(&missed)?;
+        Ok(Receipt { snapshot: top.unwrap_or_default(), ..receipt })
+    }
+
+    fn blank_receipt(&self, build: BuildId, parent: Option<&Receipt>) -> Receipt {
+        let plan = self.plan;
+        Receipt {
+            format: receipt::FORMAT,
+            project: self.site.project.name.clone(),
+            template: plan.name.clone(),
+            build,
+            backend: plan.target.backend,
+            arch: plan.target.arch,
+            size: plan.target.size,
+            created: jiff::Timestamp::now(),
+            fingerprint: plan.fingerprint,
+            manifest: plan.manifest.clone(),
+            parent: parent
+                .map(|parent| Parent { template: parent.template.clone(), build: parent.build.clone() }),
+            snapshot: SnapshotId::default(),
+            fork: plan.fork.clone(),
+            steps: Vec::new(),
+            packages: BTreeMap::new(),
+            unpinned: parent.map(|parent| parent.unpinned.clone()).unwrap_or_default(),
+            proofs: Vec::new(),
+        }
+    }
+
+    fn name(&self, unit: Unit) -> String {
+        unit.job.map_or_else(|| format!("image {}", self.plan.base.image.name), |job| job.name().to_owned())
+    }
+
+    fn label(&self, unit: Unit) -> String {
+        format!("{} [{}/{}] {}", self.plan.name, unit.number, self.plan.steps.len(), self.name(unit))
+    }
+
+    /// Relative to the home.
+    fn log_file(&self, unit: Unit, build: &BuildId) -> String {
+        format!("{}/{:03}-{}.log", self.journal.relative(build), unit.number, name_from(&self.name(unit)))
+    }
+
+    fn reuse(&self, group: &[Unit], Layer { snapshot, notes }: Layer, receipt: &mut Receipt) -> SnapshotId {
+        for &unit in group {
+            self.site.ui().skipped(&self.label(unit), "cached");
+            let isolation = notes.isolation.clone();
+            receipt.steps.push(StepRecord {
+                name: self.name(unit),
+                cached: true,
+                seconds: notes.seconds,
+                isolation,
+            });
+            if let Some(log) = &notes.log {
+                // It is gone if the build that made it is, or was never on this machine.
+                _ = std::fs::hard_link(
+                    self.site.home().path(log),
+                    self.site.home().path(self.log_file(unit, &receipt.build)),
+                );
+            }
+        }
+        receipt.unpinned.extend(notes.unpinned);
+        receipt.packages = notes.packages;
+        snapshot
+    }
+
+    /// A step with a layer of its own is tried again on a fresh machine.
+    async fn make_with_retries(
+        &self,
+        group: &[Unit<'a>],
+        top: Option<&SnapshotId>,
+        receipt: &mut Receipt,
+    ) -> Result<SnapshotId> {
+        let mut errands = Vec::new();
+        for unit in group {
+            errands.push(match unit.job {
+                Some(job) => Some(self.errand(job, "step").await?),
+                None => None,
+            });
+        }
+        let mut retries = if let [Unit { job: Some(job), .. }] = group { job.retries } else { 0 };
+        loop {
+            match self.make(group, &errands, top, receipt, retries == 0).await {
+                Err(error) if self.may_retry(&error, &mut retries) => {}
+                made => return made,
+            }
+        }
+    }
+
+    fn may_retry(&self, error: &Error, retries: &mut u32) -> bool {
+        let again = *retries > 0 && error.kind() == Kind::Failed;
+        if again {
+            self.site.ui().note(format!("{error}; trying again ({retries} left)"));
+            *retries -= 1;
+        }
+        again
+    }
+
+    async fn make(
+        &self,
+        group: &[Unit<'a>],
+        errands: &[Option<Errand<'a>>],
+        top: Option<&SnapshotId>,
+        receipt: &mut Receipt,
+        last_try: bool,
+    ) -> Result<SnapshotId> {
+        let jobs = || group.iter().filter_map(|unit| unit.job);
+        let spec = Spec {
+            network: jobs().any(|job| job.network),
+            caches: jobs().flat_map(|job| job.caches.iter().cloned()).collect(),
+            ..self.spec(Purpose::Build)
+        };
+        let mut secrets = Secrets::default();
+        errands.iter().flatten().for_each(|errand| secrets.extend(&errand.secrets));
+
+        // The first unit's line is on the screen while its machine starts.
+        let open_log = |unit, build| {
+            Log::create(
+                self.site.home().path(self.log_file(unit, build)),
+                self.site.ui(),
+                self.label(unit),
+                &secrets,
+            )
+        };
+        let mut log = Some(open_log(group[0], &receipt.build)?);
+        let origin = match top {
+            Some(top) => Origin::Snapshot(top),
+            None => self.site.interrupt().guard(self.base_origin()).await?,
+        };
+        self.site.interrupt().check()?;
+        let machine = self.site.backend.start(origin, &spec).await?;
+
+        let mut notes = Notes { isolation: machine.isolation(), ..Notes::default() };
+        let mut draft = receipt.clone();
+        for (&unit, errand) in group.iter().zip(errands) {
+            let done = async {
+                let mut log = log.take().map_or_else(|| open_log(unit, &receipt.build), Ok)?;
+                let done =
+                    self.run_unit(&*machine, errand.as_ref(), group.len() > 1, &mut log, &mut notes).await;
+                let seconds = log.finish(done.is_ok());
+                done.and(seconds)
+            };
+            match done.await {
+                Ok(seconds) => {
+                    notes.seconds += seconds;
+                    notes.log = Some(self.log_file(unit, &receipt.build));
+                    draft.steps.push(StepRecord {
+                        name: self.name(unit),
+                        cached: false,
+                        seconds,
+                        isolation: machine.isolation(),
+                    });
+                }
+                Err(error) => {
+                    return Err(self.abandon(machine, unit.job.filter(|_| last_try), &secrets, error).await);
+                }
+            }
+        }
+        draft.unpinned.extend(notes.unpinned.clone());
+        draft.packages.clone_from(&notes.packages);
+
+        let last = group[group.len() - 1];
+        let sealed = (last.number == self.plan.steps.len()).then_some(&draft);
+        let how = Freeze {
+            key: Some(last.key),
+            notes: &notes,
+            secrets: &secrets,
+            timeout: self.plan.save_timeout,
+            receipt: sealed,
+        };
+        let snapshot = machine.freeze(how).await.map_err(|error| match last.job {
+            Some(job) => failure::placed(error, job),
+            None => error,
+        })?;
+        *receipt = draft;
+        Ok(snapshot)
+    }
+
+    async fn run_unit(
+        &self,
+        machine: &dyn Machine,
+        errand: Option<&Errand<'a>>,
+        shared: bool,
+        log: &mut Log,
+        notes: &mut Notes,
+    ) -> Result<()> {
+        let Some(errand) = errand else {
+            return self.site.interrupt().guard(self.finish_base(machine, log)).await;
+        };
+        let mut retries = if shared { errand.job.retries } else { 0 };
+        loop {
+            let done = match self.perform(machine, errand, log).await {
+                Err(error) if !self.may_retry(&error, &mut retries) => return Err(error),
+                done => done.ok(),
+            };
+            self.tidy(machine, errand.job).await?;
+            if shared {
+                self.site.interrupt().guard(machine.settle()).await?;
+            }
+            if let Some((printed, unpinned)) = done {
+                notes.unpinned.extend(unpinned);
+                let packages =
+                    printed.lines().filter_map(|line| line.strip_prefix("installed ")?.split_once(' '));
+                let own_arch = format!(":{}", self.plan.target.arch);
+                notes.packages = packages
+                    .map(|(name, version)| (name.trim_end_matches(&own_arch).into(), version.into()))
+                    .collect();
+                return Ok(());
+            }
+        }
+    }
+
+    async fn base_origin(&self) -> Result<Origin<'static>> {
+        let base = &self.plan.base;
+        let mut spool = self.site.home().spool()?;
+        let doing = || "cannot write the base";
+        let tar = match (&base.image.source, base.lock.as_ref().and_then(|lock| lock.apt())) {
+            (Source::Bootstrap(_), Some(pin)) => {
+                let written = self
+                    .site
+                    .archives()
+                    .bootstrap(pin, self.plan.target.arch, spool.try_clone().context(doing)?)
+                    .await;
+                written.and_then(|()| spool.rewind().context(doing)).map(|()| spool)
+            }
+            (Source::Bootstrap(_), None) => {
+                Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
+            }
+            (Source::Rootfs(path), _) => {
+                let copy = || -> std::io::Result<File> {
+                    for (_, content) in base.shipment.files() {
+                        std::io::copy(&mut self.stash.open(content)?, &mut spool)?;
+                    }
+                    spool.rewind().map(|()| spool)
+                };
+                self.repacked(copy(), path.as_str(), Repack { strip: 0, keep_owners: true }).await
+            }
+        };
+        tar.map(Origin::Rootfs).map_err(|error| error.at(&base.image.place))
+    }
+
+    async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
+        let image = &self.plan.base.image;
+        if matches!(image.source, Source::Bootstrap(_)) {
+            let timeout = CHORE_TIMEOUT * 6;
+            let command = Command {
+                argv: guest::BOOTSTRAP.argv([""; 0]),
+                env: guest::plain_env(),
+                timeout: Some(timeout),
+                ..Command::default()
+            };
+            let exit = machine.exec(&command, Io::capture(&mut |_, bytes| log.write(bytes))).await?;
+            if !exit.passed() {
+                let error = Error::failed(format!(
+                    "installing image `{}` {}",
+                    image.name,
+                    failure::ending(exit, timeout)
+                ));
+                return Err(failure::with_output(error.at(&image.place), &log.tail()?)
+                    .detail(format!("log: {}", log.path.display())));
+            }
+        }
+        // On any base, this also shows that it has what the steps will need.
+        chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
+    }
+
+    pub(super) fn spec(&self, purpose: Purpose) -> Spec {
+        let plan = self.plan;
+        Spec {
+            template: plan.name.clone(),
+            purpose,
+            size: plan.target.size,
+            network: false,
+            kvm: plan.needs_kvm(),
+            caches: Vec::new(),
+        }
+    }
+
+    /// Ends a machine after `job` failed in it, keeping its disk if the user asked for that.
+    pub(super) async fn abandon(
+        &self,
+        machine: Box<dyn Machine>,
+        job: Option<&Job>,
+        secrets: &Secrets,
+        error: Error,
+    ) -> Error {
+        let name = &self.plan.name;
+        let job = job.filter(|_| error.kind() == Kind::Failed);
+        let (error, ended) = match job.filter(|_| self.options.keep_failed) {
+            None if job.is_some() && error.report().hints.is_empty() => (
+                error.hint("mend it and run again; to look around in the failed state, add `--keep-failed`"),
+                machine.discard().await,
+            ),
+            None => (error, machine.discard().await),
+            Some(job) => {
+                let notes = Notes::default();
+                let how = Freeze {
+                    key: None,
+                    notes: &notes,
+                    secrets,
+                    timeout: self.plan.save_timeout,
+                    receipt: None,
+                };
+                let kept = machine.freeze(how).await.and_then(|snapshot| {
+                    let (env, user, cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());
+                    self.journal.amend(|last| {
+                        last.failed_state =
+                            Some(FailedState { snapshot, env, user, cwd, network: job.network })
+                    })
+                });
+                match kept {
+                    Ok(()) => (
+                        error.hint(format!("`tmpl run {name} --failed` opens a shell in the failed state")),
+                        Ok(()),
+                    ),
+                    Err(why) => (error.detail(format!("the failed state was not kept: {why}")), Ok(())),
+                }
+            }
+        };
+        with_cleanup(Err::<(), _>(error.clone()), ended).err().unwrap_or(error)
+    }
+}

@@ -1,0 +1,72 @@
+//! What a build would do, worked out without doing any of it.
+
+use super::{Options, State, Status, Workspace};
+use crate::error::Result;
+use crate::plan::{Plan, Reason};
+use crate::receipt::SnapshotId;
+
+pub struct Forecast {
+    pub name: String,
+    pub state: State,
+    pub reasons: Vec<Reason>,
+    /// Of "lock", "build", "verify" and "publish".
+    pub work: Vec<&'static str>,
+    /// The steps that no layer holds.
+    pub steps: Vec<String>,
+}
+
+pub async fn forecast(site: &Workspace, names: &[String], options: Options) -> Result<Vec<Forecast>> {
+    let (plans, statuses) = site.survey(names).await?;
+    super::refuse_withheld(names, &plans, &statuses)?;
+    let mut forecasts: Vec<Forecast> = Vec::new();
+    for (plan, status) in plans.iter().zip(&statuses) {
+        let parent =
+            plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
+        let uprooted = parent.is_some_and(|index| forecasts[index].work.contains(&"build"));
+        let forced = options.force && (names.is_empty() || names.contains(&plan.name));
+        let kept = status.usable.as_ref().filter(|_| !forced && !uprooted);
+        let proved = kept
+            .and_then(|receipt| receipt.proof(&plan.checks_key, plan.target.size))
+            .is_some_and(|p| p.passed);
+        let published = kept.is_some_and(|receipt| status.record.published.as_ref() == Some(&receipt.build));
+        let work = [
+            ("lock", status.state == State::Unpinned),
+            ("build", kept.is_none()),
+            ("verify", !proved),
+            ("publish", !published && !options.no_publish),
+        ];
+        let work = work.into_iter().filter(|(_, needed)| *needed && status.state != State::Withheld);
+        let work: Vec<_> = work.map(|(name, _)| name).collect();
+        let mut steps = Vec::new();
+        if work.contains(&"build") {
+            let fresh = forced || uprooted || status.state == State::Unpinned;
+            let cached = if fresh {
+                0
+            } else {
+                cached_steps(site, plan, parent.map(|index| &statuses[index])).await?
+            };
+            steps.extend(plan.steps[cached..].iter().map(|step| step.name().to_owned()));
+        }
+        forecasts.push(Forecast {
+            name: plan.name.clone(),
+            state: status.state,
+            reasons: status.reasons.clone(),
+            work,
+            steps,
+        });
+    }
+    Ok(forecasts)
+}
+
+/// How many of a plan's first steps have a layer.
+async fn cached_steps(site: &Workspace, plan: &Plan, parent: Option<&Status>) -> Result<usize> {
+    let mut top: Option<SnapshotId> =
+        parent.and_then(|parent| Some(parent.usable.as_ref()?.snapshot.clone()));
+    for (index, key) in plan.manifest.keys().iter().enumerate().skip(usize::from(parent.is_some())) {
+        match site.backend.cached(top.as_ref(), key).await? {
+            Some(layer) => top = Some(layer.snapshot),
+            None => return Ok(index.saturating_sub(1)),
+        }
+    }
+    Ok(plan.steps.len())
+}

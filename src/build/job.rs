@@ -1,0 +1,314 @@
+//! Runs one step or check in a machine: ships it, runs it, and removes every trace of having done so.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use super::log::Log;
+use super::stage::Stage;
+use super::stash::Stash;
+use super::{Run, failure};
+use crate::apt::{self, Proxy};
+use crate::archive::{Repack, repack};
+use crate::backend::{CHORE_TIMEOUT, Command, Exit, Io, Machine};
+use crate::error::{Context, Error, Result};
+use crate::guest::{self, STAGE};
+use crate::plan::{Item, Job, Shipment, Work};
+use crate::project::Placement;
+use crate::secret::Secrets;
+use crate::trace::DEFAULT_MOUNT;
+use crate::tree::{ProjectPath, Role};
+
+pub const INLINE: &str = "/tmpl/inline.sh";
+
+/// A job, and what it needs from the host.
+pub struct Errand<'a> {
+    pub job: &'a Job,
+    /// "step" or "check".
+    pub noun: &'static str,
+    pub secrets: Secrets,
+    pub download: Option<PathBuf>,
+    /// The job's own, or in an audit the whole project's.
+    pub inputs: (&'a Shipment, &'a Stash),
+}
+
+impl<'a> Run<'a> {
+    /// Gathers what a job needs before a machine is started for it, since a machine may cost money.
+    pub(super) async fn errand(&self, job: &'a Job, noun: &'static str) -> Result<Errand<'a>> {
+        let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
+        for name in secrets.too_short_to_seek() {
+            self.site
+                .ui()
+                .warn(format!("the secret {name} is too short to be looked for in the step's result"));
+        }
+        let mut download = None;
+        if let Work::Download { url, sha256, .. } = &job.work {
+            let fetch = self.site.downloads().fetch(url, sha256);
+            download = Some(self.site.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))?);
+        }
+        Ok(Errand { job, noun, secrets, download, inputs: (&job.shipment, self.stash) })
+    }
+
+    /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
+    pub(super) async fn ship(&self, machine: &dyn Machine, errand: &Errand<'_>) -> Result<Option<Proxy>> {
+        let job = errand.job;
+        let mut stage = Stage::new(self.site.home().spool()?);
+        let mut proxy = None;
+        if let Some(pin) = self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
+            && let Some(socket) = machine.listen().await?
+        {
+            stage
+                .text("apt.conf", 0o644, &apt::guest_config(&socket.url))
+                .context(|| "cannot pack the job's files")?;
+            proxy = Some(self.site.archives().serve(pin, self.plan.target.arch, socket.listener)?);
+        }
+        let tar = fill(&mut stage, errand)
+            .and_then(|()| stage.finish())
+            .context(|| "cannot pack the job's files")?;
+        machine.put(STAGE, tar).await?;
+        if let (Work::Download { unpack: true, strip, .. }, Some(archive)) = (&job.work, &errand.download) {
+            let tar = self.repacked(
+                File::open(archive),
+                "the download",
+                Repack { strip: *strip, keep_owners: false },
+            );
+            machine.put(&format!("{STAGE}/payload"), tar.await?).await?;
+        }
+        if proxy.is_some() || job.user.is_some() || job.mount != DEFAULT_MOUNT {
+            chore(machine, guest::PREPARE.argv([job.mount.as_str(), job.user.as_deref().unwrap_or("")]))
+                .await?;
+        }
+        Ok(proxy)
+    }
+
+    /// Makes a plain tar that is safe to unpack from any archive.
+    pub(super) async fn repacked(
+        &self,
+        archive: io::Result<File>,
+        shown: &str,
+        options: Repack,
+    ) -> Result<File> {
+        let (archive, shown) = (archive.context(|| format!("cannot read {shown}"))?, shown.to_owned());
+        let mut tar = self.site.home().spool()?;
+        let work = tokio::task::spawn_blocking(move || {
+            repack(archive, &shown, &options, io::BufWriter::with_capacity(1 << 18, &tar))?;
+            tar.rewind().context(|| format!("cannot unpack {shown}"))?;
+            Ok(tar)
+        });
+        work.await.context(|| "unpacking ended early")?
+    }
+
+    /// Runs a shipped job. Returns what it printed if it is the seal, whose output is the list of packages.
+    pub(super) async fn execute(
+        &self,
+        machine: &dyn Machine,
+        errand: &Errand<'_>,
+        log: &mut Log,
+    ) -> Result<String> {
+        let job = errand.job;
+        let mut env = if matches!(job.work, Work::Packages(_)) || job.runs_code() {
+            job.env.clone()
+        } else {
+            guest::plain_env()
+        };
+        if job.runs_code() && !mentions(job, &ERR_TRAP) {
+            env.entry("BASH_ENV".into()).or_insert(format!("{STAGE}/lines.bash"));
+        }
+        let (started, mut printed) = (Instant::now(), Vec::new());
+        for (script, argv) in commands(job) {
+            let command = Command {
+                argv,
+                env: env.clone(),
+                secrets: errand.secrets.clone(),
+                user: job.user.clone(),
+                cwd: job.cwd.clone(),
+                timeout: Some(job.timeout.saturating_sub(started.elapsed())),
+                ..Command::default()
+            };
+            log.mark();
+            let exit = machine
+                .exec(
+                    &command,
+                    Io::capture(&mut |_, bytes| {
+                        if matches!(job.work, Work::Seal(_)) {
+                            printed.extend_from_slice(bytes);
+                        }
+                        log.write(bytes)
+                    }),
+                )
+                .await?;
+            if !exit.passed() {
+                return Err(self.explain(machine, errand, script, exit, log).await?);
+            }
+        }
+        Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    /// Ships and runs a job. Returns its output, as `execute` does, and what it took that no pin fixes.
+    pub(super) async fn perform(
+        &self,
+        machine: &dyn Machine,
+        errand: &Errand<'_>,
+        log: &mut Log,
+    ) -> Result<(String, BTreeSet<String>)> {
+        let job = errand.job;
+        let work = async {
+            let proxy = self.ship(machine, errand).await?;
+            let pinned = proxy.is_some();
+            let printed = self.execute(machine, errand, log).await;
+            let served = proxy.map(Proxy::finish).unwrap_or_default();
+            let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;
+            let mut unpinned: BTreeSet<_> =
+                served.unpinned.into_iter().map(|source| format!("apt source {source}")).collect();
+            if matches!(job.work, Work::Packages(_)) && !pinned {
+                unpinned.insert(format!("the packages of step `{}` of {}", job.name(), job.template));
+            } else if job.runs_code() && job.network {
+                unpinned.insert(format!(
+                    "whatever step `{}` of {} fetched by itself",
+                    job.name(),
+                    job.template
+                ));
+            }
+            Ok((printed, unpinned))
+        };
+        self.site.interrupt().guard(work).await.map_err(|error| failure::placed(error, job))
+    }
+
+    pub(super) async fn tidy(&self, machine: &dyn Machine, job: &Job) -> Result<()> {
+        // The scripts of the other kinds clean up after themselves.
+        if job.runs_code() || matches!(job.work, Work::Packages(_)) {
+            self.site.interrupt().guard(chore(machine, guest::TIDY.argv([&job.mount]))).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Runs one of tmpl's own short commands as root, and returns its output.
+pub async fn chore(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
+    let command =
+        Command { argv, env: guest::plain_env(), timeout: Some(CHORE_TIMEOUT), ..Command::default() };
+    let mut printed = Vec::new();
+    let exit = machine
+        .exec(
+            &command,
+            Io::capture(&mut |_, bytes| {
+                printed.extend_from_slice(
+                    &bytes[..bytes.len().min((1_usize << 20).saturating_sub(printed.len()))],
+                );
+                Ok(())
+            }),
+        )
+        .await?;
+    let printed = String::from_utf8_lossy(&printed).into_owned();
+    match exit {
+        Exit::Code(0) => Ok(printed),
+        Exit::Code(127) => {
+            Err(Error::failed(printed.trim())
+                .hint("a base needs /bin/sh and the usual tools; BusyBox will do"))
+        }
+        _ if printed.trim().is_empty() => {
+            Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, CHORE_TIMEOUT))))
+        }
+        _ => Err(Error::failed(printed.trim())),
+    }
+}
+
+static ERR_TRAP: LazyLock<regex::bytes::Regex> =
+    LazyLock::new(|| regex::bytes::Regex::new(r"(?i-u)\btrap\b(?s:.*)\bERR\b").expect("a constant"));
+static ANY_TRAP: LazyLock<regex::bytes::Regex> =
+    LazyLock::new(|| regex::bytes::Regex::new(r"(?-u)\btrap\b").expect("a constant"));
+
+/// Whether any of a job's code matches. The hooks that find a failing line stand back where they could
+/// change what a script's own traps do.
+fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
+    let code = job
+        .shipment
+        .files()
+        .filter(|(path, _)| job.trace.inputs.get(*path).is_some_and(|i| i.role > Role::Data));
+    let inline = if let Work::Inline { text, .. } = &job.work { Some(text.as_bytes()) } else { None };
+    let mut texts = code.filter_map(|(_, content)| content.bytes.as_deref()).chain(inline);
+    texts.any(|text| memchr::memmem::find(text, b"trap").is_some() && pattern.is_match(text))
+}
+
+fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
+    let Errand { job, inputs: (shipment, stash), .. } = *errand;
+    match &job.work {
+        Work::Packages(_) | Work::Download { unpack: true, .. } => Ok(()),
+        Work::Copy { from, .. } => stage.inputs(shipment, from, "payload", stash),
+        Work::Write { text, executable, .. } => {
+            stage.text("payload", if *executable { 0o755 } else { 0o644 }, text)
+        }
+        Work::Download { .. } => errand.download.iter().try_for_each(|path| {
+            let file = File::open(path)?;
+            stage.file("payload", 0o644, file.metadata()?.len(), file)
+        }),
+        Work::Seal(files) => files.iter().try_for_each(|(name, text)| {
+            stage.text(&format!("payload/{name}"), if text.starts_with("#!") { 0o755 } else { 0o644 }, text)
+        }),
+        Work::Scripts { .. } | Work::Inline { .. } => {
+            stage.inputs(shipment, &ProjectPath::root(), "src", stash)?;
+            stage.text("lines.bash", 0o644, guest::LINES.text)?;
+            stage.text("failures", 0o666, "")?;
+            if errand.noun == "check" {
+                stage.folder("evidence", 0o1777)?;
+            }
+            if let Work::Inline { text, .. } = &job.work {
+                stage.text("inline.sh", 0o644, text)?;
+            }
+            if mentions(job, &ANY_TRAP) {
+                stage.text("traps", 0o644, "")
+            } else if job.trace.inputs.values().all(|input| input.role != Role::Sourced) {
+                stage.text("one-file", 0o644, "")
+            } else {
+                Ok(())
+            }
+        }
+    }
+}
+
+/// A job's commands, each with the project script that it runs.
+fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
+    let place = |Placement { to, mode, owner }: &Placement| {
+        let mode = mode.map(|mode| format!("{mode:o}"));
+        guest::PLACE.argv([to.clone(), mode.unwrap_or_default(), owner.clone().unwrap_or_default()])
+    };
+    let argv = match &job.work {
+        Work::Packages(names) if names.is_empty() => return Vec::new(),
+        Work::Packages(names) => guest::PACKAGES.argv(names),
+        Work::Inline { args, .. } => {
+            guest::RUN.argv(["inline", INLINE].into_iter().chain(args.iter().map(String::as_str)))
+        }
+        Work::Copy { placement, .. } | Work::Write { placement, .. } | Work::Download { placement, .. } => {
+            place(placement)
+        }
+        Work::Seal(_) => guest::SEAL.argv([""; 0]),
+        Work::Scripts { paths, args } => {
+            let command = |path| {
+                let argv = [format!("{}/{path}", job.mount)].into_iter().chain(args.iter().cloned());
+                match shell_kind(job, path) {
+                    Some(kind) => guest::RUN.argv([kind].into_iter().chain(argv)),
+                    None => argv.collect(),
+                }
+            };
+            return paths.iter().map(|path| (Some(path), command(path))).collect();
+        }
+    };
+    vec![(None, argv)]
+}
+
+/// How `run.sh` should run a script, or `None` if its shebang can be left to the kernel.
+fn shell_kind(job: &Job, path: &ProjectPath) -> Option<String> {
+    let Some(Item::File { content, .. }) = job.shipment.items.get(path) else { return None };
+    let first = content.bytes.as_deref()?.split(|&byte| byte == b'\n').next()?;
+    let Some(shebang) = first.strip_prefix(b"#!") else {
+        return (!first.starts_with(b"\x7fELF")).then(|| "bare".to_owned());
+    };
+    match str::from_utf8(shebang).ok()?.split_whitespace().collect::<Vec<_>>()[..] {
+        ["/bin/sh"] | ["/usr/bin/env", "sh"] => Some("sh".into()),
+        ["/bin/sh", flags @ ("-e" | "-eu" | "-ue" | "-u")] => Some(format!("sh{flags}")),
+        _ => None,
+    }
+}

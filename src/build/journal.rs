@@ -1,0 +1,114 @@
+//! What this machine remembers of its own runs of a template: a folder of logs and evidence for each
+//! build, and `last.json`. Nothing here decides what is current, so it may be deleted at any time.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::error::{Context, Kind, Result, with_cleanup};
+use crate::home::Home;
+use crate::project::Env;
+use crate::receipt::{BuildId, SnapshotId, read_versioned, to_json};
+use crate::store::{if_present, names_in};
+
+const FORMAT: u32 = 1;
+
+pub struct Journal {
+    home: Home,
+    /// Relative to the home.
+    folder: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    format: u32,
+    pub build: BuildId,
+    pub fingerprint: Digest,
+    /// Why a step failed.
+    pub failure: Option<String>,
+    pub failed_state: Option<FailedState>,
+}
+
+/// The disk that `--keep-failed` kept, and how the job ran on it.
+#[derive(Serialize, Deserialize)]
+pub struct FailedState {
+    pub snapshot: SnapshotId,
+    pub env: Env,
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub network: bool,
+}
+
+impl Journal {
+    pub fn new(home: Home, folder: String) -> Self {
+        Self { home, folder }
+    }
+
+    /// Where a build's logs and evidence are.
+    pub fn page(&self, build: &BuildId) -> PathBuf {
+        self.home.path(self.relative(build))
+    }
+
+    pub(super) fn relative(&self, build: &BuildId) -> String {
+        format!("{}/{build}", self.folder)
+    }
+
+    pub fn last(&self) -> Result<Option<Attempt>> {
+        let path = self.home.path(&self.folder).join("last.json");
+        let bytes = if_present(fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
+        match bytes.map(|bytes| read_versioned(&bytes, FORMAT, &path.display().to_string())).transpose() {
+            // It is not flushed, so a power cut may have emptied it.
+            Err(damaged) if damaged.kind() == Kind::Failed => Ok(None),
+            other => other,
+        }
+    }
+
+    pub(super) fn begin(&self, build: &BuildId, fingerprint: Digest) -> Result<()> {
+        self.home.folder(self.relative(build))?;
+        self.write(&Attempt {
+            format: FORMAT,
+            build: build.clone(),
+            fingerprint,
+            failure: None,
+            failed_state: None,
+        })
+    }
+
+    /// Passes a result through, and remembers it if it is a failure.
+    pub(super) fn note_failure<T>(&self, result: Result<T>) -> Result<T> {
+        let failure =
+            result.as_ref().err().filter(|error| error.kind() == Kind::Failed).map(ToString::to_string);
+        match failure {
+            Some(failure) => with_cleanup(result, self.amend(|attempt| attempt.failure = Some(failure))),
+            None => result,
+        }
+    }
+
+    pub(super) fn amend(&self, change: impl FnOnce(&mut Attempt)) -> Result<()> {
+        let Some(mut attempt) = self.last()? else { return Ok(()) };
+        change(&mut attempt);
+        self.write(&attempt)
+    }
+
+    /// Removes the pages of all other builds.
+    pub fn keep_only(&self, builds: &BTreeSet<&BuildId>) -> Result<()> {
+        let pages = names_in(&self.home.path(&self.folder))?
+            .into_iter()
+            .filter_map(|name| BuildId::try_from(name).ok());
+        for page in pages.filter(|build| !builds.contains(build)).map(|build| self.page(&build)) {
+            if_present(fs::remove_dir_all(&page)).context(|| format!("cannot remove {}", page.display()))?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, attempt: &Attempt) -> Result<()> {
+        let path = self.home.path(&self.folder).join("last.json");
+        let draft = path.with_extension("new");
+        fs::write(&draft, to_json(attempt)?)
+            .and_then(|()| fs::rename(&draft, &path))
+            .context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,284 @@
+//! The pipeline, written once for every backend: pin, plan, observe, construct, verify, publish.
+
+mod audit;
+mod boot;
+mod construct;
+mod evidence;
+mod failure;
+mod forecast;
+mod job;
+mod journal;
+mod log;
+mod prune;
+mod schedule;
+mod stage;
+mod stash;
+mod status;
+mod verify;
+mod workspace;
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use serde::Serialize;
+
+pub use boot::boot;
+pub use forecast::forecast;
+pub use journal::{FailedState, Journal};
+pub use status::{State, Status};
+pub use workspace::Workspace;
+
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Reason};
+use crate::receipt::{BuildId, Receipt};
+use stash::Stash;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Build the named templates again, with no cached step.
+    pub force: bool,
+    /// Refuse to write a lock.
+    pub locked: bool,
+    pub no_publish: bool,
+    pub keep_failed: bool,
+    pub audit: bool,
+    /// How many templates are worked on at once.
+    pub jobs: usize,
+}
+
+/// How one template fared.
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    pub name: String,
+    pub action: Action,
+    pub fingerprint: Option<Digest>,
+    pub build: Option<BuildId>,
+    pub published: bool,
+    pub seconds: Phases,
+    pub errors: Vec<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    /// There was nothing to do.
+    Current,
+    Built,
+    /// A build that was there has been proved.
+    Verified,
+    /// A build that was there and proved has been taken.
+    Adopted,
+    Withheld,
+    /// Its parent failed.
+    Skipped,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Phases {
+    pub plan: f64,
+    pub pin: f64,
+    pub build: f64,
+    pub verify: f64,
+    pub publish: f64,
+}
+
+impl Phases {
+    pub fn named(&self) -> [(&'static str, f64); 5] {
+        let Self { plan, pin, build, verify, publish } = *self;
+        [("plan", plan), ("pin", pin), ("build", build), ("verify", verify), ("publish", publish)]
+    }
+}
+
+/// One template's way through the pipeline.
+struct Run<'a> {
+    site: &'a Workspace,
+    plan: &'a Plan,
+    stash: &'a Stash,
+    options: Options,
+    journal: Journal,
+}
+
+/// Brings the named templates, or all, up to date. The phases returned are those that they share.
+pub async fn build(site: &Workspace, names: &[String], options: Options) -> Result<(Vec<Outcome>, Phases)> {
+    let mut shared = Phases::default();
+    let (mut plans, mut statuses) = timed(&mut shared.plan, site.survey(names)).await?;
+    refuse_withheld(names, &plans, &statuses)?;
+    if timed(&mut shared.pin, site.pin(&plans, &statuses, options.locked)).await? {
+        (plans, statuses) = timed(&mut shared.plan, site.survey(names)).await?;
+    }
+    site.backend.sweep().await?;
+
+    let mut stash = Stash::default();
+    if options.force || options.audit || statuses.iter().any(Status::needs_work) {
+        let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
+        wanted.into_iter().try_for_each(|(plan, _)| stash.secure(site, plan))?;
+    }
+    let stash = &stash;
+    let outcomes = schedule::parents_first(&plans, statuses, options.jobs, async |plan, status, parent| {
+        let named = names.is_empty() || names.contains(&plan.name);
+        let options = Options { force: options.force && named, audit: options.audit && named, ..options };
+        Run::new(site, plan, stash, options).update(status, parent).await
+    });
+    let outcomes = outcomes.await;
+    Ok((outcomes, shared))
+}
+
+/// Runs a build's checks as they are today, in a fresh fork, and keeps the proof with it.
+pub async fn check(
+    site: &Workspace,
+    plan: &Plan,
+    receipt: &mut Receipt,
+    options: Options,
+) -> Result<Vec<Error>> {
+    let mut stash = Stash::default();
+    stash.secure_jobs(site, &plan.checks)?;
+    let run = Run::new(site, plan, &stash, options);
+    let _turn = run.take_turn().await?;
+    // Another run may have added proofs, or removed the build, while this one waited.
+    let record = site.backend.record(&plan.name).await?;
+    *receipt = record.builds.into_iter().find(|kept| kept.build == receipt.build).ok_or_else(|| {
+        Error::failed(format!("build {} was removed in the meantime", receipt.build)).hint("try again")
+    })?;
+    run.begin(&receipt.build).await?;
+    run.verify(receipt).await
+}
+
+fn refuse_withheld(names: &[String], plans: &[Rc<Plan>], statuses: &[Status]) -> Result<()> {
+    let mut named = plans.iter().zip(statuses).filter(|(plan, _)| names.contains(&plan.name));
+    let Some((plan, status)) = named.find(|(_, status)| status.state == State::Withheld) else {
+        return Ok(());
+    };
+    let error = Error::usage(format!("`{}` cannot be built here", plan.name));
+    Err(status.reasons.iter().fold(error, |error, reason| match reason {
+        Reason::Withheld { problem, remedy } => error.detail(problem).hint(remedy),
+        _ => error,
+    }))
+}
+
+impl<'a> Run<'a> {
+    fn new(site: &'a Workspace, plan: &'a Plan, stash: &'a Stash, options: Options) -> Self {
+        Self { site, plan, stash, options, journal: site.journal(&plan.name) }
+    }
+
+    /// Returns, beside the outcome, the status that the template's children stand on.
+    async fn update(&self, status: Status, parent: Option<Rc<Status>>) -> (Outcome, Option<Status>) {
+        let mut outcome = Outcome::new(self.plan, Action::Current, &status);
+        if status.state == State::Withheld {
+            outcome.action = Action::Withheld;
+            status
+                .reasons
+                .iter()
+                .for_each(|why| self.site.ui().warn(format!("skipping `{}`: {why}", self.plan.name)));
+            return (outcome, Some(status));
+        }
+        let same_parent =
+            status.usable.as_ref().is_some_and(|build| status::stands_on(build, parent.as_deref()));
+        if status.state == State::Current && same_parent && !self.options.force && !self.options.audit {
+            return (outcome, Some(status));
+        }
+        match self.advance(parent.as_deref(), &mut outcome).await {
+            Ok(status) if outcome.errors.is_empty() => return (outcome, Some(status)),
+            Ok(_) => {}
+            Err(error) => outcome.errors.push(error),
+        }
+        outcome.action = Action::Failed;
+        (outcome, None)
+    }
+
+    async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
+        let Self { site, plan, options, .. } = *self;
+        let _turn = self.take_turn().await?;
+        // Whoever had the turn before may have done the work.
+        let mut status = site.observe(plan, parent).await?;
+        *outcome = Outcome::new(plan, Action::Current, &status);
+        let parent = parent.and_then(|parent| parent.usable.as_ref());
+        let existing = status.usable.take().filter(|_| !options.force);
+        let build = existing.as_ref().map_or_else(BuildId::new, |receipt| Ok(receipt.build.clone()))?;
+        self.begin(&build).await?;
+
+        let mut receipt = match existing {
+            Some(receipt) if !options.audit => receipt,
+            existing => {
+                let made = timed(&mut outcome.seconds.build, self.construct(build, parent)).await;
+                let made = self.journal.note_failure(made)?;
+                if existing.is_none() {
+                    timed(&mut outcome.seconds.publish, site.backend.keep(&made)).await?;
+                    outcome.action = Action::Built;
+                }
+                existing.unwrap_or(made)
+            }
+        };
+        outcome.build = Some(receipt.build.clone());
+        outcome.published = status.record.published.as_ref() == Some(&receipt.build);
+
+        if options.audit {
+            self.audit_checks(&receipt).await?;
+        }
+        if !receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|proof| proof.passed) {
+            outcome.errors = timed(&mut outcome.seconds.verify, self.verify(&mut receipt)).await?;
+            outcome.did(Action::Verified);
+        }
+        site.interrupt().check()?;
+
+        let publish = async {
+            if outcome.errors.is_empty() && !outcome.published && !options.no_publish {
+                site.backend.publish(&receipt).await?;
+                outcome.published = true;
+            }
+            self.prune(&receipt).await
+        };
+        let before = status.record.published.as_ref() == Some(&receipt.build);
+        timed(&mut outcome.seconds.publish, publish).await?;
+        if !before {
+            outcome.did(Action::Adopted);
+        }
+        status.usable = Some(receipt);
+        Ok(status)
+    }
+
+    /// One run at a time works on a template. Others wait, and then find it current.
+    async fn take_turn(&self) -> Result<std::fs::File> {
+        let Self { site, plan, .. } = self;
+        let name =
+            format!("{}+{}+{}+{}", site.project.name, plan.name, plan.target.backend, plan.target.arch);
+        site.lock(&name, &format!("`{}`", plan.name)).await
+    }
+
+    /// Opens a new page of the journal, and lets go of the failed state that the last one kept.
+    async fn begin(&self, build: &BuildId) -> Result<()> {
+        if let Some(failed) = self.journal.last()?.and_then(|last| last.failed_state) {
+            self.site.backend.delete(&failed.snapshot).await?;
+        }
+        self.journal.begin(build, self.plan.fingerprint)
+    }
+}
+
+impl Outcome {
+    fn new(plan: &Plan, action: Action, status: &Status) -> Self {
+        Self {
+            name: plan.name.clone(),
+            action,
+            fingerprint: plan.base.pinned().then_some(plan.fingerprint),
+            build: status.usable.as_ref().map(|receipt| receipt.build.clone()),
+            published: status.state == State::Current,
+            seconds: Phases::default(),
+            errors: Vec::new(),
+        }
+    }
+
+    /// The first thing done names the outcome.
+    fn did(&mut self, action: Action) {
+        if self.action == Action::Current {
+            self.action = action;
+        }
+    }
+}
+
+async fn timed<T>(seconds: &mut f64, work: impl Future<Output = T>) -> T {
+    let started = Instant::now();
+    let result = work.await;
+    *seconds += started.elapsed().as_secs_f64();
+    result
+}

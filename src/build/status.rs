@@ -1,0 +1,177 @@
+//! How a plan stands against what the backend has, and why.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Workspace;
+use crate::backend::Need;
+use crate::error::Result;
+use crate::plan::{Plan, Reason, check_differences, differences};
+use crate::project::Requirement;
+use crate::receipt::{Receipt, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Current,
+    Stale,
+    Missing,
+    Unverified,
+    Failed,
+    Withheld,
+    Unpinned,
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub state: State,
+    pub reasons: Vec<Reason>,
+    pub record: Record,
+    /// The build that `build` would settle on without making one: the published one if that fits.
+    pub usable: Option<Receipt>,
+}
+
+impl Status {
+    pub fn needs_work(&self) -> bool {
+        !matches!(self.state, State::Current | State::Withheld)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Whether a build was made on the very build that its parent has now.
+pub fn stands_on(receipt: &Receipt, parent: Option<&Status>) -> bool {
+    let Some(parent) = parent else { return true };
+    let both = receipt.parent.as_ref().zip(parent.usable.as_ref());
+    both.is_some_and(|(then, now)| then.build == now.build)
+}
+
+impl Workspace {
+    pub async fn observe(&self, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
+        let record = self.interrupt().guard(self.backend.record(&plan.name)).await?;
+        let withheld = self.obstacles(plan, parent).await?;
+        let (state, reasons, usable) = if !withheld.is_empty() {
+            (State::Withheld, withheld, None)
+        } else if !plan.base.pinned() {
+            (State::Unpinned, vec![Reason::Unpinned { image: plan.base.image.name.clone() }], None)
+        } else {
+            let usable = usable(plan, &record, parent);
+            let (state, reasons) = self.judge(plan, &record, usable, parent)?;
+            (state, reasons, usable.cloned())
+        };
+        Ok(Status { state, reasons, record, usable })
+    }
+
+    async fn obstacles(&self, plan: &Plan, parent: Option<&Status>) -> Result<Vec<Reason>> {
+        let mut reasons = Vec::new();
+        for requirement in &plan.requires {
+            if let Requirement::License(name) = requirement
+                && !self.accepted.contains(name)
+            {
+                reasons.push(Reason::Withheld {
+                    problem: format!("the licence `{name}` has not been accepted"),
+                    remedy: format!(
+                        "read it, then pass `--accept {name}` or add it to `accept` in tmpl.toml"
+                    ),
+                });
+            }
+        }
+        let need = Need { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };
+        let obstacles = self.interrupt().guard(self.backend.obstacles(&need)).await?;
+        reasons.extend(
+            obstacles.into_iter().map(|it| Reason::Withheld { problem: it.problem, remedy: it.remedy }),
+        );
+        let inherited = parent.filter(|parent| parent.state == State::Withheld).map(|parent| &parent.reasons);
+        let inherited: Vec<_> =
+            inherited.into_iter().flatten().filter(|r| !reasons.contains(r)).cloned().collect();
+        Ok([reasons, inherited].concat())
+    }
+
+    fn judge(
+        &self,
+        plan: &Plan,
+        record: &Record,
+        usable: Option<&Receipt>,
+        parent: Option<&Status>,
+    ) -> Result<(State, Vec<Reason>)> {
+        let published = record.published();
+        let (mut state, mut reasons) = match published {
+            None => (State::Missing, usable.is_none().then_some(Reason::NeverBuilt).into_iter().collect()),
+            Some(published) if usable.is_some_and(|usable| usable.build == published.build) => {
+                (State::Current, Vec::new())
+            }
+            Some(published) => (State::Stale, staleness(plan, published, parent)),
+        };
+        let Some(receipt) = usable else {
+            let last = self.journal(&plan.name).last()?.filter(|last| last.fingerprint == plan.fingerprint);
+            if let Some(failure) = last.and_then(|last| last.failure) {
+                state = State::Failed;
+                reasons.insert(0, Reason::Failed { failure });
+            }
+            return Ok((state, reasons));
+        };
+        match receipt.proof(&plan.checks_key, plan.target.size) {
+            Some(proof) if !proof.passed => {
+                let failures = proof.checks.iter().filter_map(|check| check.failure.clone());
+                reasons.splice(..0, failures.map(|failure| Reason::Failed { failure }));
+                state = State::Failed;
+            }
+            Some(_) if state == State::Current => {}
+            Some(_) => reasons.push(Reason::Unpublished { build: receipt.build.clone() }),
+            None => {
+                let changed = changed_checks(plan, receipt);
+                let unproved = changed.is_empty().then_some(Reason::Unproved { size: plan.target.size });
+                reasons.extend(changed.into_iter().chain(unproved));
+                state = State::Unverified;
+            }
+        }
+        Ok((state, reasons))
+    }
+}
+
+/// Of the builds that fit the plan: the published one, else the newest that is proved, else the newest.
+fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Option<&'a Receipt> {
+    let fits = |receipt: &&Receipt| receipt.fingerprint == plan.fingerprint && stands_on(receipt, parent);
+    let proved =
+        |receipt: &&Receipt| receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|p| p.passed);
+    let fitting = || record.builds.iter().filter(fits);
+    record.published().filter(fits).or_else(|| fitting().find(proved)).or_else(|| fitting().next())
+}
+
+fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {
+    let mut reasons = differences(&published.manifest, &plan.manifest);
+    if let (Some(parent_plan), Some(parent), Some(then)) = (&plan.parent, parent, &published.parent) {
+        let then = parent.record.builds.iter().find(|receipt| receipt.build == then.build);
+        let changed = reasons.iter_mut().find_map(|reason| match reason {
+            Reason::ParentChanged { reasons, .. } => Some(reasons),
+            _ => None,
+        });
+        match changed {
+            // A stale parent knows its reasons down to the image. A rebuilt one has to be compared anew.
+            Some(inner) => match then {
+                Some(then) if parent.record.published.as_ref() == Some(&then.build) => {
+                    inner.clone_from(&parent.reasons)
+                }
+                Some(then) => *inner = differences(&then.manifest, &parent_plan.manifest),
+                None => {}
+            },
+            None if stands_on(published, Some(parent)) => {}
+            None => reasons.insert(0, Reason::ParentRebuilt { parent: parent_plan.name.clone() }),
+        }
+    }
+    reasons
+}
+
+fn changed_checks(plan: &Plan, receipt: &Receipt) -> Vec<Reason> {
+    match receipt.proofs.last() {
+        Some(last) if receipt.proofs.iter().all(|proof| proof.key != plan.checks_key) => {
+            check_differences(&last.manifest, &plan.check_sections())
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,179 @@
+//! Proves a build: a fresh fork must come up, and every check must pass in it.
+
+use std::time::{Duration, Instant};
+
+use super::job::Errand;
+use super::log::Log;
+use super::{Run, boot, evidence};
+use crate::backend::{Machine, Origin, Purpose, Spec};
+use crate::error::{Error, Kind, Result, with_cleanup};
+use crate::plan::Job;
+use crate::project::name_from;
+use crate::receipt::{CheckRecord, Proof, Receipt};
+use crate::secret::Secrets;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// What the forks of one verification found.
+#[derive(Default)]
+struct Findings {
+    records: Vec<CheckRecord>,
+    failures: Vec<Error>,
+}
+
+impl<'a> Run<'a> {
+    /// Keeps the proof with the build whether it passed or not, and returns the failures.
+    pub(super) async fn verify(&self, receipt: &mut Receipt) -> Result<Vec<Error>> {
+        let plan = self.plan;
+        let mut findings = Findings::default();
+        evidence::clear(&self.journal.page(&receipt.build))?;
+        for (network, checks) in self.forks() {
+            self.try_fork(receipt, network, &checks, &mut findings).await?;
+        }
+        receipt.add_proof(Proof {
+            key: plan.checks_key,
+            size: plan.target.size,
+            passed: findings.failures.is_empty(),
+            time: jiff::Timestamp::now(),
+            checks: findings.records,
+            manifest: plan.check_sections(),
+        });
+        self.site.backend.keep(receipt).await?;
+        Ok(findings.failures)
+    }
+
+    /// The checks, numbered, by the fork that they run in. One without the network is always made,
+    /// since that is how users get their forks.
+    pub(super) fn forks(&self) -> Vec<(bool, Vec<(usize, &'a Job)>)> {
+        let checks = (1..).zip(&self.plan.checks);
+        if !self.site.backend.traits().isolates_network {
+            return vec![(self.plan.checks.iter().any(|check| check.network), checks.collect())];
+        }
+        let (online, offline): (Vec<_>, Vec<_>) = checks.partition(|(_, check)| check.network);
+        [(false, offline), (true, online)]
+            .into_iter()
+            .filter(|(online, checks)| !online || !checks.is_empty())
+            .collect()
+    }
+
+    async fn try_fork(
+        &self,
+        receipt: &Receipt,
+        network: bool,
+        checks: &[(usize, &'a Job)],
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let Self { site, plan, .. } = *self;
+        let name = if network { "start a fork with the network" } else { "start a fork" };
+        let task = site.ui().task(format!("{}: {name}", plan.name));
+        site.interrupt().check()?;
+        let spec = Spec { network, ..self.spec(Purpose::Check) };
+        let machine = site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+
+        let earlier = findings.failures.len();
+        let mut first_failed = None;
+        let work = async {
+            let booted = site.interrupt().guard(boot(&*machine, &plan.name, &plan.fork)).await;
+            let seconds = task.finish(booted.is_ok()).as_secs_f64();
+            let place = site.project.template(&plan.name)?.fork.place.as_ref();
+            let booted = booted.map_err(|error| place.iter().fold(error, |error, place| error.at(place)));
+            if !findings.add(&*machine, name, seconds, Vec::new(), booted)? {
+                return Ok(());
+            }
+            for (position, &(number, check)) in checks.iter().enumerate() {
+                if !self.run_check(&*machine, receipt, number, check, findings).await? {
+                    first_failed = first_failed.or(Some(check));
+                    if self.options.keep_failed {
+                        break;
+                    }
+                }
+                if position + 1 < checks.len() {
+                    self.tidy(&*machine, check).await?;
+                }
+            }
+            Ok(())
+        };
+        let worked = work.await;
+        // Only one failed state is kept: the first.
+        let Some(check) = first_failed.filter(|_| worked.is_ok() && earlier == 0) else {
+            return with_cleanup(worked, machine.discard().await);
+        };
+        let first = findings.failures.remove(0);
+        findings.failures.insert(0, self.abandon(machine, Some(check), &Secrets::default(), first).await);
+        Ok(())
+    }
+
+    /// Returns whether it passed.
+    async fn run_check(
+        &self,
+        machine: &dyn Machine,
+        receipt: &Receipt,
+        number: usize,
+        check: &'a Job,
+        findings: &mut Findings,
+    ) -> Result<bool> {
+        let errand = self.errand(check, "check").await?;
+        let (page, slug) =
+            (self.journal.page(&receipt.build), format!("{number:02}-{}", name_from(check.name())));
+        let label = format!("{}: check {}", self.plan.name, check.name());
+        let mut log =
+            Log::create(page.join(format!("check-{slug}.log")), self.site.ui(), label, &errand.secrets)?;
+        let mut result = self.insist(machine, &errand, &mut log).await;
+        let mut kept = Vec::new();
+        // A failed check's evidence is the most wanted of all.
+        match self.site.interrupt().guard(evidence::collect(machine, self.site.home(), &page, &slug)).await {
+            Ok(files) => kept = files,
+            Err(error) => result = result.and(Err(error.at(&check.place))),
+        }
+        let seconds = log.finish(result.is_ok())?;
+        let show = |error: Error| {
+            kept.iter()
+                .take(5)
+                .fold(error, |e, file| e.detail(format!("evidence: {}", page.join(file).display())))
+        };
+        let result = result.map_err(show);
+        findings.add(machine, check.name(), seconds, kept, result)
+    }
+
+    /// Tries a check until it passes or its `wait` is over.
+    async fn insist(&self, machine: &dyn Machine, errand: &Errand<'_>, log: &mut Log) -> Result<()> {
+        let started = Instant::now();
+        let mut result = self.perform(machine, errand, log).await.map(drop);
+        while result.as_ref().is_err_and(|error| error.kind() == Kind::Failed)
+            && started.elapsed() < errand.job.wait
+        {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            self.tidy(machine, errand.job).await?;
+            result = self.perform(machine, errand, log).await.map(drop);
+        }
+        result
+    }
+}
+
+impl Findings {
+    /// Notes a result and returns whether it passed. An interruption says nothing of the build, and is passed on.
+    fn add(
+        &mut self,
+        machine: &dyn Machine,
+        name: &str,
+        seconds: f64,
+        evidence: Vec<String>,
+        result: Result<()>,
+    ) -> Result<bool> {
+        let failure = match result {
+            Err(error) if error.kind() != Kind::Failed => return Err(error),
+            result => result.err(),
+        };
+        let passed = failure.is_none();
+        self.records.push(CheckRecord {
+            name: name.to_owned(),
+            passed,
+            seconds,
+            isolation: machine.isolation(),
+            failure: failure.as_ref().map(ToString::to_string),
+            evidence,
+        });
+        self.failures.extend(failure);
+        Ok(passed)
+    }
+}

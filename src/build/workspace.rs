@@ -1,0 +1,139 @@
+//! A project opened against a backend: what every stage of the pipeline works in.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Journal, State, Status};
+use crate::apt::{Archives, Mirrors};
+use crate::backend::{Backend, Setting};
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::interrupt::Interrupt;
+use crate::net::Downloads;
+use crate::pin::Lock;
+use crate::plan::{self, Plan, Wish};
+use crate::project::{Project, Source};
+use crate::target::{BackendKind, Size};
+use crate::tree::Tree;
+use crate::ui::Ui;
+
+pub struct Workspace {
+    pub project: Project,
+    pub tree: Arc<Tree>,
+    pub backend: Box<dyn Backend>,
+    pub kind: BackendKind,
+    pub setting: Setting,
+    /// As the user gave it.
+    pub size: Option<Size>,
+    /// Licences, from the project and from the user.
+    pub accepted: BTreeSet<String>,
+    downloads: OnceCell<Downloads>,
+    archives: OnceCell<Archives>,
+}
+
+impl Workspace {
+    pub fn open(project: Project, kind: Option<BackendKind>, setting: Setting) -> Result<Self> {
+        let kind = kind.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
+        Ok(Self {
+            tree: Arc::new(Tree::new(project.root.clone())),
+            backend: crate::backend::open(kind, &project, setting.clone())?,
+            accepted: project.settings.accept.iter().cloned().collect(),
+            size: None,
+            downloads: OnceCell::new(),
+            archives: OnceCell::new(),
+            project,
+            kind,
+            setting,
+        })
+    }
+
+    pub fn ui(&self) -> &Ui {
+        &self.setting.ui
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.setting.home
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.setting.interrupt
+    }
+
+    pub fn downloads(&self) -> &Downloads {
+        self.downloads.get_or_init(|| Downloads::new(self.home(), self.ui()))
+    }
+
+    pub fn archives(&self) -> &Archives {
+        self.archives.get_or_init(|| {
+            let mirrors = Mirrors::new(self.project.settings.apt_mirrors());
+            Archives::new(self.downloads().clone(), mirrors, self.home(), self.ui())
+        })
+    }
+
+    pub fn journal(&self, template: &str) -> Journal {
+        let folder = format!("journal/{}/{template}/{}-{}", self.project.name, self.kind, self.setting.arch);
+        Journal::new(self.home().clone(), folder)
+    }
+
+    /// Takes a lock among the users of this home, saying so if that means waiting for `what`.
+    pub async fn lock(&self, name: &str, what: &str) -> Result<File> {
+        let waiting = || self.ui().note(format!("waiting for another run that is working on {what}"));
+        self.interrupt().guard(self.home().lock(name, waiting)).await
+    }
+
+    /// Plans the named templates, or all, and their ancestors, parents first.
+    pub fn plans(&self, names: &[String]) -> Result<Vec<Rc<Plan>>> {
+        let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size };
+        let plans = plan::plan(&self.project, &self.tree, wish)?;
+        let jobs = plans.iter().flat_map(|plan| plan.steps.iter().chain(&plan.checks));
+        jobs.flat_map(|job| &job.trace.warnings).for_each(|warning| self.ui().warn(warning.to_string()));
+        Ok(plans)
+    }
+
+    pub fn plan(&self, name: &str) -> Result<Rc<Plan>> {
+        let mut plans = self.plans(&[name.to_owned()])?;
+        plans.pop().ok_or_else(|| Error::usage(format!("there is no template `{name}`")))
+    }
+
+    /// Plans, and asks the backend how each plan stands.
+    pub async fn survey(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
+        let plans = self.plans(names)?;
+        let mut statuses: Vec<Status> = Vec::new();
+        for plan in &plans {
+            let parent =
+                plans.iter().position(|other| plan.parent.as_ref().is_some_and(|p| Rc::ptr_eq(p, other)));
+            let status = self.observe(plan, parent.map(|index| &statuses[index])).await?;
+            statuses.push(status);
+        }
+        Ok((plans, statuses))
+    }
+
+    /// Writes the locks that are missing. Returns whether there were any.
+    pub(super) async fn pin(&self, plans: &[Rc<Plan>], statuses: &[Status], locked: bool) -> Result<bool> {
+        let mut pinned = BTreeSet::new();
+        for (plan, _) in plans.iter().zip(statuses).filter(|(_, status)| status.state == State::Unpinned) {
+            let (image, file) = (&plan.base.image, plan.base.image.lock_file());
+            let Source::Bootstrap(bootstrap) = &image.source else { continue };
+            if locked {
+                return Err(Error::usage(format!("image `{}` has no lock that fits it", image.name))
+                    .at(&image.place)
+                    .hint(format!("run `tmpl lock`, then commit {file}")));
+            }
+            if !pinned.insert(&image.name) {
+                continue;
+            }
+            let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
+            let path = self.project.folder.join(&file);
+            if !Lock::read(&path, &file)?.is_some_and(|lock| lock.fits(bootstrap, self.setting.arch)) {
+                let task = self.ui().task(format!("{}: write {file}", image.name));
+                let lock = self.interrupt().guard(self.archives().lock(bootstrap, self.setting.arch)).await;
+                task.finish(lock.is_ok());
+                lock.map_err(|error| error.at(&image.place))?.write(&path)?;
+            }
+        }
+        Ok(!pinned.is_empty())
+    }
+}

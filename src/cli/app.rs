@@ -1,0 +1,135 @@
+//! What every command has: the global flags, the screen, and the way to the project.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::Code;
+use crate::backend::Setting;
+use crate::build::Workspace;
+use crate::error::{Context, Error, Result};
+use crate::home::Home;
+use crate::interrupt::Interrupt;
+use crate::project::Project;
+use crate::target::{Arch, BackendKind, Size};
+use crate::ui::{Ui, Verbosity, plain};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// Work as if started in DIR
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print only results, warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Also print the output of steps and checks
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Where builds live and forks run [default: from tmpl.toml, else local on Linux]
+    #[arg(long, global = true, env = "TMPL_BACKEND", ignore_case = true)]
+    pub backend: Option<BackendKind>,
+    /// Cores x GiB, such as 4x8, or small, default, large or xlarge [default: the template's]
+    #[arg(long, global = true, env = "TMPL_SIZE")]
+    pub size: Option<Size>,
+    /// The guest's architecture [default: this machine's]
+    #[arg(long, global = true, env = "TMPL_ARCH", ignore_case = true)]
+    pub arch: Option<Arch>,
+    /// Accept a licence that a template requires
+    #[arg(long, global = true, env = "TMPL_ACCEPT", value_name = "LICENCE", value_delimiter = ',')]
+    accept: Vec<String>,
+}
+
+pub struct App {
+    pub globals: Globals,
+    pub ui: Ui,
+    pub interrupt: Interrupt,
+}
+
+impl App {
+    pub fn new(globals: Globals) -> Self {
+        let verbosity = match (globals.quiet, globals.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        };
+        Self { globals, ui: Ui::new(verbosity), interrupt: Interrupt::default() }
+    }
+
+    /// The working folder, or that of `-C`.
+    pub fn folder(&self) -> Result<PathBuf> {
+        let folder = self.globals.directory.as_deref().unwrap_or(Path::new("."));
+        folder.canonicalize().map_err(|error| {
+            Error::usage(format!("cannot enter {}: {error}", folder.display()))
+                .hint("give `-C` a folder that exists")
+        })
+    }
+
+    pub fn workspace(&self) -> Result<Workspace> {
+        self.workspace_of(Project::find(&self.folder()?)?)
+    }
+
+    pub fn workspace_of(&self, project: Project) -> Result<Workspace> {
+        let setting = Setting {
+            project: project.name.clone(),
+            arch: self.globals.arch.unwrap_or(Arch::HOST),
+            home: Home::from_env()?,
+            ui: self.ui.clone(),
+            interrupt: self.interrupt.clone(),
+        };
+        let mut site = Workspace::open(project, self.globals.backend, setting)?;
+        site.size = self.globals.size;
+        site.accepted
+            .extend(self.globals.accept.iter().flat_map(|names| names.split_whitespace()).map(String::from));
+        Ok(site)
+    }
+
+    /// Prints a result: `value` with `--json`, and otherwise the lines of `text`.
+    pub fn result<L: AsRef<str>>(
+        &self,
+        value: &impl Serialize,
+        text: impl IntoIterator<Item = L>,
+    ) -> Result<()> {
+        if self.globals.json {
+            return print_json(value);
+        }
+        print(text.into_iter().map(|line| plain(line.as_ref()) + "\n").collect::<String>().as_bytes())
+    }
+
+    /// Shows an error, and returns its exit code.
+    pub fn fail(&self, error: &Error) -> Code {
+        self.ui.error(error);
+        if self.globals.json
+            && let Err(unprinted) = print_json(&json!({ "error": error }))
+        {
+            self.ui.error(&unprinted);
+        }
+        error.kind().exit_code()
+    }
+
+    /// Shows the errors that a result has listed, and returns the exit code of the gravest.
+    pub fn conclude<'a>(&self, errors: impl IntoIterator<Item = &'a Error>) -> Code {
+        let mut errors: Vec<_> = errors.into_iter().collect();
+        errors.dedup_by_key(|error| error.to_string());
+        errors.iter().for_each(|error| self.ui.error(error));
+        errors.iter().map(|error| error.kind().exit_code()).max().unwrap_or(0)
+    }
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    print((serde_json::to_string_pretty(value).context(|| "cannot encode JSON")? + "\n").as_bytes())
+}
+
+pub fn print(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        // `tmpl inputs | head` is no failure.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context(|| "cannot write to stdout"),
+    }
+}

@@ -1,0 +1,115 @@
+//! Connects a guest's command to this process's own streams, terminal and signals.
+
+use std::io::{self, IsTerminal, Read, Write};
+
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::Code;
+use crate::backend::{Command, Exit, Input, Io, Machine, Stream, Window};
+use crate::error::{Context, Result};
+use crate::ui::{Ui, seconds};
+
+const FORWARDED: [i32; 6] =
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
+
+/// Runs a command as if it were this process, and returns the code to exit with.
+pub async fn attach(machine: &dyn Machine, mut command: Command, ui: &Ui) -> Result<Code> {
+    command.split_output = true;
+    command.terminal = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(window);
+    if let (Some(_), Ok(term)) = (command.terminal, std::env::var("TERM")) {
+        command.env.entry("TERM".into()).or_insert(term);
+    }
+    let (input, _listeners) = listen()?;
+    let raw = command.terminal.map(|_| Raw::enter()).transpose().context(|| "cannot set up the terminal")?;
+    let mut reader_left = false;
+    let mut output = |stream, bytes: &[u8]| {
+        let written = match stream {
+            Stream::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Stream::Err => io::stderr().write_all(bytes),
+        };
+        reader_left = written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        written.context(|| "cannot pass on the command's output")
+    };
+    let exit = machine.exec(&command, Io { output: &mut output, input: Some(input) }).await;
+    drop(raw);
+    if reader_left {
+        return Ok(128 + libc::SIGPIPE as u8);
+    }
+    Ok(match exit? {
+        Exit::Code(code) => code,
+        Exit::TimedOut => {
+            ui.warn(format!("the command timed out after {}", seconds(command.timeout.unwrap_or_default())));
+            124
+        }
+        Exit::OutOfMemory => {
+            ui.warn("the command was killed for want of memory; give a larger `--size`");
+            137
+        }
+    })
+}
+
+/// The tasks end when the set is dropped.
+fn listen() -> Result<(Input, JoinSet<()>)> {
+    let mut tasks = JoinSet::new();
+    let (send_signal, signals) = mpsc::unbounded_channel();
+    for number in FORWARDED {
+        let mut arrivals = signal(SignalKind::from_raw(number)).context(|| "cannot listen for signals")?;
+        let send = send_signal.clone();
+        tasks.spawn(async move {
+            // A command may ignore a request to end, but whoever asks a third time means it.
+            let mut asked = 0;
+            while arrivals.recv().await.is_some() {
+                asked += u32::from(number == libc::SIGINT || number == libc::SIGTERM);
+                if send.send(if asked >= 3 { libc::SIGKILL } else { number }).is_err() {
+                    break;
+                }
+            }
+        });
+    }
+    let (send_window, windows) = mpsc::unbounded_channel();
+    let mut resized = signal(SignalKind::window_change()).context(|| "cannot listen for signals")?;
+    tasks.spawn(async move { while resized.recv().await.is_some() && send_window.send(window()).is_ok() {} });
+
+    let (send_bytes, bytes) = mpsc::channel(4);
+    let read = move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
+            if send_bytes.blocking_send(buffer[..length].to_vec()).is_err() {
+                break;
+            }
+        }
+    };
+    // Reading a terminal from the background would stop this whole process.
+    if !rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        std::thread::Builder::new().spawn(read).context(|| "cannot read stdin")?;
+    }
+    Ok((Input { bytes, signals, windows }, tasks))
+}
+
+fn window() -> Window {
+    let size = tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0);
+    size.map_or(Window { columns: 80, rows: 24 }, |size| Window { columns: size.ws_col, rows: size.ws_row })
+}
+
+/// While this lives, every key goes to the guest's terminal as it is.
+struct Raw(Termios);
+
+impl Raw {
+    fn enter() -> io::Result<Self> {
+        let before = tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(before))
+    }
+}
+
+impl Drop for Raw {
+    fn drop(&mut self) {
+        // This fails only if the terminal has been closed.
+        _ = tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+    }
+}

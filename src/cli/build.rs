@@ -1,0 +1,106 @@
+//! `tmpl build`
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{App, Code};
+use crate::build::{self, Action, Options, Outcome, Phases, State, Workspace};
+use crate::error::Result;
+use crate::ui::seconds;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Templates to build, after their parents [default: all]
+    names: Vec<String>,
+    /// Run every step of the named templates again, cached or not
+    #[arg(long)]
+    force: bool,
+    /// Fail rather than write a missing lock
+    #[arg(long)]
+    locked: bool,
+    /// Say what would be done, and do nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Build and prove, but leave the name where it is
+    #[arg(long)]
+    no_publish: bool,
+    /// Keep the disk of a failed step or check, for `tmpl run --failed`
+    #[arg(long)]
+    keep_failed: bool,
+    /// Also run each script with the whole project present, and compare what it opens with its inputs
+    #[arg(long)]
+    audit: bool,
+    /// How many independent templates to work on at once
+    #[arg(short, long, default_value = "1", value_name = "N")]
+    jobs: NonZeroUsize,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let started = Instant::now();
+    let site = app.workspace()?;
+    let Args { names, force, locked, dry_run, no_publish, keep_failed, audit, jobs } = args;
+    let options = Options { force, locked, no_publish, keep_failed, audit, jobs: jobs.get() };
+    if dry_run {
+        return rehearse(app, &site, &names, options).await;
+    }
+    let _listening = app.interrupt.listen()?;
+    let (outcomes, shared) = build::build(&site, &names, options).await?;
+    if outcomes.is_empty() {
+        app.ui.warn("this project has no templates; write one in templates/");
+    }
+    let code = app.conclude(outcomes.iter().flat_map(|outcome| &outcome.errors));
+    app.result(&json!({ "templates": outcomes, "seconds": shared }), outcomes.iter().map(line))?;
+    app.ui.note(summary(&outcomes, shared, started.elapsed()));
+    Ok(code)
+}
+
+fn line(outcome: &Outcome) -> String {
+    let build = outcome.build.as_ref().map_or_else(String::new, ToString::to_string);
+    let fate = if outcome.published { "published" } else { "not published" };
+    let what = match outcome.action {
+        Action::Current => format!("current ({build})"),
+        Action::Built => format!("built {build}, verified, {fate}"),
+        Action::Verified => format!("verified {build}, {fate}"),
+        Action::Adopted => format!("adopted {build}, {fate}"),
+        Action::Withheld => "withheld".to_owned(),
+        Action::Skipped => "skipped, since its parent failed".to_owned(),
+        Action::Failed => "failed".to_owned(),
+    };
+    format!("{}: {what}", outcome.name)
+}
+
+fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
+    if outcomes.iter().all(|outcome| matches!(outcome.action, Action::Current | Action::Withheld)) {
+        return format!("nothing to do ({})", seconds(elapsed));
+    }
+    let mut totals = shared.named();
+    for outcome in outcomes {
+        totals.iter_mut().zip(outcome.seconds.named()).for_each(|(total, (_, more))| total.1 += more);
+    }
+    let phases = totals.iter().filter(|(_, time)| *time >= 0.001);
+    let phases: Vec<_> =
+        phases.map(|(name, time)| format!("{name} {}", seconds(Duration::from_secs_f64(*time)))).collect();
+    format!("took {}: {}", seconds(elapsed), phases.join(", "))
+}
+
+async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Options) -> Result<Code> {
+    let (mut lines, mut templates) = (Vec::new(), Vec::new());
+    for forecast in build::forecast(site, names, options).await? {
+        let work = match forecast.state {
+            State::Withheld => "withheld".to_owned(),
+            _ if forecast.work.is_empty() => "current".to_owned(),
+            _ => format!("would {}", forecast.work.join(", ")),
+        };
+        lines.push(format!("{}: {work}", forecast.name));
+        lines.extend(
+            forecast.reasons.iter().map(|reason| format!("  {}", reason.to_string().replace('\n', "\n  "))),
+        );
+        lines.extend(forecast.steps.iter().map(|step| format!("  run: {step}")));
+        let reasons = super::status::reasons_json(&forecast.reasons);
+        templates.push(json!({ "name": forecast.name, "state": forecast.state, "work": forecast.work, "steps": forecast.steps, "reasons": reasons }));
+    }
+    app.result(&json!({ "templates": templates }), lines)?;
+    Ok(0)
+}

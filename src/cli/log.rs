@@ -1,0 +1,81 @@
+//! `tmpl log`
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use serde_json::json;
+
+use super::app::print;
+use super::pick::Pick;
+use super::{App, Code};
+use crate::error::{Context, Error, Result};
+use crate::project::name_from;
+use crate::store::names_in;
+use crate::ui::plain;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default build: the one last worked on, even if it failed]
+    #[arg(value_name = "NAME[@BUILD]")]
+    pick: Pick,
+    /// Only the step with this number, or the steps and checks with this in their names
+    step: Option<String>,
+}
+
+pub async fn run(app: &App, Args { pick, step }: Args) -> Result<Code> {
+    let site = app.workspace()?;
+    let journal = site.journal(&site.project.template(&pick.name)?.name);
+    let last = journal.last()?.map(|last| last.build);
+    let build = match last.filter(|last| last.as_str().starts_with(pick.build.as_deref().unwrap_or(""))) {
+        Some(last) => last,
+        None => pick.receipt(&site).await?.build,
+    };
+    let page = journal.page(&build);
+    let all: Vec<_> =
+        names_in(&page)?.iter().filter_map(|file| file.strip_suffix(".log")).map(String::from).collect();
+    if all.is_empty() {
+        return Err(Error::usage(format!("this machine has no log of {}@{build}", pick.name))
+            .hint("logs stay on the machine that ran the build"));
+    }
+    let wanted = |name: &&String| match step.as_deref().map(|step| (step, step.parse::<u32>())) {
+        None => true,
+        Some((_, Ok(number))) => name.starts_with(&format!("{number:03}-")),
+        Some((step, Err(_))) => name.contains(&name_from(step)),
+    };
+    let logs: Vec<_> =
+        all.iter().filter(wanted).map(|name| (name, page.join(format!("{name}.log")))).collect();
+    if logs.is_empty() {
+        return Err(Error::usage(format!("{}@{build} has no such step", pick.name))
+            .hint(format!("its logs: {}", all.join(", "))));
+    }
+    if app.globals.json {
+        let logs: Vec<_> =
+            logs.iter().map(|(name, path)| json!({ "name": name, "path": path.to_string_lossy() })).collect();
+        return app.result(&json!({ "name": pick.name, "build": build, "logs": logs }), [""; 0]).map(|()| 0);
+    }
+    for (name, path) in &logs {
+        if logs.len() > 1 {
+            print(format!("==> {name} <==\n").as_bytes())?;
+        }
+        copy(path)?;
+    }
+    Ok(0)
+}
+
+/// A pipe gets the bytes as they are. A terminal gets nothing that could steer it.
+fn copy(path: &Path) -> Result<()> {
+    let doing = || format!("cannot read {}", path.display());
+    let mut file = io::BufReader::new(File::open(path).context(doing)?);
+    let (terminal, mut line) = (io::stdout().is_terminal(), Vec::new());
+    while io::BufRead::read_until(&mut file.by_ref().take(1 << 16), b'\n', &mut line).context(doing)? > 0 {
+        match terminal {
+            true => print(
+                plain(&String::from_utf8_lossy(&line).replace("\r\n", "\n").replace('\r', "\n")).as_bytes(),
+            )?,
+            false => print(&line)?,
+        }
+        line.clear();
+    }
+    Ok(())
+}

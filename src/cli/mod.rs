@@ -1,0 +1,95 @@
+//! The command line, a file per command. Results go to stdout, and all else to stderr.
+
+mod app;
+mod attach;
+mod build;
+mod check;
+mod fingerprint;
+mod init;
+mod inputs;
+mod log;
+mod pick;
+mod resolve;
+mod run;
+mod show;
+mod status;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Context, Result};
+use app::{App, Globals};
+
+/// Builds sandbox templates from shell scripts, proves each in a fresh fork, and rebuilds only when
+/// the files that a build reads have changed.
+#[derive(Parser)]
+#[command(name = "tmpl", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 a step or check failed, 2 a bad call or project, \
+                          75 no capacity, 130 interrupted.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a working project
+    Init(init::Args),
+    /// Build what is not current, prove it in a fork, and publish it
+    Build(build::Args),
+    /// Run a template's checks in a fresh fork
+    Check(check::Args),
+    /// Say how each template stands, and why
+    Status(status::Args),
+    /// Say what changed since the published build, or why a file is an input
+    Why(why::Args),
+    /// Print a template's fingerprint
+    Fingerprint(fingerprint::Args),
+    /// List the project files that templates read
+    Inputs(inputs::Args),
+    /// Print what to fork now
+    Resolve(resolve::Args),
+    /// Run a command or a shell in a fork that is then removed
+    Run(run::Args),
+    /// Show a build's receipt
+    Show(show::Args),
+    /// Print the output of a build's steps and checks
+    Log(log::Args),
+}
+
+/// What a command exits with when it has not failed outright.
+type Code = u8;
+
+pub fn main() -> ExitCode {
+    let Cli { command, globals } = Cli::parse();
+    let app = App::new(globals);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let code = runtime.context(|| "cannot start").and_then(|runtime| {
+        let code = runtime.block_on(dispatch(&app, command));
+        // What still runs on other threads only reads stdin or writes to nameless files.
+        runtime.shutdown_background();
+        code
+    });
+    ExitCode::from(code.unwrap_or_else(|error| app.fail(&error)))
+}
+
+async fn dispatch(app: &App, command: Command) -> Result<Code> {
+    match command {
+        Command::Init(args) => init::run(app, args),
+        Command::Build(args) => build::run(app, args).await,
+        Command::Check(args) => check::run(app, args).await,
+        Command::Status(args) => status::run(app, args).await,
+        Command::Why(args) => why::run(app, args).await,
+        Command::Fingerprint(args) => fingerprint::run(app, args),
+        Command::Inputs(args) => inputs::run(app, args),
+        Command::Resolve(args) => resolve::run(app, args).await,
+        Command::Run(args) => run::run(app, args).await,
+        Command::Show(args) => show::run(app, args).await,
+        Command::Log(args) => log::run(app, args).await,
+    }
+}

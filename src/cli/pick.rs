@@ -1,0 +1,54 @@
+//! `NAME[@BUILD]`: a template's published build, or another by the start of its id.
+
+use std::convert::Infallible;
+use std::str::FromStr;
+
+use crate::build::Workspace;
+use crate::error::{Error, Result};
+use crate::receipt::{Receipt, Record};
+
+#[derive(Clone, Debug)]
+pub struct Pick {
+    pub name: String,
+    pub build: Option<String>,
+}
+
+impl FromStr for Pick {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let (name, build) = text.split_once('@').map_or((text, None), |(name, build)| (name, Some(build)));
+        Ok(Self { name: name.to_owned(), build: build.map(str::to_lowercase) })
+    }
+}
+
+impl Pick {
+    pub async fn record(&self, site: &Workspace) -> Result<Record> {
+        site.project.template(&self.name)?;
+        site.backend.record(&self.name).await
+    }
+
+    pub async fn receipt(&self, site: &Workspace) -> Result<Receipt> {
+        self.among(&self.record(site).await?).cloned()
+    }
+
+    pub fn among<'a>(&self, record: &'a Record) -> Result<&'a Receipt> {
+        let name = &self.name;
+        let ids: Vec<_> = record.builds.iter().map(|receipt| format!("{name}@{}", receipt.build)).collect();
+        let choices = |error: Error| match ids.is_empty() {
+            true => error.hint(format!("run `tmpl build {name}`")),
+            false => error.hint(format!("the builds that are kept: {}", ids.join(", "))),
+        };
+        let Some(start) = &self.build else {
+            return record
+                .published()
+                .ok_or_else(|| choices(Error::usage(format!("`{name}` has no published build"))));
+        };
+        let mut matching = record.builds.iter().filter(|receipt| receipt.build.as_str().starts_with(start));
+        match (matching.next(), matching.next()) {
+            (Some(receipt), None) => Ok(receipt),
+            (None, _) => Err(choices(Error::usage(format!("`{name}` has no build `{start}`")))),
+            _ => Err(choices(Error::usage(format!("several builds of `{name}` begin with `{start}`")))),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! `tmpl resolve`
+
+use serde_json::json;
+
+use super::pick::Pick;
+use super::{App, Code};
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NAME[@BUILD]")]
+    pick: Pick,
+}
+
+/// Plans nothing, so that it answers while the template is stale or its scripts are broken.
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let site = app.workspace()?;
+    let receipt = args.pick.receipt(&site).await?;
+    let reference = site.backend.reference(&receipt);
+    let ready: Vec<_> = receipt.fork.stages.iter().filter_map(|stage| stage.ready.as_ref()).collect();
+    let value = json!({
+        "name": receipt.template,
+        "backend": receipt.backend,
+        "arch": receipt.arch,
+        "reference": reference,
+        "build": receipt.build,
+        "fingerprint": receipt.fingerprint,
+        "sizes": receipt.proved_sizes(),
+        "user": receipt.fork.user.as_deref().unwrap_or("root"),
+        "ready": "test -e /run/tmpl-ready",
+        "conditions": ready,
+    });
+    app.result(&value, [reference])?;
+    Ok(0)
+}

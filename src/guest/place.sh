@@ -1,0 +1,33 @@
+#!/bin/sh
+# place.sh TO MODE OWNER: moves /tmpl/payload to TO. A folder is merged into what is there, whose own
+# folders keep their modes and owners, and whose links to folders are followed.
+set -eu
+to=$1 mode=$2 owner=$3
+
+place() {
+    if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
+        for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+            if [ -e "$entry" ] || [ -L "$entry" ]; then place "$entry" "$2/${entry##*/}"; fi
+        done
+    elif [ -d "$2" ] && [ ! -L "$1" ]; then
+        echo "$2 is a folder in the guest: give \`to\` the file's whole path" >&2
+        exit 1
+    else
+        rm -f "$2"
+        mv "$1" "$2"
+    fi
+}
+
+make_folder() {
+    [ ! -d "$1/" ] || return 0
+    make_folder "${1%/*}"
+    mkdir "$1"
+    [ -z "$owner" ] || chown "$owner" "$1"
+}
+
+[ -z "$owner" ] || chown -Rh "$owner" /tmpl/payload
+[ -z "$mode" ] || find /tmpl/payload -type f -exec chmod "$mode" {} +
+to=${to%/}
+make_folder "${to%/*}"
+place /tmpl/payload "${to:-/}"
+exec rm -rf /tmpl

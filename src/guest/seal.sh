@@ -1,0 +1,21 @@
+#!/bin/sh
+# The last layer of a build: bakes in how a fork starts, drops whatever two forks must not share or
+# nobody needs, and prints the installed packages.
+set -eu
+
+[ ! -s /etc/machine-id ] || : >/etc/machine-id
+[ -L /var/lib/dbus/machine-id ] || set -- /var/lib/dbus/machine-id
+rm -rf "$@" /etc/tmpl/stages /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub \
+    /etc/dropbear/dropbear_*_host_key /var/lib/systemd/random-seed /var/lib/systemd/credential.secret \
+    /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+
+cp -R /tmpl/payload/. /etc/tmpl
+if [ -d /etc/profile.d ]; then
+    echo '. /etc/tmpl/env' >/etc/profile.d/tmpl.sh
+fi
+
+if command -v dpkg-query >/dev/null; then
+    # shellcheck disable=SC2016
+    dpkg-query -W -f '${db:Status-Status} ${binary:Package} ${Version}\n'
+fi
+exec rm -rf /tmpl

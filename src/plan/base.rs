@@ -1,0 +1,62 @@
+//! An image with its pin: what the first step of a chain starts from.
+
+use super::manifest::{SCHEME, Section};
+use super::{Item, Plan, Shipment};
+use crate::error::Result;
+use crate::guest;
+use crate::pin::Lock;
+use crate::project::{Env, Image, Project, Source};
+use crate::target::{Arch, Target};
+use crate::tree::{Role, Tree};
+
+pub struct Base {
+    pub image: Image,
+    /// Absent if the image needs none, or has none that fits it.
+    pub lock: Option<Lock>,
+    /// The project files that the image is made of.
+    pub shipment: Shipment,
+    pub env: Env,
+}
+
+impl Base {
+    pub(super) fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
+        let mut shipment = Shipment::default();
+        let lock = match &image.source {
+            Source::Bootstrap(bootstrap) => {
+                let file = image.lock_file();
+                Lock::read(&project.folder.join(&file), &file)?.filter(|lock| lock.fits(bootstrap, arch))
+            }
+            Source::Rootfs(path) => {
+                let content = tree.content(path, Role::Data).map_err(|error| error.at(&image.place))?;
+                shipment.items.insert(path.clone(), Item::File { content, executable: false });
+                None
+            }
+        };
+        let mut env = guest::plain_env();
+        env.extend(lock.iter().flat_map(Lock::env));
+        Ok(Self { image: image.clone(), lock, shipment, env })
+    }
+
+    pub fn pinned(&self) -> bool {
+        self.lock.is_some() || matches!(self.image.source, Source::Rootfs(_))
+    }
+
+    pub(super) fn section(&self, target: Target, parent: Option<&Plan>) -> Section {
+        let mut section = Section::new(parent.map_or(&self.image.name, |parent| &parent.name));
+        section.set("scheme", SCHEME);
+        section.set("backend", target.backend);
+        section.set("arch", target.arch);
+        if let Some(parent) = parent {
+            section.set("parent", parent.fingerprint);
+            return section;
+        }
+        self.shipment.describe(&mut section);
+        for (name, value) in self.lock.iter().flat_map(|lock| lock.fields(target.arch)) {
+            section.set(format!("pin:{name}"), value);
+        }
+        if matches!(self.image.source, Source::Bootstrap(_)) {
+            section.uses(&[guest::BOOTSTRAP]);
+        }
+        section
+    }
+}

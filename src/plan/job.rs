@@ -1,0 +1,308 @@
+//! One step or check with everything decided: what runs, with which files, and how that is hashed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::render::{holds, render};
+use super::{Fork, Section, Shipment, overlay_env};
+use crate::backend::CHORE_TIMEOUT;
+use crate::digest::Digest;
+use crate::error::{Error, Place, Result};
+use crate::guest;
+use crate::project::{Action, Check, Code, Env, Located, Placement, Process, Step, Template};
+use crate::target::Target;
+use crate::trace::{self, DEFAULT_MOUNT, Request, Start, Trace};
+use crate::tree::{Entry, ProjectPath, Role, Tree};
+
+pub struct Job {
+    /// The template that declares it.
+    pub template: String,
+    pub place: Place,
+    pub work: Work,
+    /// Its name, and what is hashed of it.
+    pub section: Section,
+    pub trace: Trace,
+    pub shipment: Shipment,
+    pub mount: String,
+    pub env: Env,
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub network: bool,
+    pub timeout: Duration,
+    pub retries: u32,
+    pub wait: Duration,
+    pub secrets: Vec<String>,
+    pub caches: Vec<String>,
+}
+
+pub enum Work {
+    Packages(Vec<String>),
+    Scripts {
+        paths: Vec<ProjectPath>,
+        args: Vec<String>,
+    },
+    Inline {
+        text: String,
+        args: Vec<String>,
+    },
+    /// `from` has no links in it.
+    Copy {
+        from: ProjectPath,
+        placement: Placement,
+    },
+    Write {
+        text: String,
+        executable: bool,
+        placement: Placement,
+    },
+    Download {
+        url: String,
+        sha256: Digest,
+        unpack: bool,
+        strip: usize,
+        placement: Placement,
+    },
+    /// The files of `/etc/tmpl`.
+    Seal(BTreeMap<String, String>),
+}
+
+impl Job {
+    pub fn name(&self) -> &str {
+        &self.section.name
+    }
+
+    pub fn runs_code(&self) -> bool {
+        matches!(self.work, Work::Scripts { .. } | Work::Inline { .. })
+    }
+}
+
+/// What a template's jobs are planned in.
+pub(super) struct Scope<'a> {
+    pub tree: &'a Arc<Tree>,
+    pub target: Target,
+    pub env: &'a Env,
+    pub template: &'a Template,
+}
+
+impl Scope<'_> {
+    pub fn takes(&self, when: Option<&Located<String>>) -> Result<bool> {
+        when.map_or(Ok(true), |when| holds(when, self.target, self.env))
+    }
+
+    pub fn step(&self, step: &Step) -> Result<Job> {
+        let Step { name, place, when: _, action, process, retries, secrets, caches } = step;
+        let mut job = self.job(place, process);
+        (job.retries, job.secrets, job.caches) = (*retries, secrets.clone(), caches.clone());
+        match action {
+            Action::Code(code) => self.code(&mut job, code, process),
+            Action::Packages(names) => self.packages(&mut job, names.iter().cloned().collect()),
+            Action::Copy { from, render, placement } => {
+                self.copy(&mut job, from, *render, placement, process)
+            }
+            Action::Download { url, sha256, unpack, strip, placement } => {
+                job.section.name = format!("download {}", placement.to);
+                job.section.set("download", sha256);
+                job.section.set_some("unpack", unpack.then_some(format!("strip {strip}")));
+                describe_placement(&mut job, placement);
+                let (url, placement) = (url.clone(), placement.clone());
+                job.work = Work::Download { url, sha256: *sha256, unpack: *unpack, strip: *strip, placement };
+                Ok(())
+            }
+        }
+        .map_err(|error| error.at(place))?;
+        Ok(named(job, name))
+    }
+
+    pub fn check(&self, check: &Check, fork: &Fork) -> Result<Job> {
+        let Check { name, place, when: _, code, process, wait } = check;
+        let mut job = self.job(place, process);
+        job.wait = *wait;
+        job.user = job.user.or_else(|| fork.user.clone());
+        job.cwd = job.cwd.or_else(|| fork.cwd.clone());
+        job.env.insert("TMPL_EVIDENCE".into(), guest::EVIDENCE.into());
+        self.code(&mut job, code, process).map_err(|error| error.at(place))?;
+        Ok(named(job, name))
+    }
+
+    pub fn seal(&self, fork: &Fork, base_env: &Env) -> Job {
+        let mut job = self.job(self.template.place(), &Process::plain(CHORE_TIMEOUT));
+        job.section.name = "seal".into();
+        job.section.uses(&[guest::SEAL, guest::BOOT]);
+        job.work = Work::Seal(fork.bake(base_env, &mut job.section));
+        job.env = base_env.clone();
+        job
+    }
+
+    fn job(&self, place: &Place, process: &Process) -> Job {
+        let mut env = self.env.clone();
+        overlay_env(&mut env, &process.env);
+        Job {
+            template: self.template.name.clone(),
+            place: place.clone(),
+            work: Work::Packages(Vec::new()),
+            section: Section::new(""),
+            trace: Trace::default(),
+            shipment: Shipment::default(),
+            mount: DEFAULT_MOUNT.to_owned(),
+            env,
+            user: process.user.clone(),
+            cwd: process.cwd.clone(),
+            network: process.network,
+            timeout: process.timeout,
+            retries: 0,
+            wait: Duration::ZERO,
+            secrets: Vec::new(),
+            caches: Vec::new(),
+        }
+    }
+
+    fn packages(&self, job: &mut Job, names: Vec<String>) -> Result<()> {
+        job.section.name = console::truncate_str(&format!("packages {}", names.join(" ")), 48, "…").into();
+        names.iter().for_each(|name| job.section.set(format!("package:{name}"), "installed"));
+        job.section.uses(&[guest::PACKAGES, guest::PREPARE, guest::TIDY]);
+        describe_process(job);
+        job.work = Work::Packages(names);
+        Ok(())
+    }
+
+    fn code(&self, job: &mut Job, code: &Code, process: &Process) -> Result<()> {
+        if let Some(mount) = &self.template.mount {
+            job.mount.clone_from(mount);
+        }
+        job.cwd = job.cwd.take().map(|cwd| guest_folder(&cwd, &job.mount));
+        job.env.insert("TMPL_SRC".into(), job.mount.clone());
+        job.env.insert("TMPL_BACKEND".into(), self.target.backend.to_string());
+        job.env.insert("TMPL_ARCH".into(), self.target.arch.to_string());
+        job.env.insert("TMPL_SIZE".into(), self.target.size.to_string());
+
+        let args = process.args.clone();
+        let start = match code {
+            Code::Script(path) => Start::Script { path: path.clone(), args: args.clone() },
+            Code::Scripts(patterns) => Start::Scripts { patterns: patterns.clone(), args: args.clone() },
+            Code::Inline(text) => Start::Inline { text: text.clone() },
+        };
+        self.trace(job, start, process)?;
+        // Only what is hashed may reach the guest, and a size is hashed only where it is read.
+        if !job.trace.variables_read.contains("TMPL_SIZE") {
+            job.env.remove("TMPL_SIZE");
+        }
+        if let Some(folder) = job.cwd.as_deref().and_then(|cwd| cwd.strip_prefix(&format!("{}/", job.mount)))
+        {
+            let folder = ProjectPath::try_from(folder.to_owned()).map_err(Error::usage)?;
+            job.shipment.add(self.tree, &folder, Role::Data)?;
+        }
+
+        job.section.set_list("args", &args);
+        job.section.uses(&[guest::PREPARE, guest::RUN, guest::LINES, guest::TIDY]);
+        job.shipment.describe(&mut job.section);
+        describe_process(job);
+        job.section.name = match code {
+            Code::Script(path) => path.to_string(),
+            Code::Scripts(patterns) => patterns.join(" "),
+            Code::Inline(text) => {
+                console::truncate_str(text.trim().lines().next().unwrap_or(""), 48, "…").into()
+            }
+        };
+        job.work = if let Code::Inline(text) = code {
+            job.section.set("run", text);
+            Work::Inline { text: text.clone(), args }
+        } else {
+            let paths = job.trace.scripts.clone();
+            job.section.set_list("scripts", &paths.iter().map(ProjectPath::as_str).collect::<Vec<_>>());
+            Work::Scripts { paths, args }
+        };
+        Ok(())
+    }
+
+    fn copy(
+        &self,
+        job: &mut Job,
+        from: &ProjectPath,
+        rendered: bool,
+        to: &Placement,
+        how: &Process,
+    ) -> Result<()> {
+        job.section.name = format!("copy {from}");
+        self.trace(job, Start::Data { path: from.clone() }, how)?;
+        let found = self.tree.resolve(from)?;
+        let mut placement = to.clone();
+        if found.entry != Some(Entry::Folder) && placement.to.ends_with('/') {
+            placement.to += from.name().strip_suffix(".j2").filter(|_| rendered).unwrap_or(from.name());
+        }
+        describe_placement(job, &placement);
+        if !rendered {
+            job.section.set("copy", from);
+            job.shipment.describe(&mut job.section);
+            job.work = Work::Copy { from: found.path, placement };
+            return Ok(());
+        }
+        let output = render(self.tree, from, self.target, &job.env)?;
+        let executable = found.entry == Some(Entry::File { executable: true });
+        for source in &output.sources {
+            let included = trace::trace(
+                self.tree,
+                &Request::new(Start::Data { path: source.clone() }, job.place.clone()),
+            )?;
+            job.trace.inputs.extend(included.inputs);
+        }
+        let kind = if executable { "executable" } else { "file" };
+        job.section.set(format!("rendered:{from}"), format!("{kind} {}", Digest::of(&output.text)));
+        job.work = Work::Write { text: output.text, executable, placement };
+        Ok(())
+    }
+
+    fn trace(&self, job: &mut Job, start: Start, process: &Process) -> Result<()> {
+        let mut request = Request::new(start, job.place.clone());
+        let root = matches!(job.user.as_deref(), None | Some("root" | "0"));
+        let name = job.user.as_deref().unwrap_or("root").split(':').next();
+        let name = name.filter(|name| name.parse::<u32>().is_err()).map(str::to_owned);
+        request.env.insert("HOME".into(), root.then(|| "/root".into()));
+        request.env.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));
+        request.env.extend(job.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+        request.env.extend(job.secrets.iter().map(|name| (name.clone(), None)));
+        request.cwd = job.cwd.clone().unwrap_or(request.cwd);
+        request.mount.clone_from(&job.mount);
+        request.inputs.clone_from(&process.inputs);
+        request.exclude.clone_from(&process.exclude);
+        request.follow = process.trace;
+        job.trace = trace::trace(self.tree, &request)?;
+        job.shipment = Shipment::of(self.tree, &job.trace)?;
+        Ok(())
+    }
+}
+
+fn named(mut job: Job, name: &Option<String>) -> Job {
+    if let Some(name) = name {
+        job.section.name.clone_from(name);
+    }
+    job
+}
+
+/// A `cwd` is a guest path, or else a folder of the project.
+fn guest_folder(cwd: &str, mount: &str) -> String {
+    match cwd.strip_prefix("$TMPL_SRC").or_else(|| cwd.strip_prefix("${TMPL_SRC}")) {
+        Some(rest) => format!("{mount}{rest}"),
+        None if cwd.starts_with('/') => cwd.to_owned(),
+        None if cwd == "." => mount.to_owned(),
+        None => format!("{mount}/{cwd}"),
+    }
+}
+
+fn describe_process(job: &mut Job) {
+    let section = &mut job.section;
+    job.env.iter().for_each(|(name, value)| section.set(format!("env:{name}"), value));
+    job.secrets.iter().for_each(|name| section.set(format!("secret:{name}"), "given"));
+    section.set_some("user", job.user.as_ref());
+    section.set_some("cwd", job.cwd.as_ref());
+    section.set("network", job.network);
+}
+
+/// Placing files needs no network and reads no variable, so neither is hashed or given.
+fn describe_placement(job: &mut Job, Placement { to, mode, owner }: &Placement) {
+    job.network = false;
+    job.section.set("to", to);
+    job.section.set_some("mode", mode.map(|mode| format!("{mode:o}")));
+    job.section.set_some("owner", owner.as_ref());
+    job.section.uses(&[guest::PLACE]);
+}

@@ -1,0 +1,217 @@
+//! From a project and a target to exactly what would be built. Planning is synchronous, uses no
+//! network, and knows no backend but by name.
+
+mod base;
+mod fork;
+mod job;
+mod manifest;
+mod reason;
+mod render;
+mod shipment;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use base::Base;
+pub use fork::Fork;
+pub use job::{Job, Work};
+pub use manifest::{Manifest, Section};
+pub use reason::{Reason, check_differences, differences};
+pub use shipment::{Item, Shipment};
+
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::project::{Env, Project, Requirement, Template};
+use crate::target::{Arch, BackendKind, Size, Target};
+use crate::tree::Tree;
+use job::Scope;
+
+const MAX_STEPS: usize = 400;
+
+pub struct Plan {
+    pub name: String,
+    pub target: Target,
+    /// The image at the bottom of the chain.
+    pub base: Rc<Base>,
+    pub parent: Option<Rc<Plan>>,
+    /// The steps that are taken, and last the seal.
+    pub steps: Vec<Job>,
+    pub checks: Vec<Job>,
+    pub fork: Fork,
+    pub requires: BTreeSet<Requirement>,
+    pub min_size: Option<Size>,
+    pub save_timeout: Duration,
+    /// Means nothing while the base is unpinned.
+    pub manifest: Manifest,
+    pub fingerprint: Digest,
+    pub checks_key: Digest,
+}
+
+impl Plan {
+    /// The oldest ancestor first, and this plan last.
+    pub fn lineage(&self) -> Vec<&Plan> {
+        let mut line: Vec<_> = std::iter::successors(Some(self), |plan| plan.parent.as_deref()).collect();
+        line.reverse();
+        line
+    }
+
+    /// Every step from the image up, then this template's checks, inherited ones included.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.lineage().into_iter().flat_map(|plan| &plan.steps).chain(&self.checks)
+    }
+
+    pub fn check_sections(&self) -> Vec<Section> {
+        self.checks.iter().map(|check| check.section.clone()).collect()
+    }
+
+    pub fn needs_kvm(&self) -> bool {
+        self.requires.contains(&Requirement::Kvm)
+    }
+}
+
+/// What the user asked for.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    /// Every template, if empty.
+    pub names: &'a [String],
+    pub backend: BackendKind,
+    pub arch: Arch,
+    /// For the named templates. Their ancestors keep their own, and so their proofs.
+    pub size: Option<Size>,
+}
+
+/// Plans the wanted templates and their ancestors, each once, parents first.
+pub fn plan(project: &Project, tree: &Arc<Tree>, wish: Wish) -> Result<Vec<Rc<Plan>>> {
+    let all: Vec<_> = project.templates.keys().cloned().collect();
+    let names = if wish.names.is_empty() { &all } else { wish.names };
+    let mut bases = BTreeMap::new();
+    let mut plans: Vec<Rc<Plan>> = Vec::new();
+    for name in names {
+        let (image, lineage) = project.lineage(name, wish.backend)?;
+        if !bases.contains_key(&image.name) {
+            bases.insert(&image.name, Rc::new(Base::new(project, tree, image, wish.arch)?));
+        }
+        let mut parent = None;
+        for (depth, template) in lineage.iter().enumerate() {
+            let known = plans.iter().position(|plan| plan.name == template.name);
+            if known.is_none() {
+                let asked = wish.size.filter(|_| names.contains(&template.name));
+                let target =
+                    Target { backend: wish.backend, arch: wish.arch, size: size_of(template, asked)? };
+                let base = bases[&image.name].clone();
+                plans.push(Rc::new(plan_one(tree, &lineage[..=depth], base, parent, target)?));
+            }
+            parent = Some(plans[known.unwrap_or(plans.len() - 1)].clone());
+        }
+    }
+    Ok(plans)
+}
+
+pub fn size_of(template: &Template, asked: Option<Size>) -> Result<Size> {
+    match (asked.or(template.size), &template.min_size) {
+        (Some(size), Some(least)) if !size.holds(least.value) => {
+            Err(Error::usage(format!("`{}` needs at least {}, not {size}", template.name, least.value))
+                .at(&least.place)
+                .hint(format!("give a size of {} or more", least.value)))
+        }
+        (Some(size), _) => Ok(size),
+        (None, least) => Ok(least.as_ref().map_or(Size::SMALL, |least| least.value.raised_to(Size::SMALL))),
+    }
+}
+
+/// Plans the last template of `lineage`.
+fn plan_one(
+    tree: &Arc<Tree>,
+    lineage: &[&Template],
+    base: Rc<Base>,
+    parent: Option<Rc<Plan>>,
+    target: Target,
+) -> Result<Plan> {
+    let template = lineage[lineage.len() - 1];
+    let mut env = base.env.clone();
+    for ancestor in lineage {
+        overlay_env(&mut env, &ancestor.env);
+    }
+    let fork = Fork::inherit(lineage, &env);
+
+    let scope = Scope { tree, target, env: &env, template };
+    let mut steps = Vec::new();
+    for step in &template.steps {
+        if scope.takes(step.when.as_ref())? {
+            steps.push(scope.step(step)?);
+        }
+    }
+    let inherited: usize = parent.iter().flat_map(|parent| parent.lineage()).map(|p| p.steps.len() - 1).sum();
+    if inherited + steps.len() > MAX_STEPS {
+        let message = format!("`{}` and its ancestors pass the limit of {MAX_STEPS} steps", template.name);
+        return Err(Error::usage(message).at(template.place()).hint("join steps with `scripts`"));
+    }
+    steps.push(scope.seal(&fork, &base.env));
+
+    let mut checks: Vec<Job> = Vec::new();
+    for &owner in lineage {
+        // A child replaces a check by giving its name, or drops it with `when = "false"` beside that.
+        checks.retain(|old| owner.checks.iter().all(|new| new.name.as_ref() != Some(&old.section.name)));
+        let scope = Scope { tree, target, env: &fork.env, template: owner };
+        for check in &owner.checks {
+            if scope.takes(check.when.as_ref())? {
+                checks.push(scope.check(check, &fork)?);
+            }
+        }
+    }
+
+    let manifest = Manifest {
+        base: base.section(target, parent.as_deref()),
+        steps: steps.iter().map(|step| step.section.clone()).collect(),
+    };
+    let plan = Plan {
+        name: template.name.clone(),
+        requires: lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect(),
+        min_size: template.min_size.as_ref().map(|size| size.value),
+        save_timeout: template.save_timeout,
+        fingerprint: manifest.fingerprint(),
+        checks_key: manifest::key_of_checks(checks.iter().map(|check| &check.section)),
+        target,
+        base,
+        parent,
+        steps,
+        checks,
+        fork,
+        manifest,
+    };
+    shipment::check_limits(plan.jobs().map(|job| &job.shipment)).map_err(|e| e.at(template.place()))?;
+    Ok(plan)
+}
+
+/// Adds variables. A value may name its own earlier value, as in `PATH = "/opt/bin:$PATH"`; any other
+/// `$` is text.
+fn overlay_env(env: &mut Env, added: &Env) {
+    for (name, value) in added {
+        let earlier = env.get(name).cloned().unwrap_or_default();
+        let mut pieces = value.split('$');
+        let mut result = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let goes_on = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+            let bare = piece.strip_prefix(name.as_str()).filter(|rest| !goes_on(rest));
+            match bare.or_else(|| piece.strip_prefix(&format!("{{{name}}}"))) {
+                Some(rest) => result.extend([earlier.as_str(), rest]),
+                None => result.extend(["$", piece]),
+            }
+        }
+        env.insert(name.clone(), result);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_variables_own_name_is_expanded() {
+        let mut env = Env::from([("PATH".into(), "/bin".into()), ("HOME".into(), "/root".into())]);
+        overlay_env(&mut env, &[("PATH".into(), "/a:$PATH:${PATH}:$PATHS:$HOME:$".into())].into());
+        assert_eq!(env["PATH"], "/a:/bin:/bin:$PATHS:$HOME:$");
+    }
+}

@@ -1,0 +1,115 @@
+//! minijinja, for `when` and for rendered files. An undefined value is an error.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, context};
+
+use crate::error::{Error, Place, Result, nearest};
+use crate::project::{Env, Located};
+use crate::target::Target;
+use crate::tree::{ProjectPath, Tree, normalised};
+
+const NAMES: [&str; 6] = ["backend", "arch", "size", "cores", "gib", "env"];
+const HINT: &str = "the values are backend, arch, size, cores, gib and env.NAME; \
+                    write `env.NAME | default('…')` for one that may be absent";
+
+/// bash's `${#list[@]}` would open a comment, so it is set aside while a file is rendered.
+const LENGTH: &str = "${#";
+const LENGTH_ASIDE: &str = "$\u{f8f0}\u{f8f1}";
+
+fn values(target: Target, env: &Env) -> Value {
+    context! {
+        backend => target.backend.as_str(),
+        arch => target.arch.as_str(),
+        size => target.size.to_string(),
+        cores => target.size.cores,
+        gib => target.size.gib,
+        env => Value::from(Serde(env)),
+    }
+}
+
+fn engine() -> Environment<'static> {
+    let mut engine = Environment::new();
+    engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    engine.set_auto_escape_callback(|_| AutoEscape::None);
+    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
+    engine.set_syntax(syntax.expect("the delimiters are the default ones"));
+    engine
+}
+
+pub fn holds(when: &Located<String>, target: Target, env: &Env) -> Result<bool> {
+    let fault = |why: &str| Error::usage(format!("cannot decide `{}`: {why}", when.value)).at(&when.place);
+    let engine = engine();
+    let expression = engine
+        .compile_expression(&when.value)
+        .map_err(|error| fault(&wording(&error)).hint("write an expression such as \"backend != 'boat'\""))?;
+    // Looked for first, since a misspelling behind `or` might never be evaluated on this target.
+    if let Some(name) =
+        expression.undeclared_variables(false).into_iter().filter(|n| !NAMES.contains(&&**n)).min()
+    {
+        let hint = nearest(&name, NAMES).map_or(HINT.into(), |near| format!("did you mean `{near}`?"));
+        return Err(fault(&format!("`{name}` is not defined")).hint(hint));
+    }
+    match expression.eval(values(target, env)) {
+        Ok(value) if value.is_undefined() => Err(fault("undefined value").hint(HINT)),
+        Ok(value) => Ok(value.is_true()),
+        Err(error) => Err(fault(&wording(&error)).hint(HINT)),
+    }
+}
+
+pub struct Rendered {
+    pub text: String,
+    /// The file and all that it includes.
+    pub sources: Vec<ProjectPath>,
+}
+
+pub fn render(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -> Result<Rendered> {
+    tree.read(path)?;
+    let sources = Arc::new(Mutex::new(Vec::new()));
+    let mut engine = engine();
+    let files = tree.clone();
+    // An include is looked for beside its includer, then from the root.
+    engine.set_path_join_callback(move |name, includer| {
+        let beside = ProjectPath::new(includer).and_then(|path| path.parent()?.join(name));
+        beside.filter(|path| exists(&files, path)).map_or(name.into(), |path| path.to_string().into())
+    });
+    let (files, loaded) = (tree.clone(), sources.clone());
+    engine.set_loader(move |name: &str| {
+        let Some(path) = ProjectPath::new(name).filter(|path| exists(&files, path)) else {
+            return Ok(None);
+        };
+        let refuse = |why: String| minijinja::Error::new(ErrorKind::InvalidOperation, why);
+        let bytes = files.read(&path).map_err(|error| refuse(error.to_string()))?;
+        let text = String::from_utf8(normalised(&bytes).into_owned())
+            .map_err(|_| refuse(format!("`{path}` is not UTF-8 text")))?;
+        loaded.lock().unwrap_or_else(PoisonError::into_inner).push(path);
+        Ok(Some(text.replace(LENGTH, LENGTH_ASIDE)))
+    });
+    let text = engine.get_template(path.as_str()).and_then(|file| file.render(values(target, env)));
+    let text = text.map_err(|error| located(&error, path))?.replace(LENGTH_ASIDE, LENGTH);
+    let sources = sources.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    Ok(Rendered { text, sources })
+}
+
+fn exists(tree: &Tree, path: &ProjectPath) -> bool {
+    // An error is left for the read to report.
+    tree.resolve(path).map_or(true, |found| found.entry.is_some())
+}
+
+fn located(mut error: &minijinja::Error, path: &ProjectPath) -> Error {
+    while let Some(cause) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref()) {
+        error = cause;
+    }
+    let place = Place::new(error.name().unwrap_or(path.as_str()), error.line().unwrap_or(1) as u32);
+    Error::usage(format!("cannot render this: {}", wording(error))).at(&place).hint(match error.kind() {
+        ErrorKind::UndefinedError => HINT,
+        ErrorKind::TemplateNotFound => "name it relative to this file or to the project's root",
+        _ => "put text that only looks like a tag between {% raw %} and {% endraw %}",
+    })
+}
+
+fn wording(error: &minijinja::Error) -> String {
+    error.detail().map_or(error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}

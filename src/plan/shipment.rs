@@ -1,0 +1,81 @@
+//! A job's inputs as they are hashed and as they reach the guest: no times, owners or other mode bits.
+
+use std::collections::BTreeMap;
+
+use super::Section;
+use crate::error::{Error, Result};
+use crate::trace::Trace;
+use crate::tree::{Content, Entry, ProjectPath, Role, Tree};
+
+const MAX_FILES: usize = 100_000;
+const MAX_BYTES: u64 = 8 << 30;
+
+#[derive(Clone, Debug, Default)]
+pub struct Shipment {
+    pub items: BTreeMap<ProjectPath, Item>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Item {
+    File { content: Content, executable: bool },
+    Folder,
+    Link { target: String },
+}
+
+impl Shipment {
+    pub fn of(tree: &Tree, trace: &Trace) -> Result<Self> {
+        let mut shipment = Self::default();
+        for (path, input) in &trace.inputs {
+            shipment.add(tree, path, input.role)?;
+        }
+        Ok(shipment)
+    }
+
+    pub fn add(&mut self, tree: &Tree, path: &ProjectPath, role: Role) -> Result<()> {
+        let item = match tree.entry(path)?.ok_or_else(|| tree.missing(path))? {
+            Entry::File { executable } => {
+                Item::File { content: tree.content(path, role)?, executable: executable || role == Role::Run }
+            }
+            Entry::Folder => Item::Folder,
+            Entry::Link { target } => Item::Link { target },
+        };
+        self.items.insert(path.clone(), item);
+        Ok(())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&ProjectPath, &Content)> {
+        self.items.iter().filter_map(|(path, item)| match item {
+            Item::File { content, .. } => Some((path, content)),
+            _ => None,
+        })
+    }
+
+    /// Whether anything is shipped inside `folder`.
+    pub fn fills(&self, folder: &ProjectPath) -> bool {
+        let prefix = format!("{folder}/");
+        let from = (std::ops::Bound::Included(prefix.as_str()), std::ops::Bound::Unbounded);
+        self.items.range::<str, _>(from).next().is_some_and(|(path, _)| path.as_str().starts_with(&prefix))
+    }
+
+    pub(super) fn describe(&self, section: &mut Section) {
+        for (path, item) in &self.items {
+            let value = match item {
+                Item::File { content, executable: false } => format!("file {}", content.digest),
+                Item::File { content, executable: true } => format!("executable {}", content.digest),
+                Item::Folder if path.is_root() || self.fills(path) => continue,
+                Item::Folder => "folder".to_owned(),
+                Item::Link { target } => format!("link {target}"),
+            };
+            section.set(format!("input:{path}"), value);
+        }
+    }
+}
+
+pub(super) fn check_limits<'a>(shipments: impl Iterator<Item = &'a Shipment>) -> Result<()> {
+    let sizes: BTreeMap<_, _> = shipments.flat_map(Shipment::files).map(|(p, c)| (p, c.size)).collect();
+    if sizes.len() > MAX_FILES || sizes.values().sum::<u64>() > MAX_BYTES {
+        return Err(Error::usage("this template's inputs pass the limit of 100,000 files and 8 GiB")
+            .hint("narrow them with `exclude`, or fetch large files with a `download` step"));
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! One TOML file: its text, and the wording of what is wrong with it.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use super::Located;
+use crate::error::{Error, Place, Result, nearest};
+
+const MAX_BYTES: u64 = 4 << 20;
+
+pub struct Document {
+    file: String,
+    text: String,
+}
+
+impl Document {
+    pub fn read(folder: &Path, file: &str) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(folder.join(file))
+            .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::usage(format!("cannot read {file}: {error}")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Error::usage(format!("{file} is larger than the limit of 4 MiB"))
+                .hint("move long text into a script or a copied file"));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = error.utf8_error().valid_up_to();
+            Error::usage("this is not UTF-8 text, which TOML must be")
+                .at(&Place::at_offset(file, &String::from_utf8_lossy(error.as_bytes()), valid))
+                .hint("save the file as UTF-8")
+        })?;
+        // The parser would keep CRLF inside multi-line strings, and so in scripts and fingerprints.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Ok(Self { file: file.to_owned(), text })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            let place = self.place(error.span().unwrap_or_default());
+            let line = self.text.lines().nth(place.line as usize - 1).unwrap_or_default().trim();
+            let error = reword(error.message().trim()).at(&place);
+            match line {
+                "" => error,
+                line => error.detail(console::truncate_str(line, 160, "…")),
+            }
+        })
+    }
+
+    pub fn place(&self, span: Range<usize>) -> Place {
+        Place::at_offset(&self.file, &self.text, span.start)
+    }
+
+    pub fn locate<T>(&self, spanned: Spanned<T>) -> Located<T> {
+        Located { place: self.place(spanned.span()), value: spanned.into_inner() }
+    }
+
+    /// Like `locate`, but names the line of the string's first character.
+    pub fn locate_text(&self, spanned: Spanned<String>) -> Located<String> {
+        let rest = self.text.get(spanned.span().start..).unwrap_or_default();
+        let opens_above = rest.starts_with("\"\"\"\n") || rest.starts_with("'''\n");
+        let mut located = self.locate(spanned);
+        located.place.line += u32::from(opens_above);
+        located
+    }
+}
+
+/// Turns the parser's message into one with a next move.
+fn reword(message: &str) -> Error {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    let choose = |what: &str, word: &str, known: &[&str]| {
+        Error::usage(format!("unknown {what} `{word}`")).hint(match nearest(word, known.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("the {what}s here are: {}", known.join(", ")),
+        })
+    };
+    match quoted.as_slice() {
+        [key, known @ ..] if message.starts_with("unknown field") => choose("key", key, known),
+        [value, known @ ..] if message.starts_with("unknown variant") => choose("value", value, known),
+        [key] if message.starts_with("missing field") => {
+            Error::usage(format!("the key `{key}` is missing")).hint(format!("add `{key} = …` here"))
+        }
+        _ if message.starts_with("invalid type") => Error::usage(message).hint(match message {
+            m if m.ends_with("a string") => "put the value in quotes",
+            m if m.ends_with("a boolean") => "write true or false, without quotes",
+            m if m.starts_with("invalid type: map") && m.ends_with("a sequence") => {
+                "steps and checks take double brackets: [[step]], [[check]]"
+            }
+            m if m.ends_with("a sequence") => "write a list: [\"one\", \"two\"]",
+            _ => "give the value in the form that is expected",
+        }),
+        // Our own values word their errors as "the fault; the next move".
+        _ => match message.rsplit_once("; ") {
+            Some((fault, next)) => Error::usage(fault).hint(next),
+            None => Error::usage(message).hint("correct this line; https://toml.io gives the syntax"),
+        },
+    }
+}

@@ -1,0 +1,57 @@
+//! `images/NAME.toml`: a base that tmpl does not provision.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::document::Document;
+use super::step::project_path;
+use crate::error::{Error, Place, Result};
+use crate::pin::Bootstrap;
+use crate::tree::ProjectPath;
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub name: String,
+    pub source: Source,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Bootstrap(Bootstrap),
+    /// A tarball in the project, hashed like an input.
+    Rootfs(ProjectPath),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawImage {
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    bootstrap: Option<Spanned<Bootstrap>>,
+    rootfs: Option<Spanned<String>>,
+}
+
+impl Image {
+    pub(super) fn load(name: &str, document: &Document) -> Result<Self> {
+        let raw: RawImage = document.parse()?;
+        let mut sources = Vec::new();
+        if let Some(bootstrap) = raw.bootstrap {
+            sources.push((document.place(bootstrap.span()), Source::Bootstrap(bootstrap.into_inner())));
+        }
+        if let Some(path) = raw.rootfs {
+            sources.push((document.place(path.span()), Source::Rootfs(project_path(document, path)?)));
+        }
+        match sources.pop() {
+            Some((place, source)) if sources.is_empty() => Ok(Self { name: name.to_owned(), source, place }),
+            other => Err(Error::usage("an image has exactly one source")
+                .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
+                .hint("give one of `bootstrap` and `rootfs`")),
+        }
+    }
+
+    /// Relative to the project's folder.
+    pub fn lock_file(&self) -> String {
+        format!("images/{}.lock", self.name)
+    }
+}

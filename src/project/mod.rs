@@ -1,0 +1,134 @@
+//! A project as its TOML files give it, checked and with the place of everything that can go wrong later.
+
+mod document;
+mod image;
+mod settings;
+mod step;
+mod template;
+mod values;
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub use image::{Image, Source};
+pub use settings::Settings;
+pub use step::{Action, Check, Code, Placement, Process, Step};
+pub use template::{Requirement, Template};
+pub use values::{Env, Located, name_from};
+
+use crate::error::{Context, Error, Result, nearest};
+use crate::target::BackendKind;
+use document::Document;
+
+const MARKER: &str = "tmpl.toml";
+
+pub struct Project {
+    /// Owns what is built.
+    pub name: String,
+    /// The folder of `tmpl.toml`, `templates/` and `images/`.
+    pub folder: PathBuf,
+    /// What the paths in templates are relative to.
+    pub root: PathBuf,
+    pub settings: Settings,
+    pub images: BTreeMap<String, Image>,
+    pub templates: BTreeMap<String, Template>,
+}
+
+impl Project {
+    /// Loads the project that `start` is in.
+    pub fn find(start: &Path) -> Result<Self> {
+        let Some(folder) = start.ancestors().find(|folder| folder.join(MARKER).exists()) else {
+            return Err(Error::usage(format!("no {MARKER} in {} or above it", start.display()))
+                .hint("run `tmpl init` to start a project, or name one with `-C DIR`"));
+        };
+        let document = Document::read(folder, MARKER)?;
+        let settings: Settings = document.parse()?;
+        let project = Self {
+            name: settings.project_name(&document, folder)?,
+            root: settings.root(&document, folder)?,
+            images: load_all(folder, "images", Image::load)?,
+            templates: load_all(folder, "templates", Template::load)?,
+            folder: folder.to_owned(),
+            settings,
+        };
+        if let Some(name) = project.templates.keys().find(|name| project.images.contains_key(*name)) {
+            return Err(Error::usage(format!("`{name}` is both an image and a template"))
+                .hint(format!("rename images/{name}.toml or templates/{name}.toml")));
+        }
+        Ok(project)
+    }
+
+    pub fn template(&self, name: &str) -> Result<&Template> {
+        self.templates.get(name).ok_or_else(|| {
+            let error = Error::usage(format!("there is no template `{name}`"));
+            if self.images.contains_key(name) {
+                return error
+                    .hint(format!("`{name}` is an image; write a template with `from = \"{name}\"`"));
+            }
+            suggest(error, name, self.templates.keys(), &format!("write templates/{name}.toml"))
+        })
+    }
+
+    /// The image that a template stands on, and the templates from there up to itself.
+    pub fn lineage(&self, name: &str, backend: BackendKind) -> Result<(&Image, Vec<&Template>)> {
+        let mut template = self.template(name)?;
+        let mut line = vec![template];
+        loop {
+            let from = template.from(backend)?;
+            if let Some(image) = self.images.get(&from.value) {
+                line.reverse();
+                return Ok((image, line));
+            }
+            let Some(parent) = self.templates.get(&from.value) else {
+                let error = Error::usage(format!("`{}` is neither an image nor a template", from.value));
+                let known = self.images.keys().chain(self.templates.keys());
+                let otherwise = format!("write images/{}.toml", from.value);
+                return Err(suggest(error.at(&from.place), &from.value, known, &otherwise));
+            };
+            if let Some(first) = line.iter().position(|seen| seen.name == parent.name) {
+                let names: Vec<_> = line[first..].iter().chain([&parent]).map(|t| &*t.name).collect();
+                return Err(Error::usage(format!("`from` goes in a circle: {}", names.join(" → ")))
+                    .at(&from.place)
+                    .hint("make one of them start from an image"));
+            }
+            template = parent;
+            line.push(parent);
+        }
+    }
+}
+
+fn suggest<'a>(error: Error, word: &str, known: impl Iterator<Item = &'a String>, otherwise: &str) -> Error {
+    let known: Vec<_> = known.map(String::as_str).collect();
+    match nearest(word, known.iter().copied()) {
+        Some(name) => error.hint(format!("did you mean `{name}`?")),
+        None if known.is_empty() || known.len() > 12 => error.hint(otherwise),
+        None => error.hint(format!("{otherwise}, or choose from: {}", known.join(", "))),
+    }
+}
+
+fn load_all<T>(
+    folder: &Path,
+    kind: &str,
+    load: impl Fn(&str, &Document) -> Result<T>,
+) -> Result<BTreeMap<String, T>> {
+    let doing = || format!("cannot list {}", folder.join(kind).display());
+    let entries = match std::fs::read_dir(folder.join(kind)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+        entries => entries.context(doing)?,
+    };
+    let mut files = Vec::new();
+    for entry in entries {
+        files.push(entry.context(doing)?.file_name().to_string_lossy().into_owned());
+    }
+    files.sort();
+    // Hidden files are editors' locks and macOS's resource forks.
+    let names = files.iter().filter(|file| !file.starts_with('.')).filter_map(|f| f.strip_suffix(".toml"));
+    names
+        .map(|name| {
+            let file = format!("{kind}/{name}.toml");
+            values::check_name(name).map_err(|error| error.at(&crate::error::Place::new(&file, 1)))?;
+            Ok((name.to_owned(), load(name, &Document::read(folder, &file)?)?))
+        })
+        .collect()
+}

@@ -1,0 +1,195 @@
+//! Layers, each a folder that never changes once it has its name:
+//!
+//! - `layer.json`: its key, its parent and its notes. A shared lock on this marks it as in use.
+//! - `users/`: an empty file for each layer (`KEY.ID`) and build (`build.ID`) that stands on it. This
+//!   is both the cache's index and the proof that a layer may go. `ROOT` holds those of the bases.
+//! - `synced`: present once it would survive a power cut. Until then it counts only in the boot that
+//!   made it, which lets a build flush the disk once instead of after every step.
+//! - whatever else the backend put there.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{if_present, names_in, remove_if_present};
+use crate::backend::Layer;
+use crate::digest::Digest;
+use crate::error::{Context, Error, Kind, Result};
+use crate::receipt::{BuildId, Notes, SnapshotId, random_id, read_versioned, to_json};
+
+const FORMAT: u32 = 1;
+const ROOT: &str = "root";
+
+pub struct Layers {
+    folder: PathBuf,
+    /// What this process relies on, and so keeps others from removing.
+    held: RefCell<BTreeMap<String, File>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    format: u32,
+    key: Option<Digest>,
+    parent: Option<SnapshotId>,
+    boot: String,
+    notes: Notes,
+}
+
+impl Layers {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, held: RefCell::default() }
+    }
+
+    pub fn path(&self, id: &SnapshotId) -> PathBuf {
+        self.folder.join(&id.0)
+    }
+
+    pub fn exists(&self, id: &SnapshotId) -> bool {
+        self.path(id).join("layer.json").exists()
+    }
+
+    pub fn find(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
+        let prefix = format!("{key}.");
+        for id in names_in(&self.users(parent))?.iter().rev().filter_map(|name| name.strip_prefix(&prefix)) {
+            let snapshot = SnapshotId(id.to_owned());
+            if let Some((description, lock)) = self.open(&snapshot)? {
+                self.held.borrow_mut().insert(id.to_owned(), lock);
+                return Ok(Some(Layer { snapshot, notes: description.notes }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A layer and all beneath it, top first, and a lock that keeps them all in place.
+    pub fn chain(&self, top: &SnapshotId) -> Result<(Vec<SnapshotId>, File)> {
+        let gone = |id: &SnapshotId| {
+            Error::failed(format!("the layer {} is missing or damaged", self.path(id).display()))
+                .hint("run `tmpl build --force` to make it again")
+        };
+        let (mut description, lock) = self.open(top)?.ok_or_else(|| gone(top))?;
+        let mut chain = vec![top.clone()];
+        while let Some(parent) = description.parent.filter(|parent| !chain.contains(parent)) {
+            (description, _) = self.open(&parent)?.ok_or_else(|| gone(&parent))?;
+            chain.push(parent);
+        }
+        Ok((chain, lock))
+    }
+
+    /// Makes a layer of the folder `staged`, which must be on the store's file system.
+    pub fn commit(
+        &self,
+        staged: &Path,
+        parent: Option<&SnapshotId>,
+        key: Option<Digest>,
+        notes: &Notes,
+    ) -> Result<SnapshotId> {
+        // Ids sort by age, so that the newest layer with a key is found first.
+        let id = SnapshotId(format!("{:012x}{}", jiff::Timestamp::now().as_millisecond(), random_id(6)?));
+        let description =
+            Description { format: FORMAT, key, parent: parent.cloned(), boot: boot(), notes: notes.clone() };
+        let json = to_json(&description)?;
+        let commit = || -> std::io::Result<File> {
+            fs::write(staged.join("layer.json"), json)?;
+            fs::create_dir(staged.join("users"))?;
+            let lock = File::open(staged.join("layer.json"))?;
+            lock.lock_shared()?;
+            // Marked first: a mark without a layer is a miss, but a layer without one could lose its parent.
+            fs::create_dir_all(self.users(parent))?;
+            File::create(self.mark(&id, &description))?;
+            fs::rename(staged, self.path(&id))?;
+            Ok(lock)
+        };
+        let lock = commit().context(|| format!("cannot add a layer to {}", self.folder.display()))?;
+        self.held.borrow_mut().insert(id.0.clone(), lock);
+        Ok(id)
+    }
+
+    /// Keeps a chain for a build, and returns once it is safely on disk.
+    pub fn hold(&self, top: &SnapshotId, build: &BuildId) -> Result<()> {
+        let (chain, lock) = self.chain(top)?;
+        let marks = chain.iter().map(|id| self.path(id).join("synced"));
+        let unsynced: Vec<_> = marks.filter(|mark| !mark.exists()).collect();
+        let hold = || -> std::io::Result<()> {
+            File::create(self.build_mark(top, build))?;
+            if unsynced.is_empty() {
+                return File::open(self.users(Some(top)))?.sync_all();
+            }
+            rustix::fs::syncfs(&lock)?;
+            unsynced.iter().try_for_each(|mark| File::create(mark).map(drop))?;
+            // The marks must outlast a power cut too, or a published build would look unfinished.
+            Ok(rustix::fs::syncfs(&lock)?)
+        };
+        hold().context(|| format!("cannot flush {}", self.folder.display()))
+    }
+
+    /// Lets go of a build's chain, or of a layer that has no build, and moves what nothing else needs
+    /// into `trash`.
+    pub fn release(&self, top: &SnapshotId, build: Option<&BuildId>, trash: &Path) -> Result<()> {
+        if let Some(build) = build {
+            remove_if_present(&self.build_mark(top, build))?;
+        }
+        let mut next = Some(top.clone());
+        while let Some(id) = next {
+            next = self.retire(&id, trash)?.filter(|_| build.is_some());
+        }
+        Ok(())
+    }
+
+    /// Moves a layer into `trash` unless it is needed. If it went, returns its parent.
+    fn retire(&self, id: &SnapshotId, trash: &Path) -> Result<Option<SnapshotId>> {
+        let doing = || format!("cannot remove {}", self.path(id).display());
+        let Some((description, lock)) = self.open(id)? else {
+            return Ok(None);
+        };
+        match lock.try_lock() {
+            Ok(()) if names_in(&self.users(Some(id)))?.is_empty() => {}
+            Ok(()) | Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error).context(doing),
+        }
+        if_present(fs::rename(self.path(id), trash.join(&id.0))).context(doing)?;
+        remove_if_present(&self.mark(id, &description))?;
+        Ok(description.parent)
+    }
+
+    /// Locks and reads a layer. One that is damaged, or that a crash may have left unwritten, is absent.
+    fn open(&self, id: &SnapshotId) -> Result<Option<(Description, File)>> {
+        let path = self.path(id).join("layer.json");
+        let doing = || format!("cannot read {}", path.display());
+        let Some(mut file) = if_present(File::open(&path)).context(doing)? else {
+            return Ok(None);
+        };
+        file.lock_shared().context(doing)?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).context(doing)?;
+        let description: Description = match read_versioned(&bytes, FORMAT, &path.display().to_string()) {
+            Err(error) if error.kind() == Kind::Failed => return Ok(None),
+            other => other?,
+        };
+        // It may have been retired while the lock was awaited.
+        let whole = path.with_file_name("synced").exists() || (description.boot == boot() && path.exists());
+        Ok(whole.then_some((description, file)))
+    }
+
+    fn users(&self, id: Option<&SnapshotId>) -> PathBuf {
+        self.folder.join(id.map_or(ROOT, |id| &id.0)).join("users")
+    }
+
+    fn mark(&self, id: &SnapshotId, description: &Description) -> PathBuf {
+        let key = description.key.map_or("failed".to_owned(), |key| key.to_string());
+        self.users(description.parent.as_ref()).join(format!("{key}.{id}"))
+    }
+
+    fn build_mark(&self, id: &SnapshotId, build: &BuildId) -> PathBuf {
+        self.users(Some(id)).join(format!("build.{build}"))
+    }
+}
+
+/// Names this boot. Where the kernel will not, each process counts as a boot of its own.
+fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .map_or_else(|_| format!("process {}", std::process::id()), |id| id.trim().to_owned())
+}

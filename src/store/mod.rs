@@ -1,0 +1,38 @@
+//! Builds on this machine's disk: layers, the receipts that hold them, and machines' working folders.
+//! Any number of processes may share a store, and any of them may be killed at any moment.
+
+mod layers;
+mod records;
+mod scratch;
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+pub use layers::Layers;
+pub use records::Records;
+pub use scratch::Scratch;
+
+use crate::error::{Context, Result};
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The names in a folder, sorted. A folder that is absent has none.
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let list = || -> io::Result<Vec<String>> {
+        let entries = if_present(std::fs::read_dir(folder))?.into_iter().flatten();
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    };
+    let mut names = list().context(|| format!("cannot list {}", folder.display()))?;
+    names.sort();
+    Ok(names)
+}
+
+pub fn remove_if_present(file: &Path) -> Result<()> {
+    if_present(std::fs::remove_file(file)).map(drop).context(|| format!("cannot remove {}", file.display()))
+}

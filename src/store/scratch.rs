@@ -1,0 +1,57 @@
+//! Working folders. Each has a lock beside it that its owner holds, so a folder whose lock can be
+//! taken is provably abandoned.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{if_present, names_in, remove_if_present};
+use crate::error::{Context, Result};
+use crate::receipt::random_id;
+
+pub struct Scratch {
+    pub id: String,
+    pub path: PathBuf,
+    /// Whoever is given a copy keeps the folder alive.
+    pub lock: File,
+}
+
+impl Scratch {
+    pub fn new(parent: &Path) -> Result<Self> {
+        let doing = || format!("cannot make a working folder in {}", parent.display());
+        loop {
+            let id = random_id(12)?;
+            let path = parent.join(&id);
+            let lock = File::create_new(path.with_extension("lock")).context(doing)?;
+            lock.lock().context(doing)?;
+            // A sweep may have taken the lock for abandoned in the moment before it was held.
+            if lock.metadata().context(doing)?.nlink() > 0 {
+                fs::create_dir(&path).context(doing)?;
+                return Ok(Self { id, path, lock });
+            }
+        }
+    }
+
+    /// Takes over every folder whose owner has gone.
+    pub fn abandoned(parent: &Path) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for id in names_in(parent)?.iter().filter_map(|name| name.strip_suffix(".lock")) {
+            let path = parent.join(id);
+            let doing = || format!("cannot examine {}", path.display());
+            let Some(lock) = if_present(File::open(path.with_extension("lock"))).context(doing)? else {
+                continue;
+            };
+            match lock.try_lock() {
+                Ok(()) => found.push(Self { id: id.to_owned(), path, lock }),
+                Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => return Err(error).context(doing),
+            }
+        }
+        Ok(found)
+    }
+
+    /// To be called once the folder itself is gone.
+    pub fn release(self) -> Result<()> {
+        remove_if_present(&self.path.with_extension("lock"))
+    }
+}

@@ -1,0 +1,4 @@
+//! Stories of a user with the `tmpl` binary, on real namespaces. `scripts/test` sets up what they need.
+
+mod building;
+mod support;
