@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::OnceCell;
@@ -21,8 +22,8 @@ pub struct Archives {
     pub(super) mirrors: Mirrors,
     pub(super) home: Home,
     pub(super) ui: Ui,
-    /// Servers that took no connection, with the reason, so that each is waited for only once.
-    down: Arc<Mutex<HashMap<String, String>>>,
+    /// Servers that took no connection, with the reason and how long it took to find that out.
+    down: Arc<Mutex<HashMap<String, (String, Duration)>>>,
     indexes: Arc<Mutex<HashMap<Digest, IndexCell>>>,
 }
 
@@ -42,6 +43,11 @@ impl Archives {
         locked(&self.indexes).entry(sha256).or_default().clone()
     }
 
+    /// Gives the servers that were down a new chance, except those that are slow to fail.
+    pub(super) fn forgive(&self) {
+        locked(&self.down).retain(|_, (_, waited)| *waited > Duration::from_secs(10));
+    }
+
     /// Awaits `request` to `server` unless that is known to be down. A fault goes to `attempts`.
     pub(super) async fn ask<T>(
         &self,
@@ -52,8 +58,9 @@ impl Archives {
         let origin =
             reqwest::Url::parse(server).map_or(String::new(), |url| url.origin().ascii_serialization());
         let known = locked(&self.down).get(&origin).cloned();
+        let started = Instant::now();
         let outcome = match known {
-            Some(why) => Err(Fault::Unreachable(why)),
+            Some((why, _)) => Err(Fault::Unreachable(why)),
             None => request.await,
         };
         match outcome {
@@ -61,7 +68,7 @@ impl Archives {
             Err(Fault::Local(error)) => return Err(error),
             Err(fault) => {
                 if let Fault::Unreachable(why) = &fault {
-                    locked(&self.down).insert(origin, why.clone());
+                    locked(&self.down).entry(origin).or_insert((why.clone(), started.elapsed()));
                 }
                 attempts.add(server, fault);
             }

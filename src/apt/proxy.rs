@@ -54,6 +54,7 @@ impl Archives {
     pub fn serve(&self, pin: &AptPin, arch: Arch, listener: std::net::TcpListener) -> Result<Proxy> {
         let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
         let listener = listener.context(|| "cannot start the apt proxy")?;
+        self.forgive();
         let server = Arc::new(Server {
             pinned: Pinned::new(self, pin, arch)?,
             stop: CancellationToken::new(),
