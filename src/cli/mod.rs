@@ -7,6 +7,7 @@ mod check;
 mod fingerprint;
 mod init;
 mod inputs;
+mod lock;
 mod log;
 mod pick;
 mod resolve;
@@ -56,6 +57,8 @@ enum Command {
     Resolve(resolve::Args),
     /// Run a command or a shell in a fork that is then removed
     Run(run::Args),
+    /// Pin images' bases and apt archives, or move the pins
+    Lock(lock::Args),
     /// Show a build's receipt
     Show(show::Args),
     /// Print the output of a build's steps and checks
@@ -89,6 +92,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Inputs(args) => inputs::run(app, args),
         Command::Resolve(args) => resolve::run(app, args).await,
         Command::Run(args) => run::run(app, args).await,
+        Command::Lock(args) => lock::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
     }

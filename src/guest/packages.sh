@@ -37,7 +37,7 @@ install_packages -- "$@"
 
 # A rootless overlay cannot rename a folder of a lower layer, which dpkg does when a package puts
 # something else in its place. A copy of the folder is in this layer, and can be renamed.
-: >"$work/copied"
+echo / >"$work/copied"
 while read -r status <"$work/status" && [ "$status" != 0 ]; do
     sed -n "s|^[^']*'\.\{0,1\}\(/[^']*\)'.*: Invalid cross-device link\$|\1|p" "$work/errors" |
         sort -u | grep -vxFf "$work/copied" >"$work/stuck" || exit "$status"

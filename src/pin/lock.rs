@@ -132,6 +132,29 @@ impl Lock {
     }
 }
 
+impl AptPin {
+    /// The suites whose indexes differ from `old`'s. Going back in time is refused, since a stale or
+    /// hostile mirror could otherwise undo security updates.
+    pub fn moved_since(&self, old: &Self) -> Result<Vec<String>> {
+        let mut moved = Vec::new();
+        for (suite, index) in &self.indexes {
+            match old.indexes.get(suite) {
+                Some(locked) if locked == index => {}
+                Some(locked) if locked.released > index.released => {
+                    return Err(Error::failed(format!("the mirror's {suite} is older than the lock's"))
+                        .detail(format!(
+                            "the mirror has {}, and the lock {}",
+                            index.released, locked.released
+                        ))
+                        .hint("try again later, or set TMPL_APT_MIRROR to a fresher mirror"));
+                }
+                _ => moved.push(suite.clone()),
+            }
+        }
+        Ok(moved)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

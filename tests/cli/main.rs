@@ -1,4 +1,7 @@
 //! Stories of a user with the `tmpl` binary, on real namespaces. `scripts/test` sets up what they need.
 
 mod building;
+mod downloads;
+mod locks;
+mod pins;
 mod support;

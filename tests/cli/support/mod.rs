@@ -2,7 +2,10 @@
 // Each story uses its own part of this.
 #![allow(dead_code)]
 
+pub mod apt;
 pub mod busybox;
+pub mod debs;
+pub mod http;
 pub mod leftovers;
 mod output;
 mod project;

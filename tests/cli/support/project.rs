@@ -123,6 +123,8 @@ impl Project {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TMPL_")) {
             command.env_remove(name);
         }
+        // No test may reach a public snapshot archive, even when a mirror lacks a file.
+        command.env("TMPL_APT_SNAPSHOT", "off");
         command.env("TMPL_HOME", &self.home).envs(&self.env);
         if let Some((uid, gid)) = self.user {
             command.uid(uid).gid(gid);

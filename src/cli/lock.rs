@@ -1,0 +1,137 @@
+//! `tmpl lock`
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{App, Code};
+use crate::apt::Change;
+use crate::build::Workspace;
+use crate::error::{Error, Kind, Result, nearest};
+use crate::pin::{AptPin, Lock};
+use crate::project::{Image, Source};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Images, or templates for their images [default: all]
+    names: Vec<String>,
+    /// Move the pins to the present, and print the packages that change
+    #[arg(long)]
+    update: bool,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    name: String,
+    state: State,
+    /// The suites whose indexes moved.
+    suites: Vec<String>,
+    /// Absent if they could not be compared.
+    packages: Option<Vec<Change>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum State {
+    Written,
+    Moved,
+    Unchanged,
+    NotNeeded,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let site = app.workspace()?;
+    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
+    for image in images(&site, &args.names)? {
+        match lock(&site, image, args.update).await {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(error) if error.kind() == Kind::Interrupted => return Err(error),
+            Err(error) => errors.push(error.at(&image.place)),
+        }
+    }
+    app.result(&json!({ "images": outcomes, "errors": errors }), outcomes.iter().flat_map(Outcome::lines))?;
+    Ok(app.conclude(&errors))
+}
+
+fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
+    let project = &site.project;
+    let mut chosen = Vec::new();
+    for name in names {
+        if project.templates.contains_key(name) {
+            chosen.push(&project.lineage(name, site.kind)?.0.name);
+        } else if project.images.contains_key(name) {
+            chosen.push(name);
+        } else {
+            let known = project.images.keys().chain(project.templates.keys()).map(String::as_str);
+            let guess = nearest(name, known).map(|guess| format!("did you mean `{guess}`?"));
+            return Err(Error::usage(format!("`{name}` is neither an image nor a template"))
+                .hint(guess.unwrap_or("run `tmpl lock` without names to lock every image".into())));
+        }
+    }
+    Ok(project.images.values().filter(|image| names.is_empty() || chosen.contains(&&image.name)).collect())
+}
+
+async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> {
+    let outcome =
+        |state| Outcome { name: image.name.clone(), state, suites: Vec::new(), packages: Some(Vec::new()) };
+    let Source::Bootstrap(bootstrap) = &image.source else { return Ok(outcome(State::NotNeeded)) };
+    let (file, arch) = (image.lock_file(), site.setting.arch);
+    let path = site.project.folder.join(&file);
+
+    let _turn = site.lock(&format!("{}+{}", site.project.name, image.name), &file).await?;
+    let old = Lock::read(&path, &file)?.filter(|lock| lock.fits(bootstrap, arch));
+    if old.is_some() && !update {
+        return Ok(outcome(State::Unchanged));
+    }
+    let task = site.ui().task(format!("{}: read the archive's signed indexes", image.name));
+    let new = site.interrupt().guard(site.archives().lock(bootstrap, arch)).await;
+    task.finish(new.is_ok());
+    let new = new?;
+
+    let outcome = match old.as_ref().and_then(Lock::apt).zip(new.apt()) {
+        None => outcome(State::Written),
+        Some((old, new)) if old.indexes == new.indexes => return Ok(outcome(State::Unchanged)),
+        Some((old, new)) => Outcome {
+            suites: new.moved_since(old)?,
+            packages: changes(site, image, old, new).await?,
+            ..outcome(State::Moved)
+        },
+    };
+    new.write(&path)?;
+    Ok(outcome)
+}
+
+/// A pin must be able to move even when its old state is out of reach, so that only gets a warning.
+async fn changes(site: &Workspace, image: &Image, old: &AptPin, new: &AptPin) -> Result<Option<Vec<Change>>> {
+    let mut installed = BTreeMap::new();
+    for name in site.project.templates.keys() {
+        if site.project.lineage(name, site.kind).is_ok_and(|(base, _)| base.name == image.name) {
+            let record = site.interrupt().guard(site.backend.record(name)).await?;
+            installed.extend(record.published().map(|receipt| receipt.packages.clone()).unwrap_or_default());
+        }
+    }
+    match site.interrupt().guard(site.archives().changes(old, new, site.setting.arch, &installed)).await {
+        Err(error) if error.kind() == Kind::Failed => {
+            site.ui().warn(format!("cannot tell which packages of `{}` change: {error}", image.name));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+impl Outcome {
+    fn lines(&self) -> Vec<String> {
+        let summary = match self.state {
+            State::Written => "locked".into(),
+            State::Unchanged => "unchanged".into(),
+            State::NotNeeded => "needs no lock".into(),
+            State::Moved if self.packages.as_ref().is_some_and(Vec::is_empty) => {
+                format!("moved {}; no package changes", self.suites.join(", "))
+            }
+            State::Moved => format!("moved {}", self.suites.join(", ")),
+        };
+        let changes = self.packages.iter().flatten().map(|change| format!("  {change}"));
+        [format!("{}: {summary}", self.name)].into_iter().chain(changes).collect()
+    }
+}
