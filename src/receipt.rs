@@ -38,6 +38,12 @@ pub struct Receipt {
     pub unpinned: BTreeSet<String>,
     /// The newest for each checks' key and size, oldest first.
     pub proofs: Vec<Proof>,
+    /// What the guest says of itself: each file in `/etc/tmpl/facts`, as JSON or else as text.
+    #[serde(default)]
+    pub facts: BTreeMap<String, serde_json::Value>,
+    /// Somebody rolled back from this build, so `build` must not publish it again.
+    #[serde(default)]
+    pub rejected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +69,7 @@ pub struct Notes {
     pub unpinned: BTreeSet<String>,
     /// Only on a build's last layer.
     pub packages: BTreeMap<String, String>,
+    pub facts: BTreeMap<String, serde_json::Value>,
     /// Its log, relative to the home of the machine that made it.
     pub log: Option<String>,
 }

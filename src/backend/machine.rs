@@ -1,4 +1,4 @@
-//! A running guest. It must end in `freeze` or `discard`.
+//! A running guest. It must end in `detach`, `freeze` or `discard`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -13,7 +13,7 @@ use crate::project::Env;
 use crate::receipt::{Isolation, Notes, Receipt, SnapshotId};
 use crate::secret::Secrets;
 
-/// On Ctrl-C the pipeline drops any call but the last two, and then calls `discard`.
+/// On Ctrl-C the pipeline drops any call but the last three, and then calls `discard`.
 #[async_trait(?Send)]
 pub trait Machine {
     /// What this machine really has, which may be less than was asked for.
@@ -46,11 +46,27 @@ pub trait Machine {
         Ok(())
     }
 
+    /// A connection to a port on the guest's loopback, for `-p`.
+    async fn connect(&self, _port: u16) -> Result<Box<dyn Duplex>> {
+        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+    }
+
+    /// Called once a fork is ready: applies `Spec::read_only`, if that was not done from the start.
+    async fn lock_down(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Leaves a machine that has a `Spec::tenancy` running after tmpl ends, and returns its id.
+    async fn detach(self: Box<Self>) -> Result<String>;
+
     /// Stops the machine and keeps its disk, less `/tmp` and `/run`. After an error nothing is left.
     async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId>;
 
     async fn discard(self: Box<Self>) -> Result<()>;
 }
+
+pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send {}
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send> Duplex for T {}
 
 pub struct Proxied {
     pub listener: std::net::TcpListener,

@@ -4,13 +4,14 @@
 #[cfg(target_os = "linux")]
 pub mod local;
 mod machine;
+mod spec;
 
-use std::fs::File;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use machine::{Command, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
+pub use spec::{Mount, Origin, Purpose, Spec, Tenancy};
+pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -48,6 +49,12 @@ pub trait Backend {
     /// Everything that keeps a template from being built here. It starts no machine.
     async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>>;
 
+    /// Before the first start: refuses a plan that cannot be finished. Returns what `--dry-run` should
+    /// add, such as its cost.
+    async fn admit(&self, _work: &[Work]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Removes what killed runs left behind.
     async fn sweep(&self) -> Result<()>;
 
@@ -76,6 +83,27 @@ pub trait Backend {
     fn reference(&self, receipt: &Receipt) -> String {
         receipt.snapshot.to_string()
     }
+
+    /// When the backend will erase this build by itself, if ever.
+    fn expiry(&self, _receipt: &Receipt) -> Option<jiff::Timestamp> {
+        None
+    }
+
+    /// The project's detached forks that are still running, with their ids.
+    async fn forks(&self) -> Result<Vec<(String, Tenancy)>>;
+
+    /// One of `forks`. Dropping the machine leaves it running, and `discard` ends it.
+    async fn attach(&self, id: &str) -> Result<Box<dyn Machine>>;
+
+    async fn resize(&self, _id: &str, _size: Size) -> Result<()> {
+        Err(Error::usage("this backend cannot resize a fork").hint("make a new one with `tmpl fork --size`"))
+    }
+
+    /// For `gc`: removes the layers and caches that no receipt holds and nothing uses, and lists them.
+    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>>;
+
+    /// For `doctor`: tries each thing that this backend needs.
+    async fn diagnose(&self) -> Vec<Finding>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,46 +134,31 @@ pub struct Obstacle {
     pub remedy: String,
 }
 
+/// What a build is about to do to one template.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub template: String,
+    pub size: Size,
+    pub build: bool,
+    pub verify: bool,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Freed {
+    pub what: String,
+    pub bytes: u64,
+}
+
+pub struct Finding {
+    pub subject: String,
+    /// What was seen, or the fault with its remedy as a hint.
+    pub outcome: Result<String>,
+    /// If this fails, some things still work.
+    pub optional: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Layer {
     pub snapshot: SnapshotId,
     pub notes: Notes,
 }
-
-/// What a machine's disk starts as.
-pub enum Origin<'a> {
-    Snapshot(&'a SnapshotId),
-    /// A plain tar of a whole root, made safe by `archive::repack` and rewound.
-    Rootfs(File),
-}
-
-#[derive(Clone, Debug)]
-pub struct Spec {
-    pub template: String,
-    pub purpose: Purpose,
-    pub size: Size,
-    pub network: bool,
-    pub kvm: bool,
-    /// Guest folders whose contents last between this project's machines and enter no snapshot.
-    pub caches: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Build,
-    Check,
-    /// For a person or their program.
-    Fork,
-}
-
-impl Purpose {
-    pub fn max_processes(self) -> u32 {
-        match self {
-            Self::Build | Self::Check => 4096,
-            Self::Fork => 512,
-        }
-    }
-}
-
-/// For tmpl's own short commands in a guest, which must not hang a build.
-pub const CHORE_TIMEOUT: Duration = Duration::from_secs(600);

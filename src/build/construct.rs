@@ -10,7 +10,7 @@ use super::log::Log;
 use super::{Run, failure};
 use crate::archive::Repack;
 use crate::backend::{
-    CHORE_TIMEOUT, Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec,
+    Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec,
 };
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
@@ -19,6 +19,7 @@ use crate::plan::Job;
 use crate::project::{Source, name_from};
 use crate::receipt::{self, BuildId, Notes, Parent, Receipt, SnapshotId, StepRecord};
 use crate::secret::Secrets;
+use crate::target::Arch;
 
 /// The base, which has no job, or a step.
 #[derive(Clone, Copy)]
@@ -91,6 +92,8 @@ impl<'a> Run<'a> {
             packages: BTreeMap::new(),
             unpinned: parent.map(|parent| parent.unpinned.clone()).unwrap_or_default(),
             proofs: Vec::new(),
+            facts: BTreeMap::new(),
+            rejected: false,
         }
     }
 
@@ -126,7 +129,7 @@ impl<'a> Run<'a> {
             }
         }
         receipt.unpinned.extend(notes.unpinned);
-        receipt.packages = notes.packages;
+        (receipt.packages, receipt.facts) = (notes.packages, notes.facts);
         snapshot
     }
 
@@ -223,7 +226,7 @@ impl<'a> Run<'a> {
             }
         }
         draft.unpinned.extend(notes.unpinned.clone());
-        draft.packages.clone_from(&notes.packages);
+        (draft.packages, draft.facts) = (notes.packages.clone(), notes.facts.clone());
 
         let last = group[group.len() - 1];
         let sealed = (last.number == self.plan.steps.len()).then_some(&draft);
@@ -265,81 +268,15 @@ impl<'a> Run<'a> {
             }
             if let Some((printed, unpinned)) = done {
                 notes.unpinned.extend(unpinned);
-                let packages =
-                    printed.lines().filter_map(|line| line.strip_prefix("installed ")?.split_once(' '));
-                let own_arch = format!(":{}", self.plan.target.arch);
-                notes.packages = packages
-                    .map(|(name, version)| (name.trim_end_matches(&own_arch).into(), version.into()))
-                    .collect();
+                read_seal(&printed, self.plan.target.arch, notes);
                 return Ok(());
             }
         }
     }
 
-    async fn base_origin(&self) -> Result<Origin<'static>> {
-        let base = &self.plan.base;
-        let mut spool = self.site.home().spool()?;
-        let doing = || "cannot write the base";
-        let tar = match (&base.image.source, base.lock.as_ref().and_then(|lock| lock.apt())) {
-            (Source::Bootstrap(_), Some(pin)) => {
-                let written = self
-                    .site
-                    .archives()
-                    .bootstrap(pin, self.plan.target.arch, spool.try_clone().context(doing)?)
-                    .await;
-                written.and_then(|()| spool.rewind().context(doing)).map(|()| spool)
-            }
-            (Source::Bootstrap(_), None) => {
-                Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
-            }
-            (Source::Rootfs(path), _) => {
-                let copy = || -> std::io::Result<File> {
-                    for (_, content) in base.shipment.files() {
-                        std::io::copy(&mut self.stash.open(content)?, &mut spool)?;
-                    }
-                    spool.rewind().map(|()| spool)
-                };
-                self.repacked(copy(), path.as_str(), Repack { strip: 0, keep_owners: true }).await
-            }
-        };
-        tar.map(Origin::Rootfs).map_err(|error| error.at(&base.image.place))
-    }
-
-    async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
-        let image = &self.plan.base.image;
-        if matches!(image.source, Source::Bootstrap(_)) {
-            let timeout = CHORE_TIMEOUT * 6;
-            let command = Command {
-                argv: guest::BOOTSTRAP.argv([""; 0]),
-                env: guest::plain_env(),
-                timeout: Some(timeout),
-                ..Command::default()
-            };
-            let exit = machine.exec(&command, Io::capture(&mut |_, bytes| log.write(bytes))).await?;
-            if !exit.passed() {
-                let error = Error::failed(format!(
-                    "installing image `{}` {}",
-                    image.name,
-                    failure::ending(exit, timeout)
-                ));
-                return Err(failure::with_output(error.at(&image.place), &log.tail()?)
-                    .detail(format!("log: {}", log.path.display())));
-            }
-        }
-        // On any base, this also shows that it has what the steps will need.
-        chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
-    }
-
     pub(super) fn spec(&self, purpose: Purpose) -> Spec {
         let plan = self.plan;
-        Spec {
-            template: plan.name.clone(),
-            purpose,
-            size: plan.target.size,
-            network: false,
-            kvm: plan.needs_kvm(),
-            caches: Vec::new(),
-        }
+        Spec { kvm: plan.needs_kvm(), ..Spec::new(&plan.name, purpose, plan.target.size) }
     }
 
     /// Ends a machine after `job` failed in it, keeping its disk if the user asked for that.
@@ -384,5 +321,20 @@ impl<'a> Run<'a> {
             }
         };
         with_cleanup(Err::<(), _>(error.clone()), ended).err().unwrap_or(error)
+    }
+}
+
+/// Takes in what `seal.sh` printed.
+fn read_seal(printed: &str, arch: Arch, notes: &mut Notes) {
+    for line in printed.lines() {
+        match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
+            ["installed", name, version] => {
+                notes.packages.insert(name.trim_end_matches(&format!(":{arch}")).into(), version.into());
+            }
+            ["fact", name, text] => {
+                notes.facts.insert(name.into(), serde_json::from_str(text).unwrap_or_else(|_| text.trim().into()));
+            }
+            _ => {}
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! What a build would do, worked out without doing any of it.
 
+use std::rc::Rc;
+
+use crate::backend::Work;
 use super::{Options, State, Status, Workspace};
 use crate::error::Result;
 use crate::plan::{Plan, Reason};
@@ -15,11 +18,16 @@ pub struct Forecast {
     pub steps: Vec<String>,
 }
 
-pub async fn forecast(site: &Workspace, names: &[String], options: Options) -> Result<Vec<Forecast>> {
+/// Also returns what the backend has to say of the work, and fails if it would refuse it.
+pub async fn forecast(site: &Workspace, names: &[String], options: Options) -> Result<(Vec<Forecast>, Vec<String>)> {
     let (plans, statuses) = site.survey(names).await?;
     super::refuse_withheld(names, &plans, &statuses)?;
+    admit(site, names, &plans, &statuses, options).await
+}
+
+pub(super) async fn admit(site: &Workspace, names: &[String], plans: &[Rc<Plan>], statuses: &[Status], options: Options) -> Result<(Vec<Forecast>, Vec<String>)> {
     let mut forecasts: Vec<Forecast> = Vec::new();
-    for (plan, status) in plans.iter().zip(&statuses) {
+    for (plan, status) in plans.iter().zip(statuses) {
         let parent =
             plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
         let uprooted = parent.is_some_and(|index| forecasts[index].work.contains(&"build"));
@@ -55,7 +63,15 @@ pub async fn forecast(site: &Workspace, names: &[String], options: Options) -> R
             steps,
         });
     }
-    Ok(forecasts)
+    let work = plans.iter().zip(&forecasts).map(|(plan, forecast)| Work {
+        template: plan.name.clone(),
+        size: plan.target.size,
+        build: forecast.work.contains(&"build"),
+        verify: forecast.work.contains(&"verify"),
+    });
+    let work: Vec<_> = work.filter(|work| work.build || work.verify).collect();
+    let remarks = site.interrupt().guard(site.backend.admit(&work)).await?;
+    Ok((forecasts, remarks))
 }
 
 /// How many of a plan's first steps have a layer.

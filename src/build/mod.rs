@@ -1,6 +1,7 @@
 //! The pipeline, written once for every backend: pin, plan, observe, construct, verify, publish.
 
 mod audit;
+mod base;
 mod boot;
 mod construct;
 mod evidence;
@@ -112,6 +113,7 @@ pub async fn build(site: &Workspace, names: &[String], options: Options) -> Resu
 
     let mut stash = Stash::default();
     if options.force || options.audit || statuses.iter().any(Status::needs_work) {
+        forecast::admit(site, names, &plans, &statuses, options).await?;
         let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
         wanted.into_iter().try_for_each(|(plan, _)| stash.secure(site, plan))?;
     }

@@ -87,7 +87,8 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
 
 async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    for forecast in build::forecast(site, names, options).await? {
+    let (forecasts, remarks) = build::forecast(site, names, options).await?;
+    for forecast in forecasts {
         let work = match forecast.state {
             State::Withheld => "withheld".to_owned(),
             _ if forecast.work.is_empty() => "current".to_owned(),
@@ -101,6 +102,6 @@ async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Option
         let reasons = super::status::reasons_json(&forecast.reasons);
         templates.push(json!({ "name": forecast.name, "state": forecast.state, "work": forecast.work, "steps": forecast.steps, "reasons": reasons }));
     }
-    app.result(&json!({ "templates": templates }), lines)?;
+    app.result(&json!({ "templates": templates, "remarks": remarks }), lines.iter().chain(&remarks))?;
     Ok(0)
 }

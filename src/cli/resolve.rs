@@ -29,6 +29,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         "user": receipt.fork.user.as_deref().unwrap_or("root"),
         "ready": "test -e /run/tmpl-ready",
         "conditions": ready,
+        "expires": site.backend.expiry(&receipt),
+        "facts": receipt.facts,
     });
     app.result(&value, [reference])?;
     Ok(0)

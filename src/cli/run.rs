@@ -52,12 +52,9 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         args.command
     };
     let spec = Spec {
-        template: name.clone(),
-        purpose: Purpose::Fork,
-        size: crate::plan::size_of(site.project.template(name)?, site.size)?,
         network: network || args.network,
         kvm: lineage.iter().any(|template| template.requires.contains(&Requirement::Kvm)),
-        caches: Vec::new(),
+        ..Spec::new(name, Purpose::Fork, crate::plan::size_of(site.project.template(name)?, site.size)?)
     };
 
     let listening = app.interrupt.listen()?;

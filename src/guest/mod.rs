@@ -1,12 +1,16 @@
 //! The scripts that tmpl itself puts in a guest. They need only a POSIX shell and its usual tools.
 //! Each is hashed into the steps that use it: a change to its code makes users' templates stale.
 
+use std::time::Duration;
+
 use crate::digest::Digest;
 use crate::project::Env;
 
 /// Holds a job's scripts and inputs while it runs, and is gone afterwards.
 pub const STAGE: &str = "/tmpl";
 pub const EVIDENCE: &str = "/tmpl/evidence";
+/// For tmpl's own short commands in a guest, which must not hang a build.
+pub const CHORE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Script {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The last layer of a build: bakes in how a fork starts, drops whatever two forks must not share or
-# nobody needs, and prints the installed packages.
+# nobody needs, and prints the installed packages and the facts that steps left.
 set -eu
 
 [ ! -s /etc/machine-id ] || : >/etc/machine-id
@@ -18,4 +18,7 @@ if command -v dpkg-query >/dev/null; then
     # shellcheck disable=SC2016
     dpkg-query -W -f '${db:Status-Status} ${binary:Package} ${Version}\n'
 fi
+for fact in /etc/tmpl/facts/*; do
+    [ ! -f "$fact" ] || printf 'fact %s %s\n' "${fact##*/}" "$(tr '\n' ' ' <"$fact")"
+done
 exec rm -rf /tmpl

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use super::render::{holds, render};
 use super::{Fork, Section, Shipment, overlay_env};
-use crate::backend::CHORE_TIMEOUT;
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
-use crate::project::{Action, Check, Code, Env, Located, Placement, Process, Step, Template};
+use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
 use crate::target::Target;
 use crate::trace::{self, DEFAULT_MOUNT, Request, Start, Trace};
 use crate::tree::{Entry, ProjectPath, Role, Tree};
@@ -33,7 +32,7 @@ pub struct Job {
     pub retries: u32,
     pub wait: Duration,
     pub secrets: Vec<String>,
-    pub caches: Vec<String>,
+    pub caches: Vec<Cache>,
 }
 
 pub enum Work {
@@ -126,7 +125,7 @@ impl Scope<'_> {
     }
 
     pub fn seal(&self, fork: &Fork, base_env: &Env) -> Job {
-        let mut job = self.job(self.template.place(), &Process::plain(CHORE_TIMEOUT));
+        let mut job = self.job(self.template.place(), &Process::plain(guest::CHORE_TIMEOUT));
         job.section.name = "seal".into();
         job.section.uses(&[guest::SEAL, guest::BOOT]);
         job.work = Work::Seal(fork.bake(base_env, &mut job.section));

@@ -1,5 +1,6 @@
 //! A project as its TOML files give it, checked and with the place of everything that can go wrong later.
 
+mod cache;
 mod document;
 mod image;
 mod settings;
@@ -11,11 +12,12 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use cache::Cache;
 pub use image::{Image, Source};
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
-pub use values::{Env, Located, name_from};
+pub use values::{Env, Located, duration, name_from};
 
 use crate::error::{Context, Error, Result, nearest};
 use crate::target::BackendKind;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::Cache;
 use super::document::Document;
 use super::settings::OneOrMany;
 use super::values::{
-    self, Env, GuestPath, LastingPath, Located, Mode, Package, RawEnv, Span, Text, User, VariableName,
+    self, Env, LastingPath, Located, Mode, Package, RawEnv, Span, Text, User, VariableName,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
@@ -29,8 +30,7 @@ pub struct Step {
     pub retries: u32,
     /// Variables of the host that the step is given, and that are never hashed or kept.
     pub secrets: Vec<String>,
-    /// Guest folders that last from build to build, and are no part of the result.
-    pub caches: Vec<String>,
+    pub caches: Vec<Cache>,
 }
 
 #[derive(Debug)]
@@ -142,7 +142,7 @@ table!(RawStep {
     download: Option<Spanned<RawDownload>>,
     retries: u32,
     secrets: Vec<VariableName>,
-    cache: Vec<GuestPath>,
+    cache: Vec<Cache>,
 });
 
 table!(RawCheck {
@@ -202,7 +202,7 @@ impl Step {
             when: raw.when.map(|when| document.locate(when)),
             retries: raw.retries,
             secrets: raw.secrets.into_iter().map(|name| name.0).collect(),
-            caches: raw.cache.into_iter().map(|path| path.0).collect(),
+            caches: raw.cache,
             place,
             action,
         };

@@ -1,0 +1,97 @@
+//! What a machine is asked to be.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::project::{Cache, Env};
+use crate::receipt::{BuildId, SnapshotId};
+use crate::target::Size;
+
+/// What a machine's disk starts as.
+pub enum Origin<'a> {
+    Snapshot(&'a SnapshotId),
+    /// A plain tar of a whole root, made safe by `archive::repack` and rewound.
+    Rootfs(File),
+}
+
+/// A backend that cannot give one of these refuses it in words.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub template: String,
+    pub purpose: Purpose,
+    pub size: Size,
+    pub network: bool,
+    pub kvm: bool,
+    pub caches: Vec<Cache>,
+    pub mounts: Vec<Mount>,
+    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed once the fork is ready.
+    pub read_only: bool,
+    /// The isolation that the user named, such as `runsc`.
+    pub runtime: Option<String>,
+    /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
+    pub tenancy: Option<Tenancy>,
+}
+
+impl Spec {
+    pub fn new(template: &str, purpose: Purpose, size: Size) -> Self {
+        Self {
+            template: template.to_owned(),
+            purpose,
+            size,
+            network: false,
+            kvm: false,
+            caches: Vec::new(),
+            mounts: Vec::new(),
+            read_only: false,
+            runtime: None,
+            tenancy: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Build,
+    Check,
+    /// For a person or their program.
+    Fork,
+}
+
+impl Purpose {
+    pub fn max_processes(self) -> u32 {
+        match self {
+            Self::Build | Self::Check => 4096,
+            Self::Fork => 512,
+        }
+    }
+}
+
+/// A file or folder of the host, which exists.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: String,
+    /// What `writer` writes there then belongs to the user who runs tmpl.
+    pub writable: bool,
+    /// The guest user that the command runs as.
+    pub writer: Option<String>,
+}
+
+/// What is known of a fork that outlives the command that made it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tenancy {
+    pub template: String,
+    pub build: Option<BuildId>,
+    pub size: Size,
+    pub created: Timestamp,
+    /// The fork ends then, whether or not tmpl runs again, where the backend can see to that.
+    pub expires: Timestamp,
+    /// How `exec` runs a command unless told otherwise. `env` is the template's, and holds no secret.
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub env: Env,
+    pub confined: bool,
+}

@@ -1,0 +1,69 @@
+//! Turns an image into a machine that steps can run in.
+
+use std::fs::File;
+use std::io::Seek;
+
+use super::job::chore;
+use super::log::Log;
+use super::{Run, failure};
+use crate::archive::Repack;
+use crate::backend::{Command, Io, Machine, Origin};
+use crate::error::{Context, Error, Result};
+use crate::guest::{self, CHORE_TIMEOUT};
+use crate::project::Source;
+
+impl Run<'_> {
+    pub(super) async fn base_origin(&self) -> Result<Origin<'static>> {
+        let base = &self.plan.base;
+        let mut spool = self.site.home().spool()?;
+        let doing = || "cannot write the base";
+        let tar = match (&base.image.source, base.lock.as_ref().and_then(|lock| lock.apt())) {
+            (Source::Bootstrap(_), Some(pin)) => {
+                let written = self
+                    .site
+                    .archives()
+                    .bootstrap(pin, self.plan.target.arch, spool.try_clone().context(doing)?)
+                    .await;
+                written.and_then(|()| spool.rewind().context(doing)).map(|()| spool)
+            }
+            (Source::Bootstrap(_), None) => {
+                Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
+            }
+            (Source::Rootfs(path), _) => {
+                let copy = || -> std::io::Result<File> {
+                    for (_, content) in base.shipment.files() {
+                        std::io::copy(&mut self.stash.open(content)?, &mut spool)?;
+                    }
+                    spool.rewind().map(|()| spool)
+                };
+                self.repacked(copy(), path.as_str(), Repack { strip: 0, keep_owners: true }).await
+            }
+        };
+        tar.map(Origin::Rootfs).map_err(|error| error.at(&base.image.place))
+    }
+
+    pub(super) async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
+        let image = &self.plan.base.image;
+        if matches!(image.source, Source::Bootstrap(_)) {
+            let timeout = CHORE_TIMEOUT * 6;
+            let command = Command {
+                argv: guest::BOOTSTRAP.argv([""; 0]),
+                env: guest::plain_env(),
+                timeout: Some(timeout),
+                ..Command::default()
+            };
+            let exit = machine.exec(&command, Io::capture(&mut |_, bytes| log.write(bytes))).await?;
+            if !exit.passed() {
+                let error = Error::failed(format!(
+                    "installing image `{}` {}",
+                    image.name,
+                    failure::ending(exit, timeout)
+                ));
+                return Err(failure::with_output(error.at(&image.place), &log.tail()?)
+                    .detail(format!("log: {}", log.path.display())));
+            }
+        }
+        // On any base, this also shows that it has what the steps will need.
+        chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
+    }
+}

@@ -1,0 +1,59 @@
+//! Folders that last from one machine to the next, for steps' `cache` and for `--cache`.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::values::{GuestPath, duration};
+use crate::digest::Digest;
+
+/// A guest folder whose contents last between this project's machines, and enter no snapshot.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Cache {
+    pub path: String,
+    /// Machines share a cache if they give the same path and key.
+    pub key: String,
+    /// The key of the cache that a new one starts as a copy of.
+    pub fallback: Option<String>,
+    /// A cache that is older than this starts anew.
+    pub ttl: Option<Duration>,
+}
+
+impl Cache {
+    /// Names the storage of this path under `key`.
+    pub fn id(&self, key: &str) -> String {
+        Digest::of_fields([&self.path, key]).short()
+    }
+}
+
+/// `PATH[,key=KEY][,fallback=KEY][,ttl=DURATION]`
+impl FromStr for Cache {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut parts = text.split(',').map(str::trim);
+        let GuestPath(path) = parts.next().unwrap_or_default().to_owned().try_into()?;
+        let path = path.trim_end_matches('/').to_owned();
+        if path.is_empty() {
+            return Err("the whole guest cannot be a cache; name a folder in it".into());
+        }
+        let mut cache = Self { path, key: String::new(), fallback: None, ttl: None };
+        for part in parts {
+            match part.split_once('=') {
+                Some(("key", key)) => cache.key = key.to_owned(),
+                Some(("fallback", key)) => cache.fallback = Some(key.to_owned()),
+                Some(("ttl", span)) => cache.ttl = Some(duration(span)?),
+                _ => return Err(format!("`{part}` is no setting of a cache; write PATH,key=KEY,fallback=KEY,ttl=7d")),
+            }
+        }
+        Ok(cache)
+    }
+}
+
+impl TryFrom<String> for Cache {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
