@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::plan::{Fork, Manifest};
 use crate::target::{Arch, BackendKind, Size};
 
@@ -165,6 +165,14 @@ pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32, what: &str)
             .hint("upgrade tmpl"));
     }
     serde_json::from_slice(bytes).context(damaged)
+}
+
+/// Takes a damaged file for an absent one. A newer format is still an error.
+pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == Kind::Failed => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {

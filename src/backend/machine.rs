@@ -51,11 +51,6 @@ pub trait Machine {
         Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
     }
 
-    /// Called once a fork is ready: applies `Spec::read_only`, if that was not done from the start.
-    async fn lock_down(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Leaves a machine that has a `Spec::tenancy` running after tmpl ends, and returns its id.
     async fn detach(self: Box<Self>) -> Result<String>;
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use spec::{Mount, Origin, Purpose, Spec, Tenancy};
 pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
+pub use spec::{Mount, Origin, Purpose, Spec, Tenancy};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -101,6 +101,16 @@ pub trait Backend {
 
     /// For `gc`: removes the layers and caches that no receipt holds and nothing uses, and lists them.
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>>;
+
+    /// For `gc --max-size`: the bytes that this backend keeps in the home.
+    async fn disk_usage(&self) -> Result<u64> {
+        Ok(0)
+    }
+
+    /// For `gc --max-size`: removes every cache of the project that is not in use.
+    async fn drop_caches(&self, _dry_run: bool) -> Result<Vec<Freed>> {
+        Ok(Vec::new())
+    }
 
     /// For `doctor`: tries each thing that this backend needs.
     async fn diagnose(&self) -> Vec<Finding>;

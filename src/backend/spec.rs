@@ -27,7 +27,7 @@ pub struct Spec {
     pub kvm: bool,
     pub caches: Vec<Cache>,
     pub mounts: Vec<Mount>,
-    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed once the fork is ready.
+    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed.
     pub read_only: bool,
     /// The isolation that the user named, such as `runsc`.
     pub runtime: Option<String>,

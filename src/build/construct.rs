@@ -9,9 +9,7 @@ use super::journal::FailedState;
 use super::log::Log;
 use super::{Run, failure};
 use crate::archive::Repack;
-use crate::backend::{
-    Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec,
-};
+use crate::backend::{Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest;
@@ -332,7 +330,9 @@ fn read_seal(printed: &str, arch: Arch, notes: &mut Notes) {
                 notes.packages.insert(name.trim_end_matches(&format!(":{arch}")).into(), version.into());
             }
             ["fact", name, text] => {
-                notes.facts.insert(name.into(), serde_json::from_str(text).unwrap_or_else(|_| text.trim().into()));
+                notes
+                    .facts
+                    .insert(name.into(), serde_json::from_str(text).unwrap_or_else(|_| text.trim().into()));
             }
             _ => {}
         }

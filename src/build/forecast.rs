@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use crate::backend::Work;
 use super::{Options, State, Status, Workspace};
+use crate::backend::Work;
 use crate::error::Result;
 use crate::plan::{Plan, Reason};
 use crate::receipt::SnapshotId;
@@ -19,13 +19,23 @@ pub struct Forecast {
 }
 
 /// Also returns what the backend has to say of the work, and fails if it would refuse it.
-pub async fn forecast(site: &Workspace, names: &[String], options: Options) -> Result<(Vec<Forecast>, Vec<String>)> {
+pub async fn forecast(
+    site: &Workspace,
+    names: &[String],
+    options: Options,
+) -> Result<(Vec<Forecast>, Vec<String>)> {
     let (plans, statuses) = site.survey(names).await?;
     super::refuse_withheld(names, &plans, &statuses)?;
     admit(site, names, &plans, &statuses, options).await
 }
 
-pub(super) async fn admit(site: &Workspace, names: &[String], plans: &[Rc<Plan>], statuses: &[Status], options: Options) -> Result<(Vec<Forecast>, Vec<String>)> {
+pub(super) async fn admit(
+    site: &Workspace,
+    names: &[String],
+    plans: &[Rc<Plan>],
+    statuses: &[Status],
+    options: Options,
+) -> Result<(Vec<Forecast>, Vec<String>)> {
     let mut forecasts: Vec<Forecast> = Vec::new();
     for (plan, status) in plans.iter().zip(statuses) {
         let parent =

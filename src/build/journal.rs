@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::error::{Context, Kind, Result, with_cleanup};
 use crate::home::Home;
 use crate::project::Env;
-use crate::receipt::{BuildId, SnapshotId, read_versioned, to_json};
+use crate::receipt::{BuildId, SnapshotId, read_versioned, to_json, unless_damaged};
 use crate::store::{if_present, names_in};
 
 const FORMAT: u32 = 1;
@@ -59,11 +59,9 @@ impl Journal {
     pub fn last(&self) -> Result<Option<Attempt>> {
         let path = self.home.path(&self.folder).join("last.json");
         let bytes = if_present(fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
-        match bytes.map(|bytes| read_versioned(&bytes, FORMAT, &path.display().to_string())).transpose() {
-            // It is not flushed, so a power cut may have emptied it.
-            Err(damaged) if damaged.kind() == Kind::Failed => Ok(None),
-            other => other,
-        }
+        let Some(bytes) = bytes else { return Ok(None) };
+        // It is not flushed, so a power cut may have emptied it.
+        unless_damaged(read_versioned(&bytes, FORMAT, &path.display().to_string()))
     }
 
     pub(super) fn begin(&self, build: &BuildId, fingerprint: Digest) -> Result<()> {

@@ -5,7 +5,7 @@ set -u
 # shellcheck source=/dev/null
 . /etc/tmpl/env
 
-if [ -f /etc/machine-id ] && [ ! -s /etc/machine-id ] && IFS=- read -r a b c d e </proc/sys/kernel/random/uuid; then
+if [ -w /etc/machine-id ] && [ ! -s /etc/machine-id ] && IFS=- read -r a b c d e </proc/sys/kernel/random/uuid; then
     echo "$a$b$c$d$e" >/etc/machine-id
 fi
 

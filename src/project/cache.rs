@@ -43,7 +43,11 @@ impl FromStr for Cache {
                 Some(("key", key)) => cache.key = key.to_owned(),
                 Some(("fallback", key)) => cache.fallback = Some(key.to_owned()),
                 Some(("ttl", span)) => cache.ttl = Some(duration(span)?),
-                _ => return Err(format!("`{part}` is no setting of a cache; write PATH,key=KEY,fallback=KEY,ttl=7d")),
+                _ => {
+                    return Err(format!(
+                        "`{part}` is no setting of a cache; write PATH,key=KEY,fallback=KEY,ttl=7d"
+                    ));
+                }
             }
         }
         Ok(cache)

@@ -9,9 +9,7 @@ use toml::Spanned;
 use super::Cache;
 use super::document::Document;
 use super::settings::OneOrMany;
-use super::values::{
-    self, Env, LastingPath, Located, Mode, Package, RawEnv, Span, Text, User, VariableName,
-};
+use super::values::{self, Env, LastingPath, Located, Mode, Package, RawEnv, Span, Text, User, VariableName};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::tree::ProjectPath;

@@ -8,7 +8,7 @@
 //! - whatever else the backend put there.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::{if_present, names_in, remove_if_present};
 use crate::backend::Layer;
 use crate::digest::Digest;
-use crate::error::{Context, Error, Kind, Result};
-use crate::receipt::{BuildId, Notes, SnapshotId, random_id, read_versioned, to_json};
+use crate::error::{Context, Error, Result};
+use crate::receipt::{BuildId, Notes, SnapshotId, random_id, read_versioned, to_json, unless_damaged};
 
 const FORMAT: u32 = 1;
 const ROOT: &str = "root";
@@ -126,33 +126,75 @@ impl Layers {
         hold().context(|| format!("cannot flush {}", self.folder.display()))
     }
 
-    /// Lets go of a build's chain, or of a layer that has no build, and moves what nothing else needs
-    /// into `trash`.
-    pub fn release(&self, top: &SnapshotId, build: Option<&BuildId>, trash: &Path) -> Result<()> {
+    /// Lets go of a build's chain, or of a layer that has no build. What nothing else needs stops being
+    /// a layer, and is returned for the backend to remove.
+    pub fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<Vec<PathBuf>> {
         if let Some(build) = build {
             remove_if_present(&self.build_mark(top, build))?;
         }
-        let mut next = Some(top.clone());
+        let (mut retired, mut next) = (Vec::new(), Some(top.clone()));
         while let Some(id) = next {
-            next = self.retire(&id, trash)?.filter(|_| build.is_some());
+            let Some((description, lock)) = self.open(&id)? else { break };
+            if !self.seize(&lock)? || !names_in(&self.users(Some(&id)))?.is_empty() {
+                break;
+            }
+            retired.push(self.retire(&id, Some(&description))?);
+            next = description.parent.filter(|_| build.is_some());
         }
-        Ok(())
+        Ok(retired)
     }
 
-    /// Moves a layer into `trash` unless it is needed. If it went, returns its parent.
-    fn retire(&self, id: &SnapshotId, trash: &Path) -> Result<Option<SnapshotId>> {
-        let doing = || format!("cannot remove {}", self.path(id).display());
-        let Some((description, lock)) = self.open(id)? else {
-            return Ok(None);
-        };
-        match lock.try_lock() {
-            Ok(()) if names_in(&self.users(Some(id)))?.is_empty() => {}
-            Ok(()) | Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(error).context(doing),
+    /// Retires every layer that is not in use and on which stands no build of those that `builds` lists,
+    /// and returns their ids and folders.
+    pub fn collect(
+        &self,
+        builds: impl Fn() -> Result<BTreeSet<String>>,
+        dry_run: bool,
+    ) -> Result<BTreeMap<String, PathBuf>> {
+        let (mut retired, mut known) = (BTreeMap::new(), builds()?);
+        // Newest first, so that a layer is judged after those that stand on it.
+        for id in names_in(&self.folder)?.into_iter().rev().filter(|id| id != ROOT).map(SnapshotId) {
+            let found = self.open(&id)?;
+            if let Some((_, lock)) = &found {
+                if !self.seize(lock)? {
+                    continue;
+                }
+                let users = names_in(&self.users(Some(&id)))?;
+                let users: Vec<_> = users.iter().filter_map(|name| name.split_once('.')).collect();
+                // A build may have ended since the list was made.
+                if users.iter().any(|&(kind, user)| kind == "build" && !known.contains(user)) {
+                    known = builds()?;
+                }
+                let stands = |&(kind, user): &(&str, &str)| match kind {
+                    "build" => known.contains(user),
+                    _ => !retired.contains_key(user) && self.exists(&SnapshotId(user.to_owned())),
+                };
+                if users.iter().any(stands) {
+                    continue;
+                }
+            }
+            if !dry_run {
+                self.retire(&id, found.as_ref().map(|(description, _)| description))?;
+            }
+            retired.insert(id.0.clone(), self.path(&id));
         }
-        if_present(fs::rename(self.path(id), trash.join(&id.0))).context(doing)?;
-        remove_if_present(&self.mark(id, &description))?;
-        Ok(description.parent)
+        Ok(retired)
+    }
+
+    /// Returns whether nobody else uses the layer. If so, nobody can start to while the lock lives.
+    fn seize(&self, lock: &File) -> Result<bool> {
+        match lock.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error).context(|| "cannot lock a layer"),
+        }
+    }
+
+    /// Without its description a folder is waste, however much of it is removed before a crash.
+    fn retire(&self, id: &SnapshotId, description: Option<&Description>) -> Result<PathBuf> {
+        remove_if_present(&self.path(id).join("layer.json"))?;
+        description.map_or(Ok(()), |description| remove_if_present(&self.mark(id, description)))?;
+        Ok(self.path(id))
     }
 
     /// Locks and reads a layer. One that is damaged, or that a crash may have left unwritten, is absent.
@@ -165,12 +207,11 @@ impl Layers {
         file.lock_shared().context(doing)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).context(doing)?;
-        let description: Description = match read_versioned(&bytes, FORMAT, &path.display().to_string()) {
-            Err(error) if error.kind() == Kind::Failed => return Ok(None),
-            other => other?,
-        };
+        let read =
+            unless_damaged(read_versioned::<Description>(&bytes, FORMAT, &path.display().to_string()))?;
+        let Some(description) = read else { return Ok(None) };
         // It may have been retired while the lock was awaited.
-        let whole = path.with_file_name("synced").exists() || (description.boot == boot() && path.exists());
+        let whole = path.exists() && (path.with_file_name("synced").exists() || description.boot == boot());
         Ok(whole.then_some((description, file)))
     }
 

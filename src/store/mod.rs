@@ -5,7 +5,9 @@ mod layers;
 mod records;
 mod scratch;
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 pub use layers::Layers;
@@ -35,4 +37,20 @@ pub fn names_in(folder: &Path) -> Result<Vec<String>> {
 
 pub fn remove_if_present(file: &Path) -> Result<()> {
     if_present(std::fs::remove_file(file)).map(drop).context(|| format!("cannot remove {}", file.display()))
+}
+
+/// The disk space that a folder takes. What vanishes meanwhile counts as nothing.
+pub fn bytes_below(folder: &Path) -> Result<u64> {
+    let mut bytes = 0;
+    let mut linked = HashSet::new();
+    for entry in walkdir::WalkDir::new(folder) {
+        let file =
+            if_present(entry.map_err(io::Error::from).and_then(|entry| entry.path().symlink_metadata()));
+        if let Some(file) = file.context(|| format!("cannot measure {}", folder.display()))?
+            && (file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()))
+        {
+            bytes += file.blocks() * 512;
+        }
+    }
+    Ok(bytes)
 }

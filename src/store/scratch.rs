@@ -36,18 +36,31 @@ impl Scratch {
     pub fn abandoned(parent: &Path) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for id in names_in(parent)?.iter().filter_map(|name| name.strip_suffix(".lock")) {
-            let path = parent.join(id);
-            let doing = || format!("cannot examine {}", path.display());
-            let Some(lock) = if_present(File::open(path.with_extension("lock"))).context(doing)? else {
-                continue;
-            };
-            match lock.try_lock() {
-                Ok(()) => found.push(Self { id: id.to_owned(), path, lock }),
-                Err(TryLockError::WouldBlock) => {}
-                Err(TryLockError::Error(error)) => return Err(error).context(doing),
-            }
+            found.extend(Self::open(parent, id)?.filter(|(_, owned)| !owned).map(|(scratch, _)| scratch));
         }
         Ok(found)
+    }
+
+    /// Opens a folder, and tells whether somebody else owns it. If nobody does, the caller now does.
+    pub fn open(parent: &Path, id: &str) -> Result<Option<(Self, bool)>> {
+        let path = parent.join(id);
+        let lock = if_present(File::open(path.with_extension("lock")));
+        let Some(lock) = lock.context(|| format!("cannot examine {}", path.display()))? else {
+            return Ok(None);
+        };
+        let scratch = Self { id: id.to_owned(), path, lock };
+        scratch.take_over().map(|taken| Some((scratch, !taken)))
+    }
+
+    /// Returns whether the folder is now the caller's.
+    pub fn take_over(&self) -> Result<bool> {
+        match self.lock.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => {
+                Err(error).context(|| format!("cannot lock {}", self.path.display()))
+            }
+        }
     }
 
     /// To be called once the folder itself is gone.

@@ -65,17 +65,22 @@ pub async fn remove_listed(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// How many processes the kernel has killed for want of memory.
+pub fn memory_kills(events: &Path) -> u64 {
+    let text = fs::read_to_string(events).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
 impl Cgroup {
     /// Writing "0" to this joins the cgroup. Under v1 `tasks` avoids a global lock.
     pub fn entrance(&self) -> PathBuf {
         self.path.join(if self.unified { "cgroup.procs" } else { "tasks" })
     }
 
-    /// How many processes the kernel has killed here for want of memory.
-    pub fn memory_kills(&self) -> u64 {
-        let file = self.path.join(if self.unified { "memory.events" } else { "memory.oom_control" });
-        let text = fs::read_to_string(file).unwrap_or_default();
-        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    /// The file for `memory_kills`, if this cgroup limits memory.
+    pub fn memory_events(&self) -> Option<PathBuf> {
+        let name = if self.unified { "memory.events" } else { "memory.oom_control" };
+        self.enforces.contains(&"memory").then(|| self.path.join(name))
     }
 
     /// Moves `path` to where a child can have limits. Under v2 a cgroup with processes in it cannot

@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use super::protocol::Reply;
 use crate::error::{Context, Error, Result};
 
-const SPACE: usize = rustix::cmsg_space!(ScmRights(8));
+/// The most that the kernel passes in one message.
+const MAX_FILES: usize = 253;
+const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 
 pub struct Channel(pub UnixStream);
 

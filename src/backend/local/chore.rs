@@ -1,6 +1,7 @@
 //! Work on guests' files from outside. An ordinary user can reach those only from a user namespace.
 
 use std::fs::{self, File, Permissions};
+use std::io::Seek;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -10,16 +11,28 @@ use walkdir::WalkDir;
 
 use super::helper::Helper;
 use super::identity::Identity;
+use super::init::files;
 use super::protocol::Role;
 use crate::error::{Context, Result};
 use crate::secret::Secrets;
-use crate::store::if_present;
+use crate::store::{bytes_below, if_present};
 
 pub async fn remove_tree(identity: &Identity, path: &Path) -> Result<()> {
     // overlayfs leaves this folder with no permissions. If opening it fails, the helper gets it anyway.
     _ = fs::set_permissions(path.join("work/work"), Permissions::from_mode(0o700));
     match remove_here(path) {
         Err(_) if identity.map.is_some() => delegate(identity, &Role::Remove(path.to_owned())).await,
+        done => done,
+    }
+}
+
+pub async fn copy_tree(identity: &Identity, from: &Path, to: &Path) -> Result<()> {
+    delegate(identity, &Role::Copy(from.to_owned(), to.to_owned())).await
+}
+
+pub async fn measure(identity: &Identity, path: &Path) -> Result<u64> {
+    match bytes_below(path) {
+        Err(_) if identity.map.is_some() => delegate(identity, &Role::Measure(path.to_owned())).await,
         done => done,
     }
 }
@@ -41,6 +54,15 @@ async fn delegate<T: DeserializeOwned>(identity: &Identity, role: &Role) -> Resu
 
 pub fn remove_here(path: &Path) -> Result<()> {
     if_present(fs::remove_dir_all(path)).map(drop).context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Through a tar, which keeps owners, modes, times and links.
+pub fn copy_here(from: &Path, to: &Path) -> Result<()> {
+    let doing = || format!("cannot copy {}", from.display());
+    let mut tar = tempfile::tempfile_in(to).context(doing)?;
+    files::pack(from, tar.try_clone().context(doing)?, u64::MAX)?;
+    tar.rewind().context(doing)?;
+    files::unpack(tar, to)
 }
 
 pub fn seek_here(layer: &Path, secrets: &Secrets) -> Result<Option<(String, String)>> {

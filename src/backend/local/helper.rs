@@ -63,6 +63,11 @@ impl Helper {
         Ok(())
     }
 
+    /// Leaves it running.
+    pub fn let_go(mut self) {
+        self.running = None;
+    }
+
     pub async fn kill(&mut self) -> Result<()> {
         if self.running.is_some() {
             kill_process(self.pid, Signal::KILL).context(|| "cannot end a helper process")?;
@@ -107,6 +112,8 @@ fn serve() -> io::Result<()> {
     match role {
         Role::Init(layout) => init::run(&channel, &layout, files),
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
+        Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
+        Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
     }

@@ -1,174 +1,83 @@
-//! One machine, seen from outside: its folder, its cgroups and its init.
+//! A running machine, seen from outside, and its end.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::cgroup::{self, Cgroup, Limits};
 use super::channel::Channel;
+use super::forks::Detached;
 use super::helper::Helper;
-use super::protocol::{Bind, Layout, Request, Role};
+use super::protocol::Request;
 use super::watch::Watch;
-use super::{Store, chore, exec, host, pasta};
-use crate::backend::{Command, Exit, Freeze, Io, Machine, Origin, Proxied, Spec};
-use crate::digest::Digest;
+use super::{Store, cgroup, chore, exec};
+use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::receipt::{Isolation, SnapshotId};
 use crate::store::Scratch;
 
-/// overlayfs stacks no more.
-const MAX_LAYERS: usize = 499;
 /// With less than this left, a step may have lost a write and exited 0 all the same.
 const LEAST_FREE_BYTES: u64 = 4 << 20;
 
 pub struct Sandbox {
-    store: Rc<Store>,
-    scratch: Scratch,
-    parent: Option<SnapshotId>,
-    init: Option<Helper>,
-    pasta: Option<Helper>,
-    cgroups: Vec<Cgroup>,
-    isolation: Isolation,
+    pub store: Rc<Store>,
+    pub scratch: Scratch,
+    pub parent: Option<SnapshotId>,
+    /// Absent if another run of tmpl started it.
+    pub init: Option<Helper>,
+    pub pasta: Option<Helper>,
+    pub memory_events: Option<PathBuf>,
+    pub isolation: Isolation,
+    pub tenancy: Option<Tenancy>,
     watch: RefCell<Option<Watch>>,
 }
 
 impl Sandbox {
-    pub async fn start(store: Rc<Store>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
-        let mut pasta = spec.network.then(pasta::installed).flatten();
-        loop {
-            let mut sandbox = Self {
-                scratch: store.scratch()?,
-                store: store.clone(),
-                parent: None,
-                init: None,
-                pasta: None,
-                cgroups: Vec::new(),
-                isolation: Isolation::default(),
-                watch: RefCell::default(),
-            };
-            let lifeline = match sandbox.boot(&origin, spec, !spec.network || pasta.is_some()).await {
-                Ok(lifeline) => lifeline,
-                Err(error) => return with_cleanup(Err(error), sandbox.remove().await),
-            };
-            let (Some(program), Some(init)) = (pasta.take(), &sandbox.init) else {
-                return Ok(sandbox);
-            };
-            let rootless = store.identity()?.map.is_some();
-            match pasta::connect(&program, init.pid, rootless, &sandbox.scratch.path, lifeline).await {
-                Ok(helper) => {
-                    sandbox.pasta = Some(helper);
-                    return Ok(sandbox);
-                }
-                Err(error) => store.setting.ui.warn(format!("{error}, so guests share the host's network")),
-            }
-            sandbox.remove().await?;
+    pub fn new(store: Rc<Store>, scratch: Scratch) -> Self {
+        let (isolation, watch) = Default::default();
+        Self {
+            store,
+            scratch,
+            parent: None,
+            init: None,
+            pasta: None,
+            memory_events: None,
+            isolation,
+            tenancy: None,
+            watch,
         }
     }
 
-    /// Starts the init, and returns a pipe that closes when it ends.
-    async fn boot(&mut self, origin: &Origin<'_>, spec: &Spec, own_network: bool) -> Result<OwnedFd> {
-        let store = self.store.clone();
-        let identity = store.identity()?;
-        let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-        // First, so that it loads while the rest is made ready.
-        let init = Helper::start(
-            namespaces | if own_network { libc::CLONE_NEWNET } else { 0 },
-            identity.map.as_ref(),
-        )?;
-        let init = self.init.insert(init);
-
-        let folder = &self.scratch.path;
-        let doing = || format!("cannot prepare {}", folder.display());
-        make_folders(folder).context(doing)?;
-        let (lowers, source) = match origin {
-            Origin::Rootfs(tar) => (vec![folder.join("root")], tar.try_clone().context(doing)?),
-            Origin::Snapshot(top) => {
-                let (chain, lock) = store.layers.chain(top)?;
-                self.parent = Some((*top).clone());
-                (chain.iter().map(|id| store.layers.path(id).join("fs")).collect(), lock)
-            }
-        };
-        if lowers.len() > MAX_LAYERS {
-            return Err(Error::usage(format!(
-                "this chain of templates passes the limit of {MAX_LAYERS} layers"
-            ))
-            .hint("join steps with `scripts`"));
-        }
-
-        let all_cores = host::cores();
-        let limits = Limits {
-            memory_bytes: spec.size.bytes().min(host::memory_bytes()),
-            cores: spec.size.cores.min(all_cores),
-            processes: spec.purpose.max_processes(),
-        };
-        let cgroups = cgroup::create(folder, &self.scratch.id, limits)?;
-        let counted = cgroups.iter().any(|group| group.enforces.contains(&"pids"));
-        let layout = Layout {
-            folder: folder.clone(),
-            lowers,
-            unpack: self.parent.is_none(),
-            user_xattr: identity.user_xattr,
-            own_network,
-            resolv_conf: spec.network.then(|| pasta::resolv_conf(own_network)),
-            kvm: spec.kvm,
-            binds: spec.caches.iter().map(|path| cache(&store, path)).collect::<Result<_>>()?,
-            cgroups: cgroups.iter().map(Cgroup::entrance).collect(),
-            cores: (limits.cores < all_cores).then_some(limits.cores),
-            // Outside a user namespace this would count the host's processes too.
-            processes_per_user: (!counted && identity.map.is_some()).then_some(limits.processes),
-        };
-        let listener = at_socket(folder, UnixListener::bind).context(doing)?;
-        let (lifeline, held) = std::io::pipe().context(doing)?;
-        let files = [listener.as_fd(), held.as_fd(), self.scratch.lock.as_fd(), source.as_fd()];
-        let (joined, _): (Vec<bool>, _) = init.channel.ask(&Role::Init(layout), &files).await?;
-
-        self.cgroups =
-            cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();
-        self.describe(spec, own_network, limits, identity.map.is_some());
-        Ok(lifeline.into())
+    pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
+        let Detached { tenancy, isolation, memory_events, .. } = fork;
+        Self { tenancy: Some(tenancy), isolation, memory_events, ..Self::new(store, scratch) }
     }
 
-    fn describe(&mut self, spec: &Spec, own_network: bool, limits: Limits, rootless: bool) {
-        let has = |limit| self.cgroups.iter().any(|group| group.enforces.contains(&limit));
-        let protections =
-            ["dropped-capabilities", "seccomp"].into_iter().chain(rootless.then_some("user-namespace"));
-        self.isolation = Isolation {
-            runtime: "namespaces".into(),
-            kernel: host::kernel(),
-            network: match (spec.network, own_network) {
-                (false, _) => "none",
-                (true, true) => "pasta",
-                (true, false) => "host",
-            }
-            .into(),
-            protections: protections.map(String::from).collect(),
-            cores: has("cpu").then_some(limits.cores),
-            memory_bytes: has("memory").then_some(limits.memory_bytes),
-            swap_limited: has("swap"),
-            processes: has("pids").then_some(limits.processes),
-        };
-        if !has("memory") {
-            self.store.setting.ui.warn(
-                "this user can make no cgroup here, so a guest's memory is not limited; \
-                 `systemd-run --user --scope tmpl …` gives it one",
-            );
-        }
-    }
-
-    fn connect(&self) -> Result<Channel> {
+    fn channel(&self) -> Result<Channel> {
         at_socket(&self.scratch.path, UnixStream::connect).map(Channel).context(|| "the machine has ended")
     }
 
     async fn stop(&mut self) -> Result<()> {
         if let Some(init) = &mut self.init {
             init.kill().await?;
+        } else if !self.scratch.take_over()? {
+            // Its lease may end in this very moment, which serves as well.
+            let asked = async { self.channel()?.ask::<()>(&Request::End, &[]).await }.await;
+            let mut patience = 30_000;
+            while !self.scratch.take_over()? {
+                patience -= 1;
+                if patience == 0 {
+                    return asked
+                        .and(Err(Error::failed(format!("the fork {} does not end", self.scratch.id))));
+                }
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
         }
         // Its lifeline closed with the init.
         if let Some(pasta) = &mut self.pasta {
@@ -177,7 +86,7 @@ impl Sandbox {
         Ok(())
     }
 
-    async fn remove(mut self) -> Result<()> {
+    pub async fn remove(mut self) -> Result<()> {
         self.stop().await?;
         self.store.clear(self.scratch).await
     }
@@ -201,7 +110,19 @@ impl Sandbox {
     }
 
     fn memory_kills(&self) -> u64 {
-        self.cgroups.iter().filter(|group| group.enforces.contains(&"memory")).map(Cgroup::memory_kills).sum()
+        self.memory_events.as_deref().map_or(0, cgroup::memory_kills)
+    }
+
+    async fn lease(&self) -> Result<()> {
+        let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
+        let request = Request::Detach(tenancy.expires);
+        self.store.write_fork(
+            &self.scratch.path,
+            tenancy,
+            self.isolation.clone(),
+            self.memory_events.clone(),
+        )?;
+        self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
     }
 }
 
@@ -213,29 +134,29 @@ impl Machine for Sandbox {
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         let kills = self.memory_kills();
-        match exec::run(self.connect()?, command, io).await {
+        match exec::run(self.channel()?, command, io).await {
             Ok(Exit::Code(1..)) | Err(_) if self.memory_kills() > kills => Ok(Exit::OutOfMemory),
             other => other,
         }
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        self.connect()?.ask(&Request::Put(folder.into()), &[tar.as_fd()]).await.map(|((), _)| ())
+        self.channel()?.ask(&Request::Put(folder.into()), &[tar.as_fd()]).await.map(|((), _)| ())
     }
 
     async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
-        self.connect()?.ask(&Request::Get(path.into(), limit), &[tar.as_fd()]).await.map(|((), _)| ())
+        self.channel()?.ask(&Request::Get(path.into(), limit), &[tar.as_fd()]).await.map(|((), _)| ())
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
-        let (port, mut files): (u16, _) = self.connect()?.ask(&Request::Listen, &[]).await?;
+        let (port, mut files): (u16, _) = self.channel()?.ask(&Request::Listen, &[]).await?;
         Ok(files
             .pop()
             .map(|socket| Proxied { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
     }
 
     async fn watch(&self, folders: &[String]) -> Result<()> {
-        let watch = Watch::start(&self.connect()?, folders).await?;
+        let watch = Watch::start(&self.channel()?, folders).await?;
         self.watch.replace(Some(watch));
         Ok(())
     }
@@ -245,6 +166,23 @@ impl Machine for Sandbox {
             Some(watch) => watch.finish().await,
             None => Ok(BTreeSet::new()),
         }
+    }
+
+    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
+        let ((), mut files) = self.channel()?.ask(&Request::Connect(port), &[]).await?;
+        let stream = std::net::TcpStream::from(
+            files.pop().ok_or_else(|| Error::failed("the machine sent no connection"))?,
+        );
+        let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(stream));
+        Ok(Box::new(stream.context(|| format!("cannot connect to port {port}"))?))
+    }
+
+    async fn detach(mut self: Box<Self>) -> Result<String> {
+        if let Err(error) = self.lease().await {
+            return with_cleanup(Err(error), self.remove().await);
+        }
+        self.init.take().into_iter().chain(self.pasta.take()).for_each(Helper::let_go);
+        Ok(self.scratch.id)
     }
 
     async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
@@ -257,24 +195,8 @@ impl Machine for Sandbox {
     }
 }
 
-fn make_folders(folder: &Path) -> std::io::Result<()> {
-    ["layer", "layer/fs", "work", "root", "tmp"]
-        .iter()
-        .try_for_each(|name| fs::create_dir(folder.join(name)))?;
-    // The guest sees these two, so the caller's umask must not shape them.
-    fs::set_permissions(folder.join("layer/fs"), Permissions::from_mode(0o755))?;
-    fs::set_permissions(folder.join("tmp"), Permissions::from_mode(0o1777))
-}
-
-fn cache(store: &Store, path: &str) -> Result<Bind> {
-    let target = path.trim_end_matches('/').to_owned();
-    let source =
-        store.folder(&format!("local/caches/{}/{}", store.setting.project, Digest::of(&target).short()))?;
-    Ok(Bind { source, target })
-}
-
 /// A socket's path may be 107 bytes at most, so it is reached through its open folder.
-fn at_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> std::io::Result<T>) -> std::io::Result<T> {
+pub fn at_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> std::io::Result<T>) -> std::io::Result<T> {
     let folder = File::open(folder)?;
     act(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into())
 }

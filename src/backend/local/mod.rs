@@ -3,10 +3,12 @@
 //! A machine is one helper process, this same binary, which is the init of its namespaces (`init`).
 //! It ends when its socket to tmpl closes, and the kernel then ends all that ran in it.
 
+mod caches;
 mod cgroup;
 mod channel;
 mod chore;
 mod exec;
+mod forks;
 mod helper;
 mod host;
 mod identity;
@@ -14,7 +16,9 @@ mod init;
 mod machine;
 mod pasta;
 mod protocol;
+mod start;
 mod sys;
+mod upkeep;
 mod watch;
 
 use std::cell::OnceCell;
@@ -25,9 +29,12 @@ use async_trait::async_trait;
 
 pub use helper::become_helper_if_asked;
 
-use super::{Backend, Checkpoints, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Traits};
+use super::{
+    Backend, Checkpoints, Finding, Freed, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Tenancy,
+    Traits,
+};
 use crate::digest::Digest;
-use crate::error::{Result, with_cleanup};
+use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::store::{Layers, Records, Scratch};
 use identity::Identity;
@@ -85,9 +92,10 @@ impl Store {
     }
 
     async fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
-        let trash = self.scratch()?;
-        let released = self.layers.release(top, build, &trash.path);
-        with_cleanup(released, self.clear(trash).await)
+        for folder in self.layers.release(top, build)? {
+            chore::remove_tree(self.identity()?, &folder).await?;
+        }
+        Ok(())
     }
 }
 
@@ -139,5 +147,31 @@ impl Backend for Local {
 
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
         self.0.release(snapshot, None).await
+    }
+
+    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+        Ok(self.0.forks()?.into_iter().map(|(scratch, fork)| (scratch.id, fork.tenancy)).collect())
+    }
+
+    async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
+        let found = self.0.forks()?.into_iter().find(|(scratch, _)| scratch.id == id);
+        let (scratch, fork) = found.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?;
+        Ok(Box::new(Sandbox::attached(self.0.clone(), scratch, fork)))
+    }
+
+    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        self.0.collect(dry_run).await
+    }
+
+    async fn disk_usage(&self) -> Result<u64> {
+        chore::measure(self.0.identity()?, &self.0.setting.home.path("local")).await
+    }
+
+    async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        self.0.drop_caches(true, dry_run).await
+    }
+
+    async fn diagnose(&self) -> Vec<Finding> {
+        self.0.diagnose().await
     }
 }

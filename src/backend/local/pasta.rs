@@ -55,7 +55,9 @@ pub async fn connect(
     } else {
         // As `nobody`, its default, it could not enter a namespace that root owns.
         let namespace = format!("/proc/{}/ns/net", init.as_raw_pid());
-        argv.extend(["--runas", "0", "--no-netns-quit", "--netns", &namespace].map(String::from));
+        argv.extend(
+            ["--runas", "0", "--no-netns-quit", "--netns-only", "--netns", &namespace].map(String::from),
+        );
     }
 
     let doing = || "cannot start pasta";

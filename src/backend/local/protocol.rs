@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Window;
@@ -24,6 +25,9 @@ pub enum Role {
     /// Answered with whether each cgroup was joined.
     Init(Layout),
     Remove(PathBuf),
+    Copy(PathBuf, PathBuf),
+    /// Answered with the bytes on disk.
+    Measure(PathBuf),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),
     /// Runs a program until the pipe that comes along is closed. With a file for its output.
@@ -42,6 +46,9 @@ pub struct Layout {
     pub resolv_conf: Option<String>,
     pub kvm: bool,
     pub binds: Vec<Bind>,
+    pub read_only: bool,
+    /// A guest user whose commands run with root's ids, which alone can write to an ordinary user's mounts.
+    pub stand_in: Option<String>,
     /// Files to write "0" to.
     pub cgroups: Vec<PathBuf>,
     /// How many cores to keep to, if fewer than all.
@@ -54,6 +61,17 @@ pub struct Layout {
 pub struct Bind {
     pub source: PathBuf,
     pub target: String,
+    pub sharing: Sharing,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Sharing {
+    Cache,
+    /// `lend_to` is the guest user who appears as the owner, which only root can arrange.
+    Mount {
+        writable: bool,
+        lend_to: Option<String>,
+    },
 }
 
 /// The first message on a connection to an init.
@@ -70,6 +88,11 @@ pub enum Request {
     Listen,
     /// Answered with an inotify file, and each folder's watch number.
     Watch(Vec<String>),
+    /// Answered with a connection to this port of the guest's loopback.
+    Connect(u16),
+    /// Live on without tmpl, until this time.
+    Detach(Timestamp),
+    End,
 }
 
 #[derive(Serialize, Deserialize)]

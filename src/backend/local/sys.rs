@@ -85,21 +85,47 @@ pub fn launch(launch: &Launch) -> io::Result<Pid> {
     }
 }
 
-/// Makes a mount and all below it read-only.
-pub fn make_read_only(path: &CStr) -> io::Result<()> {
-    let size = size_of::<libc::mount_attr>();
-    // SAFETY: both pointers are valid for the call, and `size` is that of the structure.
+/// Adds `MOUNT_ATTR_…` flags to a mount and all below it. `MOUNT_ATTR_IDMAP` takes a user namespace.
+pub fn restrict(mount: BorrowedFd, flags: u64, namespace: Option<BorrowedFd>) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: flags,
+        userns_fd: namespace.map_or(0, |fd| fd.as_raw_fd() as u64),
+        ..READ_ONLY
+    };
+    let at = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    // SAFETY: both pointers are valid for the call, and the size is that of the structure.
     checked(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            libc::AT_RECURSIVE,
-            &READ_ONLY,
-            size,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            at,
+            &attributes,
+            size_of_val(&attributes),
         )
     })
     .map(drop)
+}
+
+/// A child that does nothing until it is killed, so that its namespace can be given a map and opened.
+pub fn idle_in_user_namespace() -> io::Result<Pid> {
+    // SAFETY: with no stack and no shared memory, clone is fork, and the child only sleeps.
+    unsafe {
+        let pid = checked(libc::syscall(
+            libc::SYS_clone,
+            c_long::from(libc::CLONE_NEWUSER | libc::SIGCHLD),
+            0,
+            0,
+            0,
+            0,
+        ))?;
+        loop {
+            match Pid::from_raw(pid as i32) {
+                Some(pid) => return Ok(pid),
+                None => libc::pause(),
+            };
+        }
+    }
 }
 
 /// Brings up `lo` in the network namespace of `socket`.
@@ -153,6 +179,14 @@ pub fn before_exec(
             }
             prepare()
         });
+    }
+}
+
+/// For the first process of a PID namespace, and nothing otherwise.
+pub fn kill_all_others() {
+    if std::process::id() == 1 {
+        // SAFETY: it takes no pointer. It fails only if there is no other process.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
     }
 }
 

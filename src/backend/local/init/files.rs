@@ -20,12 +20,11 @@ pub fn unpack(tar: File, folder: &Path) -> Result<()> {
         .context(|| "cannot put files in the guest")
 }
 
-pub fn pack(path: &str, tar: File, limit: u64) -> Result<()> {
-    let doing = || format!("cannot read {path} in the guest");
+pub fn pack(path: &Path, tar: File, limit: u64) -> Result<()> {
+    let doing = || format!("cannot read {} in the guest", path.display());
     let mut archive = tar::Builder::new(BufWriter::new(tar));
     archive.follow_symlinks(false);
     archive.sparse(false);
-    let path = Path::new(path);
     let (base, depth) = if path.is_dir() { (path, 1) } else { (path.parent().unwrap_or(path), 0) };
     let mut bytes = 0_u64;
     for entry in WalkDir::new(path).min_depth(depth).sort_by_file_name() {

@@ -1,20 +1,23 @@
 //! The first process of a machine. It builds the guest's world, gives up its privileges, and then
-//! serves requests on one thread until its socket to tmpl closes.
+//! serves requests on one thread until its socket to tmpl closes, or if it is detached, until its lease ends.
 
+mod binds;
 mod confine;
-mod files;
+pub mod files;
 mod mounts;
 mod spawn;
 mod users;
 
 use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use jiff::Timestamp;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, umask, wait};
 use serde_json::{Value, json};
@@ -38,7 +41,11 @@ pub fn run(control: &Channel, layout: &Layout, mut held: Vec<OwnedFd>) -> io::Re
     let ready = set_up(layout, rootfs);
     let failed = ready.is_err();
     reply(control, ready.map(|()| joined))?;
-    if failed { Ok(()) } else { serve(control, &listener) }
+    let served = if failed { Ok(()) } else { serve(control, &listener, layout) };
+    // The kernel would do this too, but only after letting go of the locks that say the machine is alive.
+    sys::kill_all_others();
+    while wait(WaitOptions::empty()).is_ok() {}
+    served
 }
 
 fn set_up(layout: &Layout, rootfs: Option<File>) -> Result<()> {
@@ -67,16 +74,26 @@ fn own_network() -> io::Result<()> {
     Ok(())
 }
 
-fn serve(control: &Channel, listener: &UnixListener) -> io::Result<()> {
+fn serve(control: &Channel, listener: &UnixListener, layout: &Layout) -> io::Result<()> {
     let children = sys::child_signals()?;
     let mut running: Vec<Running> = Vec::new();
+    let mut lease: Option<Timestamp> = None;
     loop {
-        let fixed = [control.0.as_fd(), children.as_fd(), listener.as_fd()];
+        let left = lease.map(|end| end.duration_since(Timestamp::now()).as_millis());
+        if left.is_some_and(|left| left <= 0) {
+            return Ok(());
+        }
+        // A lease runs by the clock, which goes on while the host sleeps, so it is looked at every minute.
+        let timeout = left
+            .map(|left| left.min(60_000) as i64)
+            .map(|ms| Timespec { tv_sec: ms / 1000, tv_nsec: ms % 1000 * 1_000_000 });
+        let owner = if lease.is_some() { listener.as_fd() } else { control.0.as_fd() };
+        let fixed = [owner, children.as_fd(), listener.as_fd()];
         let all = fixed.into_iter().chain(running.iter().map(|command| command.channel.0.as_fd()));
         let mut watched: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        rustix::io::retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
         let ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
-        if ready[0] {
+        if ready[0] && lease.is_none() {
             return Ok(());
         }
         let mut spoke = ready[3..].iter();
@@ -87,7 +104,7 @@ fn serve(control: &Channel, listener: &UnixListener) -> io::Result<()> {
         }
         if ready[2] {
             // A caller that has gone is no reason to end the machine.
-            running.extend(answer(Channel(listener.accept()?.0)).ok().flatten());
+            running.extend(answer(Channel(listener.accept()?.0), layout, &mut lease).ok().flatten());
         }
     }
 }
@@ -117,7 +134,7 @@ fn reap(running: &mut Vec<Running>) {
     }
 }
 
-fn answer(channel: Channel) -> io::Result<Option<Running>> {
+fn answer(channel: Channel, layout: &Layout, lease: &mut Option<Timestamp>) -> io::Result<Option<Running>> {
     let Some((request, mut files)) = channel.receive()? else {
         return Ok(None);
     };
@@ -128,7 +145,7 @@ fn answer(channel: Channel) -> io::Result<Option<Running>> {
             file().and_then(|tar| files::unpack(tar, Path::new(&folder))).map(|()| (Value::Null, None))
         }
         Request::Get(path, limit) => {
-            file().and_then(|tar| files::pack(&path, tar, limit)).map(|()| (Value::Null, None))
+            file().and_then(|tar| files::pack(path.as_ref(), tar, limit)).map(|()| (Value::Null, None))
         }
         Request::Watch(folders) => {
             files::watch(&folders).map(|(numbers, events)| (json!(numbers), Some(events)))
@@ -136,10 +153,21 @@ fn answer(channel: Channel) -> io::Result<Option<Running>> {
         Request::Listen => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .and_then(|listener| Ok((json!(listener.local_addr()?.port()), Some(listener.into()))))
             .context(|| "cannot listen on the machine's loopback"),
-        Request::Exec(program) => spawn::spawn(&program, files).map(|(outcome, terminal)| {
-            started = Some(outcome);
-            (Value::Null, terminal)
-        }),
+        Request::Connect(port) => connect(port).map(|stream| (Value::Null, Some(stream.into()))),
+        Request::Detach(end) => {
+            *lease = Some(end);
+            Ok((Value::Null, None))
+        }
+        Request::End => {
+            *lease = Some(Timestamp::UNIX_EPOCH);
+            Ok((Value::Null, None))
+        }
+        Request::Exec(program) => {
+            spawn::spawn(&program, layout.stand_in.as_deref(), files).map(|(outcome, terminal)| {
+                started = Some(outcome);
+                (Value::Null, terminal)
+            })
+        }
     };
     match answer {
         Ok((value, file)) => channel.send(&Reply::Ok(value), file.as_ref().map(AsFd::as_fd).as_slice())?,
@@ -150,4 +178,12 @@ fn answer(channel: Channel) -> io::Result<Option<Running>> {
         Some(Err(code)) => reply(&channel, Ok(code)).map(|()| None),
         None => Ok(None),
     }
+}
+
+fn connect(port: u16) -> Result<TcpStream> {
+    let attempt =
+        |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(2));
+    let connected = attempt(Ipv4Addr::LOCALHOST.into())
+        .or_else(|error| attempt(Ipv6Addr::LOCALHOST.into()).map_err(|_| error));
+    connected.context(|| format!("nothing answers on the guest's port {port}"))
 }

@@ -1,21 +1,22 @@
 //! The guest's file system. Until the pivot only fixed top-level names are touched, since a guest's
 //! link would lead into the host; everything else is mounted from inside.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
-    mount_bind_recursive, mount_change, move_mount, open_tree, unmount,
+    MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags, mount, mount_bind, mount_bind_recursive,
+    mount_change, mount_remount, move_mount, unmount,
 };
 use rustix::process::{chdir, pivot_root};
 
-use super::files;
+use super::binds::{self, detached};
+use super::{files, users};
 use crate::backend::local::protocol::Layout;
 use crate::backend::local::sys;
 use crate::error::{Context, Result};
@@ -24,8 +25,8 @@ use crate::store::if_present;
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 /// Through these, root without capabilities could still change the host.
-const READ_ONLY: [&CStr; 7] =
-    [c"proc/sys", c"proc/sysrq-trigger", c"proc/irq", c"proc/bus", c"proc/fs", c"proc/acpi", c"proc/scsi"];
+const READ_ONLY: [&str; 7] =
+    ["proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus", "proc/fs", "proc/acpi", "proc/scsi"];
 /// These tell of the host's memory and keys.
 const HIDDEN: [&str; 3] = ["proc/kcore", "proc/keys", "proc/timer_list"];
 
@@ -54,7 +55,18 @@ pub fn enter(layout: &Layout, rootfs: Option<File>) -> Result<()> {
     names(layout.resolv_conf.as_deref())
         .context(|| "cannot give the guest /etc/hosts and /etc/resolv.conf")?;
     for (tree, bind) in binds {
-        attach_cache(tree, Path::new(&bind.target)).context(|| format!("cannot mount {}", bind.target))?;
+        binds::attach(tree, bind)?;
+    }
+    if let Some(user) = &layout.stand_in {
+        // Root's ids without its capabilities would be locked out of that user's home.
+        let home = users::look_up(user)?.home;
+        let opened = fs::metadata(&home)
+            .and_then(|old| fs::set_permissions(&home, Permissions::from_mode(old.mode() | 0o070)));
+        if_present(opened).context(|| format!("cannot open {home} to its group"))?;
+    }
+    if layout.read_only {
+        let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NODEV;
+        mount_remount("/", flags, "").context(|| "cannot make the root read-only")?;
     }
     Ok(())
 }
@@ -98,7 +110,7 @@ fn system_folders(layout: &Layout) -> io::Result<()> {
     mount("proc", "proc", "proc", SAFE | MountFlags::NOEXEC, None)?;
     for path in READ_ONLY {
         if if_present(mount_bind(path, path).map_err(Into::into))?.is_some() {
-            sys::make_read_only(path)?;
+            make_read_only(path)?;
         }
     }
     for path in HIDDEN {
@@ -107,7 +119,7 @@ fn system_folders(layout: &Layout) -> io::Result<()> {
     // Only the owner of a network namespace may mount a sysfs for it.
     if mount("sysfs", "sys", "sysfs", SAFE | MountFlags::NOEXEC | MountFlags::RDONLY, None).is_err() {
         mount_bind_recursive("/sys", "sys")?;
-        sys::make_read_only(c"sys")?;
+        make_read_only("sys")?;
     }
     if_present(mount("tmpfs", "sys/firmware", "tmpfs", SAFE | MountFlags::RDONLY, None).map_err(Into::into))
         .map(drop)
@@ -163,32 +175,8 @@ fn names(resolv_conf: Option<&str>) -> io::Result<()> {
     Ok(())
 }
 
-fn detached(path: &Path) -> io::Result<OwnedFd> {
-    Ok(open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
-}
-
-fn attach_cache(tree: OwnedFd, target: &Path) -> io::Result<()> {
-    make_folder(target)?;
-    let covered = fs::metadata(target)?;
-    move_mount(
-        tree,
-        "",
-        CWD,
-        target,
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS,
-    )?;
-    // Some tools refuse a cache that is not their user's, and a step of any user may name it.
-    chown(target, Some(covered.uid()), Some(covered.gid()))?;
-    fs::set_permissions(target, Permissions::from_mode(0o1777))
-}
-
-/// Each new folder belongs to the owner of its parent, so that `~/.cache` does not become root's.
-fn make_folder(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.exists()) else {
-        return Ok(());
-    };
-    make_folder(parent)?;
-    let above = fs::metadata(parent)?;
-    fs::create_dir(path)?;
-    chown(path, Some(above.uid()), Some(above.gid()))
+/// With all the mounts below it.
+fn make_read_only(path: &str) -> io::Result<()> {
+    let mount = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    sys::restrict(mount.as_fd(), libc::MOUNT_ATTR_RDONLY, None)
 }

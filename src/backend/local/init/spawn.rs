@@ -18,8 +18,15 @@ use crate::backend::local::{cgroup, exec, sys};
 use crate::error::{Context, Error, Result};
 
 /// Returns the process, or a shell's exit code for a program that cannot be run; and a terminal's master.
-pub fn spawn(program: &Program, mut streams: Vec<OwnedFd>) -> Result<(Result<Pid, u8>, Option<OwnedFd>)> {
-    let account = look_up(program.user.as_deref().unwrap_or("root"))?;
+pub fn spawn(
+    program: &Program,
+    stand_in: Option<&str>,
+    mut streams: Vec<OwnedFd>,
+) -> Result<(Result<Pid, u8>, Option<OwnedFd>)> {
+    let mut account = look_up(program.user.as_deref().unwrap_or("root"))?;
+    if program.user.as_deref() == stand_in && stand_in.is_some() {
+        (account.uid, account.gid) = (0, 0);
+    }
     if !Path::new(&program.cwd).is_dir() {
         return Err(Error::failed(format!("the guest has no folder {}", program.cwd))
             .hint("create it in an earlier step, or correct `cwd`"));

@@ -1,0 +1,124 @@
+//! `gc` and `doctor` for this backend.
+
+use std::collections::BTreeSet;
+use std::io::Seek;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use walkdir::WalkDir;
+
+use super::helper::Helper;
+use super::machine::Sandbox;
+use super::{Store, chore, pasta};
+use crate::backend::{Finding, Freed, Machine, Origin, Purpose, Spec};
+use crate::error::{Context, Error, Result};
+use crate::receipt::Isolation;
+use crate::target::Size;
+
+impl Store {
+    /// Writes nothing, so that it works on a full disk.
+    pub(super) async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        // Layers are shared, so every project's receipts count.
+        let receipts = || {
+            let builds = self.setting.home.path("local/builds");
+            let files = WalkDir::new(&builds).into_iter().filter(|_| builds.exists());
+            let ids = files
+                .map(|file| Ok(file?.path().file_stem().unwrap_or_default().to_string_lossy().into_owned()));
+            ids.collect::<Result<BTreeSet<_>, walkdir::Error>>().context(|| "cannot list the receipts")
+        };
+        let layers = self.layers.collect(receipts, dry_run)?;
+        let layers = layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder));
+        let mut freed = self.dispose(layers.collect(), dry_run).await?;
+        freed.extend(self.drop_caches(false, dry_run).await?);
+        Ok(freed)
+    }
+
+    pub(super) async fn drop_caches(&self, all: bool, dry_run: bool) -> Result<Vec<Freed>> {
+        let caches = self.spare_caches(all)?;
+        self.dispose(caches.iter().map(|(name, folder, _)| (name.clone(), folder.clone())).collect(), dry_run)
+            .await
+    }
+
+    async fn dispose(&self, folders: Vec<(String, PathBuf)>, dry_run: bool) -> Result<Vec<Freed>> {
+        let mut freed = Vec::new();
+        for (what, folder) in folders {
+            freed.push(Freed { what, bytes: chore::measure(self.identity()?, &folder).await? });
+            if !dry_run {
+                chore::remove_tree(self.identity()?, &folder).await?;
+            }
+        }
+        Ok(freed)
+    }
+
+    /// Stops at the first need that fails, since each later one stands on it.
+    pub(super) async fn diagnose(self: &Rc<Self>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut add = |subject: &str, optional, outcome: Result<String>| {
+            let passed = outcome.is_ok();
+            findings.push(Finding { subject: subject.into(), outcome, optional });
+            passed
+        };
+        let identity = self.identity();
+        let who = identity.clone().map(|identity| match identity.map {
+            Some(_) => "an ordinary user with subordinate ids".to_owned(),
+            None => "root".to_owned(),
+        });
+        if let (true, Ok(identity)) = (add("user", false, who), identity)
+            && add(
+                "namespaces",
+                false,
+                Helper::start(libc::CLONE_NEWNS, identity.map.as_ref()).map(|_| "can be made".into()),
+            )
+        {
+            let trial = self.trial(false).await;
+            add(
+                "overlay and seccomp",
+                false,
+                trial.clone().map(|had| format!("a machine starts on Linux {}", had.kernel)),
+            );
+            if let Ok(had) = trial {
+                add("cgroups", true, limits(&had));
+                add("pasta", true, self.trial(true).await.and_then(|had| network(&had)));
+            }
+        }
+        findings
+    }
+
+    /// Starts a machine with an empty root.
+    async fn trial(self: &Rc<Self>, network: bool) -> Result<Isolation> {
+        let mut tar =
+            tar::Builder::new(self.setting.home.spool()?).into_inner().context(|| "cannot write a file")?;
+        tar.rewind().context(|| "cannot write a file")?;
+        let spec = Spec { network, ..Spec::new("doctor", Purpose::Check, Size::new(1, 1)) };
+        let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
+        let had = machine.isolation();
+        machine.discard().await.map(|()| had)
+    }
+}
+
+fn limits(had: &Isolation) -> Result<String> {
+    let limits = [
+        ("memory", had.memory_bytes.is_some()),
+        ("swap", had.swap_limited),
+        ("cores", had.cores.is_some()),
+        ("processes", had.processes.is_some()),
+    ];
+    let missing: Vec<_> = limits.iter().filter(|(_, had)| !had).map(|(name, _)| *name).collect();
+    if missing.is_empty() {
+        return Ok("memory, swap, cores and processes are limited".into());
+    }
+    Err(Error::failed(format!("no cgroup limits {}", missing.join(", "))).hint(
+        "run tmpl under `systemd-run --user --scope`, with `Delegate=cpu memory pids` set for user@.service",
+    ))
+}
+
+fn network(had: &Isolation) -> Result<String> {
+    let shared = Error::failed("guests with the network share the host's, and can reach its loopback");
+    match (had.network.as_str(), pasta::installed()) {
+        ("pasta", _) => Ok("guests get a network of their own".into()),
+        (_, None) => Err(shared.hint("install it: `sudo apt-get install passt`")),
+        (_, Some(_)) => {
+            Err(shared.hint("pasta is installed but fails; it must be able to open /dev/net/tun"))
+        }
+    }
+}
