@@ -12,6 +12,8 @@ mod error;
 mod guest;
 mod home;
 mod interrupt;
+#[cfg(target_os = "linux")]
+mod kvm;
 mod net;
 mod pin;
 mod plan;

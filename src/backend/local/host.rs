@@ -33,12 +33,7 @@ pub fn obstacles(need: &Need, arch: Arch) -> Vec<Obstacle> {
         }
     }
     if need.kvm {
-        let flags = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        if Arch::HOST == Arch::Amd64 && !flags.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
-            add("it needs KVM, and this processor offers none".into(), "enable nested virtualisation");
-        } else if let Err(error) = std::fs::File::options().read(true).write(true).open("/dev/kvm") {
-            add(format!("it needs /dev/kvm: {error}"), "load the kvm module and join the kvm group");
-        }
+        found.extend(crate::kvm::prove().err());
     }
     found
 }

@@ -206,3 +206,35 @@ pub fn user_name(uid: u32) -> Option<String> {
         (!found.is_null()).then(|| CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
     }
 }
+
+/// Gives a virtual machine its only memory: a page at address zero that starts with `contents`.
+/// The page is never freed.
+pub fn give_page(vm: &kvm_ioctls::VmFd, contents: &[u8]) -> Result<(), kvm_ioctls::Error> {
+    // SAFETY: sysconf only reads a constant.
+    let size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let memory = vec![0_u8; 2 * size].leak();
+    let start = memory.as_ptr().align_offset(size);
+    let page = &mut memory[start..start + size];
+    page[..contents.len()].copy_from_slice(contents);
+    let region = kvm_bindings::kvm_userspace_memory_region {
+        memory_size: size as u64,
+        userspace_addr: page.as_mut_ptr() as u64,
+        ..Default::default()
+    };
+    // SAFETY: the page is aligned, outlives the machine, and is never touched from this side again.
+    unsafe { vm.set_user_memory_region(region) }
+}
+
+/// Makes the system call that `thread` is in fail with EINTR.
+pub fn interrupt_thread(thread: &std::thread::JoinHandle<()>) {
+    use std::os::unix::thread::JoinHandleExt;
+    extern "C" fn do_nothing(_: c_int) {}
+    // SAFETY: the handler does nothing, tmpl has no other use for this signal, and a thread's id stays
+    // valid while its handle is held.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        action.sa_sigaction = do_nothing as extern "C" fn(c_int) as usize;
+        libc::sigaction(libc::SIGRTMIN(), &action, null_mut());
+        libc::pthread_kill(thread.as_pthread_t() as libc::pthread_t, libc::SIGRTMIN());
+    }
+}
