@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use super::certificates::Certificates;
 use super::log::Log;
 use super::stage::Stage;
 use super::stash::Stash;
@@ -31,6 +32,7 @@ pub struct Errand<'a> {
     pub noun: &'static str,
     pub secrets: Secrets,
     pub download: Option<PathBuf>,
+    pub certificates: Certificates,
     /// The job's own, or in an audit the whole project's.
     pub inputs: (&'a Shipment, &'a Stash),
 }
@@ -46,16 +48,19 @@ impl<'a> Run<'a> {
         }
         let mut download = None;
         if let Work::Download { url, sha256, .. } = &job.work {
-            let fetch = self.site.downloads().fetch(url, sha256);
+            let url = self.site.project.settings.mirrors.redirect(url);
+            let fetch = self.site.downloads().fetch(&url, sha256);
             download = Some(self.site.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))?);
         }
-        Ok(Errand { job, noun, secrets, download, inputs: (&job.shipment, self.stash) })
+        let certificates = Certificates::for_job(job)?;
+        Ok(Errand { job, noun, secrets, download, certificates, inputs: (&job.shipment, self.stash) })
     }
 
     /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
     pub(super) async fn ship(&self, machine: &dyn Machine, errand: &Errand<'_>) -> Result<Option<Proxy>> {
         let job = errand.job;
         let mut stage = Stage::new(self.site.home().spool()?);
+        errand.certificates.ship(&mut stage)?;
         let mut proxy = None;
         if let Some(pin) = self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
             && let Some(socket) = machine.listen().await?
@@ -117,6 +122,7 @@ impl<'a> Run<'a> {
         if job.runs_code() && !mentions(job, &ERR_TRAP) {
             env.entry("BASH_ENV".into()).or_insert(format!("{STAGE}/lines.bash"));
         }
+        errand.certificates.name_in(&mut env);
         let (started, mut printed) = (Instant::now(), Vec::new());
         for (script, argv) in commands(job) {
             let command = Command {

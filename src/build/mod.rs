@@ -3,6 +3,7 @@
 mod audit;
 mod base;
 mod boot;
+mod certificates;
 mod construct;
 mod evidence;
 mod failure;

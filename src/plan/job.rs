@@ -33,6 +33,7 @@ pub struct Job {
     pub wait: Duration,
     pub secrets: Vec<String>,
     pub caches: Vec<Cache>,
+    pub host_certificates: bool,
 }
 
 pub enum Work {
@@ -90,8 +91,10 @@ impl Scope<'_> {
     }
 
     pub fn step(&self, step: &Step) -> Result<Job> {
-        let Step { name, place, when: _, action, process, retries, secrets, caches } = step;
+        let Step { name, place, when: _, action, process, retries, secrets, caches, host_certificates } =
+            step;
         let mut job = self.job(place, process);
+        job.host_certificates = *host_certificates;
         (job.retries, job.secrets, job.caches) = (*retries, secrets.clone(), caches.clone());
         match action {
             Action::Code(code) => self.code(&mut job, code, process),
@@ -153,6 +156,7 @@ impl Scope<'_> {
             wait: Duration::ZERO,
             secrets: Vec::new(),
             caches: Vec::new(),
+            host_certificates: false,
         }
     }
 

@@ -3,6 +3,7 @@
 mod cache;
 mod document;
 mod image;
+mod mirrors;
 mod settings;
 mod step;
 mod template;

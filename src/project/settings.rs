@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::document::Document;
+use super::mirrors::Mirrors;
 use super::values::{check_name, name_from};
 use crate::error::{Error, Result};
 use crate::target::BackendKind;
@@ -21,6 +22,7 @@ pub struct Settings {
     pub backend: Option<BackendKind>,
     /// Licences that the project's owners have accepted.
     pub accept: Vec<String>,
+    pub mirrors: Mirrors,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -29,6 +29,8 @@ pub struct Step {
     /// Variables of the host that the step is given, and that are never hashed or kept.
     pub secrets: Vec<String>,
     pub caches: Vec<Cache>,
+    /// Whether it is lent the certificate authorities that the host trusts.
+    pub host_certificates: bool,
 }
 
 #[derive(Debug)]
@@ -141,6 +143,7 @@ table!(RawStep {
     retries: u32,
     secrets: Vec<VariableName>,
     cache: Vec<Cache>,
+    host_certificates: bool,
 });
 
 table!(RawCheck {
@@ -199,6 +202,7 @@ impl Step {
             name: raw.name,
             when: raw.when.map(|when| document.locate(when)),
             retries: raw.retries,
+            host_certificates: raw.host_certificates,
             secrets: raw.secrets.into_iter().map(|name| name.0).collect(),
             caches: raw.cache,
             place,
@@ -222,6 +226,7 @@ impl Step {
             ("user", process.user.is_some()),
             ("cwd", process.cwd.is_some()),
             ("trace", !process.trace),
+            ("host_certificates", self.host_certificates),
             ("inputs", !process.inputs.is_empty()),
             ("exclude", kind != "copy" && !process.exclude.is_empty()),
             ("secrets", kind != "packages" && !self.secrets.is_empty()),

@@ -17,8 +17,8 @@ mod machine;
 mod pasta;
 mod protocol;
 mod start;
-mod upkeep;
 pub mod sys;
+mod upkeep;
 mod watch;
 
 use std::cell::OnceCell;
