@@ -15,6 +15,7 @@ mod interrupt;
 #[cfg(target_os = "linux")]
 mod kvm;
 mod net;
+mod oci;
 mod pin;
 mod plan;
 mod project;

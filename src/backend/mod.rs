@@ -1,6 +1,7 @@
 //! Where builds live and forks run. A backend holds only what is special to it: the pipeline in
 //! `build` is written once, against these traits.
 
+mod freight;
 #[cfg(target_os = "linux")]
 pub mod local;
 mod machine;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use freight::{Incoming, Outgoing};
 pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
 pub use spec::{Mount, Origin, Purpose, Spec, Tenancy};
 
@@ -78,6 +80,21 @@ pub trait Backend {
 
     /// Removes a snapshot that has no receipt. Idempotent.
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()>;
+
+    /// A build's layers, lowest first. They stay readable for as long as they are held.
+    async fn export_layers(&self, _receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+        Err(freight::unsupported())
+    }
+
+    /// Makes a snapshot of a build that was made elsewhere, from its layers, lowest first. `keep` follows.
+    /// `oci::config_file` gives the configuration that goes with them.
+    async fn import_layers(
+        &self,
+        _receipt: &Receipt,
+        _layers: &[Box<dyn Incoming + '_>],
+    ) -> Result<SnapshotId> {
+        Err(freight::unsupported())
+    }
 
     /// What `resolve` prints: the handle by which others fork this build.
     fn reference(&self, receipt: &Receipt) -> String {

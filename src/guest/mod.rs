@@ -9,6 +9,8 @@ use crate::project::Env;
 /// Holds a job's scripts and inputs while it runs, and is gone afterwards.
 pub const STAGE: &str = "/tmpl";
 pub const EVIDENCE: &str = "/tmpl/evidence";
+/// Where the seal puts `ENTER`.
+pub const ENTRYPOINT: &str = "/etc/tmpl/enter";
 /// For tmpl's own short commands in a guest, which must not hang a build.
 pub const CHORE_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -26,6 +28,7 @@ macro_rules! script {
 
 pub const BOOT: Script = script!("boot.sh");
 pub const BOOTSTRAP: Script = script!("bootstrap.sh");
+pub const ENTER: Script = script!("enter.sh");
 pub const LINES: Script = script!("lines.bash");
 pub const PACKAGES: Script = script!("packages.sh");
 pub const PLACE: Script = script!("place.sh");

@@ -32,14 +32,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(super) fn of_status(response: &Response) -> Self {
+    pub fn of_status(response: &Response) -> Self {
         let header = response.headers().get(RETRY_AFTER);
         let retry_after = header.and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs);
         Self::Status { status: response.status(), retry_after }
     }
 
     /// The pause before the next attempt after `failures` in a row, or `None` to give up.
-    pub(super) fn pause(&self, failures: u32) -> Option<Duration> {
+    pub fn pause(&self, failures: u32) -> Option<Duration> {
         const ATTEMPTS: u32 = 4;
         const LONGEST: Duration = Duration::from_secs(60);
         let asked = match self {

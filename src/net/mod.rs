@@ -9,6 +9,8 @@ mod tunnel;
 
 use std::time::Duration;
 
+use reqwest::ClientBuilder;
+
 pub use downloads::{Downloads, Wanted};
 pub use fault::Fault;
 pub use tunnel::tunnel;
@@ -21,16 +23,20 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads the system's certificates, which takes time: call it only when there is something to fetch.
 pub fn client() -> Result<reqwest::Client> {
+    client_with(|builder| builder.read_timeout(READ_TIMEOUT))
+}
+
+/// A client with no limit on silence but what `adjust` gives it.
+pub fn client_with(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     let provider = rustls::crypto::ring::default_provider();
     // Fails only if a provider is installed already.
     drop(provider.install_default());
     let builder = || {
-        reqwest::Client::builder()
+        adjust(reqwest::Client::builder())
             .user_agent(concat!("tmpl/", env!("CARGO_PKG_VERSION")))
             .referer(false) // it would carry a signed query to the next host
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
     };
     // A host with no certificates can still use plain HTTP. It then trusts no HTTPS server.
     builder().build().or_else(|_| builder().tls_certs_only([]).build()).context(|| "cannot set up HTTP")

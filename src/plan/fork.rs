@@ -55,6 +55,7 @@ impl Fork {
     pub(super) fn bake(&self, base_env: &Env, section: &mut Section) -> BTreeMap<String, String> {
         let Self { user, cwd, env, stages, timeout_seconds: _ } = self;
         let mut files = BTreeMap::from([("boot".to_owned(), guest::BOOT.text.to_owned())]);
+        files.insert("enter".into(), guest::ENTER.text.to_owned());
 
         // Login shells source this too, and should keep their own PATH unless the template sets one.
         let mut exports = String::new();

@@ -130,7 +130,7 @@ impl Scope<'_> {
     pub fn seal(&self, fork: &Fork, base_env: &Env) -> Job {
         let mut job = self.job(self.template.place(), &Process::plain(guest::CHORE_TIMEOUT));
         job.section.name = "seal".into();
-        job.section.uses(&[guest::SEAL, guest::BOOT]);
+        job.section.uses(&[guest::SEAL, guest::BOOT, guest::ENTER]);
         job.work = Work::Seal(fork.bake(base_env, &mut job.section));
         job.env = base_env.clone();
         job

@@ -1,0 +1,183 @@
+//! Blobs to and from a registry, in constant memory. A download resumes, and an upload starts over.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::stream;
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LOCATION, RANGE};
+use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, Url};
+use sha2::{Digest as _, Sha256};
+use tokio::time::Instant;
+
+use super::Client;
+use super::transport::{Access, PATIENCE, body, chunk, expect, silent};
+use crate::digest::Digest;
+use crate::error::{Context, Result};
+use crate::net::Fault;
+use crate::oci::Reference;
+use crate::oci::documents::Descriptor;
+
+/// A configuration may carry the receipt of a template with very many inputs.
+const MAX_SMALL: u64 = 64 << 20;
+const PIECE: u64 = 256 << 10;
+
+impl Client {
+    pub(super) async fn small_blob(&self, repository: &Reference, blob: &Descriptor) -> Result<Vec<u8>> {
+        self.small(repository, "blobs", blob).await
+    }
+
+    pub(super) async fn small(
+        &self,
+        repository: &Reference,
+        kind: &str,
+        wanted: &Descriptor,
+    ) -> Result<Vec<u8>> {
+        let path = format!("{kind}/{}", wanted.digest);
+        let fetch = async || {
+            let accept = |it: RequestBuilder| Ok(it.header(ACCEPT, format!("{}, */*", wanted.media_type)));
+            let response = self.send(repository, Access::Pull, Method::GET, &path, accept).await?;
+            let bytes = body(expect(response).await?, wanted.size.min(MAX_SMALL)).await?;
+            let actual = Digest::of(&bytes);
+            if actual == wanted.digest.0 { Ok(bytes) } else { Err(Fault::Mismatch(actual)) }
+        };
+        self.insist(&repository.pinned(wanted.digest.0), "fetch", fetch).await
+    }
+
+    /// A nameless file, rewound, that holds exactly the blob.
+    pub async fn download(&self, repository: &Reference, blob: &Descriptor) -> Result<File> {
+        let (mut file, path) = (self.home.spool()?, format!("blobs/{}", blob.digest));
+        let doing = || format!("cannot store a layer in {}", self.home.path("").display());
+        let bar = self.ui.transfer(format!("layer {}", blob.digest.0.short()), Some(blob.size));
+        let (mut size, mut furthest, mut hasher) = (0, 0, Sha256::new());
+        let mut append = async || loop {
+            let range = |it: RequestBuilder| {
+                Ok(if size > 0 { it.header(RANGE, format!("bytes={size}-")) } else { it })
+            };
+            let mut response =
+                expect(self.send(repository, Access::Pull, Method::GET, &path, range).await?).await?;
+            let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
+            if !range.is_some_and(|range| range.starts_with(&format!("bytes {size}-"))) {
+                (size, hasher) = (0, Sha256::new());
+                file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
+            }
+            let ended = loop {
+                match chunk(&mut response).await {
+                    Ok(Some(bytes)) if size + bytes.len() as u64 > blob.size => return Err(Fault::TooLong),
+                    Ok(Some(bytes)) => {
+                        file.write_all(&bytes).context(doing)?;
+                        hasher.update(&bytes);
+                        size += bytes.len() as u64;
+                        bar.restart_at(size);
+                    }
+                    other => break other,
+                }
+            };
+            match (ended, Digest::from(hasher.clone())) {
+                (_, actual) if actual == blob.digest.0 => return Ok(()),
+                // A poor line that keeps making headway is not given up on.
+                (Err(_), _) if size > furthest => furthest = size,
+                (Err(fault), _) => return Err(fault),
+                (Ok(_), actual) => return Err(Fault::Mismatch(actual)),
+            }
+        };
+        self.insist(&repository.pinned(blob.digest.0), "fetch", &mut append).await?;
+        file.rewind().context(doing)?;
+        Ok(file)
+    }
+
+    /// Whether the repository has a blob, if need be by taking it from `source` in the same registry.
+    pub async fn has(&self, repository: &Reference, blob: &Descriptor, source: Option<&str>) -> Result<bool> {
+        let ask = async || {
+            let path = format!("blobs/{}", blob.digest);
+            let response = self.send(repository, Access::Push, Method::HEAD, &path, Ok).await?;
+            if response.status() != StatusCode::NOT_FOUND {
+                return expect(response).await.map(|_| true);
+            }
+            let Some(source) = source.filter(|source| *source != repository.repository) else {
+                return Ok(false);
+            };
+            let path = format!("blobs/uploads/?mount={}&from={source}", blob.digest);
+            // A registry that will not mount begins an upload instead, or refuses.
+            match self.send(repository, Access::Mount(source), Method::POST, &path, empty).await {
+                Ok(response) if response.status() == StatusCode::CREATED => return Ok(true),
+                Ok(response) => self.cancel(repository, location(&response).ok()).await,
+                Err(_) => {}
+            }
+            Ok(false)
+        };
+        self.insist(&repository.pinned(blob.digest.0), "write", ask).await
+    }
+
+    pub async fn upload(&self, repository: &Reference, blob: &Descriptor, file: File) -> Result<()> {
+        let file = Arc::new(file);
+        let bar = self.ui.transfer(format!("layer {}", blob.digest.0.short()), Some(blob.size));
+        let attempt = async || {
+            let begun = self.send(repository, Access::Push, Method::POST, "blobs/uploads/", empty).await?;
+            let place = location(&expect(begun).await?)?;
+            let mut target = place.clone();
+            target.query_pairs_mut().append_pair("digest", &blob.digest.to_string());
+
+            let sent = Arc::new(AtomicU64::new(0));
+            let fill = |it: RequestBuilder| {
+                let it =
+                    it.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, blob.size);
+                Ok(it.body(pieces(file.clone(), blob.size, sent.clone())))
+            };
+            let watch = async {
+                let (mut seen, mut since) = (0, Instant::now());
+                // A registry may take long to file what it has been sent.
+                while since.elapsed() < PATIENCE * if seen == blob.size { 5 } else { 1 } {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    let now = sent.load(Ordering::Relaxed);
+                    if now != seen {
+                        (seen, since) = (now, Instant::now());
+                        bar.restart_at(now);
+                    }
+                }
+            };
+            let put = async {
+                expect(self.exchange(repository, Access::Push, Method::PUT, target.as_str(), fill).await?)
+                    .await
+            };
+            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(silent()) };
+            match outcome {
+                Ok(_) => bar.restart_at(blob.size),
+                Err(_) => self.cancel(repository, Some(place)).await,
+            }
+            outcome.map(drop)
+        };
+        self.insist(&repository.pinned(blob.digest.0), "send", attempt).await
+    }
+
+    /// A courtesy that many registries refuse. All of them purge unfinished uploads by themselves.
+    async fn cancel(&self, repository: &Reference, upload: Option<Url>) {
+        if let Some(upload) = upload {
+            let cancel = self.send(repository, Access::Push, Method::DELETE, upload.as_str(), Ok);
+            _ = tokio::time::timeout(Duration::from_secs(5), cancel).await;
+        }
+    }
+}
+
+fn empty(request: RequestBuilder) -> Result<RequestBuilder> {
+    Ok(request.header(CONTENT_LENGTH, 0))
+}
+
+fn location(response: &Response) -> Result<Url, Fault> {
+    let header = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
+    let url = header.and_then(|header| response.url().join(header).ok());
+    url.ok_or_else(|| Fault::Refused("the registry did not say where to upload".into()))
+}
+
+/// Reads by position, since an attempt that was given up may still hold the file.
+fn pieces(file: Arc<File>, size: u64, sent: Arc<AtomicU64>) -> Body {
+    Body::wrap_stream(stream::iter((0..size).step_by(PIECE as usize).map(move |offset| {
+        let mut piece = vec![0; PIECE.min(size - offset) as usize];
+        file.read_exact_at(&mut piece, offset)?;
+        sent.store(offset + piece.len() as u64, Ordering::Relaxed);
+        Ok::<_, std::io::Error>(piece)
+    })))
+}

@@ -1,0 +1,197 @@
+//! A registry, spoken to with no daemon. What may pass is tried again, and what comes is held to its digest.
+
+mod auth;
+mod blobs;
+mod credentials;
+mod transport;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, LINK};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Reference;
+use super::config::ConfigFile;
+use super::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest, Platform};
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::net::Fault;
+use crate::target::Arch;
+use crate::ui::Ui;
+use transport::{Access, Host, Http, body, expect};
+
+/// What registries themselves accept.
+const MAX_MANIFEST: u64 = 4 << 20;
+const MAX_TAG_PAGES: usize = 1000;
+
+pub struct Client {
+    home: Home,
+    ui: Ui,
+    http: Http,
+    hosts: RefCell<HashMap<String, Host>>,
+}
+
+/// A manifest or an index, with the digest of the bytes that it came as.
+pub struct Fetched {
+    pub descriptor: Descriptor,
+    pub manifest: Manifest,
+}
+
+/// One architecture's image.
+pub struct Image {
+    pub config: ConfigFile,
+    /// Lowest first, each with the digest of its plain tar.
+    pub layers: Vec<(Descriptor, Digest)>,
+}
+
+impl Client {
+    /// Costs nothing until the first request.
+    pub fn new(home: &Home, ui: &Ui) -> Self {
+        Self { home: home.clone(), ui: ui.clone(), http: Http::default(), hosts: RefCell::default() }
+    }
+
+    /// The digest of what a name stands for now: its index, or its only manifest.
+    pub async fn resolve(&self, reference: &Reference) -> Result<Digest> {
+        Ok(self.existing(reference).await?.descriptor.digest.0)
+    }
+
+    pub async fn existing(&self, reference: &Reference) -> Result<Fetched> {
+        self.manifest(reference).await?.ok_or_else(|| {
+            Error::failed(format!("the registry has no image {reference}")).hint(match reference.digest {
+                Some(_) => "it may have been deleted there; `tmpl lock --update` moves a base's pin",
+                None => "check its name and tag, and `docker login` if it is private",
+            })
+        })
+    }
+
+    pub async fn manifest(&self, reference: &Reference) -> Result<Option<Fetched>> {
+        let path = format!("manifests/{}", reference.version());
+        let accepted = [INDEX, MANIFEST, DOCKER_INDEX, DOCKER_MANIFEST].join(", ");
+        let fetch = async || {
+            let response = self
+                .send(reference, Access::Pull, Method::GET, &path, |it| Ok(it.header(ACCEPT, &accepted)))
+                .await?;
+            if response.status() == StatusCode::NOT_FOUND {
+                return Ok(None);
+            }
+            let bytes = body(expect(response).await?, MAX_MANIFEST).await?;
+            match Digest::of(&bytes) {
+                actual if reference.digest.is_some_and(|wanted| wanted != actual) => {
+                    Err(Fault::Mismatch(actual))
+                }
+                _ => Ok(Some(bytes)),
+            }
+        };
+        let Some(bytes) = self.insist(reference, "read", fetch).await? else { return Ok(None) };
+        let manifest: Manifest = parse(&bytes, reference)?;
+        if manifest.config.is_none() && manifest.manifests.is_empty() {
+            return Err(Error::failed(format!(
+                "{reference} is neither an OCI image nor one of Docker's schema 2"
+            ))
+            .hint("if it is an old image, convert it with `skopeo copy --format oci`"));
+        }
+        let kind = if manifest.config.is_some() { MANIFEST } else { INDEX };
+        Ok(Some(Fetched { descriptor: Descriptor::of(kind, &bytes), manifest }))
+    }
+
+    /// The image that `top` has for `arch`, or else the platforms that it does have.
+    pub async fn choose(
+        &self,
+        repository: &Reference,
+        top: &Manifest,
+        arch: Arch,
+    ) -> Result<Result<Image, Vec<Platform>>> {
+        let wanted = Platform::linux(arch);
+        let manifest = match top.manifests.iter().find(|entry| entry.platform.as_ref() == Some(&wanted)) {
+            Some(entry) => self.existing(&repository.pinned(entry.digest.0)).await?.manifest,
+            None => match &top.manifests[..] {
+                // The configuration of an only entry says what it is for.
+                [entry] => self.existing(&repository.pinned(entry.digest.0)).await?.manifest,
+                _ => top.clone(),
+            },
+        };
+        let Some(config) = &manifest.config else {
+            let platforms = manifest.manifests.into_iter().filter_map(|entry| entry.platform);
+            return Ok(Err(platforms.filter(|platform| platform.os != "unknown").collect()));
+        };
+        let config: ConfigFile = parse(&self.small_blob(repository, config).await?, repository)?;
+        if config.platform != wanted {
+            return Ok(Err(vec![config.platform]));
+        }
+        if config.rootfs.diff_ids.len() != manifest.layers.len() {
+            return Err(unreadable(repository, "its manifest and its configuration count other layers"));
+        }
+        let layers = manifest.layers.into_iter().zip(config.rootfs.diff_ids.iter().map(|id| id.0)).collect();
+        Ok(Ok(Image { config, layers }))
+    }
+
+    pub async fn image(&self, reference: &Reference, arch: Arch) -> Result<Image> {
+        let top = self.existing(reference).await?;
+        self.choose(reference, &top.manifest, arch)
+            .await?
+            .map_err(|has| other_platform(reference, arch, &has))
+    }
+
+    pub async fn put_manifest(&self, reference: &Reference, media_type: &str, bytes: &[u8]) -> Result<()> {
+        let path = format!("manifests/{}", reference.version());
+        let fill = |it: reqwest::RequestBuilder| Ok(it.header(CONTENT_TYPE, media_type).body(bytes.to_vec()));
+        let put = async || expect(self.send(reference, Access::Push, Method::PUT, &path, fill).await?).await;
+        self.insist(reference, "write", put).await.map(drop)
+    }
+
+    /// A manifest's very bytes, to be put under another tag.
+    pub async fn manifest_bytes(&self, reference: &Reference, manifest: &Descriptor) -> Result<Vec<u8>> {
+        self.small(reference, "manifests", manifest).await
+    }
+
+    /// A repository that does not exist has none.
+    pub async fn tags(&self, repository: &Reference) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Page {
+            tags: Option<Vec<String>>,
+        }
+
+        let (mut tags, mut next) = (Vec::new(), "tags/list".to_owned());
+        for _ in 0..MAX_TAG_PAGES {
+            let fetch = async || {
+                let response = self.send(repository, Access::Pull, Method::GET, &next, Ok).await?;
+                if response.status() == StatusCode::NOT_FOUND {
+                    return Ok((b"{}".to_vec(), None));
+                }
+                let link = response.headers().get(LINK).and_then(|link| link.to_str().ok());
+                let link = link.and_then(|link| Some(link.split_once('<')?.1.split_once('>')?.0.to_owned()));
+                Ok((body(expect(response).await?, MAX_MANIFEST * 8).await?, link))
+            };
+            let (bytes, link) = self.insist(repository, "list", fetch).await?;
+            tags.extend(parse::<Page>(&bytes, repository)?.tags.unwrap_or_default());
+            match link {
+                Some(link) => next = link,
+                None => return Ok(tags),
+            }
+        }
+        Err(unreadable(repository, format!("its tags pass the limit of {MAX_TAG_PAGES} pages")))
+    }
+}
+
+pub fn other_platform(reference: &Reference, arch: Arch, has: &[Platform]) -> Error {
+    let has: Vec<_> = has.iter().map(Platform::to_string).collect();
+    Error::usage(format!(
+        "{reference} has no image for {}, only for {}",
+        Platform::linux(arch),
+        has.join(", ")
+    ))
+    .hint("name an image for this architecture, or build on a machine of the image's")
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], reference: &Reference) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| unreadable(reference, error))
+}
+
+fn unreadable(reference: &Reference, why: impl std::fmt::Display) -> Error {
+    Error::failed(format!("what the registry says of {reference} cannot be read: {why}"))
+        .hint("check that this is a container image in an OCI registry")
+}

@@ -1,0 +1,105 @@
+//! A build's OCI configuration. It is made from the receipt alone, so a build always has the same one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::documents::{Annotations, Platform, Sha};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::guest;
+use crate::project::Env;
+use crate::receipt::{Receipt, to_json};
+
+/// The annotation of a manifest that says which build it is.
+pub const BUILD: &str = "tmpl.image.build";
+
+/// How a container starts. It is written with the names that Docker's API has too.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ImageConfig {
+    /// Root, since `start` runs as root. The entrypoint then drops to the template's user.
+    pub user: String,
+    /// `NAME=value`.
+    pub env: Vec<String>,
+    pub entrypoint: Vec<String>,
+    pub working_dir: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+pub fn image_config(receipt: &Receipt) -> ImageConfig {
+    let fork = &receipt.fork;
+    let mut labels = annotations(receipt);
+    labels.insert("tmpl.image.user".into(), fork.user.clone().unwrap_or_else(|| "root".into()));
+    let starts: Vec<_> = fork.stages.iter().filter_map(|stage| stage.start.as_deref()).collect();
+    // containerd refuses a label of more than 4 KiB. The commands themselves are in /etc/tmpl.
+    labels.insert("tmpl.image.start".into(), starts.join("\n").chars().take(1000).collect());
+    ImageConfig {
+        user: "0:0".into(),
+        env: fork.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        entrypoint: vec![guest::ENTRYPOINT.into()],
+        working_dir: fork.cwd.clone().unwrap_or_else(|| "/".into()),
+        labels,
+    }
+}
+
+pub fn annotations(receipt: &Receipt) -> Annotations {
+    let pairs = [
+        ("org.opencontainers.image.title", receipt.template.clone()),
+        ("org.opencontainers.image.created", receipt.created.to_string()),
+        ("tmpl.image.project", receipt.project.clone()),
+        ("tmpl.image.fingerprint", receipt.fingerprint.to_string()),
+        (BUILD, receipt.build.to_string()),
+    ];
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The whole configuration of a build whose plain layers have these digests. It carries the receipt,
+/// less what changes after the build or differs between machines.
+pub fn config_file(receipt: &Receipt, diff_ids: &[Digest]) -> Result<Vec<u8>> {
+    let lasting =
+        Receipt { snapshot: Default::default(), proofs: Vec::new(), rejected: false, ..receipt.clone() };
+    let history = json!({ "created": receipt.created, "created_by": "tmpl" });
+    to_json(&json!({
+        "created": receipt.created,
+        "architecture": receipt.arch,
+        "os": "linux",
+        "config": image_config(receipt),
+        "rootfs": { "type": "layers", "diff_ids": diff_ids.iter().copied().map(Sha).collect::<Vec<_>>() },
+        "history": vec![history; diff_ids.len()],
+        "tmpl.receipt": lasting,
+    }))
+}
+
+/// What tmpl reads of any image's configuration.
+#[derive(Deserialize)]
+pub struct ConfigFile {
+    #[serde(flatten)]
+    pub platform: Platform,
+    config: Option<Process>,
+    pub rootfs: RootFs,
+    #[serde(rename = "tmpl.receipt")]
+    pub receipt: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Process {
+    #[serde(rename = "Env")]
+    env: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub struct RootFs {
+    pub diff_ids: Vec<Sha>,
+}
+
+impl ConfigFile {
+    pub fn env(&self) -> Env {
+        let pairs = self.config.iter().flat_map(|process| &process.env).flatten();
+        pairs
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+}
