@@ -19,6 +19,11 @@ pub trait Machine {
     /// What this machine really has, which may be less than was asked for.
     fn isolation(&self) -> Isolation;
 
+    /// What the pipeline multiplies its timeouts by, for a machine that is emulated.
+    fn slowdown(&self) -> u32 {
+        1
+    }
+
     /// Returns when the command ends, even if something that it started still holds its output.
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit>;
 

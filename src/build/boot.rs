@@ -10,11 +10,16 @@ use crate::ui::seconds;
 /// Prints "ready" first if the fork is stuck in a `ready` rather than a `start`.
 const REPORT: &str = "[ ! -e /run/tmpl-waiting ] || echo ready; tail -n 15 /run/tmpl-start.log /run/tmpl-waiting 2>/dev/null | grep -v -e '^==> ' -e '^$' || :";
 
+/// Where the guest's init starts the fork too, asking the init keeps `start` from running twice.
+const BOOT: &str = "if [ -d /run/systemd/system ] && [ -e /etc/systemd/system/tmpl-start.service ]; then \
+    rm -f /run/tmpl-hold; exec systemctl --quiet start tmpl-start.service; fi; . /etc/tmpl/boot";
+
 pub async fn boot(machine: &dyn Machine, template: &str, fork: &Fork) -> Result<()> {
+    let timeout = fork.timeout() * machine.slowdown();
     let command = Command {
-        argv: vec!["/bin/sh".into(), "/etc/tmpl/boot".into()],
+        argv: ["/bin/sh", "-c", BOOT].map(String::from).into(),
         env: fork.env.clone(),
-        timeout: Some(fork.timeout()),
+        timeout: Some(timeout),
         ..Command::default()
     };
     let mut printed = Vec::new();
@@ -36,14 +41,12 @@ pub async fn boot(machine: &dyn Machine, template: &str, fork: &Fork) -> Result<
     let waiting = report.strip_prefix("ready\n");
     let error = match (exit, waiting) {
         (Exit::TimedOut, Some(_)) => {
-            Error::failed(format!("a fork of {template} was not ready after {}", seconds(fork.timeout())))
+            Error::failed(format!("a fork of {template} was not ready after {}", seconds(timeout)))
                 .hint("check `ready` under [fork], or raise its `timeout`")
         }
-        (Exit::TimedOut, None) => {
-            Error::failed(format!("`start` of {template} {}", ending(exit, fork.timeout())))
-                .hint("`start` must return; put a service that stays in the foreground behind `&`")
-        }
-        _ => Error::failed(format!("`start` of {template} {}", ending(exit, fork.timeout())))
+        (Exit::TimedOut, None) => Error::failed(format!("`start` of {template} {}", ending(exit, timeout)))
+            .hint("`start` must return; put a service that stays in the foreground behind `&`"),
+        _ => Error::failed(format!("`start` of {template} {}", ending(exit, timeout)))
             .hint("correct `start` under [fork]"),
     };
     Err(with_output(error, &format!("{}{}", String::from_utf8_lossy(&printed), waiting.unwrap_or(&report))))

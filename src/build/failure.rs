@@ -31,8 +31,9 @@ impl Run<'_> {
             stack.extend(stack.is_empty().then(|| complaint(job, &output)).flatten());
         }
 
+        let timeout = job.timeout * machine.slowdown();
         let what =
-            format!("{} `{}` of {} {}", errand.noun, job.name(), self.plan.name, ending(exit, job.timeout));
+            format!("{} `{}` of {} {}", errand.noun, job.name(), self.plan.name, ending(exit, timeout));
         let mut error = Error::failed(what).at(stack.first().unwrap_or(&job.place));
         for place in stack.iter().skip(1) {
             error = error.detail(format!("called from {place}"));

@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
                 secrets: errand.secrets.clone(),
                 user: job.user.clone(),
                 cwd: job.cwd.clone(),
-                timeout: Some(job.timeout.saturating_sub(started.elapsed())),
+                timeout: Some((job.timeout * machine.slowdown()).saturating_sub(started.elapsed())),
                 ..Command::default()
             };
             log.mark();

@@ -140,7 +140,7 @@ impl<'a> Run<'a> {
         let started = Instant::now();
         let mut result = self.perform(machine, errand, log).await.map(drop);
         while result.as_ref().is_err_and(|error| error.kind() == Kind::Failed)
-            && started.elapsed() < errand.job.wait
+            && started.elapsed() < errand.job.wait * machine.slowdown()
         {
             tokio::time::sleep(RETRY_PAUSE).await;
             self.tidy(machine, errand.job).await?;
