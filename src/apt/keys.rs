@@ -4,9 +4,10 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
+use pgp::armor::Dearmor;
 use pgp::composed::{CleartextSignedMessage, Deserializable, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;
-use pgp::packet::{Signature, SignatureType};
+use pgp::packet::{Packet, PacketParser, Signature, SignatureType};
 use pgp::ser::Serialize;
 use pgp::types::KeyDetails;
 
@@ -19,6 +20,7 @@ use crate::pin::Bootstrap;
 
 const HOST_FOLDERS: [&str; 3] = ["/usr/share/keyrings", "/etc/apt/keyrings", "/etc/apt/trusted.gpg.d"];
 const MAX_KEYRING: u64 = 1 << 20;
+const MAX_PACKETS: usize = 10_000;
 
 pub struct Keyring {
     pinned: Vec<String>,
@@ -63,8 +65,12 @@ impl Keyring {
 
     /// Takes the pinned keys in `bytes`, which need not be a keyring at all.
     fn add(&mut self, bytes: &[u8]) {
-        let Ok((keys, _)) = SignedPublicKey::from_reader_many_buf(bytes) else { return };
-        for key in keys.take(1000).flatten() {
+        let mut binary = Vec::new();
+        let armored = Dearmor::new(bytes).read_to_end(&mut binary).is_ok();
+        // The crate's own readers stop at gpg's trust packets, which Ubuntu's keyring has.
+        let packets = PacketParser::new(if armored { &binary } else { bytes }).take(MAX_PACKETS);
+        let packets = packets.flatten().filter(|packet| !matches!(packet, Packet::Trust(_)));
+        for key in SignedPublicKey::from_packets(packets.map(Ok).peekable()).take(MAX_PACKETS).flatten() {
             if self.pinned.contains(&format!("{:X}", key.fingerprint())) && !self.keys.contains(&key) {
                 self.keys.push(key);
             }

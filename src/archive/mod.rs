@@ -33,7 +33,7 @@ pub fn repack(source: File, shown_as: &str, options: &Repack, out: impl Write) -
     let mut file = BufReader::with_capacity(1 << 16, source);
     let mut writer = Writer::new(out, *options);
     if matches!(file.fill_buf().context(doing)?, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) {
-        read_zip::copy(file, &mut writer)?;
+        read_zip::copy(file.into_inner(), &mut writer)?;
     } else {
         writer.add_tar(decompress(file).context(doing)?, |_| true)?;
     }

@@ -2,6 +2,7 @@ use std::io::{Cursor, Read, Write};
 use std::process::Command;
 
 use tar::{EntryType, Header};
+use zip::CompressionMethod;
 use zip::write::SimpleFileOptions;
 
 use super::{Repack, repack};
@@ -106,6 +107,30 @@ fn every_compression_is_told_by_its_bytes_and_checked_to_its_end() {
     assert_refused(&tar[..1025], TOOL, "not as long as its header says");
     assert_refused(&b"<html>Not found</html>".repeat(50), TOOL, "does not start like one");
     assert_refused(b"", TOOL, "is empty");
+}
+
+#[test]
+fn a_zip_keeps_its_modes_and_is_checked() {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, method, mode) in
+        [("run", CompressionMethod::Deflated, 0o755), ("key", CompressionMethod::Stored, 0o600)]
+    {
+        let options = SimpleFileOptions::default().compression_method(method).unix_permissions(mode);
+        zip.start_file(name, options.large_file(true)).unwrap();
+        zip.write_all(format!("text of {name}").as_bytes()).unwrap();
+    }
+    let mut zip = zip.finish().unwrap().into_inner();
+    let out = repacked(&zip, TOOL).unwrap();
+    let read =
+        |entry: tar::Entry<_>| (entry.header().mode().unwrap(), std::io::read_to_string(entry).unwrap());
+    let found: Vec<_> =
+        tar::Archive::new(&*out).entries().unwrap().map(|entry| read(entry.unwrap())).collect();
+    assert_eq!(found, [(0o755, "text of run".into()), (0o600, "text of key".into())]);
+
+    assert_refused(&zip[..zip.len() - 30], TOOL, "cannot be read");
+    let text = memchr::memmem::find(&zip, b"text of key").unwrap();
+    zip[text] ^= 1;
+    assert_refused(&zip, TOOL, "cannot be read");
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn an_altered_or_swapped_index_is_refused() {
 fn a_key_is_not_trusted_for_being_in_the_keyring_package() {
     let mut archive = Archive::new();
     let forger = archive.new_key("forger");
-    archive.add_keyring("2", &format!("--export {} {forger}", archive.key));
+    archive.add_keyring("2", &format!("--armor --export {forger} {}", archive.key));
     archive.publish_as(&forger, -10, -10);
     assert_refused(&archive.project(""), "has no good signature by a pinned key");
 

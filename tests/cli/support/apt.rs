@@ -42,7 +42,8 @@ impl Archive {
         archive.shell("mkdir -m 700 gnupg");
         archive.key = archive.new_key("archive");
         archive.packages[0].push(Deb::apt(archive.folder.path(), "Depends: absent | salute\n"));
-        archive.add_keyring("1", &format!("--export {}", archive.key));
+        // With gpg's own trust packets, which Ubuntu's keyring has too.
+        archive.add_keyring("1", &format!("--export-options backup --export {}", archive.key));
         archive.add("one", "greeting", "1", "Provides: salute\n");
         archive
     }
