@@ -22,6 +22,12 @@ impl fmt::Debug for Secrets {
     }
 }
 
+impl From<BTreeMap<String, String>> for Secrets {
+    fn from(values: BTreeMap<String, String>) -> Self {
+        Self(values)
+    }
+}
+
 impl Secrets {
     pub fn from_host(names: &[String]) -> Result<Self> {
         let read = |name: &String| match std::env::var(name) {

@@ -26,6 +26,7 @@ use serde::Serialize;
 
 pub use boot::boot;
 pub use forecast::forecast;
+pub use job::chore;
 pub use journal::{FailedState, Journal};
 pub use status::{State, Status};
 pub use workspace::Workspace;

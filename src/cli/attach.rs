@@ -7,51 +7,56 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::Code;
 use crate::backend::{Command, Exit, Input, Io, Machine, Stream, Window};
 use crate::error::{Context, Result};
-use crate::ui::{Ui, seconds};
 
 const FORWARDED: [i32; 6] =
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
 
-/// Runs a command as if it were this process, and returns the code to exit with.
-pub async fn attach(machine: &dyn Machine, mut command: Command, ui: &Ui) -> Result<Code> {
+/// This process's stdin and signals, on their way to a command.
+pub struct Attachment {
+    input: Input,
+    /// They end when this is dropped.
+    _tasks: JoinSet<()>,
+}
+
+impl Attachment {
+    pub fn listen() -> Result<Self> {
+        listen().map(|(input, _tasks)| Self { input, _tasks })
+    }
+}
+
+/// Runs a command as if it were this process. With `capture`, its output goes there instead.
+pub async fn attach(
+    attachment: Attachment,
+    machine: &dyn Machine,
+    mut command: Command,
+    mut capture: Option<&mut impl FnMut(Stream, &[u8])>,
+) -> Result<Exit> {
     command.split_output = true;
-    command.terminal = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(window);
+    command.terminal =
+        (capture.is_none() && io::stdin().is_terminal() && io::stdout().is_terminal()).then(window);
     if let (Some(_), Ok(term)) = (command.terminal, std::env::var("TERM")) {
         command.env.entry("TERM".into()).or_insert(term);
     }
-    let (input, _listeners) = listen()?;
-    let raw = command.terminal.map(|_| Raw::enter()).transpose().context(|| "cannot set up the terminal")?;
+    let _raw = command.terminal.map(|_| Raw::enter()).transpose().context(|| "cannot set up the terminal")?;
     let mut reader_left = false;
     let mut output = |stream, bytes: &[u8]| {
-        let written = match stream {
-            Stream::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Stream::Err => io::stderr().write_all(bytes),
+        let written = match (&mut capture, stream) {
+            (Some(capture), _) => {
+                capture(stream, bytes);
+                Ok(())
+            }
+            (None, Stream::Out) => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            (None, Stream::Err) => io::stderr().write_all(bytes),
         };
         reader_left = written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         written.context(|| "cannot pass on the command's output")
     };
-    let exit = machine.exec(&command, Io { output: &mut output, input: Some(input) }).await;
-    drop(raw);
-    if reader_left {
-        return Ok(128 + libc::SIGPIPE as u8);
-    }
-    Ok(match exit? {
-        Exit::Code(code) => code,
-        Exit::TimedOut => {
-            ui.warn(format!("the command timed out after {}", seconds(command.timeout.unwrap_or_default())));
-            124
-        }
-        Exit::OutOfMemory => {
-            ui.warn("the command was killed for want of memory; give a larger `--size`");
-            137
-        }
-    })
+    let exit = machine.exec(&command, Io { output: &mut output, input: Some(attachment.input) }).await;
+    if reader_left { Ok(Exit::Code(128 + libc::SIGPIPE as u8)) } else { exit }
 }
 
-/// The tasks end when the set is dropped.
 fn listen() -> Result<(Input, JoinSet<()>)> {
     let mut tasks = JoinSet::new();
     let (send_signal, signals) = mpsc::unbounded_channel();

@@ -4,16 +4,25 @@ mod app;
 mod attach;
 mod build;
 mod check;
+mod cp;
+mod exec;
 mod fingerprint;
+mod fork;
 mod init;
 mod inputs;
+mod launch;
 mod lock;
 mod log;
 mod pick;
+mod ports;
+mod ps;
 mod resolve;
+mod rm;
 mod run;
+mod session;
 mod show;
 mod status;
+mod variables;
 mod why;
 
 use std::process::ExitCode;
@@ -59,6 +68,16 @@ enum Command {
     Run(run::Args),
     /// Pin images' bases and apt archives, or move the pins
     Lock(lock::Args),
+    /// Start a fork that outlives this command, and print its id
+    Fork(fork::Args),
+    /// Run a command or a shell in a fork
+    Exec(exec::Args),
+    /// Copy files into or out of a fork
+    Cp(cp::Args),
+    /// List the project's forks
+    Ps,
+    /// End forks
+    Rm(rm::Args),
     /// Show a build's receipt
     Show(show::Args),
     /// Print the output of a build's steps and checks
@@ -93,6 +112,11 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Resolve(args) => resolve::run(app, args).await,
         Command::Run(args) => run::run(app, args).await,
         Command::Lock(args) => lock::run(app, args).await,
+        Command::Fork(args) => fork::run(app, args).await,
+        Command::Exec(args) => exec::run(app, args).await,
+        Command::Cp(args) => cp::run(app, args).await,
+        Command::Ps => ps::run(app).await,
+        Command::Rm(args) => rm::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
     }

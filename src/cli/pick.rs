@@ -1,8 +1,9 @@
-//! `NAME[@BUILD]`: a template's published build, or another by the start of its id.
+//! How a user names things: `NAME[@BUILD]` for a build, and a fork by its id. The start of an id will do.
 
 use std::convert::Infallible;
 use std::str::FromStr;
 
+use crate::backend::Tenancy;
 use crate::build::Workspace;
 use crate::error::{Error, Result};
 use crate::receipt::{Receipt, Record};
@@ -50,5 +51,16 @@ impl Pick {
             (None, _) => Err(choices(Error::usage(format!("`{name}` has no build `{start}`")))),
             _ => Err(choices(Error::usage(format!("several builds of `{name}` begin with `{start}`")))),
         }
+    }
+}
+
+pub async fn find_fork(site: &Workspace, start: &str) -> Result<(String, Tenancy)> {
+    let forks = site.interrupt().guard(site.backend.forks()).await?;
+    let mut matching = forks.into_iter().filter(|(id, _)| !start.is_empty() && id.starts_with(start));
+    match (matching.next(), matching.next()) {
+        (Some(fork), None) => Ok(fork),
+        (None, _) => Err(Error::usage(format!("this project has no running fork `{start}`"))
+            .hint("`tmpl ps` lists them; a fork ends when its lease does")),
+        _ => Err(Error::usage(format!("several forks begin with `{start}`")).hint("give more of the id")),
     }
 }

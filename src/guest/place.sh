@@ -1,8 +1,8 @@
 #!/bin/sh
-# place.sh TO MODE OWNER: moves /tmpl/payload to TO. A folder is merged into what is there, whose own
-# folders keep their modes and owners, and whose links to folders are followed.
+# place.sh TO MODE OWNER [STAGE]: moves STAGE/payload to TO. A folder is merged into what is there, whose
+# own folders keep their modes and owners, and whose links to folders are followed.
 set -eu
-to=$1 mode=$2 owner=$3
+to=$1 mode=$2 owner=$3 stage=${4:-/tmpl}
 
 place() {
     if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
@@ -25,9 +25,9 @@ make_folder() {
     [ -z "$owner" ] || chown "$owner" "$1"
 }
 
-[ -z "$owner" ] || chown -Rh "$owner" /tmpl/payload
-[ -z "$mode" ] || find /tmpl/payload -type f -exec chmod "$mode" {} +
+[ -z "$owner" ] || chown -Rh "$owner" "$stage/payload"
+[ -z "$mode" ] || find "$stage/payload" -type f -exec chmod "$mode" {} +
 to=${to%/}
 make_folder "${to%/*}"
-place /tmpl/payload "${to:-/}"
-exec rm -rf /tmpl
+place "$stage/payload" "${to:-/}"
+exec rm -rf "$stage"

@@ -35,7 +35,11 @@ impl Document {
         })?;
         // The parser would keep CRLF inside multi-line strings, and so in scripts and fingerprints.
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        Ok(Self { file: file.to_owned(), text })
+        Ok(Self::of(file, text))
+    }
+
+    pub fn of(file: &str, text: String) -> Self {
+        Self { file: file.to_owned(), text }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

@@ -18,7 +18,7 @@ pub use image::{Image, Source};
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
-pub use values::{Env, Located, duration, name_from};
+pub use values::{Env, Located, duration, guest_path, name_from, user};
 
 use crate::error::{Context, Error, Result, nearest};
 use crate::target::BackendKind;
@@ -71,6 +71,23 @@ impl Project {
             }
             suggest(error, name, self.templates.keys(), &format!("write templates/{name}.toml"))
         })
+    }
+
+    /// Adds a template that is an image and nothing more, and returns its name.
+    pub fn add_bare(&mut self, image: &str) -> Result<String> {
+        if !self.images.contains_key(image) {
+            let error = Error::usage(format!("there is no image `{image}`"));
+            return Err(suggest(
+                error,
+                image,
+                self.images.keys(),
+                &format!("write images/{}.toml", name_from(image)),
+            ));
+        }
+        let name = name_from(&format!("bare.{image}"));
+        let document = Document::of(&format!("images/{image}.toml"), format!("from = \"{image}\""));
+        self.templates.insert(name.clone(), Template::load(&name, &document)?);
+        Ok(name)
     }
 
     /// The image that a template stands on, and the templates from there up to itself.

@@ -84,7 +84,7 @@ fn text(text: &str) -> Result<String, String> {
     }
 }
 
-fn guest_path(path: &str) -> Result<String, String> {
+pub fn guest_path(path: &str) -> Result<String, String> {
     if !text(path)?.starts_with('/') || path.split('/').any(|part| part == "..") {
         return Err(format!(
             "`{path}` is not a full path in the guest; start it with `/` and leave out `..`"

@@ -45,6 +45,11 @@ impl Ui {
         }
     }
 
+    /// For what the user is waiting to hear, even under `--quiet`.
+    pub fn announce(&self, text: impl AsRef<str>) {
+        self.line(&plain(text.as_ref()));
+    }
+
     pub fn verbose(&self) -> bool {
         self.verbosity == Verbosity::Verbose
     }

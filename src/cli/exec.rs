@@ -1,0 +1,28 @@
+//! `tmpl exec`
+
+use super::launch::Seat;
+use super::pick::find_fork;
+use super::session::{Session, SessionArgs};
+use super::{App, Code};
+use crate::backend::{Command, Tenancy};
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A fork's id, or the start of it
+    id: String,
+    #[command(flatten)]
+    seat: Seat,
+    #[command(flatten)]
+    session: SessionArgs,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let listening = app.interrupt.listen()?;
+    let session = Session::prepare(app, args.session).await?;
+    let site = app.workspace()?;
+    let (id, Tenancy { user, cwd, env, confined, .. }) = find_fork(&site, &args.id).await?;
+    let mut command = Command { user, cwd, env, confined, ..Command::default() };
+    args.seat.apply(&mut command);
+    session.run(app, &*site.backend.attach(&id).await?, command, listening).await
+}

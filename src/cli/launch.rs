@@ -1,0 +1,212 @@
+//! What `run` and `fork` share: which build to fork, and what the fork is given.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use super::App;
+use super::pick::Pick;
+use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
+use crate::build::{self, Options, Workspace};
+use crate::error::{Error, Result, with_cleanup};
+use crate::plan::{Fork, size_of};
+use crate::project::{self, Cache, Project, Requirement};
+use crate::receipt::{BuildId, SnapshotId};
+
+#[derive(clap::Args)]
+pub struct LaunchArgs {
+    #[arg(value_name = "NAME[@BUILD]", required_unless_present = "image")]
+    pick: Option<Pick>,
+    /// Fork a bare image instead of a template
+    #[arg(long, value_name = "NAME|REF", conflicts_with_all = ["pick", "failed"])]
+    image: Option<String>,
+    /// Bring the template up to date first
+    #[arg(long)]
+    build: bool,
+    /// Open the state that `--keep-failed` kept, as the job that failed saw it
+    #[arg(long, conflicts_with = "build")]
+    failed: bool,
+    /// Give the fork the network
+    #[arg(long)]
+    network: bool,
+    /// Let commands have and gain privileges, as sudo does
+    #[arg(long)]
+    sudo: bool,
+    /// Show a file or folder of yours, read-only unless `:rw` [default DEST: where it is on the host]
+    #[arg(long, value_name = "SRC[:DEST][:rw]")]
+    mount: Vec<MountArg>,
+    /// Keep a folder between runs
+    #[arg(long, value_name = "PATH[,key=K][,fallback=K][,ttl=7d]")]
+    cache: Vec<Cache>,
+    /// Let nothing change but /tmp, /run, caches and `:rw` mounts
+    #[arg(long)]
+    read_only: bool,
+    /// The isolation to use, such as runsc on Docker; one that is absent is an error
+    #[arg(long)]
+    runtime: Option<String>,
+    #[command(flatten)]
+    seat: Seat,
+}
+
+/// Who a command runs as, and where.
+#[derive(clap::Args)]
+pub struct Seat {
+    /// [default: the template's]
+    #[arg(short, long, value_name = "USER[:GROUP]", value_parser = project::user)]
+    user: Option<String>,
+    /// The folder to start in [default: the template's]
+    #[arg(short, long, value_name = "DIR", value_parser = project::guest_path)]
+    workdir: Option<String>,
+}
+
+impl Seat {
+    pub fn apply(self, command: &mut Command) {
+        command.user = self.user.or(command.user.take());
+        command.cwd = self.workdir.or(command.cwd.take());
+    }
+}
+
+/// A fork that is ready to be started.
+pub struct Launch {
+    pub site: Workspace,
+    pub spec: Spec,
+    /// All but its words.
+    pub command: Command,
+    pub build: Option<BuildId>,
+    snapshot: SnapshotId,
+    /// Absent for a failed state, which has not been sealed.
+    fork: Option<Fork>,
+}
+
+impl Launch {
+    pub async fn prepare(app: &App, args: LaunchArgs) -> Result<Self> {
+        let here = app.folder()?;
+        let mounts = args.mount.iter().map(|mount| mount.resolve(&here)).collect::<Result<Vec<_>>>()?;
+        let mut project = Project::find(&here)?;
+        let pick = match (args.pick, &args.image) {
+            (Some(pick), _) => pick,
+            (None, image) => {
+                Pick { name: project.add_bare(image.as_deref().unwrap_or_default())?, build: None }
+            }
+        };
+        let site = app.workspace_of(project)?;
+        let (_, lineage) = site.project.lineage(&pick.name, site.kind)?;
+        let mut spec = Spec {
+            network: args.network,
+            kvm: lineage.iter().any(|template| template.requires.contains(&Requirement::Kvm)),
+            caches: args.cache,
+            read_only: args.read_only,
+            runtime: args.runtime,
+            ..Spec::new(&pick.name, Purpose::Fork, size_of(site.project.template(&pick.name)?, site.size)?)
+        };
+
+        if args.build || args.image.is_some() {
+            bring_up_to_date(&site, &pick.name).await?;
+        } else if !args.failed && pick.build.is_none() {
+            warn_if_stale(&site, &pick).await?;
+        }
+        let (snapshot, build, fork, mut command) = if args.failed {
+            let failed =
+                site.journal(&pick.name).last()?.and_then(|last| last.failed_state).ok_or_else(|| {
+                    Error::usage(format!("no failed state of `{}` is kept", pick.name))
+                        .hint(format!("run `tmpl build {} --keep-failed`", pick.name))
+                })?;
+            spec.network |= failed.network;
+            (
+                failed.snapshot,
+                None,
+                None,
+                Command { env: failed.env, user: failed.user, cwd: failed.cwd, ..Command::default() },
+            )
+        } else {
+            let receipt = pick.receipt(&site).await?;
+            let Fork { user, cwd, env, .. } = receipt.fork.clone();
+            let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
+            (receipt.snapshot, Some(receipt.build), Some(receipt.fork), command)
+        };
+        // One who mounts a folder means to work in it, and another user may be locked out of the template's.
+        let first_folder =
+            mounts.iter().find(|mount| mount.source.is_dir()).map(|mount| mount.target.clone());
+        command.cwd = first_folder.or(command.cwd.filter(|_| args.seat.user.is_none()));
+        args.seat.apply(&mut command);
+        spec.mounts =
+            mounts.into_iter().map(|mount| Mount { writer: command.user.clone(), ..mount }).collect();
+        Ok(Self { site, spec, command, build, snapshot, fork })
+    }
+
+    /// Returns the fork once it is ready.
+    pub async fn start(&self) -> Result<Box<dyn Machine>> {
+        let Self { site, spec, .. } = self;
+        site.backend.sweep().await?;
+        let machine = site.backend.start(Origin::Snapshot(&self.snapshot), spec).await?;
+        let booted = match &self.fork {
+            Some(fork) => site.interrupt().guard(build::boot(&*machine, &spec.template, fork)).await,
+            None => Ok(()),
+        };
+        match booted {
+            Ok(()) => Ok(machine),
+            Err(error) => with_cleanup(Err(error), machine.discard().await),
+        }
+    }
+}
+
+async fn bring_up_to_date(site: &Workspace, name: &str) -> Result<()> {
+    let (outcomes, _) = build::build(site, &[name.to_owned()], Options::default()).await?;
+    outcomes.into_iter().flat_map(|outcome| outcome.errors).next().map_or(Ok(()), Err)
+}
+
+/// The last good build must stay usable while the project is broken, so this only ever warns.
+async fn warn_if_stale(site: &Workspace, pick: &Pick) -> Result<()> {
+    let name = &pick.name;
+    match site.survey(std::slice::from_ref(name)).await {
+        Ok((plans, statuses)) => {
+            let stale = |(plan, status): (&std::rc::Rc<crate::plan::Plan>, &build::Status)| {
+                let fitting = status.usable.as_ref().map(|receipt| &receipt.build);
+                let judged = plan.base.pinned() && status.state != build::State::Withheld;
+                judged && status.record.published().is_some_and(|published| Some(&published.build) != fitting)
+            };
+            if plans.iter().zip(&statuses).next_back().is_some_and(stale) {
+                site.ui()
+                    .warn(format!("`{name}` is stale; `tmpl why {name}` says why, and `--build` mends it"));
+            }
+        }
+        Err(error) => site.ui().warn(format!("cannot tell whether `{name}` is current: {error}")),
+    }
+    site.interrupt().check()
+}
+
+#[derive(Clone)]
+struct MountArg {
+    source: String,
+    target: Option<String>,
+    writable: bool,
+}
+
+impl FromStr for MountArg {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let paths = text.strip_suffix(":rw").or(text.strip_suffix(":ro")).unwrap_or(text);
+        let (source, target) =
+            paths.rsplit_once(':').map_or((paths, None), |(source, target)| (source, Some(target)));
+        Ok(Self {
+            source: source.to_owned(),
+            target: target.map(project::guest_path).transpose()?,
+            writable: text.ends_with(":rw"),
+        })
+    }
+}
+
+impl MountArg {
+    fn resolve(&self, here: &Path) -> Result<Mount> {
+        let source = here.join(&self.source).canonicalize().map_err(|error| {
+            Error::usage(format!("cannot mount {}: {error}", self.source))
+                .hint("create it first, or correct `--mount`")
+        })?;
+        let target = self.target.clone().unwrap_or_else(|| source.to_string_lossy().into_owned());
+        match target.trim_end_matches('/') {
+            "" => Err(Error::usage("a mount cannot cover the whole guest")
+                .hint("give it a place: `--mount SRC:/work`")),
+            target => Ok(Mount { source, target: target.to_owned(), writable: self.writable, writer: None }),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `-p`: a guest's ports on the host's loopback, for as long as a command runs.
+
+use std::net::Ipv4Addr;
+use std::str::FromStr;
+
+use futures_util::StreamExt;
+use futures_util::future::select_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::backend::Machine;
+use crate::build::chore;
+use crate::error::{Context, Error, Result};
+use crate::ui::Ui;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    host: u16,
+    guest: u16,
+}
+
+impl FromStr for Port {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (host, guest) = text.split_once(':').unwrap_or((text, text));
+        match (host.parse(), guest.parse()) {
+            (Ok(host), Ok(guest @ 1..)) => Ok(Self { host, guest }),
+            _ => Err("write PORT or HOST_PORT:GUEST_PORT; ports are opened on 127.0.0.1 only".into()),
+        }
+    }
+}
+
+/// The host's side. It is bound before a machine is started, so that a taken port costs nothing.
+pub struct Forwards(Vec<(TcpListener, u16)>);
+
+impl Forwards {
+    pub async fn bind(ports: &[Port]) -> Result<Self> {
+        let mut listeners = Vec::new();
+        for &Port { host, guest } in ports {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host)).await.map_err(|error| {
+                Error::usage(format!("cannot open port {host}: {error}"))
+                    .hint(format!("`-p 0:{guest}` picks a free one"))
+            })?;
+            listeners.push((listener, guest));
+        }
+        Ok(Self(listeners))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Says where each port is, and returns those addresses. A guest names the page to open, such as
+    /// one with its password, in `/run/tmpl-port-PORT`.
+    pub async fn announce(&self, machine: &dyn Machine, ui: &Ui) -> Result<Vec<String>> {
+        let mut urls = Vec::new();
+        for (listener, guest) in &self.0 {
+            let read = format!("cat /run/tmpl-port-{guest} 2>/dev/null || :");
+            let page = chore(machine, vec!["/bin/sh".into(), "-c".into(), read]).await?;
+            let page = page.lines().next().filter(|page| page.starts_with('/')).unwrap_or("/");
+            let url = format!("http://{}{page}", listener.local_addr().context(|| "cannot name a port")?);
+            ui.announce(format!("port {guest}: {url}"));
+            urls.push(url);
+        }
+        Ok(urls)
+    }
+
+    /// Relays connections until it is dropped, or a listener fails.
+    pub async fn serve(&self, machine: &dyn Machine, ui: &Ui) -> Error {
+        if self.is_empty() {
+            return std::future::pending().await;
+        }
+        let mut relays = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                (accepted, index, _) = select_all(self.0.iter().map(|(listener, _)| Box::pin(listener.accept()))) => {
+                    match accepted.context(|| "cannot accept a connection") {
+                        Ok((stream, _)) => relays.push(relay(machine, stream, self.0[index].1)),
+                        Err(error) => return error,
+                    }
+                }
+                Some(Err(error)) = relays.next() => ui.warn(error.to_string()),
+            }
+        }
+    }
+}
+
+async fn relay(machine: &dyn Machine, mut outside: TcpStream, port: u16) -> Result<()> {
+    let mut inside = machine.connect(port).await?;
+    // Either side may hang up as it likes.
+    _ = outside.set_nodelay(true);
+    _ = tokio::io::copy_bidirectional(&mut outside, &mut inside).await;
+    Ok(())
+}

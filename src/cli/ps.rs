@@ -1,0 +1,35 @@
+//! `tmpl ps`
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{App, Code};
+use crate::error::Result;
+
+pub async fn run(app: &App) -> Result<Code> {
+    let site = app.workspace()?;
+    site.backend.sweep().await?;
+    let mut forks = site.backend.forks().await?;
+    forks.sort_by_key(|(_, fork)| fork.created);
+
+    let width = forks.iter().map(|(_, fork)| fork.template.len()).max().unwrap_or(0);
+    let lines = forks.iter().map(|(id, fork)| {
+        let left = Duration::from_secs(
+            fork.expires.duration_since(Timestamp::now()).as_secs().max(0).unsigned_abs(),
+        );
+        let build = fork.build.as_ref().map_or("failed state", |build| build.as_str());
+        format!(
+            "{id}  {:width$}  {build}  {:5}  ends in {}",
+            fork.template,
+            fork.size,
+            humantime::format_duration(left)
+        )
+    });
+    let entries = forks.iter().map(|(id, fork)| {
+        json!({ "id": id, "name": fork.template, "build": fork.build, "size": fork.size, "created": fork.created, "expires": fork.expires })
+    });
+    app.result(&json!({ "forks": entries.collect::<Vec<_>>() }), lines)?;
+    Ok(0)
+}

@@ -1,0 +1,73 @@
+//! `-e` and `--env-file`. Any of these values may be a secret, so all are handled as such.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Place, Result};
+use crate::project::Env;
+use crate::secret::Secrets;
+
+/// These describe the host, and would break a guest. Only naming one outright passes it on.
+const HOSTS_OWN: [&str; 9] =
+    ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "TMPDIR", "BASH_ENV"];
+
+#[derive(clap::Args)]
+pub struct Variables {
+    /// Pass on a variable of yours (NAME), all that match ('AWS_*'), or set one (NAME=VALUE)
+    #[arg(short, long, value_name = "VARIABLE")]
+    env: Vec<String>,
+    /// Set variables from a file of NAME=VALUE lines
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+}
+
+impl Variables {
+    pub fn read(&self, folder: &Path) -> Result<Secrets> {
+        let mut env = Env::new();
+        for file in &self.env_file {
+            let text = std::fs::read_to_string(folder.join(file)).map_err(|error| {
+                Error::usage(format!("cannot read {}: {error}", file.display()))
+                    .hint("give `--env-file` a UTF-8 text file")
+            })?;
+            let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+            for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+                add(&mut env, &unquoted(line.strip_prefix("export ").unwrap_or(line)))
+                    .map_err(|error| error.at(&Place::new(file.display().to_string(), number)))?;
+            }
+        }
+        self.env.iter().try_for_each(|item| add(&mut env, item))?;
+        Ok(env.into())
+    }
+}
+
+/// Drops the spaces around `=` and one pair of quotes around the value. Nothing is expanded.
+fn unquoted(line: &str) -> String {
+    let Some((name, value)) = line.split_once('=') else { return line.to_owned() };
+    let value = value.trim();
+    let bare = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
+    format!("{}={}", name.trim(), bare.unwrap_or(value))
+}
+
+fn add(env: &mut Env, item: &str) -> Result<()> {
+    let (name, value) = item.split_once('=').map_or((item, None), |(name, value)| (name, Some(value)));
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || (value.is_none() && "*?".contains(c));
+    if name.is_empty() || !name.chars().all(allowed) || item.contains('\0') {
+        // The text is not repeated, since it may be half of a secret.
+        return Err(Error::usage("this is not a variable")
+            .hint("write NAME, NAME=VALUE or a pattern such as 'AWS_*'"));
+    }
+    if let Some(value) = value {
+        env.insert(name.to_owned(), value.to_owned());
+    } else if let (true, Ok(glob)) = (name.contains(['*', '?']), globset::Glob::new(name)) {
+        let glob = glob.compile_matcher();
+        let all = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        env.extend(all.filter(|(name, _)| glob.is_match(name) && !HOSTS_OWN.contains(&name.as_str())));
+    } else {
+        let unset = |_| {
+            Error::usage(format!("the variable {name} is not set"))
+                .hint(format!("export it, or write {name}=VALUE"))
+        };
+        env.insert(name.to_owned(), std::env::var(name).map_err(unset)?);
+    }
+    Ok(())
+}
