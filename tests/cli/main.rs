@@ -2,7 +2,9 @@
 
 mod building;
 mod certificates;
+mod conformance;
 mod downloads;
+mod local;
 mod locks;
 mod mirrors;
 mod pins;

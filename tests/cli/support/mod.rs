@@ -10,7 +10,11 @@ pub mod leftovers;
 mod output;
 mod project;
 
+use std::io::Read;
+use std::process::Child;
 use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 pub use output::Output;
 pub use project::Project;
@@ -23,4 +27,22 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Reads until a line with `text` has ended, and no further. Returns that line.
+#[track_caller]
+pub fn wait_for_line(stream: &mut impl Read, text: &str) -> String {
+    let (mut seen, mut byte) = (Vec::new(), [0]);
+    while stream.read(&mut byte).unwrap() == 1 {
+        seen.push(byte[0]);
+        let all = String::from_utf8_lossy(&seen);
+        if let Some(line) = all.lines().next_back().filter(|line| byte[0] == b'\n' && line.contains(text)) {
+            return line.to_owned();
+        }
+    }
+    panic!("no {text:?} in:\n{}", String::from_utf8_lossy(&seen));
+}
+
+pub fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
 }

@@ -1,0 +1,79 @@
+//! What every backend must do, told as stories. A backend's own tests call `conformance!` with a
+//! function that gives a `Subject`.
+
+pub mod forks;
+pub mod publishing;
+pub mod steps;
+
+use std::any::Any;
+use std::ops::{Deref, DerefMut};
+
+use crate::support::Project;
+
+/// A project that is set up for one backend. Its image `busybox` may be any base that has a POSIX
+/// shell, the usual tools, and a user `box` whose home is `/home/box`.
+pub struct Subject {
+    pub project: Project,
+    /// Whether each step leaves a layer. If not, any change reruns them all.
+    pub every_step: bool,
+    pub isolates_network: bool,
+    /// Lists the machines, processes and other resources that should not be there between two calls.
+    pub leftovers: Box<dyn Fn(&Project) -> Vec<String>>,
+    /// Servers and clean-ups, dropped after the project.
+    pub _fixtures: Box<dyn Any>,
+}
+
+impl Subject {
+    #[track_caller]
+    pub fn assert_tidy(&self) {
+        assert_eq!((self.leftovers)(&self.project), [""; 0]);
+    }
+}
+
+impl Deref for Subject {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}
+
+impl DerefMut for Subject {
+    fn deref_mut(&mut self) -> &mut Project {
+        &mut self.project
+    }
+}
+
+/// Declares a test for each story. Attributes before the function, such as `#[ignore]`, go on all.
+#[macro_export]
+macro_rules! conformance {
+    ($(#[$attribute:meta])* $subject:path) => {
+        $crate::conformance!(@each [$(#[$attribute])*] $subject:
+            steps::every_kind_of_step_has_its_effect
+            steps::a_step_has_its_own_user_folder_and_variables
+            steps::a_step_sees_only_its_inputs_and_leaves_no_trace
+            steps::an_edit_reruns_its_step_and_those_after_it
+            steps::a_secret_is_given_and_never_kept
+            steps::only_those_who_ask_have_the_network
+            publishing::a_change_of_checks_or_size_builds_nothing
+            publishing::a_failure_leaves_the_published_build_alone
+            publishing::an_interrupt_leaves_the_published_build_alone
+            publishing::a_child_inherits_and_follows_its_parent
+            publishing::a_check_waits_and_leaves_evidence
+            forks::a_command_has_its_streams_and_its_exit_code
+            forks::a_fork_outlives_the_command_that_made_it
+        );
+    };
+    (@each $attributes:tt $subject:path: $($module:ident::$story:ident)*) => {
+        $($crate::conformance!(@one $attributes $subject: $module::$story);)*
+    };
+    (@one [$($attribute:tt)*] $subject:path: $module:ident::$story:ident) => {
+        #[test]
+        $($attribute)*
+        fn $story() {
+            let mut subject = $subject();
+            $crate::conformance::$module::$story(&mut subject);
+            subject.assert_tidy();
+        }
+    };
+}
