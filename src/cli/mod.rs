@@ -22,6 +22,7 @@ mod run;
 mod session;
 mod show;
 mod status;
+mod trace;
 mod variables;
 mod why;
 
@@ -62,6 +63,8 @@ enum Command {
     Fingerprint(fingerprint::Args),
     /// List the project files that templates read
     Inputs(inputs::Args),
+    /// List the files that any script or C file reads, with no project
+    Trace(trace::Args),
     /// Print what to fork now
     Resolve(resolve::Args),
     /// Run a command or a shell in a fork that is then removed
@@ -109,6 +112,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Why(args) => why::run(app, args).await,
         Command::Fingerprint(args) => fingerprint::run(app, args),
         Command::Inputs(args) => inputs::run(app, args),
+        Command::Trace(args) => trace::run(app, args),
         Command::Resolve(args) => resolve::run(app, args).await,
         Command::Run(args) => run::run(app, args).await,
         Command::Lock(args) => lock::run(app, args).await,

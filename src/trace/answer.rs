@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use super::Request;
 use crate::error::Place;
 use crate::tree::{ProjectPath, Role};
 
@@ -20,6 +21,17 @@ pub struct Trace {
     pub variables_read: BTreeSet<String>,
     /// Reached by a glob or a folder, but untracked and ignored by git.
     pub left_out: Vec<ProjectPath>,
+    /// What was asked, so that an explanation can ask again about the branches that were not taken.
+    #[serde(skip)]
+    pub(super) request: Option<Arc<Request>>,
+}
+
+/// A file that only code which never runs would read.
+#[derive(Clone, Debug, Serialize)]
+pub struct RuledOut {
+    /// The line whose known values decide against that code.
+    pub by: Place,
+    pub chain: Chain,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,0 +1,96 @@
+//! A build tool takes its folder. This finds where the folder's build files reach outside it.
+
+use std::collections::HashSet;
+
+use super::{c, scan};
+use crate::trace::glob::Rules;
+use crate::trace::ledger::{DECLARE, Ledger};
+use crate::trace::text::{below, dirname, extension, joined};
+use crate::tree::{Entry, ProjectPath, Resolved};
+
+fn is_build_file(path: &ProjectPath) -> bool {
+    let names =
+        ["CMakeLists.txt", "meson.build", "Cargo.toml", "go.mod", "go.work", "package.json", "pom.xml"];
+    let others =
+        ["pyproject.toml", "setup.py", "tsconfig.json", "Gemfile", "Kbuild", "justfile", "configure.ac"];
+    path.name().to_lowercase().contains("makefile")
+        || names.iter().chain(&others).any(|name| *name == path.name())
+        || matches!(extension(path.as_str()), "mk" | "mak" | "cmake" | "ninja" | "gradle")
+}
+
+/// Takes `folder`, and what its build files and C files name outside it.
+pub fn follow(ledger: &mut Ledger, folder: &Resolved, tool: &str) {
+    let site = ledger.site.clone();
+    let mut seen = HashSet::new();
+    let mut pending = vec![folder.clone()];
+    while let Some(found) = pending.pop() {
+        if !seen.insert(found.path.clone()) {
+            continue;
+        }
+        ledger.take_whole(&found, "builds");
+        let files = match found.entry {
+            Some(Entry::Folder) => {
+                let walk = ledger.tree.walk_except(&found.path, &|path| ledger.excluded(path));
+                let entries = ledger.checked(walk).unwrap_or_default().entries.into_iter();
+                entries
+                    .filter(|(_, entry)| matches!(entry, Entry::File { .. }))
+                    .map(|(path, _)| path)
+                    .collect()
+            }
+            _ => vec![found.path.clone()],
+        };
+        for file in files.iter().filter(|file| is_build_file(file)) {
+            ledger.mention_variables_in(file);
+            let outside = reaches(ledger, file, &folder.path);
+            if let Some((line, _)) = outside.first() {
+                let message =
+                    format!("`{tool}` may read outside `{}`: {file}:{line} has a `..`", folder.path);
+                ledger.unsure(message, DECLARE);
+            }
+            // A declaration says all that is needed from outside.
+            for (line, found) in outside.into_iter().filter(|_| !site.settled) {
+                ledger.enter(file.as_str(), "builds", file.as_str());
+                ledger.site.line = line;
+                for found in found {
+                    let because = "a build file names it from outside its folder";
+                    ledger
+                        .guessing(found.path.as_str(), because, |ledger| ledger.take_whole(&found, "names"));
+                    pending.push(found);
+                }
+                ledger.site = site.clone();
+            }
+        }
+        let files = files.into_iter().map(String::from).filter(|file| c::is_source(file));
+        if !folder.path.is_root() {
+            c::follow_quietly(ledger, files.collect());
+        }
+    }
+}
+
+/// The lines of `file` that lead out of `folder`, each with what could be found there.
+fn reaches(ledger: &mut Ledger, file: &ProjectPath, folder: &ProjectPath) -> Vec<(u32, Vec<Resolved>)> {
+    let text = ledger.checked(scan(ledger.tree, file, str::to_owned)).unwrap_or_default();
+    let (own, mount) = (dirname(file.as_str()), ledger.request.mount.clone());
+    let mut lines = Vec::new();
+    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#')) {
+        let line =
+            line.replace("$(TMPL_SRC)", &mount).replace("${TMPL_SRC}", &mount).replace("$$TMPL_SRC", &mount);
+        for word in line.split(|c: char| c.is_whitespace() || "\"'=:;,()<>|{}".contains(c)) {
+            let word = word.strip_prefix("-I").or_else(|| word.strip_prefix("-L")).unwrap_or(word);
+            let spelt = match below(word, &mount) {
+                Some(inside) => inside.to_owned(),
+                None if word.split('/').any(|part| part == "..") => joined(own, word.trim_start_matches('/')),
+                None => continue,
+            };
+            let spelt = spelt.replace('$', "**").replace('%', "*");
+            let Some(path) = ProjectPath::new(&spelt).filter(|path| path.below(folder).is_none()) else {
+                continue;
+            };
+            let found = ledger.glob(path.as_str(), Rules::WIDE).into_iter().map(|found| found.found);
+            // The folder above is everything, and a variable is all that usually holds it.
+            let is_above = |found: &Resolved| folder.below(&found.path).is_some();
+            lines.push((number, found.filter(|found| !is_above(found) && !spelt.contains("**")).collect()));
+        }
+    }
+    lines
+}

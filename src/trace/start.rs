@@ -1,0 +1,126 @@
+//! Turns a request into the first things to trace.
+
+use std::collections::BTreeSet;
+
+use super::glob::Rules;
+use super::languages::c::{self, Compilation};
+use super::ledger::Ledger;
+use super::shell::Tracer;
+use super::text::{below, tidy};
+use super::{Request, Start};
+use crate::error::{Error, Result};
+use crate::tree::{Entry, ProjectPath, Resolved, Role, Tree};
+
+/// If `exploring`, code that known values rule out is traced too, apart from the answer.
+pub fn run<'a>(tree: &'a Tree, request: &'a Request, exploring: bool) -> Result<Ledger<'a>> {
+    let mut executable = BTreeSet::new();
+    loop {
+        let mut ledger = Ledger::new(tree, request)?;
+        let scripts = outright(&mut ledger).map_err(|error| error.at(&request.origin))?;
+        let mut tracer = Tracer::new(ledger, exploring, executable.clone());
+        match &request.start {
+            _ if !request.follow => {}
+            Start::Script { args, .. } | Start::Scripts { args, .. } => {
+                scripts.iter().for_each(|script| tracer.run_script(script, args));
+            }
+            Start::Inline { text } => tracer.run_inline(text),
+            Start::Data { .. } => {}
+        }
+        // A file that the step runs is shipped as executable, which an earlier `[ -x … ]` could not know.
+        let (mut ledger, misjudged) = tracer.finish();
+        if misjudged.is_empty() || ledger.halted() {
+            declared_inputs(&mut ledger);
+            return Ok(ledger);
+        }
+        executable.extend(misjudged);
+    }
+}
+
+/// Takes what the request names itself, and returns the scripts to run.
+fn outright(ledger: &mut Ledger) -> Result<Vec<String>> {
+    let request = ledger.request;
+    if let Some(inside) = below(&tidy(&request.cwd), &request.mount) {
+        let folder = existing(ledger, inside)?;
+        ledger.take(&folder, Role::Data, "starts in");
+    }
+    let mut scripts = Vec::new();
+    match &request.start {
+        Start::Data { path } => {
+            let found = existing(ledger, path.as_str())?;
+            ledger.take_whole(&found, "copies");
+        }
+        Start::Script { path, .. } if c::is_source(path.as_str()) => {
+            existing(ledger, path.as_str())?;
+            let user = request.include_dirs.iter().map(ProjectPath::to_string).collect();
+            c::follow(ledger, Compilation { files: vec![path.to_string()], user, ..Compilation::default() });
+        }
+        Start::Script { path, .. } => scripts.push(path.to_string()),
+        Start::Scripts { patterns, .. } => {
+            for pattern in patterns {
+                let mut found = ledger.declared(inside_project(pattern)?, Rules { dots: false, deep: true });
+                found.retain(|found| found.found.entry != Some(Entry::Folder));
+                if found.is_empty() && pattern.contains(['*', '?', '[', '{']) {
+                    return Err(Error::usage(format!("`{pattern}` matches no script"))
+                        .hint("give a glob from the project's root"));
+                }
+                scripts.extend(found.is_empty().then(|| pattern.clone()));
+                scripts.extend(found.into_iter().map(|found| found.spelt));
+            }
+        }
+        Start::Inline { text } => {
+            if !request.follow {
+                ledger.mention_variables(text.as_bytes());
+            }
+        }
+    }
+    for script in &scripts {
+        let found = existing(ledger, script)?;
+        if found.entry == Some(Entry::Folder) {
+            return Err(Error::usage(format!("`{script}` is a folder, not a script"))
+                .hint("name a file, or a glob in `scripts`"));
+        }
+        ledger.take(&found, Role::Run, "runs");
+        if !request.follow {
+            ledger.mention_variables_in(&found.path);
+        }
+        ledger.add_script(ProjectPath::new(script).unwrap_or(found.path));
+    }
+    Ok(scripts)
+}
+
+fn inside_project(glob: &str) -> Result<&str> {
+    let outside = || {
+        Error::usage(format!("`{glob}` is not inside the project"))
+            .hint("give a path from the project's root")
+    };
+    ProjectPath::new(glob).map(|_| glob).ok_or_else(outside)
+}
+
+fn existing(ledger: &mut Ledger, relative: &str) -> Result<Resolved> {
+    let path = ProjectPath::new(inside_project(relative)?).unwrap_or_else(ProjectPath::root);
+    if ledger.excluded(&path) {
+        return Err(Error::usage(format!("the step needs `{path}`, but its `exclude` drops it"))
+            .hint("narrow `exclude`"));
+    }
+    let found = ledger.tree.resolve(&path)?;
+    if found.entry.is_some() { Ok(found) } else { Err(ledger.tree.missing(&found.path)) }
+}
+
+fn declared_inputs(ledger: &mut Ledger) {
+    let request = ledger.request;
+    ledger.return_to_origin();
+    for glob in &request.inputs {
+        let Some(glob) = ledger.checked(inside_project(glob)) else { return };
+        let found = ledger.declared(glob, Rules::WIDE);
+        if found.is_empty() {
+            ledger
+                .warn(format!("`{glob}` in `inputs` matches nothing"), "give a glob from the project's root");
+        }
+        for found in found {
+            ledger.take_whole(&found.found, "declares");
+            if matches!(found.found.entry, Some(Entry::File { .. })) && !request.follow {
+                ledger.mention_variables_in(&found.found.path);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A scratch project, and what `tmpl trace` says of it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+/// The files that every [`Kit::new`] has. Each test names the few that it expects; the rest are decoys.
+const FILES: &str = "a b c d conf/x.conf conf/y.conf conf/.hidden conf/sub/z.conf lib/log.sh lib/net.sh lib/README \
+                     s/a s/own.sh parts/1.sh parts/2.sh parts/notes.txt";
+
+pub struct Kit {
+    folder: TempDir,
+    arguments: Vec<String>,
+}
+
+pub struct Traced {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    script: String,
+}
+
+impl Kit {
+    pub fn empty() -> Self {
+        Self { folder: TempDir::new().unwrap(), arguments: Vec::new() }
+    }
+
+    pub fn new() -> Self {
+        FILES.split(' ').fold(Self::empty(), |kit, path| kit.file(path, ""))
+    }
+
+    pub fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A file is executable if it has a shebang.
+    pub fn file(self, path: &str, text: impl AsRef<[u8]>) -> Self {
+        self.write(path, text);
+        self
+    }
+
+    pub fn write(&self, path: &str, text: impl AsRef<[u8]>) {
+        let path = self.root().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, &text).unwrap();
+        let mode = if text.as_ref().starts_with(b"#!") { 0o755 } else { 0o644 };
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    pub fn link(self, path: &str, target: &str) -> Self {
+        symlink(target, self.root().join(path)).unwrap();
+        self
+    }
+
+    /// Adds arguments for `tmpl trace`, with spaces between them.
+    pub fn with(mut self, arguments: &str) -> Self {
+        self.arguments.extend(arguments.split(' ').map(String::from));
+        self
+    }
+
+    pub fn trace(&self, file: &str) -> Traced {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tmpl"));
+        let output =
+            command.args(["trace", file]).args(&self.arguments).current_dir(self.root()).output().unwrap();
+        let script = fs::read(self.root().join(file)).unwrap_or_default();
+        Traced {
+            code: output.status.code().expect("the tracer must not die of a signal"),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+            script: String::from_utf8_lossy(&script).chars().take(3000).collect(),
+        }
+    }
+
+    /// Traces `code` as line 2 onwards of `s/main.sh`, where `$src` is the root.
+    pub fn run(&self, code: &str) -> Traced {
+        self.write("s/main.sh", format!("src=$TMPL_SRC\n{code}\n"));
+        self.trace("s/main.sh")
+    }
+
+    /// Each script reads exactly its files, and draws no warning.
+    pub fn check(&self, cases: &[(&str, &str)]) {
+        let faults = cases.iter().filter_map(|(code, files)| {
+            let traced = self.run(code);
+            let right = traced.code == 0 && traced.stderr.is_empty() && traced.files() == set(files);
+            (!right).then(|| {
+                format!("{code}\n  wanted {:?}\n  got    {:?}\n{}", set(files), traced.files(), traced.stderr)
+            })
+        });
+        let faults: Vec<String> = faults.collect();
+        assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+    }
+}
+
+/// Paths with spaces between them. A `␣` is a space within one.
+fn set(files: &str) -> BTreeSet<String> {
+    files.split_whitespace().map(|file| file.replace('␣', " ")).collect()
+}
+
+impl Traced {
+    /// The inputs but `s/main.sh`.
+    pub fn files(&self) -> BTreeSet<String> {
+        self.stdout.lines().filter(|line| *line != "s/main.sh").map(String::from).collect()
+    }
+
+    #[track_caller]
+    pub fn reads(&self, files: &str) -> &Self {
+        assert_eq!((self.code, self.files()), (0, set(files)), "\n{}\n{}", self.script, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn reads_at_least(&self, files: &str) -> &Self {
+        let right = self.code == 0 && self.files().is_superset(&set(files));
+        assert!(right, "\n{}\nwanted {files}, got {:?}\n{}", self.script, self.files(), self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, words: &str) -> &Self {
+        assert!(self.stderr.contains(words), "\n{}\nwanted `{words}` in:\n{}", self.script, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn is_silent(&self) -> &Self {
+        assert_eq!(self.stderr, "", "\n{}", self.script);
+        self
+    }
+
+    #[track_caller]
+    pub fn refuses(&self, words: &str) -> &Self {
+        assert_eq!((self.code, self.stdout.as_str()), (2, ""), "\n{}\n{}", self.script, self.stderr);
+        self.says(words)
+    }
+}
