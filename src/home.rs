@@ -52,18 +52,25 @@ impl Home {
     /// Takes the lock called `name`, calling `waiting` once if another process has it.
     /// Dropping the file gives it up.
     pub async fn lock(&self, name: &str, waiting: impl FnOnce()) -> Result<File> {
-        let path = self.folder("locks")?.join(name);
-        let doing = || format!("cannot lock {}", path.display());
-        let file = File::create(&path).context(doing)?;
         let mut waiting = Some(waiting);
         loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(error).context(doing),
-                Err(TryLockError::WouldBlock) => waiting.take().map_or((), |say| say()),
+            match self.try_lock(name)? {
+                Some(file) => return Ok(file),
+                None => waiting.take().map_or((), |say| say()),
             }
             // Polled, so that Ctrl-C can end the wait.
             tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub fn try_lock(&self, name: &str) -> Result<Option<File>> {
+        let path = self.folder("locks")?.join(name);
+        let doing = || format!("cannot lock {}", path.display());
+        let file = File::create(&path).context(doing)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).context(doing),
         }
     }
 }

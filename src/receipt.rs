@@ -44,6 +44,9 @@ pub struct Receipt {
     /// Somebody rolled back from this build, so `build` must not publish it again.
     #[serde(default)]
     pub rejected: bool,
+    /// When it last got its template's name.
+    #[serde(default)]
+    pub published_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,12 +129,33 @@ pub struct Record {
 }
 
 impl Record {
+    /// The builds that a rollback could go to, the best first: those that have had the name, by when.
+    pub fn earlier(&self) -> Vec<&Receipt> {
+        let Some(published) = self.published() else { return Vec::new() };
+        // A backend that cannot store the time has only the order of the builds to go by.
+        let had_name = |receipt: &Receipt| {
+            receipt.published_at.is_some()
+                || (published.published_at.is_none()
+                    && receipt.created < published.created
+                    && receipt.proved())
+        };
+        let mut earlier: Vec<_> =
+            self.builds.iter().filter(|r| r.build != published.build && !r.rejected && had_name(r)).collect();
+        earlier.sort_by_key(|receipt| std::cmp::Reverse(receipt.published_at));
+        earlier
+    }
+
     pub fn published(&self) -> Option<&Receipt> {
         self.builds.iter().find(|receipt| Some(&receipt.build) == self.published.as_ref())
     }
 }
 
 impl Receipt {
+    /// Whether its newest checks have passed at some size.
+    pub fn proved(&self) -> bool {
+        !self.proved_sizes().is_empty()
+    }
+
     pub fn proof(&self, key: &Digest, size: Size) -> Option<&Proof> {
         self.proofs.iter().find(|proof| proof.key == *key && proof.size == size)
     }

@@ -92,6 +92,7 @@ impl<'a> Run<'a> {
             proofs: Vec::new(),
             facts: BTreeMap::new(),
             rejected: false,
+            published_at: None,
         }
     }
 

@@ -53,7 +53,9 @@ pub(super) async fn admit(
             ("verify", !proved),
             ("publish", !published && !options.no_publish),
         ];
-        let work = work.into_iter().filter(|(_, needed)| *needed && status.state != State::Withheld);
+        let work = work
+            .into_iter()
+            .filter(|(_, needed)| *needed && status.state != State::Withheld && (forced || !status.held));
         let work: Vec<_> = work.map(|(name, _)| name).collect();
         let mut steps = Vec::new();
         if work.contains(&"build") {

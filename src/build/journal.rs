@@ -96,10 +96,14 @@ impl Journal {
         let pages = names_in(&self.home.path(&self.folder))?
             .into_iter()
             .filter_map(|name| BuildId::try_from(name).ok());
-        for page in pages.filter(|build| !builds.contains(build)).map(|build| self.page(&build)) {
-            if_present(fs::remove_dir_all(&page)).context(|| format!("cannot remove {}", page.display()))?;
-        }
-        Ok(())
+        pages.filter(|build| !builds.contains(build)).try_for_each(|build| self.remove(&build))
+    }
+
+    pub fn remove(&self, build: &BuildId) -> Result<()> {
+        let page = self.page(build);
+        if_present(fs::remove_dir_all(&page))
+            .map(drop)
+            .context(|| format!("cannot remove {}", page.display()))
     }
 
     fn write(&self, attempt: &Attempt) -> Result<()> {

@@ -28,6 +28,7 @@ pub use boot::boot;
 pub use forecast::forecast;
 pub use job::chore;
 pub use journal::{FailedState, Journal};
+pub use prune::surplus;
 pub use status::{State, Status};
 pub use workspace::Workspace;
 
@@ -73,6 +74,8 @@ pub enum Action {
     /// A build that was there and proved has been taken.
     Adopted,
     Withheld,
+    /// It was rolled back, or its parent was, and nothing has changed since.
+    Held,
     /// Its parent failed.
     Skipped,
     Failed,
@@ -139,7 +142,7 @@ pub async fn check(
     let mut stash = Stash::default();
     stash.secure_jobs(site, &plan.checks)?;
     let run = Run::new(site, plan, &stash, options);
-    let _turn = run.take_turn().await?;
+    let _turn = site.take_turn(&plan.name).await?;
     // Another run may have added proofs, or removed the build, while this one waited.
     let record = site.backend.record(&plan.name).await?;
     *receipt = record.builds.into_iter().find(|kept| kept.build == receipt.build).ok_or_else(|| {
@@ -193,10 +196,20 @@ impl<'a> Run<'a> {
 
     async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
         let Self { site, plan, options, .. } = *self;
-        let _turn = self.take_turn().await?;
+        let _turn = site.take_turn(&plan.name).await?;
         // Whoever had the turn before may have done the work.
         let mut status = site.observe(plan, parent).await?;
         *outcome = Outcome::new(plan, Action::Current, &status);
+        if status.held && (!options.force || parent.is_some_and(|parent| parent.held)) {
+            outcome.action = Action::Held;
+            outcome.build.clone_from(&status.record.published);
+            status
+                .reasons
+                .first()
+                .iter()
+                .for_each(|why| site.ui().warn(format!("leaving `{}`: {why}", plan.name)));
+            return Ok(status);
+        }
         let parent = parent.and_then(|parent| parent.usable.as_ref());
         let existing = status.usable.take().filter(|_| !options.force);
         let build = existing.as_ref().map_or_else(BuildId::new, |receipt| Ok(receipt.build.clone()))?;
@@ -226,28 +239,20 @@ impl<'a> Run<'a> {
         }
         site.interrupt().check()?;
 
+        let before = outcome.published;
         let publish = async {
             if outcome.errors.is_empty() && !outcome.published && !options.no_publish {
-                site.backend.publish(&receipt).await?;
+                site.publish(&mut receipt).await?;
                 outcome.published = true;
             }
-            self.prune(&receipt).await
+            site.prune(&plan.name, site.project.settings.keep(), Some(&receipt.build)).await
         };
-        let before = status.record.published.as_ref() == Some(&receipt.build);
         timed(&mut outcome.seconds.publish, publish).await?;
         if !before {
             outcome.did(Action::Adopted);
         }
-        status.usable = Some(receipt);
+        (status.usable, status.held) = (Some(receipt), false);
         Ok(status)
-    }
-
-    /// One run at a time works on a template. Others wait, and then find it current.
-    async fn take_turn(&self) -> Result<std::fs::File> {
-        let Self { site, plan, .. } = self;
-        let name =
-            format!("{}+{}+{}+{}", site.project.name, plan.name, plan.target.backend, plan.target.arch);
-        site.lock(&name, &format!("`{}`", plan.name)).await
     }
 
     /// Opens a new page of the journal, and lets go of the failed state that the last one kept.

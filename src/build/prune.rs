@@ -1,37 +1,44 @@
-//! After a name has moved: removes the builds that are no longer worth keeping.
+//! Which builds are worth keeping.
 
 use std::collections::BTreeSet;
 
-use super::Run;
+use super::Workspace;
 use crate::error::Result;
-use crate::receipt::Receipt;
+use crate::receipt::{BuildId, Receipt, Record};
 
-impl Run<'_> {
-    /// Keeps the published build, this run's, and the newest proved ones up to `keep`. Failed builds do
-    /// not count, so that they never push out the build that a rollback would go to.
-    pub(super) async fn prune(&self, ours: &Receipt) -> Result<()> {
-        let record = self.site.backend.record(&self.plan.name).await?;
-        let proved = |receipt: &&Receipt| receipt.proofs.iter().any(|proof| proof.passed);
-        let pinned = |receipt: &&Receipt| {
-            receipt.build == ours.build || Some(&receipt.build) == record.published.as_ref()
-        };
-        let room = self
-            .site
-            .project
-            .settings
-            .keep()
-            .saturating_sub(record.builds.iter().filter(pinned).filter(proved).count());
-        let spare = record.builds.iter().filter(|receipt| proved(receipt) && !pinned(receipt)).take(room);
-        // A newer one without any proof may be another runner's, still being checked.
-        let in_flight = record
-            .builds
-            .iter()
-            .filter(|receipt| receipt.proofs.is_empty() && receipt.created > ours.created);
-        let kept = record.builds.iter().filter(pinned).chain(spare).chain(in_flight);
-        let kept: BTreeSet<_> = kept.map(|receipt| &receipt.build).collect();
-        for receipt in record.builds.iter().filter(|receipt| !kept.contains(&receipt.build)) {
-            self.site.backend.forget(receipt).await?;
+impl Workspace {
+    /// Forgets the template's surplus builds, and their logs. `ours` stays whatever its state.
+    pub async fn prune(&self, template: &str, keep: usize, ours: Option<&BuildId>) -> Result<()> {
+        let record = self.backend.record(template).await?;
+        let surplus = surplus(&record, keep, ours);
+        for receipt in &surplus {
+            self.backend.forget(receipt).await?;
         }
-        self.journal.keep_only(&kept)
+        let kept =
+            record.builds.iter().filter(|receipt| surplus.iter().all(|gone| gone.build != receipt.build));
+        self.journal(template).keep_only(&kept.map(|receipt| &receipt.build).chain(ours).collect())
     }
+}
+
+/// `keep` counts the published build and those that a rollback could go to. Builds that are newer than
+/// the published one, and wait for a merge or a mended check, are counted apart so that they push none out.
+pub fn surplus<'a>(record: &'a Record, keep: usize, ours: Option<&BuildId>) -> Vec<&'a Receipt> {
+    let published = record.published();
+    let newer = |receipt: &&Receipt| published.is_none_or(|published| receipt.created > published.created);
+    let mine = record.builds.iter().find(|receipt| Some(&receipt.build) == ours);
+
+    let mut kept: BTreeSet<_> = published.into_iter().chain(mine).map(|receipt| &receipt.build).collect();
+    kept.extend(record.earlier().into_iter().take(keep - 1).map(|receipt| &receipt.build));
+    kept.extend(
+        record.builds.iter().filter(newer).filter(|r| r.proved()).take(keep).map(|receipt| &receipt.build),
+    );
+    // One that is not proved may be another runner's, still being checked.
+    let unproved = record.builds.iter().filter(newer).filter(|receipt| !receipt.proved());
+    match mine {
+        Some(mine) => {
+            kept.extend(unproved.filter(|r| r.created > mine.created).map(|receipt| &receipt.build))
+        }
+        None => kept.extend(unproved.take(1).map(|receipt| &receipt.build)),
+    }
+    record.builds.iter().filter(|receipt| !kept.contains(&receipt.build)).collect()
 }

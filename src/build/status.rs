@@ -30,11 +30,13 @@ pub struct Status {
     pub record: Record,
     /// The build that `build` would settle on without making one: the published one if that fits.
     pub usable: Option<Receipt>,
+    /// Only a change or `--force` gets it built: it would be a rejected build again, or stand on one.
+    pub held: bool,
 }
 
 impl Status {
     pub fn needs_work(&self) -> bool {
-        !matches!(self.state, State::Current | State::Withheld)
+        !self.held && !matches!(self.state, State::Current | State::Withheld)
     }
 }
 
@@ -55,7 +57,7 @@ impl Workspace {
     pub async fn observe(&self, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
         let record = self.interrupt().guard(self.backend.record(&plan.name)).await?;
         let withheld = self.obstacles(plan, parent).await?;
-        let (state, reasons, usable) = if !withheld.is_empty() {
+        let (state, mut reasons, usable) = if !withheld.is_empty() {
             (State::Withheld, withheld, None)
         } else if !plan.base.pinned() {
             (State::Unpinned, vec![Reason::Unpinned { image: plan.base.image.name.clone() }], None)
@@ -64,7 +66,19 @@ impl Workspace {
             let (state, reasons) = self.judge(plan, &record, usable, parent)?;
             (state, reasons, usable.cloned())
         };
-        Ok(Status { state, reasons, record, usable })
+        let rejected = usable.as_ref().filter(|receipt| receipt.rejected && state != State::Current);
+        let hold = match (rejected, plan.parent.as_ref().filter(|_| parent.is_some_and(|parent| parent.held)))
+        {
+            (Some(receipt), _) => Some(Reason::RolledBack { build: receipt.build.clone() }),
+            (None, Some(parent)) if state != State::Withheld && state != State::Current => {
+                Some(Reason::ParentRolledBack { parent: parent.name.clone() })
+            }
+            _ => None,
+        };
+        let held = hold.is_some();
+        reasons.retain(|reason| !(held && matches!(reason, Reason::Unpublished { .. })));
+        reasons.splice(..0, hold);
+        Ok(Status { state, reasons, record, usable, held })
     }
 
     async fn obstacles(&self, plan: &Plan, parent: Option<&Status>) -> Result<Vec<Reason>> {
@@ -135,12 +149,13 @@ impl Workspace {
 }
 
 /// Of the builds that fit the plan: the published one, else the newest that is proved, else the newest.
+/// A rejected one comes last.
 fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Option<&'a Receipt> {
     let fits = |receipt: &&Receipt| receipt.fingerprint == plan.fingerprint && stands_on(receipt, parent);
     let proved =
         |receipt: &&Receipt| receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|p| p.passed);
-    let fitting = || record.builds.iter().filter(fits);
-    record.published().filter(fits).or_else(|| fitting().find(proved)).or_else(|| fitting().next())
+    let best = record.builds.iter().filter(fits).min_by_key(|receipt| (receipt.rejected, !proved(receipt)));
+    record.published().filter(fits).or(best)
 }
 
 fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {

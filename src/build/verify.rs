@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::job::Errand;
 use super::log::Log;
 use super::{Run, boot, evidence};
-use crate::backend::{Machine, Origin, Purpose, Spec};
+use crate::backend::{Command, Io, Machine, Origin, Purpose, Spec};
 use crate::error::{Error, Kind, Result, with_cleanup};
-use crate::plan::Job;
+use crate::plan::{Fork, Job, Plan};
 use crate::project::name_from;
 use crate::receipt::{CheckRecord, Proof, Receipt};
 use crate::secret::Secrets;
@@ -73,7 +73,7 @@ impl<'a> Run<'a> {
         let earlier = findings.failures.len();
         let mut first_failed = None;
         let work = async {
-            let booted = site.interrupt().guard(boot(&*machine, &plan.name, &plan.fork)).await;
+            let booted = site.interrupt().guard(prove_start(&*machine, plan)).await;
             let seconds = task.finish(booted.is_ok()).as_secs_f64();
             let place = site.project.template(&plan.name)?.fork.place.as_ref();
             let booted = booted.map_err(|error| place.iter().fold(error, |error, place| error.at(place)));
@@ -175,5 +175,21 @@ impl Findings {
         });
         self.failures.extend(failure);
         Ok(passed)
+    }
+}
+
+/// A fork must come up, and be one that its user can enter.
+async fn prove_start(machine: &dyn Machine, plan: &Plan) -> Result<()> {
+    boot(machine, &plan.name, &plan.fork).await?;
+    let Fork { user, cwd, env, .. } = plan.fork.clone();
+    if user.is_none() && cwd.is_none() {
+        return Ok(());
+    }
+    let argv = ["/bin/sh", "-c", "test -x ."].map(String::from).into();
+    let command = Command { argv, env, user, cwd, timeout: Some(plan.fork.timeout()), ..Command::default() };
+    match machine.exec(&command, Io::capture(&mut |_, _| Ok(()))).await?.passed() {
+        true => Ok(()),
+        false => Err(Error::failed(format!("the user of {} cannot run a command in its `cwd`", plan.name))
+            .hint("correct `user` or `cwd` under [fork]")),
     }
 }

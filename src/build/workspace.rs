@@ -16,6 +16,7 @@ use crate::net::Downloads;
 use crate::pin::Lock;
 use crate::plan::{self, Plan, Wish};
 use crate::project::{Project, Source};
+use crate::receipt::Receipt;
 use crate::target::{BackendKind, Size};
 use crate::tree::Tree;
 use crate::ui::Ui;
@@ -82,6 +83,26 @@ impl Workspace {
     pub async fn lock(&self, name: &str, what: &str) -> Result<File> {
         let waiting = || self.ui().note(format!("waiting for another run that is working on {what}"));
         self.interrupt().guard(self.home().lock(name, waiting)).await
+    }
+
+    /// One run at a time works on a template. Others wait, and then find it current.
+    pub async fn take_turn(&self, template: &str) -> Result<File> {
+        self.lock(&self.turn(template), &format!("`{template}`")).await
+    }
+
+    pub fn try_turn(&self, template: &str) -> Result<Option<File>> {
+        self.home().try_lock(&self.turn(template))
+    }
+
+    fn turn(&self, template: &str) -> String {
+        format!("{}+{template}+{}+{}", self.project.name, self.kind, self.setting.arch)
+    }
+
+    /// Gives a build its template's name.
+    pub async fn publish(&self, receipt: &mut Receipt) -> Result<()> {
+        (receipt.published_at, receipt.rejected) = (Some(jiff::Timestamp::now()), false);
+        self.backend.keep(receipt).await?;
+        self.backend.publish(receipt).await
     }
 
     /// Plans the named templates, or all, and their ancestors, parents first.

@@ -65,6 +65,7 @@ fn line(outcome: &Outcome) -> String {
         Action::Verified => format!("verified {build}, {fate}"),
         Action::Adopted => format!("adopted {build}, {fate}"),
         Action::Withheld => "withheld".to_owned(),
+        Action::Held => "held by a rollback".to_owned(),
         Action::Skipped => "skipped, since its parent failed".to_owned(),
         Action::Failed => "failed".to_owned(),
     };
@@ -72,7 +73,10 @@ fn line(outcome: &Outcome) -> String {
 }
 
 fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
-    if outcomes.iter().all(|outcome| matches!(outcome.action, Action::Current | Action::Withheld)) {
+    if outcomes
+        .iter()
+        .all(|outcome| matches!(outcome.action, Action::Current | Action::Withheld | Action::Held))
+    {
         return format!("nothing to do ({})", seconds(elapsed));
     }
     let mut totals = shared.named();
@@ -91,7 +95,7 @@ async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Option
     for forecast in forecasts {
         let work = match forecast.state {
             State::Withheld => "withheld".to_owned(),
-            _ if forecast.work.is_empty() => "current".to_owned(),
+            _ if forecast.work.is_empty() => "nothing to do".to_owned(),
             _ => format!("would {}", forecast.work.join(", ")),
         };
         lines.push(format!("{}: {work}", forecast.name));

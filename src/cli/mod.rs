@@ -5,9 +5,11 @@ mod attach;
 mod build;
 mod check;
 mod cp;
+mod doctor;
 mod exec;
 mod fingerprint;
 mod fork;
+mod gc;
 mod init;
 mod inputs;
 mod launch;
@@ -15,6 +17,7 @@ mod lock;
 mod log;
 mod pick;
 mod ports;
+mod promote;
 mod ps;
 mod resolve;
 mod rm;
@@ -81,6 +84,14 @@ enum Command {
     Ps,
     /// End forks
     Rm(rm::Args),
+    /// Give a template's name to a build that has passed its checks
+    Promote(promote::PromoteArgs),
+    /// Give a template's name back to the build before, and keep `build` from undoing that
+    Rollback(promote::RollbackArgs),
+    /// Remove what is no longer needed, and say what that freed
+    Gc(gc::Args),
+    /// Try each thing that tmpl needs, and say how to mend what fails
+    Doctor,
     /// Show a build's receipt
     Show(show::Args),
     /// Print the output of a build's steps and checks
@@ -121,6 +132,10 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Cp(args) => cp::run(app, args).await,
         Command::Ps => ps::run(app).await,
         Command::Rm(args) => rm::run(app, args).await,
+        Command::Promote(args) => promote::promote(app, args).await,
+        Command::Rollback(args) => promote::rollback(app, args).await,
+        Command::Gc(args) => gc::run(app, args).await,
+        Command::Doctor => doctor::run(app).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
     }

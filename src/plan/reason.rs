@@ -64,6 +64,12 @@ pub enum Reason {
     ParentRebuilt {
         parent: String,
     },
+    RolledBack {
+        build: BuildId,
+    },
+    ParentRolledBack {
+        parent: String,
+    },
     Unproved {
         size: Size,
     },
@@ -204,6 +210,13 @@ impl fmt::Display for Reason {
             }
             Self::ParentRebuilt { parent } => {
                 write!(f, "parent `{parent}` has another build than this stands on")
+            }
+            Self::RolledBack { build } => write!(
+                f,
+                "rolled back from build {build}; change the template, or use `build --force` or `promote`"
+            ),
+            Self::ParentRolledBack { parent } => {
+                write!(f, "parent `{parent}` is rolled back; mend that first")
             }
             Self::Unproved { size } => write!(f, "not yet proved at size {size}"),
             Self::Unpublished { build } => write!(f, "build {build} is up to date, but not published"),

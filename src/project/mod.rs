@@ -18,7 +18,7 @@ pub use image::{Image, Source};
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
-pub use values::{Env, Located, duration, guest_path, name_from, user};
+pub use values::{Env, Located, check_name, duration, guest_path, name_from, user};
 
 use crate::error::{Context, Error, Result, nearest};
 use crate::target::BackendKind;
@@ -39,9 +39,28 @@ pub struct Project {
 }
 
 impl Project {
+    /// The folder of the project that `start` is in.
+    pub fn locate(start: &Path) -> Option<&Path> {
+        start.ancestors().find(|folder| folder.join(MARKER).exists())
+    }
+
+    /// A project that is only a name, for those who have no checkout.
+    pub fn bare(name: &str, folder: &Path) -> Result<Self> {
+        check_name(name)?;
+        let (settings, images, templates) = Default::default();
+        Ok(Self {
+            name: name.to_owned(),
+            folder: folder.to_owned(),
+            root: folder.to_owned(),
+            settings,
+            images,
+            templates,
+        })
+    }
+
     /// Loads the project that `start` is in.
     pub fn find(start: &Path) -> Result<Self> {
-        let Some(folder) = start.ancestors().find(|folder| folder.join(MARKER).exists()) else {
+        let Some(folder) = Self::locate(start) else {
             return Err(Error::usage(format!("no {MARKER} in {} or above it", start.display()))
                 .hint("run `tmpl init` to start a project, or name one with `-C DIR`"));
         };
@@ -147,7 +166,7 @@ fn load_all<T>(
     names
         .map(|name| {
             let file = format!("{kind}/{name}.toml");
-            values::check_name(name).map_err(|error| error.at(&crate::error::Place::new(&file, 1)))?;
+            check_name(name).map_err(|error| error.at(&crate::error::Place::new(&file, 1)))?;
             Ok((name.to_owned(), load(name, &Document::read(folder, &file)?)?))
         })
         .collect()

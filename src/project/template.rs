@@ -39,7 +39,7 @@ pub enum Requirement {
 
 #[derive(Debug)]
 pub struct Fork {
-    /// Of `start`, or else of `ready`.
+    /// Of `start`, or else of `ready` or `user`.
     pub place: Option<Place>,
     pub user: Option<String>,
     pub cwd: Option<String>,
@@ -84,7 +84,7 @@ enum RawFrom {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct RawFork {
-    user: Option<User>,
+    user: Option<Spanned<User>>,
     cwd: Option<GuestPath>,
     env: RawEnv,
     start: Option<Spanned<Text>>,
@@ -109,13 +109,16 @@ impl Template {
             steps: raw.step.into_iter().map(|step| Step::load(document, step)).collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
             fork: Fork {
-                place: raw
-                    .fork
-                    .start
-                    .as_ref()
-                    .or(raw.fork.ready.as_ref())
-                    .map(|text| document.place(text.span())),
-                user: raw.fork.user.map(|user| user.0),
+                place: [
+                    raw.fork.start.as_ref().map(Spanned::span),
+                    raw.fork.ready.as_ref().map(Spanned::span),
+                    raw.fork.user.as_ref().map(Spanned::span),
+                ]
+                .into_iter()
+                .flatten()
+                .next()
+                .map(|span| document.place(span)),
+                user: raw.fork.user.map(|user| user.into_inner().0),
                 cwd: raw.fork.cwd.map(|cwd| cwd.0),
                 env: values::env(raw.fork.env),
                 start: raw.fork.start.map(|text| text.into_inner().0),

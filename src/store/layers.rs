@@ -48,7 +48,7 @@ impl Layers {
         self.folder.join(&id.0)
     }
 
-    pub fn exists(&self, id: &SnapshotId) -> bool {
+    fn exists(&self, id: &SnapshotId) -> bool {
         self.path(id).join("layer.json").exists()
     }
 

@@ -1,11 +1,17 @@
 //! Stories of a user with the `tmpl` binary, on real namespaces. `scripts/test` sets up what they need.
 
+mod bad_input;
 mod building;
 mod certificates;
 mod conformance;
 mod downloads;
+mod fingerprints;
+mod forks;
+mod isolation;
+mod linux;
 mod local;
 mod locks;
 mod mirrors;
 mod pins;
 mod support;
+mod upkeep;

@@ -35,7 +35,7 @@ use super::{
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
-use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
+use crate::receipt::{BuildId, Receipt, Record, SnapshotId, unless_damaged};
 use crate::store::{Layers, Records, Scratch};
 use identity::Identity;
 use machine::Sandbox;
@@ -127,7 +127,11 @@ impl Backend for Local {
 
     async fn record(&self, template: &str) -> Result<Record> {
         let mut record = self.0.records.read(template)?;
-        record.builds.retain(|receipt| self.0.layers.exists(&receipt.snapshot));
+        let mut whole = Vec::new();
+        for receipt in record.builds {
+            whole.extend(unless_damaged(self.0.layers.chain(&receipt.snapshot))?.map(|_| receipt));
+        }
+        record.builds = whole;
         Ok(record)
     }
 

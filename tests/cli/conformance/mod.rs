@@ -18,10 +18,12 @@ pub struct Subject {
     pub every_step: bool,
     pub isolates_network: bool,
     /// Lists the machines, processes and other resources that should not be there between two calls.
-    pub leftovers: Box<dyn Fn(&Project) -> Vec<String>>,
+    pub leftovers: Box<Inventory>,
     /// Servers and clean-ups, dropped after the project.
     pub _fixtures: Box<dyn Any>,
 }
+
+type Inventory = dyn Fn(&Project) -> Vec<String>;
 
 impl Subject {
     #[track_caller]

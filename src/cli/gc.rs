@@ -1,0 +1,162 @@
+//! `tmpl gc`
+
+use std::fs::{self, File};
+use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::{App, Code};
+use crate::backend::Freed;
+use crate::build::{Workspace, surplus};
+use crate::error::{Context, Result};
+use crate::store::{bytes_below, if_present, names_in, remove_if_present};
+
+/// A download that no build has read for this long is not worth its space.
+const IDLE: Duration = Duration::from_secs(30 * 86_400);
+/// A younger one may be about to be read by the build that has just fetched it.
+const FRESH: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Say what would go, and remove nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Builds to keep of each template [default: `keep` of tmpl.toml, or 2]
+    #[arg(long, value_name = "N")]
+    keep: Option<NonZeroUsize>,
+    /// Also remove downloads, then caches, then unpublished builds, until TMPL_HOME is no larger
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    max_size: Option<u64>,
+}
+
+struct Collector {
+    site: Workspace,
+    dry_run: bool,
+    freed: Vec<Freed>,
+    /// As NAME@BUILD. Their space is counted with their layers, which a dry run cannot foresee.
+    builds: Vec<String>,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let mut gc =
+        Collector { site: app.workspace()?, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
+    let _listening = app.interrupt.listen()?;
+    let before = gc.usage().await?;
+    if !args.dry_run {
+        gc.site.backend.sweep().await?;
+    }
+    gc.forget(Some(args.keep.map_or(gc.site.project.settings.keep(), NonZeroUsize::get))).await?;
+    gc.freed.extend(gc.site.backend.collect(args.dry_run).await?);
+    gc.downloads(IDLE, u64::MAX)?;
+
+    if let Some(cap) = args.max_size {
+        let excess = gc.left(before).await?.saturating_sub(cap);
+        gc.downloads(FRESH, excess)?;
+        if gc.left(before).await? > cap {
+            gc.add(gc.site.backend.drop_caches(args.dry_run).await?);
+        }
+        if gc.left(before).await? > cap {
+            gc.forget(None).await?;
+        }
+    }
+    let left = gc.left(before).await?;
+    if args.max_size.is_some_and(|cap| left > cap) && !args.dry_run {
+        app.ui.warn(format!(
+            "{} stay, since they are published, in use, or another project's",
+            HumanBytes(left)
+        ));
+    }
+    // Forgotten builds show only in the first figure, and what lies outside the home only in the second.
+    let bytes = before.saturating_sub(left).max(gc.listed());
+    let verb = if args.dry_run { "would remove" } else { "removed" };
+    let mut lines: Vec<_> = gc.builds.iter().map(|build| format!("{verb} build {build}")).collect();
+    lines.extend(gc.freed.iter().map(|freed| format!("{verb} {} ({})", freed.what, HumanBytes(freed.bytes))));
+    lines.push(match (args.dry_run, gc.builds.is_empty()) {
+        (false, _) => format!("freed {}", HumanBytes(bytes)),
+        (true, true) => format!("would free {}", HumanBytes(bytes)),
+        (true, false) => format!("would free {}, and those builds' own layers", HumanBytes(bytes)),
+    });
+    let value = json!({ "dry_run": args.dry_run, "builds": gc.builds, "removed": gc.freed, "bytes": bytes, "bytes_left": left });
+    app.result(&value, lines).map(|()| 0)
+}
+
+impl Collector {
+    async fn usage(&self) -> Result<u64> {
+        let home = self.site.home();
+        Ok(self.site.backend.disk_usage().await?
+            + bytes_below(&home.path("downloads"))?
+            + bytes_below(&home.path("journal"))?)
+    }
+
+    async fn left(&self, before: u64) -> Result<u64> {
+        if self.dry_run { Ok(before.saturating_sub(self.listed())) } else { self.usage().await }
+    }
+
+    fn listed(&self) -> u64 {
+        self.freed.iter().map(|freed| freed.bytes).sum()
+    }
+
+    /// A dry run meets the same things again, since they are still there.
+    fn add(&mut self, more: Vec<Freed>) {
+        let new: Vec<_> =
+            more.into_iter().filter(|new| self.freed.iter().all(|old| old.what != new.what)).collect();
+        self.freed.extend(new);
+    }
+
+    /// Forgets builds beyond `keep`, or without it all that are neither published nor rolled back from.
+    async fn forget(&mut self, keep: Option<usize>) -> Result<()> {
+        for name in self.site.project.templates.keys() {
+            self.site.interrupt().check()?;
+            let Some(_turn) = self.site.try_turn(name)? else {
+                self.site.ui().note(format!("leaving `{name}` to the run that is working on it"));
+                continue;
+            };
+            let record = self.site.backend.record(name).await?;
+            let spare =
+                record.builds.iter().filter(|r| !r.rejected && record.published.as_ref() != Some(&r.build));
+            for receipt in keep.map_or_else(|| spare.collect(), |keep| surplus(&record, keep, None)) {
+                let build = format!("{name}@{}", receipt.build);
+                self.builds.extend((!self.builds.contains(&build)).then_some(build));
+                if !self.dry_run {
+                    self.site.backend.forget(receipt).await?;
+                    self.site.journal(name).remove(&receipt.build)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes downloads that have been idle for `idle`, the longest idle first, until `wanted` bytes are free.
+    fn downloads(&mut self, idle: Duration, wanted: u64) -> Result<()> {
+        let folder = self.site.home().path("downloads");
+        let doing = || format!("cannot examine {}", folder.display());
+        let mut files = Vec::new();
+        for path in names_in(&folder)?.iter().map(|name| folder.join(name)) {
+            if let Some(file) = if_present(fs::metadata(&path)).context(doing)?.filter(fs::Metadata::is_file)
+            {
+                let used: SystemTime = file.accessed().context(doing)?.max(file.modified().context(doing)?);
+                files.extend(used.elapsed().is_ok_and(|elapsed| elapsed > idle).then_some((
+                    used,
+                    path,
+                    file.blocks() * 512,
+                )));
+            }
+        }
+        files.sort();
+        let (mut count, mut bytes) = (0, 0);
+        for (_, path, size) in files {
+            // A download in progress is locked.
+            if bytes < wanted && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+                (count, bytes) = (count + 1, bytes + size);
+                if !self.dry_run {
+                    remove_if_present(&path)?;
+                }
+            }
+        }
+        self.freed.extend((count > 0).then(|| Freed { what: crate::ui::count(count, "download"), bytes }));
+        Ok(())
+    }
+}

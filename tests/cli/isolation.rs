@@ -1,0 +1,156 @@
+//! What a guest of the `local` backend cannot do, and what is left when tmpl is killed.
+
+use std::net::TcpListener;
+
+use rustix::process::{Signal, geteuid};
+
+use crate::support::{Project, leftovers, signal, wait_for_line, wait_until};
+
+fn built(project: Project) -> Project {
+    project.app("");
+    project.tmpl("build app").ok();
+    project
+}
+
+#[test]
+fn root_in_a_guest_has_no_hold_on_the_host() {
+    let script = r#"
+        grep -E '^(Seccomp|NoNewPrivs):' /proc/self/status | tr -d '\t'
+        try() { if sh -c "$1" 2>/dev/null; then echo "could: $1"; fi; }
+        try 'mount -t tmpfs none /opt'
+        try 'mknod /opt/node c 1 3'
+        try 'unshare -U true'
+        try 'hostname other'
+        try 'test -w /proc/sys/kernel/hostname'
+        try 'mkdir /sys/fs/cgroup/mine'
+        try 'cat /proc/1/environ'
+        try 'ls /proc/1/fd/0/'
+        try 'test -e /dev/kvm'
+        ps -o comm= | grep -cv -e '^sh$' -e '^ps$' -e '^grep$'
+    "#;
+    for project in [Project::new(), Project::new().for_ordinary_user()].map(built) {
+        let seen = crate::support::Output::from(
+            project.command("run app --sudo -- sh -c").arg(script).output().unwrap(),
+        );
+        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n1\n");
+        let status = project.in_fork("grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | tr -d '\t0'");
+        assert_eq!(status, "CapEff:\nCapBnd:\nNoNewPrivs:1\n");
+    }
+}
+
+#[test]
+fn the_receipt_says_which_network_a_step_really_had() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let step = format!(
+        "[[step]]\nrun = 'grep -c \":{:04X} \" /proc/net/tcp >/opt/shared || :'",
+        server.local_addr().unwrap().port()
+    );
+    let mut project = Project::with_app(&step);
+    let had = |project: &Project| {
+        project.tmpl("build app --force").ok();
+        let receipt = project.tmpl("show app --json").ok().json();
+        (
+            receipt["steps"][1]["isolation"]["network"].as_str().unwrap().to_owned(),
+            project.in_fork("cat /opt/shared"),
+        )
+    };
+    assert_eq!(had(&project), ("pasta".into(), "0\n".into()));
+    if geteuid().is_root() {
+        project.set_env("PATH", "/nowhere");
+        assert_eq!(had(&project), ("host".into(), "1\n".into()));
+    }
+
+    project.write("broken/pasta", "#!/bin/sh\necho 'no tun' >&2\nexit 1\n");
+    project.chmod("broken/pasta", 0o755);
+    project.set_env("PATH", format!("{}:/usr/bin", project.path("broken").display()));
+    project.tmpl("build app --force").ok().says("warning: pasta does not work here (no tun)");
+    assert_eq!(had(&project), ("host".into(), "1\n".into()));
+}
+
+#[test]
+fn limits_hold_or_are_said_not_to() {
+    let project = built(Project::new());
+    let run = project.tmpl("run app --size 1x1 --json -- nproc").ok();
+    let had = run.json()["isolation"].clone();
+    assert_eq!(run.json()["stdout"], "1\n");
+    if had["memory_bytes"].is_null() {
+        assert!(!geteuid().is_root(), "root has no cgroups here: {run}");
+        run.says("memory is not limited");
+        return;
+    }
+    assert_eq!([&had["memory_bytes"], &had["processes"]], [1 << 30, 512]);
+    project
+        .tmpl("run app --size 1x1 -- dd if=/dev/zero of=/dev/null bs=1500M count=1")
+        .exits(137)
+        .says("want of memory");
+    let count = project.in_fork("(i=0; while [ $i -lt 700 ]; do sleep 600 & i=$((i+1)); done) 2>/dev/null || :; set -- /proc/[0-9]*; echo $#");
+    assert!((500..=512).contains(&count.trim().parse::<u32>().unwrap()), "{count}");
+
+    project.app("size = '1x1'\nstep = [{ run = 'dd if=/dev/zero of=/dev/null bs=1500M count=1' }]");
+    project.tmpl("build app").exits(1).says("killed for want of memory").says("larger `size`");
+}
+
+#[test]
+fn a_size_is_cut_to_the_host_and_recorded() {
+    let project = Project::with_app("size = '4096x4096'");
+    project.tmpl("build app").ok();
+    let receipt = project.tmpl("show app --json").ok().json();
+    assert_eq!(receipt["size"], "4096x4096");
+    assert!(receipt["steps"][0]["isolation"]["cores"].as_u64().unwrap_or(0) < 4096);
+}
+
+#[test]
+fn nothing_outlives_an_interrupted_or_killed_build() {
+    for (number, ending) in [Signal::INT, Signal::TERM, Signal::KILL].into_iter().enumerate() {
+        let project = Project::new();
+        let daemon = format!("sleep 7{}{number}", std::process::id());
+        project.app(&format!(
+            "[[step]]\nname = 'daemon'\nrun = 'setsid {daemon} & sleep 0.2; echo \"under\" way; wait'"
+        ));
+        let mut build = project.spawn("build app --verbose");
+        wait_for_line(build.stderr.as_mut().unwrap(), "under way");
+        wait_until("the daemon runs", || leftovers::processes_with(&daemon).len() == 1);
+        let cgroups = leftovers::cgroups(&project);
+        assert!(!geteuid().is_root() || !cgroups.is_empty());
+
+        signal(&build, ending);
+        if build.wait().unwrap().code() != Some(130) {
+            assert_eq!(ending, Signal::KILL);
+            wait_until("the next run has swept up", || {
+                project.tmpl("ps").ok().stdout.is_empty() && leftovers::machines(&project).is_empty()
+            });
+        }
+        assert_eq!(leftovers::processes_with(&daemon), [""; 0]);
+        assert!(cgroups.iter().all(|cgroup| !cgroup.exists()));
+        leftovers::assert_none(&project);
+    }
+}
+
+#[test]
+fn a_secret_is_in_no_argument_list() {
+    let mut project =
+        Project::with_app("[[step]]\nrun = 'echo \"under\" way; sleep 600'\nsecrets = ['TOKEN']");
+    let secret = format!("secret-of-{}", project.name());
+    project.set_env("TOKEN", &secret);
+    let mut build = project.spawn("build app --verbose");
+    wait_for_line(build.stderr.as_mut().unwrap(), "under way");
+    let seen = leftovers::processes_with(&secret);
+    signal(&build, Signal::INT);
+    build.wait().unwrap();
+    assert_eq!(seen, [""; 0]);
+}
+
+#[test]
+fn a_deleted_file_stays_deleted_and_a_lower_folder_can_be_renamed() {
+    for project in [Project::new(), Project::new().for_ordinary_user()] {
+        project.app(
+            "step = [{ run = 'mkdir -p /opt/a /opt/b; touch /opt/a/old /opt/b/kept /opt/gone; chown 1234:99 /opt/b/kept' },
+                     { run = 'rm -r /opt/a /opt/gone; mkdir /opt/a; mv /opt/b /opt/c' }]",
+        );
+        project.tmpl("build app").ok();
+        assert_eq!(
+            project.in_fork("find /opt | sort; stat -c %u:%g /opt/c/kept"),
+            "/opt\n/opt/a\n/opt/c\n/opt/c/kept\n1234:99\n"
+        );
+    }
+}
