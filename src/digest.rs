@@ -38,6 +38,12 @@ impl Digest {
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
+
+    /// Those twelve digits and then zeros, for a backend that has no room for more.
+    pub fn abbreviated(mut self) -> Self {
+        self.0[6..].fill(0);
+        self
+    }
 }
 
 impl From<Sha256> for Digest {

@@ -150,6 +150,13 @@ impl Record {
     }
 }
 
+impl Proof {
+    /// Whether it is a proof of these checks. boat keeps only the start of a key.
+    pub fn is_of(&self, key: &Digest) -> bool {
+        self.key == *key || self.key == key.abbreviated() || self.key.abbreviated() == *key
+    }
+}
+
 impl Receipt {
     /// Whether its newest checks have passed at some size.
     pub fn proved(&self) -> bool {
@@ -157,7 +164,7 @@ impl Receipt {
     }
 
     pub fn proof(&self, key: &Digest, size: Size) -> Option<&Proof> {
-        self.proofs.iter().find(|proof| proof.key == *key && proof.size == size)
+        self.proofs.iter().find(|proof| proof.is_of(key) && proof.size == size)
     }
 
     /// The sizes at which the newest checks have passed.
@@ -165,13 +172,13 @@ impl Receipt {
         let newest = self.proofs.last().map(|proof| proof.key);
         self.proofs
             .iter()
-            .filter(|proof| proof.passed && Some(proof.key) == newest)
+            .filter(|proof| proof.passed && newest.is_some_and(|key| proof.is_of(&key)))
             .map(|proof| proof.size)
             .collect()
     }
 
     pub fn add_proof(&mut self, proof: Proof) {
-        self.proofs.retain(|old| old.key != proof.key || old.size != proof.size);
+        self.proofs.retain(|old| !old.is_of(&proof.key) || old.size != proof.size);
         self.proofs.push(proof);
     }
 }

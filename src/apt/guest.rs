@@ -47,7 +47,7 @@ pub(super) fn keyring(archive: &Bootstrap) -> String {
 }
 
 /// Sources that name the snapshot archive and never a mirror, so the result is the same everywhere.
-pub(super) fn sources(pin: &AptPin) -> String {
+pub fn sources(pin: &AptPin) -> String {
     let (components, keyring) = (pin.archive.components().join(" "), keyring(&pin.archive));
     let stanzas = pin.archive.sources().into_iter().map(|source| {
         // apt would tunnel https past the pin. tmpl itself fetches with the scheme that was given.

@@ -24,6 +24,6 @@ mod version;
 
 pub use archives::Archives;
 pub use changes::Change;
-pub use guest::{BOOTSTRAP_SCRIPT, PACKAGES_SCRIPT, guest_config};
+pub use guest::{BOOTSTRAP_SCRIPT, PACKAGES_SCRIPT, guest_config, sources};
 pub use mirrors::Mirrors;
 pub use proxy::{Proxy, Served};

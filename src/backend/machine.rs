@@ -24,6 +24,11 @@ pub trait Machine {
         1
     }
 
+    /// What brings a fork up, where the backend has a way of its own.
+    fn boot_command(&self) -> Option<Vec<String>> {
+        None
+    }
+
     /// Returns when the command ends, even if something that it started still holds its output.
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit>;
 
@@ -83,6 +88,8 @@ pub struct Freeze<'a> {
     pub timeout: Duration,
     /// With a build's last layer: its receipt so far, which has no snapshot or proof yet.
     pub receipt: Option<&'a Receipt>,
+    /// The checks that it is about to face.
+    pub checks: &'a [crate::plan::Section],
 }
 
 #[derive(Clone, Debug, Default)]

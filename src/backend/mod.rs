@@ -1,6 +1,7 @@
 //! Where builds live and forks run. A backend holds only what is special to it: the pipeline in
 //! `build` is written once, against these traits.
 
+mod boat;
 mod freight;
 #[cfg(target_os = "linux")]
 pub mod local;
@@ -36,10 +37,11 @@ pub struct Setting {
 }
 
 /// Opening is cheap and changes nothing.
-pub fn open(kind: BackendKind, _project: &Project, setting: Setting) -> Result<Box<dyn Backend>> {
+pub fn open(kind: BackendKind, project: &Project, setting: Setting) -> Result<Box<dyn Backend>> {
     match kind {
         #[cfg(target_os = "linux")]
         BackendKind::Local => Ok(Box::new(local::Local::new(setting))),
+        BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, setting))),
         other => Err(Error::usage(format!("this tmpl has no {other} backend")).hint("use `--backend local`")),
     }
 }
@@ -71,6 +73,12 @@ pub trait Backend {
 
     /// Stores a receipt, or replaces it when it has gained a proof. Its snapshot is then durable.
     async fn keep(&self, receipt: &Receipt) -> Result<()>;
+
+    /// Once a new build is proved: if another runner made the same since `before`, one of the two gives
+    /// way. Returns the other's build if it is this one, which is then gone.
+    async fn arbitrate(&self, _ours: &Receipt, _before: &Record) -> Result<Option<Receipt>> {
+        Ok(None)
+    }
 
     /// Moves the template's name to a kept build, atomically.
     async fn publish(&self, receipt: &Receipt) -> Result<()>;
@@ -106,13 +114,19 @@ pub trait Backend {
         None
     }
 
+    /// Puts off a build's `expiry`.
+    async fn renew(&self, _receipt: &Receipt, _timeout: Duration) -> Result<()> {
+        Ok(())
+    }
+
     /// The project's detached forks that are still running, with their ids.
     async fn forks(&self) -> Result<Vec<(String, Tenancy)>>;
 
     /// One of `forks`. Dropping the machine leaves it running, and `discard` ends it.
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>>;
 
-    async fn resize(&self, _id: &str, _size: Size) -> Result<()> {
+    /// Returns the size that the fork then has.
+    async fn resize(&self, _id: &str, _size: Size) -> Result<Size> {
         Err(Error::usage("this backend cannot resize a fork").hint("make a new one with `tmpl fork --size`"))
     }
 
@@ -168,6 +182,7 @@ pub struct Work {
     pub size: Size,
     pub build: bool,
     pub verify: bool,
+    pub renew: bool,
 }
 
 #[derive(Clone, Debug, serde::Serialize)]

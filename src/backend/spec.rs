@@ -15,6 +15,8 @@ pub enum Origin<'a> {
     Snapshot(&'a SnapshotId),
     /// A plain tar of a whole root, made safe by `archive::repack` and rewound.
     Rootfs(File),
+    /// The backend's own machine.
+    Provider,
 }
 
 /// A backend that cannot give one of these refuses it in words.

@@ -29,6 +29,7 @@ impl Run<'_> {
             (Source::Bootstrap(_), None) => {
                 Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
             }
+            (Source::Provider(_), _) => return Ok(Origin::Provider),
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
                     for (_, content) in base.shipment.files() {
@@ -62,6 +63,9 @@ impl Run<'_> {
                 return Err(failure::with_output(error.at(&image.place), &log.tail()?)
                     .detail(format!("log: {}", log.path.display())));
             }
+        }
+        if self.plan.base.provider().is_some() {
+            self.pin_provider(machine).await.map_err(|error| error.at(&image.place))?;
         }
         // On any base, this also shows that it has what the steps will need.
         chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))

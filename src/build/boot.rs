@@ -17,7 +17,7 @@ const BOOT: &str = "if [ -d /run/systemd/system ] && [ -e /etc/systemd/system/tm
 pub async fn boot(machine: &dyn Machine, template: &str, fork: &Fork) -> Result<()> {
     let timeout = fork.timeout() * machine.slowdown();
     let command = Command {
-        argv: ["/bin/sh", "-c", BOOT].map(String::from).into(),
+        argv: machine.boot_command().unwrap_or_else(|| ["/bin/sh", "-c", BOOT].map(String::from).into()),
         env: fork.env.clone(),
         timeout: Some(timeout),
         ..Command::default()

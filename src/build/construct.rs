@@ -40,6 +40,7 @@ impl<'a> Run<'a> {
         };
 
         let mut receipt = self.blank_receipt(build, parent);
+        receipt.unpinned.extend(plan.base.provider().map(|backend| format!("{backend}'s own machine")));
         let mut top = parent.map(|parent| parent.snapshot.clone());
         let mut missed = Vec::new();
         for (index, group) in units.chunks(per_layer).enumerate() {
@@ -235,6 +236,7 @@ impl<'a> Run<'a> {
             secrets: &secrets,
             timeout: self.plan.save_timeout,
             receipt: sealed,
+            checks: &self.plan.check_sections(),
         };
         let snapshot = machine.freeze(how).await.map_err(|error| match last.job {
             Some(job) => failure::placed(error, job),
@@ -302,6 +304,7 @@ impl<'a> Run<'a> {
                     secrets,
                     timeout: self.plan.save_timeout,
                     receipt: None,
+                    checks: &[],
                 };
                 let kept = machine.freeze(how).await.and_then(|snapshot| {
                     let (env, user, cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());

@@ -12,7 +12,7 @@ pub struct Forecast {
     pub name: String,
     pub state: State,
     pub reasons: Vec<Reason>,
-    /// Of "lock", "build", "verify" and "publish".
+    /// Of "lock", "build", "renew", "verify" and "publish".
     pub work: Vec<&'static str>,
     /// The steps that no layer holds.
     pub steps: Vec<String>,
@@ -50,6 +50,7 @@ pub(super) async fn admit(
         let work = [
             ("lock", status.state == State::Unpinned),
             ("build", kept.is_none()),
+            ("renew", kept.is_some() && status.due),
             ("verify", !proved),
             ("publish", !published && !options.no_publish),
         ];
@@ -80,8 +81,9 @@ pub(super) async fn admit(
         size: plan.target.size,
         build: forecast.work.contains(&"build"),
         verify: forecast.work.contains(&"verify"),
+        renew: forecast.work.contains(&"renew"),
     });
-    let work: Vec<_> = work.filter(|work| work.build || work.verify).collect();
+    let work: Vec<_> = work.filter(|work| work.build || work.verify || work.renew).collect();
     let remarks = site.interrupt().guard(site.backend.admit(&work)).await?;
     Ok((forecasts, remarks))
 }

@@ -163,7 +163,7 @@ impl<'a> Run<'a> {
         let job = errand.job;
         let work = async {
             let proxy = self.ship(machine, errand).await?;
-            let pinned = proxy.is_some();
+            let pinned = proxy.is_some() || self.plan.base.provider().is_some();
             let printed = self.execute(machine, errand, log).await;
             let served = proxy.map(Proxy::finish).unwrap_or_default();
             let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;

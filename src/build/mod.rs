@@ -11,6 +11,7 @@ mod forecast;
 mod job;
 mod journal;
 mod log;
+mod provider;
 mod prune;
 mod schedule;
 mod stage;
@@ -73,6 +74,8 @@ pub enum Action {
     Verified,
     /// A build that was there and proved has been taken.
     Adopted,
+    /// Its disk was about to expire.
+    Renewed,
     Withheld,
     /// It was rolled back, or its parent was, and nothing has changed since.
     Held,
@@ -182,7 +185,7 @@ impl<'a> Run<'a> {
         }
         let same_parent =
             status.usable.as_ref().is_some_and(|build| status::stands_on(build, parent.as_deref()));
-        if status.state == State::Current && same_parent && !self.options.force && !self.options.audit {
+        if !status.needs_work() && same_parent && !self.options.force && !self.options.audit {
             return (outcome, Some(status));
         }
         match self.advance(parent.as_deref(), &mut outcome).await {
@@ -210,6 +213,11 @@ impl<'a> Run<'a> {
                 .for_each(|why| site.ui().warn(format!("leaving `{}`: {why}", plan.name)));
             return Ok(status);
         }
+        if let Some(receipt) = status.usable.as_ref().filter(|_| status.due && !options.force) {
+            timed(&mut outcome.seconds.publish, site.backend.renew(receipt, plan.save_timeout)).await?;
+            status = site.observe(plan, parent).await?;
+            outcome.did(Action::Renewed);
+        }
         let parent = parent.and_then(|parent| parent.usable.as_ref());
         let existing = status.usable.take().filter(|_| !options.force);
         let build = existing.as_ref().map_or_else(BuildId::new, |receipt| Ok(receipt.build.clone()))?;
@@ -236,6 +244,14 @@ impl<'a> Run<'a> {
         if !receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|proof| proof.passed) {
             outcome.errors = timed(&mut outcome.seconds.verify, self.verify(&mut receipt)).await?;
             outcome.did(Action::Verified);
+        }
+        if outcome.action == Action::Built
+            && outcome.errors.is_empty()
+            && let Some(rival) =
+                site.interrupt().guard(site.backend.arbitrate(&receipt, &status.record)).await?
+        {
+            (outcome.action, outcome.build) = (Action::Adopted, Some(rival.build.clone()));
+            receipt = rival;
         }
         site.interrupt().check()?;
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::Workspace;
@@ -10,6 +11,9 @@ use crate::error::Result;
 use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
 use crate::receipt::{Receipt, Record};
+
+/// Early enough for a `build` that runs once a week.
+const RENEWAL: SignedDuration = SignedDuration::from_hours(7 * 24 + 12);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,11 +36,15 @@ pub struct Status {
     pub usable: Option<Receipt>,
     /// Only a change or `--force` gets it built: it would be a rejected build again, or stand on one.
     pub held: bool,
+    /// When the backend will erase the published build.
+    pub expires: Option<Timestamp>,
+    /// The usable build expires soon, so `build` will renew it.
+    pub due: bool,
 }
 
 impl Status {
     pub fn needs_work(&self) -> bool {
-        !self.held && !matches!(self.state, State::Current | State::Withheld)
+        self.due || (!self.held && !matches!(self.state, State::Current | State::Withheld))
     }
 }
 
@@ -78,11 +86,13 @@ impl Workspace {
         let held = hold.is_some();
         reasons.retain(|reason| !(held && matches!(reason, Reason::Unpublished { .. })));
         reasons.splice(..0, hold);
-        Ok(Status { state, reasons, record, usable, held })
+        let expiry = |receipt: Option<&Receipt>| self.backend.expiry(receipt?);
+        let due = expiry(usable.as_ref()).is_some_and(|end| end.duration_since(Timestamp::now()) < RENEWAL);
+        Ok(Status { state, reasons, expires: expiry(record.published()), due, record, usable, held })
     }
 
     async fn obstacles(&self, plan: &Plan, parent: Option<&Status>) -> Result<Vec<Reason>> {
-        let mut reasons = Vec::new();
+        let mut reasons = Vec::from_iter(plan.base.misfit(self.kind));
         for requirement in &plan.requires {
             if let Requirement::License(name) = requirement
                 && !self.accepted.contains(name)
@@ -184,7 +194,9 @@ fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<R
 
 fn changed_checks(plan: &Plan, receipt: &Receipt) -> Vec<Reason> {
     match receipt.proofs.last() {
-        Some(last) if receipt.proofs.iter().all(|proof| proof.key != plan.checks_key) => {
+        // Of a proof that another runner made, a backend may keep too little to compare.
+        Some(last) if last.key == last.key.abbreviated() => Vec::new(),
+        Some(last) if receipt.proofs.iter().all(|proof| !proof.is_of(&plan.checks_key)) => {
             check_differences(&last.manifest, &plan.check_sections())
         }
         _ => Vec::new(),

@@ -137,7 +137,6 @@ impl Workspace {
         let mut pinned = BTreeSet::new();
         for (plan, _) in plans.iter().zip(statuses).filter(|(_, status)| status.state == State::Unpinned) {
             let (image, file) = (&plan.base.image, plan.base.image.lock_file());
-            let Source::Bootstrap(bootstrap) = &image.source else { continue };
             if locked {
                 return Err(Error::usage(format!("image `{}` has no lock that fits it", image.name))
                     .at(&image.place)
@@ -146,6 +145,10 @@ impl Workspace {
             if !pinned.insert(&image.name) {
                 continue;
             }
+            if let Source::Provider(provider) = image.source {
+                self.lock_provider(image, provider, false).await?;
+            }
+            let Source::Bootstrap(bootstrap) = &image.source else { continue };
             let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
             let path = self.project.folder.join(&file);
             if !Lock::read(&path, &file)?.is_some_and(|lock| lock.fits(bootstrap, self.setting.arch)) {

@@ -75,9 +75,10 @@ impl App {
     }
 
     pub fn workspace_of(&self, project: Project) -> Result<Workspace> {
+        let remote = self.globals.backend.or(project.settings.backend) == Some(BackendKind::Boat);
         let setting = Setting {
             project: project.name.clone(),
-            arch: self.globals.arch.unwrap_or(Arch::HOST),
+            arch: self.globals.arch.unwrap_or(if remote { Arch::Amd64 } else { Arch::HOST }),
             home: Home::from_env()?,
             ui: self.ui.clone(),
             interrupt: self.interrupt.clone(),

@@ -64,6 +64,7 @@ fn line(outcome: &Outcome) -> String {
         Action::Built => format!("built {build}, verified, {fate}"),
         Action::Verified => format!("verified {build}, {fate}"),
         Action::Adopted => format!("adopted {build}, {fate}"),
+        Action::Renewed => format!("renewed {build}, {fate}"),
         Action::Withheld => "withheld".to_owned(),
         Action::Held => "held by a rollback".to_owned(),
         Action::Skipped => "skipped, since its parent failed".to_owned(),

@@ -75,6 +75,16 @@ fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
 async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> {
     let outcome =
         |state| Outcome { name: image.name.clone(), state, suites: Vec::new(), packages: Some(Vec::new()) };
+    if let Source::Provider(provider) = image.source {
+        return Ok(match site.lock_provider(image, provider, update).await? {
+            (None, _) => outcome(State::Written),
+            (Some(old), new) if old == new => outcome(State::Unchanged),
+            (_, new) => {
+                let suites = new.apt().map(|apt| apt.archive.suite.clone()).into_iter().collect();
+                Outcome { suites, packages: None, ..outcome(State::Moved) }
+            }
+        });
+    }
     let Source::Bootstrap(bootstrap) = &image.source else { return Ok(outcome(State::NotNeeded)) };
     let (file, arch) = (image.lock_file(), site.setting.arch);
     let path = site.project.folder.join(&file);

@@ -19,6 +19,7 @@ mod pick;
 mod ports;
 mod promote;
 mod ps;
+mod resize;
 mod resolve;
 mod rm;
 mod run;
@@ -84,6 +85,8 @@ enum Command {
     Ps,
     /// End forks
     Rm(rm::Args),
+    /// Stop a fork and start it again at another --size, with its disk
+    Resize(resize::Args),
     /// Give a template's name to a build that has passed its checks
     Promote(promote::PromoteArgs),
     /// Give a template's name back to the build before, and keep `build` from undoing that
@@ -132,6 +135,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Cp(args) => cp::run(app, args).await,
         Command::Ps => ps::run(app).await,
         Command::Rm(args) => rm::run(app, args).await,
+        Command::Resize(args) => resize::run(app, args).await,
         Command::Promote(args) => promote::promote(app, args).await,
         Command::Rollback(args) => promote::rollback(app, args).await,
         Command::Gc(args) => gc::run(app, args).await,

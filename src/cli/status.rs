@@ -39,7 +39,9 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
             status.state,
             first.lines().next().unwrap_or("")
         );
-        line.trim_end().to_owned()
+        let renewal = if status.due { "; `tmpl build` renews it" } else { "" };
+        let expiry = status.expires.map(|end| format!("  (expires {}{renewal})", end.strftime("%Y-%m-%d")));
+        line.trim_end().to_owned() + &expiry.unwrap_or_default()
     });
     let templates: Vec<_> = shown.iter().map(|(plan, status)| as_json(plan, status)).collect();
     app.result(&json!({ "templates": templates }), lines)?;
@@ -53,6 +55,7 @@ pub fn as_json(plan: &Plan, status: &Status) -> Value {
         "fingerprint": plan.base.pinned().then_some(plan.fingerprint),
         "build": status.record.published().map(|receipt| &receipt.build),
         "reasons": reasons_json(&status.reasons),
+        "expires": status.expires,
     })
 }
 

@@ -1,6 +1,8 @@
 //! The scripts that tmpl itself puts in a guest. They need only a POSIX shell and its usual tools.
 //! Each is hashed into the steps that use it: a change to its code makes users' templates stale.
 
+pub mod boat;
+
 use std::time::Duration;
 
 use crate::digest::Digest;

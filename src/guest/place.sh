@@ -14,7 +14,8 @@ place() {
         exit 1
     else
         rm -f "$2"
-        mv "$1" "$2"
+        # boat can lose the rename of a folder.
+        if [ -e /tmpl/no-rename ]; then cp -a "$1" "$2"; else mv "$1" "$2"; fi
     fi
 }
 

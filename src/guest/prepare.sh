@@ -20,5 +20,5 @@ if [ "$mount" != /tmpl/src ]; then
     while [ ! -e "${top%/*}/" ]; do top=${top%/*}; done
     printf '%s\n' "$top" >/tmpl/made
     mkdir -p "${mount%/*}/"
-    mv /tmpl/src "$mount"
+    if [ -e /tmpl/no-rename ]; then cp -a /tmpl/src "$mount"; else mv /tmpl/src "$mount"; fi
 fi

@@ -39,6 +39,11 @@ pub struct Source {
 pub struct Snapshot(String);
 
 impl Bootstrap {
+    pub(super) fn whole(distribution: &str, suite: &str, components: &[&str]) -> Self {
+        let components = components.iter().map(ToString::to_string).collect();
+        Self { distribution: distribution.into(), suite: suite.into(), components, ..Self::default() }
+    }
+
     pub fn known(&self) -> Option<&'static Distribution> {
         Distribution::named(&self.distribution)
     }

@@ -3,7 +3,9 @@
 mod bootstrap;
 mod distribution;
 mod lock;
+mod provider;
 
 pub use bootstrap::{Bootstrap, Snapshot, Source};
 pub use distribution::Distribution;
 pub use lock::{AptPin, IndexPin, Lock};
+pub use provider::Provider;

@@ -1,12 +1,12 @@
 //! An image with its pin: what the first step of a chain starts from.
 
 use super::manifest::{SCHEME, Section};
-use super::{Item, Plan, Shipment};
+use super::{Item, Plan, Reason, Shipment};
 use crate::error::Result;
 use crate::guest;
 use crate::pin::Lock;
 use crate::project::{Env, Image, Project, Source};
-use crate::target::{Arch, Target};
+use crate::target::{Arch, BackendKind, Target};
 use crate::tree::{Role, Tree};
 
 pub struct Base {
@@ -26,6 +26,10 @@ impl Base {
                 let file = image.lock_file();
                 Lock::read(&project.folder.join(&file), &file)?.filter(|lock| lock.fits(bootstrap, arch))
             }
+            Source::Provider(provider) => {
+                let file = image.lock_file();
+                Lock::read(&project.folder.join(&file), &file)?.filter(|lock| provider.fits(lock))
+            }
             Source::Rootfs(path) => {
                 let content = tree.content(path, Role::Data).map_err(|error| error.at(&image.place))?;
                 shipment.items.insert(path.clone(), Item::File { content, executable: false });
@@ -39,6 +43,23 @@ impl Base {
 
     pub fn pinned(&self) -> bool {
         self.lock.is_some() || matches!(self.image.source, Source::Rootfs(_))
+    }
+
+    /// The backend whose own machine this is.
+    pub fn provider(&self) -> Option<BackendKind> {
+        if let Source::Provider(provider) = self.image.source { Some(provider.backend()) } else { None }
+    }
+
+    /// boat builds only on its own machine, and no other backend has that.
+    pub fn misfit(&self, backend: BackendKind) -> Option<Reason> {
+        let name = &self.image.name;
+        let problem = match self.provider() {
+            Some(own) if own != backend => format!("image `{name}` is {own}'s own machine"),
+            None if backend == BackendKind::Boat => format!("boat has no custom images, such as `{name}`"),
+            _ => return None,
+        };
+        let remedy = "give each backend its image, as in `from = { default = \"debian\", boat = \"boat\" }`";
+        Some(Reason::Withheld { problem, remedy: remedy.into() })
     }
 
     pub(super) fn section(&self, target: Target, parent: Option<&Plan>) -> Section {
@@ -56,6 +77,9 @@ impl Base {
         }
         if matches!(self.image.source, Source::Bootstrap(_)) {
             section.uses(&[guest::BOOTSTRAP]);
+        }
+        if self.provider().is_some() {
+            section.uses(&guest::boat::HASHED);
         }
         section
     }

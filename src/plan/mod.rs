@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use base::Base;
 pub use fork::Fork;
 pub use job::{Job, Work};
-pub use manifest::{Manifest, Section};
+pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Reason, check_differences, differences};
 pub use shipment::{Item, Shipment};
 

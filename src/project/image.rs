@@ -21,6 +21,7 @@ pub enum Source {
     Bootstrap(Bootstrap),
     /// A tarball in the project, hashed like an input.
     Rootfs(ProjectPath),
+    Provider(crate::pin::Provider),
 }
 
 #[derive(Deserialize)]
@@ -30,6 +31,7 @@ struct RawImage {
     _description: Option<String>,
     bootstrap: Option<Spanned<Bootstrap>>,
     rootfs: Option<Spanned<String>>,
+    provider: Option<Spanned<crate::pin::Provider>>,
 }
 
 impl Image {
@@ -42,11 +44,14 @@ impl Image {
         if let Some(path) = raw.rootfs {
             sources.push((document.place(path.span()), Source::Rootfs(project_path(document, path)?)));
         }
+        if let Some(provider) = raw.provider {
+            sources.push((document.place(provider.span()), Source::Provider(provider.into_inner())));
+        }
         match sources.pop() {
             Some((place, source)) if sources.is_empty() => Ok(Self { name: name.to_owned(), source, place }),
             other => Err(Error::usage("an image has exactly one source")
                 .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
-                .hint("give one of `bootstrap` and `rootfs`")),
+                .hint("give one of `bootstrap`, `provider` and `rootfs`")),
         }
     }
 

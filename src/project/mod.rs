@@ -1,5 +1,6 @@
 //! A project as its TOML files give it, checked and with the place of everything that can go wrong later.
 
+mod boat;
 mod cache;
 mod document;
 mod image;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use boat::BoatSettings;
 pub use cache::Cache;
 pub use image::{Image, Source};
 pub use settings::Settings;

@@ -1,0 +1,123 @@
+//! Forks that outlive a command. Labels are too short for all that is known of one, so that is a file in it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Account;
+use super::capacity::{KINDS, Kind};
+use super::machine::{BOOT, Vessel};
+use super::name::Stage;
+use super::sandbox::{self, Sandbox, is_id};
+use super::shell::Shell;
+use super::start::ttl_until;
+use crate::backend::{Purpose, Spec, Tenancy};
+use crate::error::{Error, Result};
+use crate::target::Size;
+
+/// Relative to /home/user.
+pub const TENANCY: &str = ".tmpl/tenancy.json";
+const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
+
+fn expires(sandbox: &Sandbox) -> Option<Timestamp> {
+    sandbox.label(sandbox::EXPIRES)?.parse().ok()
+}
+
+impl Account {
+    pub async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+        let mut ids: Vec<_> =
+            self.list(None).await?.into_iter().filter(|it| expires(it).is_some()).map(|it| it.id).collect();
+        ids.sort();
+        let tenancies = try_join_all(ids.iter().map(|id| self.tenancy(id))).await?;
+        Ok(ids.into_iter().zip(tenancies).filter_map(|(id, tenancy)| Some((id, tenancy?))).collect())
+    }
+
+    async fn fork(&self, id: &str) -> Result<Option<Sandbox>> {
+        let found = if is_id(id) { self.find(id).await? } else { None };
+        let leased = |sandbox: &Sandbox| expires(sandbox).is_some_and(|end| end > Timestamp::now());
+        Ok(found.filter(|it| self.owns(it) && it.name().stage == Stage::Fork && leased(it)))
+    }
+
+    async fn known_fork(&self, id: &str) -> Result<(Sandbox, Kind)> {
+        let none = || Error::usage(format!("this project has no fork `{id}`")).hint("`tmpl ps` lists them");
+        let sandbox = self.fork(id).await?.ok_or_else(none)?;
+        let kind = Kind::named(sandbox.kind.as_deref()).unwrap_or(KINDS[0]);
+        Ok((sandbox, kind))
+    }
+
+    async fn tenancy(&self, id: &str) -> Result<Option<Tenancy>> {
+        let Some(sandbox) = self.fork(id).await?.filter(|it| !it.stopped()) else { return Ok(None) };
+        let file = match self
+            .api()?
+            .get(&format!("/sandboxes/{id}/files"))
+            .query("path", TENANCY)
+            .json::<Value>()
+            .await
+        {
+            Err(refusal) if refusal.not_running() || refusal.status == 404 => return Ok(None),
+            Err(refusal) if refusal.status == 400 => Value::Null,
+            answer => answer?,
+        };
+        let size = Kind::named(sandbox.kind.as_deref()).map(|kind| kind.size);
+        Ok(match serde_json::from_str::<Tenancy>(file["content"].as_str().unwrap_or_default()) {
+            Ok(tenancy) => Some(Tenancy { size: size.unwrap_or(tenancy.size), ..tenancy }),
+            Err(_) => {
+                self.setting
+                    .ui
+                    .warn(format!("fork {id} has lost /home/user/{TENANCY}; it ends with its lease"));
+                None
+            }
+        })
+    }
+
+    pub async fn attach(self: &Rc<Self>, id: &str) -> Result<Vessel> {
+        let (sandbox, kind) = self.known_fork(id).await?;
+        let spec = Spec::new(sandbox.label(sandbox::TEMPLATE).unwrap_or_default(), Purpose::Fork, kind.size);
+        Ok(Vessel::of(self.clone(), id, spec, kind))
+    }
+
+    /// boat changes a size only while it resumes a sandbox, so the disk is kept and the processes are not.
+    pub async fn resize(self: &Rc<Self>, id: &str, size: Size) -> Result<Size> {
+        let (sandbox, old) = self.known_fork(id).await?;
+        let new = self.kind_for(size).await?;
+        if new == old && !sandbox.stopped() {
+            return Ok(new.size);
+        }
+        self.afford_one().await?;
+        let task = self.setting.ui.task(format!("stop {id}"));
+        self.setting.interrupt.guard(self.stop(id, SAVE_TIMEOUT, &task)).await?;
+        task.finish(true);
+
+        let ttl = || ttl_until(expires(&sandbox).unwrap_or_default());
+        let left_stopped = |error: Error| {
+            error.detail(format!("{id} is stopped, with its disk; `tmpl resize` starts it again"))
+        };
+        let resumed = self.resume(id, &json!({ "type": new.name, "ttlSeconds": ttl() })).await;
+        let (resumed, refused) = match resumed.map_err(left_stopped)? {
+            Ok(resumed) => (resumed, None),
+            Err(refusal) => {
+                let back = self.resume(id, &json!({ "ttlSeconds": ttl() })).await;
+                (back.and_then(|answer| Ok(answer?)).map_err(left_stopped)?, Some(refusal))
+            }
+        };
+        let start = async {
+            self.restored(resumed).await?;
+            Shell::new(self.clone(), id).chore(BOOT.map(String::from).into()).await
+        };
+        self.setting.interrupt.guard(start).await?;
+        let Some(refusal) = refused else { return Ok(new.size) };
+        let error = match refusal.is("type_too_small") {
+            true => Error::usage(format!(
+                "the disk of {id} is too large for boat's `{}` (type_too_small)",
+                new.name
+            ))
+            .detail(&refusal.message)
+            .hint("free some of its disk, or make a new fork with `tmpl fork --size`"),
+            false => refusal.into(),
+        };
+        Err(error.detail(format!("{id} is running again as `{}` ({})", old.name, old.size)))
+    }
+}

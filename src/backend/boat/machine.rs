@@ -1,0 +1,197 @@
+//! A running sandbox. One runs all of a template's steps, since every start is counted.
+
+use std::fs::File;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::Account;
+use super::capacity::Kind;
+use super::forks::TENANCY;
+use super::lease::Lease;
+use super::name::{Name, Stage};
+use super::record::{PAPERS, Papers};
+use super::shell::{ANY_MARK, Shell};
+use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
+use crate::error::{Error, Result, with_cleanup};
+use crate::guest::boat;
+use crate::receipt::{Isolation, Receipt, SnapshotId, to_json};
+use crate::secret::Secrets;
+
+/// Waits for the outcome of `start`, and runs it if systemd has not.
+pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
+
+pub struct Vessel {
+    shell: Shell,
+    spec: Spec,
+    kind: Kind,
+    /// Absent where the fork has a lease of its own.
+    lease: Option<Lease>,
+}
+
+impl Vessel {
+    pub fn of(account: Rc<Account>, id: &str, spec: Spec, kind: Kind) -> Self {
+        account.machines.update(|running| running + 1);
+        Self { shell: Shell::new(account, id), spec, kind, lease: None }
+    }
+
+    pub async fn start(account: Rc<Account>, from: Option<&SnapshotId>, spec: &Spec) -> Result<Self> {
+        let kind = account.kind_for(spec.size).await?;
+        let sandbox = account.create(from, spec, kind).await?;
+        let mut vessel = Self::of(account.clone(), &sandbox.id, spec.clone(), kind);
+        let id = sandbox.id.clone();
+        let work = async {
+            if spec.purpose == Purpose::Build && from.is_some() {
+                account.hold(&id).await?;
+            }
+            vessel.lease = spec.tenancy.is_none().then(|| account.lease(&id)).transpose()?;
+            vessel.mark(Stage::Working).await?;
+            if from.is_some() {
+                account.restored(sandbox).await?;
+            }
+            if spec.purpose == Purpose::Build
+                && vessel.shell.chore(boat::ENTER.argv(vessel.caches())).await?.contains("started")
+            {
+                account.setting.ui.warn(format!(
+                    "the parent's `start` ran before `{}` was built on it; what it wrote is in the build",
+                    spec.template
+                ));
+            }
+            Ok(())
+        };
+        match account.setting.interrupt.guard(work).await {
+            Ok(()) => Ok(vessel),
+            Err(error) => vessel.give_up(error).await,
+        }
+    }
+
+    fn caches(&self) -> impl Iterator<Item = &str> {
+        self.spec.caches.iter().map(|cache| cache.path.as_str())
+    }
+
+    async fn mark(&self, stage: Stage) -> Result<()> {
+        self.shell.account.rename(&self.shell.id, &self.spec.template, &Name::at(stage)).await
+    }
+
+    async fn give_up<T>(mut self, error: Error) -> Result<T> {
+        self.lease = None;
+        with_cleanup(Err(error), self.shell.account.erase(&self.spec.template, &self.shell.id).await)
+    }
+
+    async fn refuse_leaks(&self, secrets: &Secrets) -> Result<()> {
+        if secrets.is_empty() || self.spec.purpose != Purpose::Build {
+            return Ok(());
+        }
+        let argv = boat::SEEK.argv(secrets.expose().map(|(name, _)| name));
+        let found =
+            self.shell.chore_with(Command { argv, secrets: secrets.clone(), ..Command::default() }).await?;
+        found.trim().split_once(' ').map_or(Ok(()), |(name, path)| Err(Secrets::leak(name, path)))
+    }
+
+    async fn save(&mut self, how: Freeze<'_>) -> Result<SnapshotId> {
+        let (account, id, template) =
+            (self.shell.account.clone(), self.shell.id.clone(), self.spec.template.clone());
+        let papers = how.receipt.map(|receipt| Papers {
+            receipt: Receipt { snapshot: SnapshotId(id.clone()), ..receipt.clone() },
+            checks: how.checks.to_vec(),
+        });
+        if papers.is_some() {
+            self.shell.chore(boat::FINISH.argv([boat::START.text].into_iter().chain(self.caches()))).await?;
+        }
+        self.refuse_leaks(how.secrets).await?;
+        if let Some(papers) = &papers {
+            // Last, so that a snapshot that has them has everything.
+            self.shell.upload_bytes(PAPERS, &to_json(papers)?).await?;
+        }
+        self.mark(if papers.is_some() { Stage::Saving } else { Stage::Failed }).await?;
+        // An auto-stop now would do only what is about to be asked for.
+        self.lease = None;
+
+        let task = account.setting.ui.task(format!("{template}: save {id}"));
+        let saved = async {
+            account.stop(&id, how.timeout, &task).await?;
+            let Some(papers) = &papers else { return Ok(None) };
+            if account.papers(&id, None).await?.is_none() {
+                return Err(Error::failed(format!("boat's snapshot of {id} lacks /home/user/{PAPERS}"))
+                    .hint("see that no .boatignore in /home/user matches it"));
+            }
+            account.write_copy(&id, papers)?;
+            account.save(&template, &id, how.timeout).await
+        };
+        let saved = saved.await;
+        task.finish(saved.is_ok());
+        Ok(saved?.unwrap_or(SnapshotId(id)))
+    }
+}
+
+impl Drop for Vessel {
+    fn drop(&mut self) {
+        self.shell.account.machines.update(|running| running - 1);
+    }
+}
+
+#[async_trait(?Send)]
+impl Machine for Vessel {
+    fn isolation(&self) -> Isolation {
+        Isolation {
+            runtime: format!("boat {}", self.kind.name),
+            network: "open".into(),
+            protections: vec!["virtual-machine".into(), "no-account-secrets".into()],
+            cores: Some(self.kind.size.cores),
+            memory_bytes: Some(self.kind.size.bytes()),
+            ..Isolation::default()
+        }
+    }
+
+    fn boot_command(&self) -> Option<Vec<String>> {
+        Some(BOOT.map(String::from).into())
+    }
+
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
+        self.shell.exec(command, io).await
+    }
+
+    async fn put(&self, folder: &str, tar: File) -> Result<()> {
+        self.shell.put(folder, tar).await
+    }
+
+    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
+        self.shell.get(path, tar, limit).await
+    }
+
+    async fn listen(&self) -> Result<Option<Proxied>> {
+        Ok(None)
+    }
+
+    async fn settle(&self) -> Result<()> {
+        let both = format!("(\n{})\n{}", boat::REAP.text, boat::SETTLE.text);
+        self.shell
+            .chore(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into())
+            .await
+            .map(drop)
+    }
+
+    async fn detach(self: Box<Self>) -> Result<String> {
+        let work = async {
+            self.shell.upload_bytes(TENANCY, &to_json(&self.spec.tenancy)?).await?;
+            self.mark(Stage::Fork).await
+        };
+        match work.await {
+            Ok(()) => Ok(self.shell.id.clone()),
+            Err(error) => self.give_up(error).await,
+        }
+    }
+
+    async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
+        let interrupt = self.shell.account.setting.interrupt.clone();
+        match interrupt.guard(self.save(how)).await {
+            Ok(snapshot) => Ok(snapshot),
+            Err(error) => self.give_up(error).await,
+        }
+    }
+
+    async fn discard(mut self: Box<Self>) -> Result<()> {
+        self.lease = None;
+        self.shell.account.remove(&self.shell.id).await
+    }
+}

@@ -1,0 +1,212 @@
+//! The account is the record. A build is a stopped sandbox: its labels say whose it is, a file on its
+//! disk says what it is, and its name holds its proofs and whether it is published. The home keeps only
+//! copies, with the details of the proofs that were made here.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Account;
+use super::name::{Name, Stage, Verdict};
+use super::refusal::if_found;
+use super::sandbox::{Sandbox, TEMPLATE, is_id};
+use super::saved::{Saved, sandbox_of};
+use crate::error::{Context, Error, Result};
+use crate::home::write_durably;
+use crate::plan::{Section, key_of_checks};
+use crate::receipt::{self, CheckRecord, Proof, Receipt, Record, SnapshotId, read_versioned, to_json};
+use crate::store::{if_present, names_in, remove_if_present};
+
+/// Relative to /home/user, the one part of a snapshot whose paths boat documents.
+pub const PAPERS: &str = ".tmpl/receipt.json";
+/// boat erases a stopped sandbox's disk this long after the stop.
+const DISK_LIFE: Duration = Duration::from_secs(14 * 86_400);
+
+/// What a build's disk says of it.
+#[derive(Serialize, Deserialize)]
+pub struct Papers {
+    #[serde(flatten)]
+    pub receipt: Receipt,
+    /// As they were when it was built, so that any runner can say how they have changed.
+    #[serde(default)]
+    pub checks: Vec<Section>,
+}
+
+impl Account {
+    /// The sandboxes that are, or once were, builds of a template, as they stand this moment.
+    pub async fn builds(&self, template: &str) -> Result<Vec<Sandbox>> {
+        let listed = self.list(Some(template)).await?;
+        let listed = listed.into_iter().filter(|it| it.label(super::sandbox::PURPOSE) == Some("build"));
+        // The list lags, and may lack what this home has only just built.
+        let copies = names_in(&self.copies(template)?)?;
+        let ids: BTreeSet<_> =
+            listed.map(|it| it.id).chain(copies.into_iter().filter(|id| is_id(id))).collect();
+        let mut builds = Vec::new();
+        for (id, found) in ids.iter().zip(try_join_all(ids.iter().map(|id| self.find(id))).await?) {
+            let Some(sandbox) = found.filter(|it| self.owns(it) && it.label(TEMPLATE) == Some(template))
+            else {
+                self.drop_copy(template, id)?;
+                continue;
+            };
+            match sandbox.name().stage {
+                Stage::Built => builds.push(sandbox),
+                Stage::Newer => {
+                    let message = format!("sandbox {id} of `{template}` is in the format of a newer tmpl");
+                    return Err(Error::usage(message).hint("upgrade tmpl"));
+                }
+                _ => {}
+            }
+        }
+        Ok(builds)
+    }
+
+    pub async fn record(&self, template: &str) -> Result<Record> {
+        let builds = self.builds(template).await?;
+        let receipts = try_join_all(builds.iter().map(|sandbox| self.receipt(template, sandbox))).await?;
+        let published = published(&builds).and_then(|index| Some(receipts[index].as_ref()?.build.clone()));
+        let mut builds: Vec<_> = receipts.into_iter().flatten().collect();
+        builds.sort_by_key(|receipt| std::cmp::Reverse(receipt.created));
+        Ok(Record { builds, published })
+    }
+
+    /// `None` if its disk is gone.
+    async fn receipt(&self, template: &str, sandbox: &Sandbox) -> Result<Option<Receipt>> {
+        let id = &sandbox.id;
+        let saved = self.saved(template, id).await?.filter(Saved::ready);
+        if let (None, Some(erased)) = (&saved, sandbox.data_expired_at) {
+            let day = erased.strftime("%Y-%m-%d");
+            self.setting.ui.warn(format!("boat erased {id}, a build of `{template}`, on {day}"));
+            return Ok(None);
+        }
+        let papers = match self.copy(template, id)? {
+            Some(copy) => Some(copy),
+            None => self.papers(id, saved.as_ref()).await?,
+        };
+        let Some(Papers { mut receipt, checks }) = papers else {
+            self.setting.ui.warn(format!("ignoring {id}, a build of `{template}` whose receipt is gone"));
+            return Ok(None);
+        };
+        let expiry =
+            sandbox.stopped_at.filter(|_| saved.is_none()).and_then(|at| at.checked_add(DISK_LIFE).ok());
+        self.expiries.borrow_mut().insert(receipt.build.clone(), expiry);
+
+        let name = sandbox.name();
+        receipt.proofs = name.verdicts.iter().map(|verdict| proof(verdict, &receipt, &checks)).collect();
+        receipt.rejected = name.rejected;
+        receipt.snapshot = SnapshotId(saved.map_or_else(|| id.clone(), |saved| saved.name));
+        Ok(Some(receipt))
+    }
+
+    /// Reads them from the snapshot, with no machine.
+    pub async fn papers(&self, id: &str, saved: Option<&Saved>) -> Result<Option<Papers>> {
+        let api = self.api()?;
+        let mut snapshot = saved.and_then(|saved| saved.snapshot_id.clone());
+        if snapshot.is_none() {
+            let latest =
+                api.get(&format!("/sandboxes/{id}/snapshots/latest")).json::<serde_json::Value>().await;
+            snapshot =
+                if_found(latest)?.and_then(|latest| latest["snapshot"]["id"].as_str().map(String::from));
+        }
+        let Some(snapshot) = snapshot else { return Ok(None) };
+        let file =
+            if_found(api.get(&format!("/snapshots/{snapshot}/files")).query("path", PAPERS).bytes().await)?;
+        let what = format!("the receipt in sandbox {id}");
+        let papers =
+            file.map(|bytes| read_versioned::<Papers>(&bytes, receipt::FORMAT, &what)).transpose()?;
+        // A disk that lost its last writes still has its parent's.
+        Ok(papers.filter(|papers| papers.receipt.snapshot.0 == id))
+    }
+
+    pub async fn keep(&self, receipt: &Receipt) -> Result<()> {
+        let (id, template) = (sandbox_of(&receipt.snapshot), &receipt.template);
+        let checks = match self.copy(template, &id)? {
+            Some(copy) => copy.checks,
+            None => self.papers(&id, None).await?.map(|papers| papers.checks).unwrap_or_default(),
+        };
+        self.write_copy(&id, &Papers { receipt: receipt.clone(), checks })?;
+        self.amend(receipt, |name| {
+            (name.stage, name.rejected) = (Stage::Built, receipt.rejected);
+            // The others came from the name, where another runner may have changed them since.
+            if let Some(Proof { key, size, passed, .. }) = receipt.proofs.last() {
+                name.add(Verdict { key: key.abbreviated(), size: *size, passed: *passed });
+            }
+        })
+        .await
+    }
+
+    /// One rename moves the name. The time is in the number, so that it also outranks what a lagging list hides.
+    pub async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        let builds = self.builds(&receipt.template).await?;
+        let highest = builds.iter().filter_map(|sandbox| sandbox.name().published).max().unwrap_or(0);
+        let number = Timestamp::now().as_second().unsigned_abs().max(highest.saturating_add(1));
+        self.amend(receipt, |name| name.published = Some(number)).await
+    }
+
+    pub async fn amend(&self, receipt: &Receipt, change: impl FnOnce(&mut Name)) -> Result<()> {
+        let id = sandbox_of(&receipt.snapshot);
+        let before = self.sandbox(&id).await?.name();
+        let mut name = before.clone();
+        change(&mut name);
+        if name == before { Ok(()) } else { self.rename(&id, &receipt.template, &name).await }
+    }
+
+    fn copies(&self, template: &str) -> Result<PathBuf> {
+        let folder = format!("boat/builds/{}/{}/{template}", self.api()?.account(), self.setting.project);
+        Ok(self.setting.home.path(folder))
+    }
+
+    fn copy(&self, template: &str, id: &str) -> Result<Option<Papers>> {
+        let path = self.copies(template)?.join(id);
+        let bytes = if_present(std::fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
+        // The account has the original of one that is damaged.
+        Ok(bytes.and_then(|bytes| read_versioned(&bytes, receipt::FORMAT, id).ok()))
+    }
+
+    pub fn write_copy(&self, id: &str, papers: &Papers) -> Result<()> {
+        write_durably(&self.copies(&papers.receipt.template)?.join(id), &to_json(papers)?)
+    }
+
+    pub fn drop_copy(&self, template: &str, id: &str) -> Result<()> {
+        remove_if_present(&self.copies(template)?.join(id))
+    }
+}
+
+/// Which of a template's builds has its name.
+pub fn published(builds: &[Sandbox]) -> Option<usize> {
+    let claims =
+        builds.iter().enumerate().filter_map(|(index, it)| Some((it.name().published?, &it.id, index)));
+    claims.max().map(|(_, _, index)| index)
+}
+
+/// As much as is known of the proof that a name records.
+fn proof(verdict: &Verdict, copy: &Receipt, first_checks: &[Section]) -> Proof {
+    let &Verdict { key, size, passed } = verdict;
+    if let Some(made_here) =
+        copy.proofs.iter().find(|it| it.is_of(&key) && it.size == size && it.passed == passed)
+    {
+        return made_here.clone();
+    }
+    let first_key = key_of_checks(first_checks.iter());
+    let (key, manifest) =
+        if first_key.abbreviated() == key { (first_key, first_checks.to_vec()) } else { (key, Vec::new()) };
+    let failure = CheckRecord {
+        name: "checks".into(),
+        passed,
+        seconds: 0.0,
+        isolation: receipt::Isolation::default(),
+        failure: Some("its checks failed on another runner, which has the logs".into()),
+        evidence: Vec::new(),
+    };
+    Proof {
+        key,
+        size,
+        passed,
+        time: copy.created,
+        checks: (!passed).then_some(failure).into_iter().collect(),
+        manifest,
+    }
+}

@@ -1,0 +1,193 @@
+//! A call that did not succeed: what boat said, read leniently, and what that means for the user.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::Response;
+use reqwest::header::RETRY_AFTER;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::net::Fault;
+
+pub type Answer<T> = Result<T, Refusal>;
+
+/// These say that boat has no room, which only `start` waits for.
+const NO_ROOM: [&str; 5] =
+    ["out_of_capacity", "no_ready_machine", "limit_reached", "member_limit_reached", "rate_limited"];
+const NOT_YET: [&str; 6] = [
+    "idempotency_in_progress",
+    "boat_starting",
+    "sandbox_starting",
+    "sandbox_resuming",
+    "sandbox_stopping",
+    "IP_RATE_LIMIT_EXCEEDED",
+];
+
+#[derive(Debug)]
+pub struct Refusal {
+    /// 0 if no answer came.
+    pub status: u16,
+    pub message: String,
+    /// The header, which is a demand.
+    pub retry_after: Option<Duration>,
+    call: String,
+    code: String,
+    body: Box<Value>,
+}
+
+impl Refusal {
+    fn new(call: &str, status: u16, code: &str, message: String) -> Self {
+        Self {
+            status,
+            message,
+            retry_after: None,
+            call: call.into(),
+            code: code.into(),
+            body: Box::default(),
+        }
+    }
+
+    pub async fn of(call: &str, response: Response) -> Self {
+        let status = response.status();
+        let header = response.headers().get(RETRY_AFTER);
+        let retry_after = header.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        let mut refusal = Self {
+            retry_after: retry_after.map(|seconds| Duration::from_secs(seconds.into())),
+            body: response.json().await.unwrap_or_default(),
+            ..Self::new(call, status.as_u16(), "", String::new())
+        };
+        refusal.code = refusal.text("code").or(refusal.text("error")).unwrap_or_default().to_owned();
+        refusal.message =
+            refusal.text("message").or(status.canonical_reason()).unwrap_or_default().to_owned();
+        refusal
+    }
+
+    pub fn lost(call: &str, error: reqwest::Error) -> Self {
+        let fault = Fault::from(error);
+        let code = match fault {
+            Fault::Unreachable(_) => "unsent",
+            Fault::Cut(_) => "cut",
+            _ => "unusable",
+        };
+        Self::new(call, 0, code, fault.to_string())
+    }
+
+    pub fn silent(call: &str) -> Self {
+        Self::new(call, 0, "cut", "it fell silent".into())
+    }
+
+    pub fn garbled(call: &str) -> Self {
+        Self::new(call, 0, "unusable", "its answer is not in a form that this tmpl knows".into())
+    }
+
+    /// Sources differ on where the extras sit.
+    fn field(&self, name: &str) -> impl Iterator<Item = &Value> {
+        let error = &self.body["error"];
+        [&self.body[name], &error[name], &error["details"][name]].into_iter()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.field(name).find_map(Value::as_str)
+    }
+
+    pub fn is(&self, code: &str) -> bool {
+        self.code == code
+    }
+
+    /// When boat expects to have room.
+    pub fn advised_wait(&self) -> Option<Duration> {
+        let advised = self.field("retryAfterSeconds").find_map(Value::as_f64);
+        self.retry_after.or(advised.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
+    }
+
+    pub fn no_room(&self) -> bool {
+        NO_ROOM.contains(&self.code.as_str()) && self.starts_a_machine()
+    }
+
+    fn starts_a_machine(&self) -> bool {
+        self.call == "POST /sandboxes" || self.call.ends_with("/fork") || self.call.ends_with("/resume")
+    }
+
+    /// The call had no effect, and may succeed soon.
+    pub fn did_nothing_yet(&self) -> bool {
+        if self.no_room() || self.is("trial_compute_limit_reached") {
+            return false;
+        }
+        self.field("retryable").find_map(Value::as_bool).unwrap_or_else(|| {
+            NOT_YET.contains(&self.code.as_str())
+                || self.status == 429
+                || self.is("unsent")
+                || self.message == "sandbox_restoring"
+        })
+    }
+
+    /// The call may or may not have had its effect.
+    pub fn may_pass(&self) -> bool {
+        self.is("cut") || (self.status >= 500 && !self.no_room())
+    }
+
+    pub fn not_running(&self) -> bool {
+        self.is("sandbox_not_ready") || self.is("machine_not_running")
+    }
+}
+
+/// Turns a 404 into `None`.
+pub fn if_found<T>(answer: Answer<T>) -> Answer<Option<T>> {
+    match answer {
+        Err(refusal) if refusal.status == 404 => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { status, message, call, code, .. } = self;
+        match status {
+            0 => write!(f, "boat gave no answer to {call}: {message}"),
+            _ if code.is_empty() || code == message => {
+                write!(f, "boat answered {call} with {status} {message}")
+            }
+            _ => write!(f, "boat answered {call} with {status} {code}: {message}"),
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let said = refusal.to_string();
+        let error = match (refusal.status, refusal.code.as_str()) {
+            (401, _) | (403, "api_key_expired") => {
+                let why = if refusal.status == 401 { "does not know it" } else { "says that it has expired" };
+                return Error::usage(format!(
+                    "BOAT_API_KEY was refused: boat {why}; make a new key in its dashboard"
+                ));
+            }
+            (403, "api_key_action_forbidden" | "api_key_sandbox_forbidden") => {
+                let what = refusal.text("action").unwrap_or(&refusal.call);
+                return Error::usage(format!(
+                    "BOAT_API_KEY was refused: it may not do {what}; use a key with the scopes in docs/boat.md"
+                ));
+            }
+            (402, _) | (_, "trial_compute_limit_reached") => {
+                Error::usage(said).hint("see to the account's billing in boat's dashboard")
+            }
+            (_, "ambiguous_org") => Error::usage(said).hint("set BOAT_ORG to the organization's id"),
+            (_, "trial_auto_stop_required") => {
+                Error::usage(said).hint("boat's trial allows a lease of at most 2h")
+            }
+            (403, _) => Error::usage(said),
+            (0, "unsent" | "unusable") => {
+                Error::capacity(said).hint("check the network and BOAT_API_BASE, then try again")
+            }
+            // An outage says nothing of a template, so it must not count as a failed step or check.
+            (0 | 429 | 500.., _) => Error::capacity(said).hint("try again later"),
+            _ if refusal.did_nothing_yet() => Error::capacity(said).hint("try again later"),
+            _ => Error::failed(said),
+        };
+        refusal
+            .text("requestId")
+            .iter()
+            .fold(error, |error, id| error.detail(format!("boat's request: {id}")))
+    }
+}

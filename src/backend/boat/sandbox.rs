@@ -1,0 +1,242 @@
+//! A sandbox as boat reports it, and the calls that change one. Fields and states that tmpl does not
+//! know are ignored.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Account;
+use super::api::Pace;
+use super::name::Name;
+use super::refusal::if_found;
+use crate::error::{Error, Result};
+use crate::ui::{Task, seconds};
+
+pub const PROJECT: &str = "tmpl.project";
+pub const TEMPLATE: &str = "tmpl.template";
+pub const PURPOSE: &str = "tmpl.purpose";
+pub const RUN: &str = "tmpl.run";
+/// Of a fork that is to outlive its run: when its lease ends.
+pub const EXPIRES: &str = "tmpl.expires";
+
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Sandbox {
+    pub id: String,
+    name: Option<String>,
+    pub state: State,
+    pub error: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub hydrated: Option<bool>,
+    pub hydration: Option<Hydration>,
+    pub stopped_at: Option<Timestamp>,
+    pub data_expired_at: Option<Timestamp>,
+    stop: Option<Stop>,
+    access: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[serde(alias = "idle", alias = "running")]
+    Ready,
+    Archiving,
+    Archived,
+    Error,
+    Cancelled,
+    #[default]
+    #[serde(other)]
+    Starting,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Hydration {
+    pub phase: Option<String>,
+    pub percent: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Stop {
+    status: Option<String>,
+    error: Option<String>,
+    forced: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct One {
+    sandbox: Sandbox,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    sandboxes: Vec<Sandbox>,
+    page_info: Option<PageInfo>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageInfo {
+    next_cursor: Option<String>,
+}
+
+impl Sandbox {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn name(&self) -> Name {
+        Name::read(self.name.as_deref().unwrap_or_default(), &self.id)
+    }
+
+    pub fn stopped(&self) -> bool {
+        matches!(self.state, State::Archiving | State::Archived | State::Error | State::Cancelled)
+    }
+
+    /// Whether it stopped at least this long ago.
+    pub fn stopped_for(&self, span: Duration) -> bool {
+        self.stopped_at
+            .is_some_and(|then| Timestamp::now().duration_since(then).as_secs_f64() >= span.as_secs_f64())
+    }
+
+    pub fn why(&self) -> &str {
+        self.error.as_deref().unwrap_or("boat gives no reason")
+    }
+
+    /// boat's own words, while it cannot save the disk.
+    fn failing(&self) -> Option<&str> {
+        let stop = self.stop.as_ref().filter(|stop| stop.status.as_deref() == Some("failing"))?;
+        Some(stop.error.as_deref().unwrap_or("boat gives no reason"))
+    }
+}
+
+pub fn is_id(text: &str) -> bool {
+    text.strip_prefix("bx_")
+        .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_alphanumeric()))
+}
+
+impl Account {
+    /// In an organization the list holds teammates' sandboxes too, which this key cannot fork.
+    pub fn owns(&self, sandbox: &Sandbox) -> bool {
+        is_id(&sandbox.id)
+            && sandbox.label(PROJECT) == Some(&self.setting.project)
+            && sandbox.access.as_deref().is_none_or(|access| access == "owner")
+    }
+
+    /// The project's sandboxes, or one template's. The list can lag, so it only says where to look.
+    pub async fn list(&self, template: Option<&str>) -> Result<Vec<Sandbox>> {
+        let (mut all, mut cursor) = (Vec::new(), None);
+        loop {
+            let mut call = self.api()?.get("/sandboxes").query("limit", 200);
+            call = call.query("label", format!("{PROJECT}={}", self.setting.project));
+            call = template.iter().fold(call, |call, name| call.query("label", format!("{TEMPLATE}={name}")));
+            call = cursor.iter().fold(call, |call, cursor| call.query("cursor", cursor));
+            let page: Page = call.json().await?;
+            all.extend(page.sandboxes.into_iter().filter(|sandbox| self.owns(sandbox)));
+            let next = page.page_info.and_then(|info| info.next_cursor).filter(|next| !next.is_empty());
+            if next.is_none() || next == cursor {
+                return Ok(all);
+            }
+            cursor = next;
+        }
+    }
+
+    pub async fn find(&self, id: &str) -> Result<Option<Sandbox>> {
+        let answer = self.api()?.get(&format!("/sandboxes/{id}")).json::<One>().await;
+        Ok(if_found(answer)?.map(|one| one.sandbox))
+    }
+
+    pub async fn sandbox(&self, id: &str) -> Result<Sandbox> {
+        let gone = || Error::capacity(format!("sandbox {id} was deleted by somebody else")).hint("try again");
+        self.find(id).await?.ok_or_else(gone)
+    }
+
+    pub async fn rename(&self, id: &str, template: &str, name: &Name) -> Result<()> {
+        let body = json!({ "name": name.write(&self.setting.project, template, id) });
+        Ok(self.api()?.patch(&format!("/sandboxes/{id}"), &body).done().await?)
+    }
+
+    /// Stops a sandbox and waits until its whole disk is saved.
+    pub async fn stop(&self, id: &str, timeout: Duration, task: &Task) -> Result<()> {
+        match self.api()?.post(&format!("/sandboxes/{id}/stop"), &json!({})).done().await {
+            // An older answer for one that has stopped already.
+            Err(refusal) if refusal.is("stop_failed") && self.sandbox(id).await?.stopped() => {}
+            answer => answer?,
+        }
+        let (pace, mut told) = (Pace::new(), Duration::ZERO);
+        loop {
+            let sandbox = self.sandbox(id).await?;
+            let stop = sandbox.stop.clone().unwrap_or_default();
+            let fault = match sandbox.state {
+                State::Archived if stop.forced == Some(true) => "its stop was forced",
+                State::Archived => return Ok(()),
+                State::Error | State::Cancelled => sandbox.why(),
+                State::Ready if stop.status.as_deref() == Some("superseded") => "somebody resumed it",
+                _ => "",
+            };
+            if !fault.is_empty() {
+                return Err(
+                    Error::failed(format!("boat did not save sandbox {id}: {fault}")).hint("try again")
+                );
+            }
+            let standing = match sandbox.failing() {
+                Some(why) => format!("boat is failing to save sandbox {id}: {why}"),
+                None => format!("boat is still saving sandbox {id}"),
+            };
+            if pace.elapsed() > timeout {
+                let hint = match sandbox.failing() {
+                    Some(_) => "a step that blocks the traffic of boat's ascii-agent makes every save fail",
+                    None => "raise the template's `save_timeout`",
+                };
+                return Err(
+                    Error::failed(format!("gave up after {}: {standing}", seconds(timeout))).hint(hint)
+                );
+            }
+            task.status(&standing);
+            if sandbox.failing().is_some() {
+                self.setting.ui.warn(format!("{standing}; it keeps trying"));
+            } else if pace.elapsed() > told + Duration::from_secs(60) {
+                told = pace.elapsed();
+                self.setting.ui.note(format!("{standing} ({})", seconds(told)));
+            }
+            pace.pause().await;
+        }
+    }
+
+    /// Deletes a sandbox in any state, and returns once it is gone. Idempotent.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let (api, path, pace) = (self.api()?, format!("/sandboxes/{id}"), Pace::new());
+        let (mut accepted, mut forced) = (false, false);
+        while pace.elapsed() < REMOVAL_TIMEOUT {
+            if !accepted {
+                match api.delete(&path).header("x-ascii-confirm-delete", id).done().await {
+                    Ok(()) => accepted = true,
+                    // It is starting or stopping, or gone.
+                    Err(refusal) if [404, 409].contains(&refusal.status) => {}
+                    Err(refusal) => return Err(refusal.into()),
+                }
+            }
+            // The operation itself can stay `blocked` for hours.
+            let Some(sandbox) = self.find(id).await? else { return Ok(()) };
+            if !accepted && !forced && sandbox.state == State::Archiving {
+                forced = true;
+                match api.post(&format!("{path}/stop"), &json!({ "force": true })).done().await {
+                    Err(refusal) if refusal.is("stop_failed") || refusal.status == 404 => {}
+                    answer => answer?,
+                }
+            }
+            pace.pause().await;
+        }
+        Err(Error::failed(format!("boat has not deleted sandbox {id}"))
+            .hint("the next `tmpl build` tries again"))
+    }
+}

@@ -1,0 +1,202 @@
+//! Gets a machine from boat: waits for room, spends one start, and waits until the disk is whole.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::api::Pace;
+use super::capacity::Kind;
+use super::refusal::{Answer, Refusal};
+use super::sandbox::{self, Sandbox, State, is_id};
+use super::{Account, saved};
+use crate::backend::{Purpose, Spec};
+use crate::error::{Error, Result, with_cleanup};
+use crate::receipt::{SnapshotId, random_id};
+use crate::ui::seconds;
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+/// boat's `rate_limited` for a full minute is always waited out.
+const MINUTE: Duration = Duration::from_secs(61);
+/// While this exists a sandbox does not run its template's `start`. /tmp is never saved.
+const HOLD: &str = "/tmp/.tmpl-hold";
+
+/// The seconds from now until then, as boat's auto-stop takes them.
+pub fn ttl_until(end: Timestamp) -> i64 {
+    (end.duration_since(Timestamp::now()).as_secs() + 1).max(1)
+}
+
+impl Account {
+    /// Returns a sandbox that has a machine, which may still be restoring. After an error nothing is left.
+    pub async fn create(&self, from: Option<&SnapshotId>, spec: &Spec, kind: Kind) -> Result<Sandbox> {
+        let mut body = json!({
+            "type": kind.name,
+            "noEnv": true,
+            "ttlSeconds": self.settings.lease().as_secs().max(1),
+            "labels": {
+                sandbox::PROJECT: self.setting.project,
+                sandbox::TEMPLATE: spec.template,
+                sandbox::PURPOSE: format!("{:?}", spec.purpose).to_lowercase(),
+                sandbox::RUN: self.runs.this()?,
+            },
+        });
+        // boat would keep what commands print for 90 days. Not for a build, since its forks would inherit this.
+        if spec.purpose != Purpose::Build {
+            body["monitoring"] = false.into();
+        }
+        if let Some(tenancy) = &spec.tenancy {
+            body["ttlSeconds"] = ttl_until(tenancy.expires).into();
+            body["labels"][sandbox::EXPIRES] = tenancy.expires.to_string().into();
+        }
+        let path = match from {
+            Some(SnapshotId(id)) if is_id(id) => format!("/sandboxes/{id}/fork"),
+            Some(SnapshotId(name)) => {
+                body["from"] = name.as_str().into();
+                "/sandboxes".to_owned()
+            }
+            None => "/sandboxes".to_owned(),
+        };
+
+        let mut waiting = Instant::now();
+        loop {
+            // A key for each attempt: boat remembers one that it refused for two minutes.
+            let call = self.api()?.post(&path, &body).header("idempotency-key", &random_id(32)?);
+            let answer = match call.json::<Value>().await {
+                Err(refusal) if refusal.no_room() => {
+                    self.wait_for_room(&refusal.to_string(), Some(&refusal), &mut waiting).await?;
+                    continue;
+                }
+                answer => answer.map_err(|refusal| explain(refusal, from, kind))?,
+            };
+            // A fork's id is at the top, and a new sandbox's is not.
+            let id = answer["id"].as_str().or(answer["sandbox"]["id"].as_str()).filter(|id| is_id(id));
+            let id = id.ok_or_else(|| Refusal::garbled(&format!("POST {path}")))?;
+            match self.setting.interrupt.guard(self.booted(id)).await {
+                Ok(Some(sandbox)) => return Ok(sandbox),
+                Ok(None) => {
+                    self.wait_for_room("boat found no machine for the sandbox", None, &mut waiting).await?
+                }
+                Err(error) => return with_cleanup(Err(error), self.remove(id).await),
+            }
+        }
+    }
+
+    /// Starts a stopped sandbox again. The inner error is boat's refusal, after which it is still stopped.
+    pub async fn resume(&self, id: &str, body: &Value) -> Result<Answer<Sandbox>> {
+        let mut waiting = Instant::now();
+        loop {
+            match self.api()?.post(&format!("/sandboxes/{id}/resume"), body).once().done().await {
+                Err(refusal) if refusal.no_room() => {
+                    self.wait_for_room(&refusal.to_string(), Some(&refusal), &mut waiting).await?;
+                    continue;
+                }
+                // A resume has no idempotency key, but the sandbox shows whether it arrived.
+                Err(refusal) if !refusal.may_pass() || self.sandbox(id).await?.stopped() => {
+                    return Ok(Err(refusal));
+                }
+                _ => {}
+            }
+            let booted = self.setting.interrupt.guard(self.booted(id)).await?;
+            let no_machine =
+                || Error::capacity(format!("boat found no machine for sandbox {id}")).hint("try again later");
+            return booted.map(Ok).ok_or_else(no_machine);
+        }
+    }
+
+    async fn wait_for_room(&self, why: &str, refusal: Option<&Refusal>, since: &mut Instant) -> Result<()> {
+        // With `-j`, the room may be taken by this very run, which will give it back.
+        if refusal.is_some_and(|it| it.is("limit_reached")) && self.machines.get() > 0 {
+            *since = Instant::now();
+        }
+        let mut patience = self.settings.capacity_wait();
+        if refusal.is_some_and(|it| it.text("window") == Some("minute")) {
+            patience = patience.max(MINUTE);
+        }
+        let left = patience.saturating_sub(since.elapsed());
+        let advised = refusal.and_then(Refusal::advised_wait).unwrap_or(Duration::from_secs(5));
+        if left.is_zero() || refusal.and_then(|it| it.retry_after).is_some_and(|demanded| demanded > left) {
+            return Err(Error::capacity(why)
+                .hint(format!("try again in {}, or raise `capacity_wait` under [boat]", seconds(advised))));
+        }
+        let pause = advised.max(Duration::from_secs(1)).min(left);
+        self.setting.ui.note(format!("{why}; trying again in {}", seconds(pause)));
+        let sleep = async {
+            tokio::time::sleep(pause).await;
+            Ok(())
+        };
+        self.setting.interrupt.guard(sleep).await
+    }
+
+    /// `None` if boat cancelled it for want of a machine.
+    async fn booted(&self, id: &str) -> Result<Option<Sandbox>> {
+        let pace = Pace::new();
+        while pace.elapsed() < BOOT_TIMEOUT {
+            let Some(sandbox) = self.find(id).await? else { return Ok(None) };
+            match sandbox.state {
+                State::Ready => return Ok(Some(sandbox)),
+                State::Cancelled => return Ok(None),
+                State::Starting => pace.pause().await,
+                _ => return Err(did_not_start(&sandbox)),
+            }
+        }
+        Err(Error::capacity(format!("sandbox {id} had not started after {}", seconds(BOOT_TIMEOUT)))
+            .hint("try again later"))
+    }
+
+    /// Keeps a sandbox that is being restored from running `start`, whose writes would end up in a template.
+    pub async fn hold(&self, id: &str) -> Result<()> {
+        let body = json!({ "path": HOLD, "content": "hold\n" });
+        Ok(self.api()?.put(&format!("/sandboxes/{id}/files"), &body).done().await?)
+    }
+
+    /// `ready` does not mean restored, and what is written before that may be lost.
+    pub async fn restored(&self, mut sandbox: Sandbox) -> Result<()> {
+        if sandbox.hydrated == Some(true) {
+            return Ok(());
+        }
+        let (id, timeout) = (sandbox.id.clone(), self.settings.restore_timeout());
+        let (pace, task) = (Pace::new(), self.setting.ui.task(format!("boat restores {id}")));
+        while sandbox.hydrated != Some(true) {
+            let progress = sandbox.hydration.take().unwrap_or_default();
+            let standing = format!(
+                "{}, {:.0}%",
+                progress.phase.as_deref().unwrap_or("waiting"),
+                progress.percent.unwrap_or(0.0)
+            );
+            if sandbox.stopped() {
+                return Err(did_not_start(&sandbox));
+            } else if pace.elapsed() > timeout {
+                let message =
+                    format!("boat had not restored sandbox {id} after {} ({standing})", seconds(timeout));
+                return Err(
+                    Error::capacity(message).hint("try again later, or raise `restore_timeout` under [boat]")
+                );
+            }
+            task.status(&standing);
+            pace.pause().await;
+            sandbox = self.sandbox(&id).await?;
+        }
+        task.finish(true);
+        Ok(())
+    }
+}
+
+fn did_not_start(sandbox: &Sandbox) -> Error {
+    Error::capacity(format!("sandbox {} stopped while it was starting: {}", sandbox.id, sandbox.why()))
+        .hint("try again later")
+}
+
+fn explain(refusal: Refusal, from: Option<&SnapshotId>, kind: Kind) -> Error {
+    let source = from.map(saved::sandbox_of).unwrap_or_default();
+    if refusal.is("type_too_small") {
+        Error::usage(format!("the template's disk does not fit boat's `{}`: {}", kind.name, refusal.message))
+            .hint("give the `--size` that it was built at, or build it again at this one with `--force`")
+    } else if refusal.is("snapshot_data_expired") {
+        Error::failed(format!("boat has erased the disk of {source}, 14 days after its stop"))
+            .hint("run `tmpl build`")
+    } else if refusal.status == 404 && from.is_some() {
+        Error::capacity(format!("the build in {source} was removed in the meantime")).hint("try again")
+    } else {
+        refusal.into()
+    }
+}

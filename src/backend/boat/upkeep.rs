@@ -1,0 +1,162 @@
+//! Removes what the project no longer needs, and renews the disks that it does. Only a sandbox with the
+//! project's label is ever touched, and only on what a direct look at it shows.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Account;
+use super::name::Stage;
+use super::sandbox::{self, Sandbox, State};
+use super::saved::{Saved, sandbox_of};
+use super::shell::Shell;
+use crate::backend::Freed;
+use crate::error::{Error, Result, with_cleanup};
+use crate::receipt::Receipt;
+
+/// How long another runner may be taken to be still checking a build that has no proof.
+const IN_FLIGHT: Duration = Duration::from_secs(2 * 3600);
+const STARTED: &str = "[ ! -e /run/tmpl-boat/began ] || echo started";
+
+fn template_of(sandbox: &Sandbox) -> &str {
+    sandbox.label(sandbox::TEMPLATE).unwrap_or_default()
+}
+
+impl Account {
+    pub async fn sweep(&self) -> Result<()> {
+        let listed = self.list(None).await?;
+        let mut outcome = Ok(());
+        for suspect in listed.iter().filter(|sandbox| self.is_over(sandbox)) {
+            outcome = with_cleanup(outcome, self.sweep_one(&suspect.id).await);
+        }
+        let built = || listed.iter().filter(|sandbox| sandbox.name().stage == Stage::Built).map(template_of);
+        for template in built().collect::<BTreeSet<_>>() {
+            if built().filter(|other| *other == template).count() > self.keep {
+                outcome = with_cleanup(outcome, self.finish_pruning(template).await);
+            }
+        }
+        // The next run tries again, and this one has its own work to do.
+        match outcome {
+            Err(error) if error.kind() == crate::error::Kind::Interrupted => return Err(error),
+            Err(error) => self.setting.ui.warn(format!("cannot remove what an earlier run left: {error}")),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    fn is_over(&self, sandbox: &Sandbox) -> bool {
+        let run = sandbox.label(sandbox::RUN);
+        let expires = sandbox.label(sandbox::EXPIRES).and_then(|time| time.parse::<Timestamp>().ok());
+        match sandbox.name().stage {
+            // The auto-stop is the lease.
+            Stage::Working => sandbox.stopped() || self.runs.is_dead(run),
+            Stage::Saving => {
+                sandbox.state == State::Error
+                    || sandbox.stopped_for(self.settings.lease())
+                    || self.runs.is_dead(run)
+            }
+            // `resize` stops one for a moment.
+            Stage::Fork => {
+                expires.is_some_and(|end| end <= Timestamp::now())
+                    || sandbox.stopped_for(self.settings.lease())
+            }
+            Stage::Built | Stage::Failed => sandbox.data_expired_at.is_some(),
+            Stage::Newer => false,
+        }
+    }
+
+    async fn sweep_one(&self, id: &str) -> Result<()> {
+        let Some(sandbox) = self.find(id).await?.filter(|it| self.owns(it) && self.is_over(it)) else {
+            return Ok(());
+        };
+        let template = template_of(&sandbox);
+        if sandbox.name().stage == Stage::Built
+            && self.saved(template, id).await?.is_some_and(|it| Saved::ready(&it))
+        {
+            return Ok(());
+        }
+        self.setting.ui.note(format!("removing sandbox {id}, which an earlier run of `{template}` left"));
+        self.erase(template, id).await
+    }
+
+    /// A run that was cut after it published left too many builds, and a current template is not pruned again.
+    async fn finish_pruning(&self, template: &str) -> Result<()> {
+        let record = self.record(template).await?;
+        let Some(published) = record.published() else { return Ok(()) };
+        let proved = |receipt: &&Receipt| receipt.proofs.iter().any(|proof| proof.passed);
+        let older = || record.builds.iter().filter(|receipt| receipt.created < published.created);
+        for receipt in older().filter(proved).skip(self.keep - 1).chain(older().filter(|it| !proved(it))) {
+            self.forget(receipt).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn forget(&self, receipt: &Receipt) -> Result<()> {
+        let id = sandbox_of(&receipt.snapshot);
+        if let Some(sandbox) = self.find(&id).await? {
+            let run = sandbox.label(sandbox::RUN);
+            let foreign = !self.runs.is_this(run) && !self.runs.is_dead(run);
+            let in_flight = foreign && receipt.proofs.is_empty() && !sandbox.stopped_for(IN_FLIGHT);
+            if in_flight || !self.owns(&sandbox) {
+                return Ok(());
+            }
+        }
+        self.erase(&receipt.template, &id).await
+    }
+
+    /// Removes a sandbox that is no build.
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        match self.find(id).await? {
+            Some(sandbox) if self.owns(&sandbox) && sandbox.name().stage != Stage::Built => {
+                self.erase(template_of(&sandbox), id).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        let mut freed = Vec::new();
+        for sandbox in self.list(None).await?.iter().filter(|it| it.name().stage == Stage::Failed) {
+            if !dry_run {
+                self.delete(&sandbox.id).await?;
+            }
+            freed.push(Freed {
+                what: format!("sandbox {}, a failed state of {}", sandbox.id, template_of(sandbox)),
+                bytes: 0,
+            });
+        }
+        Ok(freed)
+    }
+
+    /// Only a resume and a new stop are documented to restart a disk's 14 days.
+    pub async fn renew(self: &Rc<Self>, receipt: &Receipt, timeout: Duration) -> Result<()> {
+        let (id, template) = (sandbox_of(&receipt.snapshot), &receipt.template);
+        // The plan may allow by now what it did not then.
+        if self.save(template, &id, timeout).await?.is_some() {
+            return Ok(());
+        }
+        let task = self.setting.ui.task(format!("{template}: renew {id}"));
+        let body = json!({ "ttlSeconds": self.settings.lease().as_secs().max(1) });
+        let sandbox = self.resume(&id, &body).await?.map_err(Error::from)?;
+        let _lease = self.lease(&id)?;
+        let work = async {
+            self.hold(&id).await?;
+            self.restored(sandbox).await?;
+            let shell = Shell::new(self.clone(), &id);
+            if shell.chore(["/bin/sh", "-c", STARTED].map(String::from).into()).await?.contains("started") {
+                self.setting
+                    .ui
+                    .warn(format!("`start` ran while `{template}` was renewed, so it is checked again"));
+                self.amend(receipt, |name| name.verdicts.clear()).await?;
+            }
+            Ok(())
+        };
+        let worked = self.setting.interrupt.guard(work).await;
+        let stopped = with_cleanup(worked, self.stop(&id, timeout, &task).await);
+        task.finish(stopped.is_ok());
+        stopped
+    }
+}

@@ -1,0 +1,51 @@
+#!/bin/sh
+# finish.sh START CACHE...: as root, after the seal. Undoes enter.sh, and has every fork run the script START.
+set -eu
+state=/run/tmpl-boat start=$1
+shift
+
+[ ! -e "$state/policy" ] || rm -f /usr/sbin/policy-rc.d
+(cd "$state/identity" && find . -type f -exec sh -c 'for file; do cp -p "$file" "/$file"; done' sh {} +)
+for cache; do
+    [ ! -d "$cache" ] || find "$cache/" -mindepth 1 -cnewer "$state/entered" \( ! -type d -o -empty \) -delete
+done
+
+# boat puts its own files in /usr/local/bin back in every fork, so note what the steps did there.
+kept=/var/lib/tmpl/local-bin
+mkdir -p "$kept/files" "$kept/removed"
+while IFS= read -r name; do
+    if [ ! -e "/usr/local/bin/$name" ] && [ ! -L "/usr/local/bin/$name" ]; then
+        rm -f "$kept/files/$name"
+        : >"$kept/removed/$name"
+    elif [ -n "$(find "/usr/local/bin/$name" -maxdepth 0 ! -type d -cnewer "$state/entered")" ]; then
+        cp -a --remove-destination "/usr/local/bin/$name" "$kept/files/"
+    fi
+done <"$state/local-bin"
+for mark in "$kept"/removed/*; do
+    name=/usr/local/bin/${mark##*/}
+    if [ -e "$name" ] || [ -L "$name" ]; then
+        rm "$mark"
+        cp -a "$name" "$kept/files/"
+    fi
+done
+
+printf '%s' "$start" >/etc/tmpl/boat-start
+chmod 755 /etc/tmpl/boat-start
+mkdir -p /etc/systemd/system/multi-user.target.wants
+# Not `oneshot`: whoever starts the unit during the restore would then wait for the restore's end.
+cat >/etc/systemd/system/tmpl-start.service <<'UNIT'
+[Unit]
+Description=Run the template's start commands once its disk is restored
+
+[Service]
+ExecStart=/etc/tmpl/boat-start
+RemainAfterExit=yes
+Restart=on-abnormal
+
+[Install]
+WantedBy=multi-user.target
+UNIT
+ln -sf /etc/systemd/system/tmpl-start.service /etc/systemd/system/multi-user.target.wants/
+
+# boat keeps commands' output in the home folder, which is saved. This command's own is still empty.
+[ ! -d /home/user/.ascii/processes ] || find /home/user/.ascii/processes -type f -name '*.log' -size +0 -delete

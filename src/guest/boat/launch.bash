@@ -1,0 +1,107 @@
+# shellcheck shell=bash
+# launch.bash JOB MARK USER CWD FLAGS WINDOW COUNT VARIABLE... ARG...: as root. Gives a command what boat's
+# API lacks: a user, an environment, secrets, stdin, and output that is not text. Uploads are at JOB.*.
+job=$1 mark=$2 who=$3 cwd=$4 flags=$5 window=$6 count=$7
+variables=("${@:8:count}")
+shift $((7 + count))
+mkdir -p /run/tmpl-boat
+cd / || exit
+
+secrets=()
+if [[ $flags == *secrets* ]]; then
+    mapfile -d '' secrets <"$job.secrets" || exit 125
+    rm "$job.secrets"
+fi
+
+user=${who%%:*}
+if IFS=: read -r name _ uid gid _ home _ < <(getent passwd "$user"); then
+    become=(--init-groups)
+elif [[ $user =~ ^[0-9]+$ ]]; then
+    name=$user uid=$user gid=$user home=/ become=(--clear-groups)
+else
+    echo "the guest has no user \`$user\`" >&2
+    exit 126
+fi
+[[ $who != *:* ]] || gid=${who#*:} become=(--clear-groups)
+[[ $flags != *confined* ]] || become+=(--no-new-privs --bounding-set=-all --inh-caps=-all)
+
+# Secrets come by descriptor, to stay out of argument lists. With -p, bash leaves BASH_ENV to the command.
+# shellcheck disable=SC2016
+enter='while IFS= read -r -d "" -u 3 __pair && [[ $__pair ]]; do export "$__pair"; done
+cd -- "$1" || exit 126; shift; unset OLDPWD; exec -- "$@" 3<&-'
+command=(setpriv --reuid="$uid" --regid="$gid" "${become[@]}"
+    env -i HOME="$home" USER="$name" LOGNAME="$name" "${variables[@]}" /bin/bash --norc -p -c "$enter" tmpl "$cwd" "$@")
+if [[ $window ]]; then
+    command=(env SHELL=/bin/bash script -qefc "stty $window; exec ${command[*]@Q}" /dev/null)
+fi
+
+# boat carries output as text.
+encode() {
+    while chunk=$(dd bs=65536 count=1 status=none | base64 -w 0) && [[ $chunk ]]; do echo "=$chunk"; done
+}
+
+# boat keeps output for 90 days.
+mask() {
+    local LC_ALL=C line part parts
+    mapfile -t parts < <(printf '%s\n' "${secrets[@]#*=}" | sed 's/^[[:space:]]*//; s/[[:space:]]*$//' | grep '....')
+    while IFS= read -r line || [[ $line ]]; do
+        for part in "${parts[@]}"; do line=${line//"$part"/***}; done
+        printf '%s\n' "$line"
+    done
+}
+
+# Each piece of stdin is a file, and an empty one ends it.
+feed() {
+    for ((piece = 0; ; piece++)); do
+        until [[ -e $job.in.$piece ]]; do
+            [[ -e /proc/$$ ]] || return
+            sleep 0.05
+        done
+        [[ -s $job.in.$piece ]] && cat "$job.in.$piece" && rm "$job.in.$piece" || return
+    done
+}
+
+# Waits until the relay $1 has emptied the pipe $2, which a service that the command started may still hold.
+drain() {
+    local idle=0 turns=0
+    while [[ -e /proc/$1 ]] && ((idle < 30 && turns++ < 30000)); do
+        read -r -t 0 -u "$2" || ((++idle))
+        sleep 0.005
+    done
+}
+
+# Pipes rather than boat's log files, so that any user can open /dev/stderr, and doing so truncates nothing.
+relay='cat'
+((${#secrets[@]} == 0)) || relay=mask
+[[ $flags != *split* ]] || relay=encode
+exec 4> >("$relay")
+out=$! err=$!
+if [[ $flags == *split* ]]; then
+    exec 5> >(encode >&2 4>&-)
+    err=$!
+else
+    exec 5>&4
+fi
+if [[ $flags == *stdin* ]]; then
+    exec < <(feed 2>/dev/null 4>&- 5>&-)
+    chmod 666 /proc/$$/fd/0
+else
+    exec </dev/null
+fi
+chmod 666 /proc/$$/fd/{4,5}
+exec 6</proc/$$/fd/4 7</proc/$$/fd/5 2>/dev/null
+
+(
+    # Linux no longer enforces this limit, and every descendant inherits it, daemons too: it marks them.
+    [[ ! $mark ]] || ulimit -S -x "$mark"
+    umask 022
+    echo $BASHPID >"/run/tmpl-boat/${job##*/}"
+    exec 3< <(exec 4>&- 5>&- && printf '%s\0' "${secrets[@]}")
+    exec "${command[@]}" >&4 2>&5 4>&- 5>&- 6<&- 7<&-
+)
+status=$?
+exec 4>&- 5>&-
+drain "$out" 6
+drain "$err" 7
+rm -f "$job".in.* "/run/tmpl-boat/${job##*/}"
+exit "$status"

@@ -1,0 +1,21 @@
+//! The scripts that tmpl puts in a boat sandbox, which is a whole Ubuntu machine that is already running.
+
+use super::Script;
+
+macro_rules! script {
+    ($name:literal) => {
+        Script { name: concat!("boat/", $name), text: include_str!($name) }
+    };
+}
+
+pub const BASE: Script = script!("base.sh");
+pub const ENTER: Script = script!("enter.sh");
+pub const FINISH: Script = script!("finish.sh");
+pub const LAUNCH: Script = script!("launch.bash");
+pub const REAP: Script = script!("reap.sh");
+pub const SEEK: Script = script!("seek.sh");
+pub const SETTLE: Script = script!("settle.sh");
+pub const START: Script = script!("start.sh");
+
+/// Those that shape a build's disk, and so its fingerprint.
+pub const HASHED: [Script; 4] = [BASE, ENTER, FINISH, START];
