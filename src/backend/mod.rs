@@ -2,6 +2,7 @@
 //! `build` is written once, against these traits.
 
 mod boat;
+mod docker;
 mod freight;
 #[cfg(target_os = "linux")]
 pub mod local;
@@ -42,6 +43,7 @@ pub fn open(kind: BackendKind, project: &Project, setting: Setting) -> Result<Bo
         #[cfg(target_os = "linux")]
         BackendKind::Local => Ok(Box::new(local::Local::new(setting))),
         BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, setting))),
+        BackendKind::Docker => Ok(Box::new(docker::Docker::new(setting, project.settings.docker.clone()))),
         other => Err(Error::usage(format!("this tmpl has no {other} backend")).hint("use `--backend local`")),
     }
 }

@@ -33,6 +33,8 @@ pub struct Spec {
     pub read_only: bool,
     /// The isolation that the user named, such as `runsc`.
     pub runtime: Option<String>,
+    /// A Compose file whose services run beside the machine. Only Docker is ever given one.
+    pub compose: Option<PathBuf>,
     /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
     pub tenancy: Option<Tenancy>,
 }
@@ -49,6 +51,7 @@ impl Spec {
             mounts: Vec::new(),
             read_only: false,
             runtime: None,
+            compose: None,
             tenancy: None,
         }
     }

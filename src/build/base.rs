@@ -30,6 +30,7 @@ impl Run<'_> {
                 Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
             }
             (Source::Provider(_), _) => return Ok(Origin::Provider),
+            (Source::Oci(source), _) => self.site.oci_bases().rootfs(source, base.lock.as_ref()).await,
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
                     for (_, content) in base.shipment.files() {

@@ -14,6 +14,7 @@ mod log;
 mod provider;
 mod prune;
 mod schedule;
+mod services;
 mod stage;
 mod stash;
 mod status;

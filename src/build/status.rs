@@ -107,9 +107,8 @@ impl Workspace {
         }
         let need = Need { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };
         let obstacles = self.interrupt().guard(self.backend.obstacles(&need)).await?;
-        reasons.extend(
-            obstacles.into_iter().map(|it| Reason::Withheld { problem: it.problem, remedy: it.remedy }),
-        );
+        let obstacles = obstacles.into_iter().chain(self.obstacle_to_services(&plan.fork));
+        reasons.extend(obstacles.map(|it| Reason::Withheld { problem: it.problem, remedy: it.remedy }));
         let inherited = parent.filter(|parent| parent.state == State::Withheld).map(|parent| &parent.reasons);
         let inherited: Vec<_> =
             inherited.into_iter().flatten().filter(|r| !reasons.contains(r)).cloned().collect();

@@ -67,7 +67,7 @@ impl<'a> Run<'a> {
         let name = if network { "start a fork with the network" } else { "start a fork" };
         let task = site.ui().task(format!("{}: {name}", plan.name));
         site.interrupt().check()?;
-        let spec = Spec { network, ..self.spec(Purpose::Check) };
+        let spec = Spec { network, compose: site.services(&plan.fork)?, ..self.spec(Purpose::Check) };
         let machine = site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
 
         let earlier = findings.failures.len();

@@ -13,9 +13,10 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
+use crate::oci::Bases;
 use crate::pin::Lock;
 use crate::plan::{self, Plan, Wish};
-use crate::project::{Project, Source};
+use crate::project::{Image, Project, Source};
 use crate::receipt::Receipt;
 use crate::target::{BackendKind, Size};
 use crate::tree::Tree;
@@ -132,6 +133,23 @@ impl Workspace {
         Ok((plans, statuses))
     }
 
+    pub fn oci_bases(&self) -> Bases<'_> {
+        Bases::new(self.downloads(), self.home(), self.ui(), self.setting.arch)
+    }
+
+    /// A lock of an image as it is today.
+    pub async fn fresh_lock(&self, image: &Image) -> Result<Lock> {
+        let lock = async {
+            match &image.source {
+                Source::Bootstrap(bootstrap) => self.archives().lock(bootstrap, self.setting.arch).await,
+                Source::Oci(source) => self.oci_bases().lock(source, self.archives()).await,
+                Source::Provider(provider) => Ok(provider.lock(jiff::Timestamp::now())),
+                Source::Rootfs(_) => Err(Error::usage(format!("image `{}` needs no lock", image.name))),
+            }
+        };
+        self.interrupt().guard(lock).await
+    }
+
     /// Writes the locks that are missing. Returns whether there were any.
     pub(super) async fn pin(&self, plans: &[Rc<Plan>], statuses: &[Status], locked: bool) -> Result<bool> {
         let mut pinned = BTreeSet::new();
@@ -145,15 +163,13 @@ impl Workspace {
             if !pinned.insert(&image.name) {
                 continue;
             }
-            if let Source::Provider(provider) = image.source {
-                self.lock_provider(image, provider, false).await?;
-            }
-            let Source::Bootstrap(bootstrap) = &image.source else { continue };
             let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
             let path = self.project.folder.join(&file);
-            if !Lock::read(&path, &file)?.is_some_and(|lock| lock.fits(bootstrap, self.setting.arch)) {
+            if !Lock::read(&path, &file)?
+                .is_some_and(|lock| image.source.is_pinned_by(&lock, self.setting.arch))
+            {
                 let task = self.ui().task(format!("{}: write {file}", image.name));
-                let lock = self.interrupt().guard(self.archives().lock(bootstrap, self.setting.arch)).await;
+                let lock = self.fresh_lock(image).await;
                 task.finish(lock.is_ok());
                 lock.map_err(|error| error.at(&image.place))?.write(&path)?;
             }

@@ -9,6 +9,7 @@ use super::{App, Code};
 use crate::apt::Change;
 use crate::build::Workspace;
 use crate::error::{Error, Kind, Result, nearest};
+use crate::oci::Sha;
 use crate::pin::{AptPin, Lock};
 use crate::project::{Image, Source};
 
@@ -25,6 +26,8 @@ pub struct Args {
 struct Outcome {
     name: String,
     state: State,
+    /// The new digest of an OCI image that moved.
+    digest: Option<Sha>,
     /// The suites whose indexes moved.
     suites: Vec<String>,
     /// Absent if they could not be compared.
@@ -73,8 +76,13 @@ fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
 }
 
 async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> {
-    let outcome =
-        |state| Outcome { name: image.name.clone(), state, suites: Vec::new(), packages: Some(Vec::new()) };
+    let outcome = |state| Outcome {
+        name: image.name.clone(),
+        state,
+        digest: None,
+        suites: Vec::new(),
+        packages: Some(Vec::new()),
+    };
     if let Source::Provider(provider) = image.source {
         return Ok(match site.lock_provider(image, provider, update).await? {
             (None, _) => outcome(State::Written),
@@ -85,29 +93,35 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
             }
         });
     }
-    let Source::Bootstrap(bootstrap) = &image.source else { return Ok(outcome(State::NotNeeded)) };
+    if !image.source.needs_lock() {
+        return Ok(outcome(State::NotNeeded));
+    }
     let (file, arch) = (image.lock_file(), site.setting.arch);
     let path = site.project.folder.join(&file);
 
     let _turn = site.lock(&format!("{}+{}", site.project.name, image.name), &file).await?;
-    let old = Lock::read(&path, &file)?.filter(|lock| lock.fits(bootstrap, arch));
+    let old = Lock::read(&path, &file)?.filter(|lock| image.source.is_pinned_by(lock, arch));
     if old.is_some() && !update {
         return Ok(outcome(State::Unchanged));
     }
-    let task = site.ui().task(format!("{}: read the archive's signed indexes", image.name));
-    let new = site.interrupt().guard(site.archives().lock(bootstrap, arch)).await;
+    let task = site.ui().task(format!("{}: see what it is today", image.name));
+    let new = site.fresh_lock(image).await;
     task.finish(new.is_ok());
     let new = new?;
 
-    let outcome = match old.as_ref().and_then(Lock::apt).zip(new.apt()) {
-        None => outcome(State::Written),
-        Some((old, new)) if old.indexes == new.indexes => return Ok(outcome(State::Unchanged)),
-        Some((old, new)) => Outcome {
-            suites: new.moved_since(old)?,
-            packages: changes(site, image, old, new).await?,
-            ..outcome(State::Moved)
-        },
-    };
+    let mut outcome = outcome(State::Written);
+    if let Some(old) = old {
+        if old.fields(arch) == new.fields(arch) {
+            return Ok(Outcome { state: State::Unchanged, ..outcome });
+        }
+        outcome.state = State::Moved;
+        outcome.digest = new.oci().filter(|_| old.oci() != new.oci()).map(|image| image.digest);
+        let same_archive = |(old, new): &(&AptPin, &AptPin)| old.archive.suite == new.archive.suite;
+        if let Some((old, new)) = old.apt().zip(new.apt()).filter(same_archive) {
+            outcome.suites = new.moved_since(old)?;
+            outcome.packages = changes(site, image, old, new).await?;
+        }
+    }
     new.write(&path)?;
     Ok(outcome)
 }
@@ -132,14 +146,16 @@ async fn changes(site: &Workspace, image: &Image, old: &AptPin, new: &AptPin) ->
 
 impl Outcome {
     fn lines(&self) -> Vec<String> {
+        let image = self.digest.map(|digest| format!("the image to {digest}"));
+        let moved = image.into_iter().chain(self.suites.clone()).collect::<Vec<_>>().join(", ");
         let summary = match self.state {
             State::Written => "locked".into(),
             State::Unchanged => "unchanged".into(),
             State::NotNeeded => "needs no lock".into(),
-            State::Moved if self.packages.as_ref().is_some_and(Vec::is_empty) => {
-                format!("moved {}; no package changes", self.suites.join(", "))
+            State::Moved if self.digest.is_none() && self.packages.as_ref().is_some_and(Vec::is_empty) => {
+                format!("moved {moved}; no package changes")
             }
-            State::Moved => format!("moved {}", self.suites.join(", ")),
+            State::Moved => format!("moved {moved}"),
         };
         let changes = self.packages.iter().flatten().map(|change| format!("  {change}"));
         [format!("{}: {summary}", self.name)].into_iter().chain(changes).collect()

@@ -7,6 +7,7 @@ mod check;
 mod cp;
 mod doctor;
 mod exec;
+mod export;
 mod fingerprint;
 mod fork;
 mod gc;
@@ -95,6 +96,8 @@ enum Command {
     Gc(gc::Args),
     /// Try each thing that tmpl needs, and say how to mend what fails
     Doctor,
+    /// Write a build as an image, a root file system or a bill of materials
+    Export(export::Args),
     /// Show a build's receipt
     Show(show::Args),
     /// Print the output of a build's steps and checks
@@ -140,6 +143,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Rollback(args) => promote::rollback(app, args).await,
         Command::Gc(args) => gc::run(app, args).await,
         Command::Doctor => doctor::run(app).await,
+        Command::Export(args) => export::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
     }

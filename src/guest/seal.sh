@@ -17,6 +17,17 @@ fi
 if command -v dpkg-query >/dev/null; then
     # shellcheck disable=SC2016
     dpkg-query -W -f '${db:Status-Status} ${binary:Package} ${Version}\n'
+    kind=deb
+elif [ -f /lib/apk/db/installed ]; then
+    awk '/^P:/ { name = substr($0, 3) } /^V:/ { print "installed", name, substr($0, 3) }' /lib/apk/db/installed
+    kind=apk
+elif [ -d /var/lib/rpm ] && command -v rpm >/dev/null; then
+    rpm -qa --queryformat 'installed %{NAME} %{EVR}\n'
+    kind=rpm
+fi
+if [ -f /etc/os-release ]; then
+    # shellcheck source=/dev/null
+    (. /etc/os-release && echo "fact system ${kind:-generic} ${ID:-linux} ${VERSION_ID:-}") || :
 fi
 for fact in /etc/tmpl/facts/*; do
     [ ! -f "$fact" ] || printf 'fact %s %s\n' "${fact##*/}" "$(tr '\n' ' ' <"$fact")"

@@ -5,15 +5,31 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::documents::{Annotations, Platform, Sha};
+use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, Platform, Sha};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::guest;
 use crate::project::Env;
-use crate::receipt::{Receipt, to_json};
+use crate::receipt::{BuildId, Receipt, to_json};
 
-/// The annotation of a manifest that says which build it is.
-pub const BUILD: &str = "tmpl.image.build";
+const CREATED: &str = "org.opencontainers.image.created";
+const PROJECT: &str = "tmpl.image.project";
+const FINGERPRINT: &str = "tmpl.image.fingerprint";
+const BUILD: &str = "tmpl.image.build";
+
+/// Which build an image is, as its manifest says.
+pub struct Stamp {
+    pub project: String,
+    pub created: jiff::Timestamp,
+    pub fingerprint: Digest,
+    pub build: BuildId,
+}
+
+/// What describes a build's image, each with its bytes.
+pub struct Documents {
+    pub config: (Descriptor, Vec<u8>),
+    pub manifest: (Descriptor, Vec<u8>),
+}
 
 /// How a container starts. It is written with the names that Docker's API has too.
 #[derive(Clone, Debug, Serialize)]
@@ -44,12 +60,42 @@ pub fn image_config(receipt: &Receipt) -> ImageConfig {
     }
 }
 
-pub fn annotations(receipt: &Receipt) -> Annotations {
+impl Documents {
+    /// Each layer's blob comes with the digest of its plain tar.
+    pub fn of(receipt: &Receipt, layers: Vec<(Descriptor, Digest)>) -> Result<Self> {
+        let (blobs, diff_ids): (Vec<_>, Vec<_>) = layers.into_iter().unzip();
+        let bytes = config_file(receipt, &diff_ids)?;
+        let config = (Descriptor::of(CONFIG, &bytes), bytes);
+        let bytes = to_json(&Manifest::image(config.0.clone(), blobs, annotations(receipt)))?;
+        let platform = Some(Platform::linux(receipt.arch));
+        Ok(Self { config, manifest: (Descriptor { platform, ..Descriptor::of(MANIFEST, &bytes) }, bytes) })
+    }
+}
+
+impl Stamp {
+    pub fn of(receipt: &Receipt) -> Self {
+        let (project, build) = (receipt.project.clone(), receipt.build.clone());
+        Self { project, created: receipt.created, fingerprint: receipt.fingerprint, build }
+    }
+
+    /// `None` for an image that tmpl did not make.
+    pub fn on(manifest: &Manifest) -> Option<Self> {
+        let said = |name| manifest.annotations.get(name);
+        Some(Self {
+            project: said(PROJECT)?.clone(),
+            created: said(CREATED)?.parse().ok()?,
+            fingerprint: said(FINGERPRINT)?.parse().ok()?,
+            build: said(BUILD)?.clone().try_into().ok()?,
+        })
+    }
+}
+
+fn annotations(receipt: &Receipt) -> Annotations {
     let pairs = [
         ("org.opencontainers.image.title", receipt.template.clone()),
-        ("org.opencontainers.image.created", receipt.created.to_string()),
-        ("tmpl.image.project", receipt.project.clone()),
-        ("tmpl.image.fingerprint", receipt.fingerprint.to_string()),
+        (CREATED, receipt.created.to_string()),
+        (PROJECT, receipt.project.clone()),
+        (FINGERPRINT, receipt.fingerprint.to_string()),
         (BUILD, receipt.build.to_string()),
     ];
     pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()

@@ -1,12 +1,21 @@
 //! OCI images: their names, documents and layers, and the registries that hold them. Nothing that
 //! comes from a registry is used before its digest has been checked.
 
+mod base;
+pub mod blob;
 mod client;
 mod config;
-mod documents;
+pub mod documents;
+mod export;
+mod gzip;
+pub mod layer;
 mod reference;
+mod sbom;
 
+pub use base::Bases;
 pub use client::Client;
-pub use config::{ImageConfig, config_file, image_config};
+pub use config::{Documents, ImageConfig, Stamp, config_file, image_config};
 pub use documents::Sha;
+pub use export::{Packing, write_archive, write_rootfs};
 pub use reference::Reference;
+pub use sbom::sbom;

@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Bootstrap;
+use super::{AptChoice, Bootstrap, OciPin, OciSource};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result};
 use crate::home::write_durably;
@@ -23,6 +23,7 @@ pub struct Lock {
     version: u32,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     env: BTreeMap<String, String>,
+    oci: Option<OciPin>,
     apt: Option<AptPin>,
 }
 
@@ -49,7 +50,11 @@ pub struct IndexPin {
 
 impl Lock {
     pub fn of_bootstrap(apt: AptPin) -> Self {
-        Self { version: VERSION, env: [("PATH".into(), PATH.into())].into(), apt: Some(apt) }
+        Self { version: VERSION, env: [("PATH".into(), PATH.into())].into(), oci: None, apt: Some(apt) }
+    }
+
+    pub fn of_oci(image: OciPin, apt: Option<AptPin>) -> Self {
+        Self { version: VERSION, env: BTreeMap::new(), oci: Some(image), apt }
     }
 
     /// `None` if there is no such file.
@@ -103,18 +108,30 @@ impl Lock {
         })
     }
 
+    pub fn fits_oci(&self, source: &OciSource, arch: Arch) -> bool {
+        let same =
+            |pin: &&OciPin| pin.reference == source.reference.to_string() && pin.env.contains_key(&arch);
+        self.oci.as_ref().filter(same).is_some_and(|pin| match &source.apt {
+            AptChoice::Detect => pin.detect_apt,
+            AptChoice::Given(archive) => self.fits(archive, arch),
+            AptChoice::None => self.apt.is_none(),
+        })
+    }
+
     /// The base's `ENV`.
-    pub fn env(&self) -> BTreeMap<String, String> {
-        let mut env = self.env.clone();
+    pub fn env(&self, arch: Arch) -> BTreeMap<String, String> {
+        let mut env = self.oci.as_ref().and_then(|image| image.env.get(&arch)).unwrap_or(&self.env).clone();
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
         env
     }
 
     /// Exactly what a fingerprint covers of this lock. An apt pin is the same for every architecture.
-    pub fn fields(&self, _arch: Arch) -> BTreeMap<String, String> {
-        let Self { version: _, env: _, apt } = self;
+    pub fn fields(&self, arch: Arch) -> BTreeMap<String, String> {
+        let Self { version: _, env: _, oci, apt } = self;
         let mut fields: BTreeMap<_, _> =
-            self.env().into_iter().map(|(name, value)| (format!("env:{name}"), value)).collect();
+            self.env(arch).into_iter().map(|(name, value)| (format!("env:{name}"), value)).collect();
+        // Not its name, so that a mirror of the image gives the same fingerprint.
+        fields.extend(oci.iter().map(|image| ("oci".into(), image.digest.to_string())));
         if let Some(AptPin { date, architectures: _, archive, indexes }) = apt {
             fields.extend(archive.fields().into_iter().map(|(name, value)| (name.to_owned(), value)));
             fields
@@ -125,6 +142,10 @@ impl Lock {
             }
         }
         fields
+    }
+
+    pub fn oci(&self) -> Option<&OciPin> {
+        self.oci.as_ref()
     }
 
     pub fn apt(&self) -> Option<&AptPin> {

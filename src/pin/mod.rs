@@ -3,9 +3,11 @@
 mod bootstrap;
 mod distribution;
 mod lock;
+mod oci;
 mod provider;
 
 pub use bootstrap::{Bootstrap, Snapshot, Source};
 pub use distribution::Distribution;
 pub use lock::{AptPin, IndexPin, Lock};
+pub use oci::{AptChoice, OciPin, OciSource};
 pub use provider::Provider;

@@ -22,13 +22,10 @@ impl Base {
     pub(super) fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
         let mut shipment = Shipment::default();
         let lock = match &image.source {
-            Source::Bootstrap(bootstrap) => {
+            Source::Bootstrap(_) | Source::Oci(_) | Source::Provider(_) => {
                 let file = image.lock_file();
-                Lock::read(&project.folder.join(&file), &file)?.filter(|lock| lock.fits(bootstrap, arch))
-            }
-            Source::Provider(provider) => {
-                let file = image.lock_file();
-                Lock::read(&project.folder.join(&file), &file)?.filter(|lock| provider.fits(lock))
+                Lock::read(&project.folder.join(&file), &file)?
+                    .filter(|lock| image.source.is_pinned_by(lock, arch))
             }
             Source::Rootfs(path) => {
                 let content = tree.content(path, Role::Data).map_err(|error| error.at(&image.place))?;
@@ -37,12 +34,12 @@ impl Base {
             }
         };
         let mut env = guest::plain_env();
-        env.extend(lock.iter().flat_map(Lock::env));
+        env.extend(lock.iter().flat_map(|lock| lock.env(arch)));
         Ok(Self { image: image.clone(), lock, shipment, env })
     }
 
     pub fn pinned(&self) -> bool {
-        self.lock.is_some() || matches!(self.image.source, Source::Rootfs(_))
+        self.lock.is_some() || !self.image.source.needs_lock()
     }
 
     /// The backend whose own machine this is.

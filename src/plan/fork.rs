@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Section, overlay_env};
 use crate::guest::{self, quote};
 use crate::project::{Env, Template};
+use crate::tree::ProjectPath;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -22,6 +23,9 @@ pub struct Fork {
     pub stages: Vec<Stage>,
     /// For all stages together.
     pub timeout_seconds: f64,
+    /// The Compose file of the services that run beside a fork.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compose: Option<ProjectPath>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +47,7 @@ impl Fork {
                 .map(|fork| Stage { start: fork.start.clone(), ready: fork.ready.clone() })
                 .collect(),
             timeout_seconds: forks().rev().find_map(|fork| fork.timeout).unwrap_or(TIMEOUT).as_secs_f64(),
+            compose: forks().rev().find_map(|fork| fork.compose.clone()),
             env,
         }
     }
@@ -53,7 +58,7 @@ impl Fork {
 
     /// Describes itself in `section`, and returns the files of `/etc/tmpl`.
     pub(super) fn bake(&self, base_env: &Env, section: &mut Section) -> BTreeMap<String, String> {
-        let Self { user, cwd, env, stages, timeout_seconds: _ } = self;
+        let Self { user, cwd, env, stages, timeout_seconds: _, compose } = self;
         let mut files = BTreeMap::from([("boot".to_owned(), guest::BOOT.text.to_owned())]);
         files.insert("enter".into(), guest::ENTER.text.to_owned());
 
@@ -66,6 +71,7 @@ impl Fork {
         files.insert("env".into(), exports);
 
         section.set_some("fork.user", user.as_ref());
+        section.set_some("fork.compose", compose.as_ref());
         section.set_some("fork.cwd", cwd.as_ref());
         let (user, cwd) = (user.as_deref().unwrap_or("root"), cwd.as_deref().unwrap_or("/"));
         files.insert("fork".into(), format!("user={}\ncwd={}\n", quote(user), quote(cwd)));

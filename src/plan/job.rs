@@ -127,13 +127,17 @@ impl Scope<'_> {
         Ok(named(job, name))
     }
 
-    pub fn seal(&self, fork: &Fork, base_env: &Env) -> Job {
+    pub fn seal(&self, fork: &Fork, base_env: &Env) -> Result<Job> {
         let mut job = self.job(self.template.place(), &Process::plain(guest::CHORE_TIMEOUT));
         job.section.name = "seal".into();
         job.section.uses(&[guest::SEAL, guest::BOOT, guest::ENTER]);
         job.work = Work::Seal(fork.bake(base_env, &mut job.section));
         job.env = base_env.clone();
-        job
+        if let Some(path) = fork.compose.clone() {
+            self.trace(&mut job, Start::Data { path }, &Process::plain(guest::CHORE_TIMEOUT))?;
+            job.shipment.describe(&mut job.section);
+        }
+        Ok(job)
     }
 
     fn job(&self, place: &Place, process: &Process) -> Job {

@@ -148,7 +148,7 @@ fn plan_one(
         let message = format!("`{}` and its ancestors pass the limit of {MAX_STEPS} steps", template.name);
         return Err(Error::usage(message).at(template.place()).hint("join steps with `scripts`"));
     }
-    steps.push(scope.seal(&fork, &base.env));
+    steps.push(scope.seal(&fork, &base.env)?);
 
     let mut checks: Vec<Job> = Vec::new();
     for &owner in lineage {

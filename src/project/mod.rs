@@ -2,6 +2,7 @@
 
 mod boat;
 mod cache;
+mod docker;
 mod document;
 mod image;
 mod mirrors;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use boat::BoatSettings;
 pub use cache::Cache;
+pub use docker::DockerSettings;
 pub use image::{Image, Source};
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};

@@ -24,6 +24,7 @@ pub struct Settings {
     pub accept: Vec<String>,
     pub boat: super::BoatSettings,
     pub mirrors: Mirrors,
+    pub docker: super::DockerSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -8,10 +8,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::document::Document;
-use super::step::{Check, RawCheck, RawStep, Step};
+use super::step::{Check, RawCheck, RawStep, Step, project_path};
 use super::values::{self, Env, GuestPath, Located, RawEnv, Span, Text, User};
 use crate::error::{Error, Place, Result};
 use crate::target::{BackendKind, Size};
+use crate::tree::ProjectPath;
 
 #[derive(Debug)]
 pub struct Template {
@@ -47,6 +48,7 @@ pub struct Fork {
     pub start: Option<String>,
     pub ready: Option<String>,
     pub timeout: Option<Duration>,
+    pub compose: Option<ProjectPath>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +92,7 @@ struct RawFork {
     start: Option<Spanned<Text>>,
     ready: Option<Spanned<Text>>,
     timeout: Option<Span>,
+    compose: Option<Spanned<String>>,
 }
 
 impl Template {
@@ -124,6 +127,7 @@ impl Template {
                 start: raw.fork.start.map(|text| text.into_inner().0),
                 ready: raw.fork.ready.map(|text| text.into_inner().0),
                 timeout: raw.fork.timeout.map(|span| span.0),
+                compose: raw.fork.compose.map(|path| project_path(document, path)).transpose()?,
             },
         };
         Ok(template)

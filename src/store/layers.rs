@@ -53,10 +53,21 @@ impl Layers {
     }
 
     pub fn find(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        let prefix = format!("{key}.");
-        for id in names_in(&self.users(parent))?.iter().rev().filter_map(|name| name.strip_prefix(&prefix)) {
+        let key = key.to_string();
+        self.search(parent, |found, _| found == key)
+    }
+
+    /// A layer on exactly this parent that is `wanted`, by its key and its id. Of one key, the newest.
+    pub fn search(
+        &self,
+        parent: Option<&SnapshotId>,
+        wanted: impl Fn(&str, &SnapshotId) -> bool,
+    ) -> Result<Option<Layer>> {
+        for (key, id) in names_in(&self.users(parent))?.iter().rev().filter_map(|name| name.split_once('.')) {
             let snapshot = SnapshotId(id.to_owned());
-            if let Some((description, lock)) = self.open(&snapshot)? {
+            if wanted(key, &snapshot)
+                && let Some((description, lock)) = self.open(&snapshot)?
+            {
                 self.held.borrow_mut().insert(id.to_owned(), lock);
                 return Ok(Some(Layer { snapshot, notes: description.notes }));
             }

@@ -4,6 +4,7 @@ mod bad_input;
 mod building;
 mod certificates;
 mod conformance;
+mod docker;
 mod downloads;
 mod fingerprints;
 mod forks;

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::channel::{Channel, readable};
 use super::identity::IdMap;
 use super::protocol::{Refusal, Role};
-use super::{chore, init, pasta, sys};
+use super::{chore, init, pack, pasta, sys, unpack};
 use crate::error::{Context, Error, Result};
 
 const NAME: &CStr = c"tmpl-helper";
@@ -115,6 +115,8 @@ fn serve() -> io::Result<()> {
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
+        Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),
+        Role::Unpack(root, user_xattr) => reply(&channel, unpack::unpack(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
     }
 }

@@ -9,15 +9,18 @@ mod channel;
 mod chore;
 mod exec;
 mod forks;
+mod freight;
 mod helper;
 mod host;
 mod identity;
 mod init;
 mod machine;
+mod pack;
 mod pasta;
 mod protocol;
 mod start;
 pub mod sys;
+mod unpack;
 mod upkeep;
 mod watch;
 
@@ -30,8 +33,8 @@ use async_trait::async_trait;
 pub use helper::become_helper_if_asked;
 
 use super::{
-    Backend, Checkpoints, Finding, Freed, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Tenancy,
-    Traits,
+    Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
+    Setting, Spec, Tenancy, Traits,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
@@ -151,6 +154,14 @@ impl Backend for Local {
 
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
         self.0.release(snapshot, None).await
+    }
+
+    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+        self.0.outgoing(&receipt.snapshot)
+    }
+
+    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {
+        self.0.take_in(layers).await
     }
 
     async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {

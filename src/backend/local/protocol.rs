@@ -30,6 +30,10 @@ pub enum Role {
     Measure(PathBuf),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),
+    /// With a pipe for the OCI tar of the first of these layers, and whether they have `user_xattr`.
+    Pack(Vec<PathBuf>, bool),
+    /// With an OCI tar to make this layer of, and whether it is to have `user_xattr`.
+    Unpack(PathBuf, bool),
     /// Runs a program until the pipe that comes along is closed. With a file for its output.
     Tether(Vec<String>),
 }

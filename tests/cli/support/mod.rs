@@ -5,6 +5,7 @@
 pub mod apt;
 pub mod busybox;
 pub mod debs;
+pub mod docker;
 pub mod http;
 pub mod leftovers;
 mod output;

@@ -1,0 +1,139 @@
+//! `[fork] compose`: Compose itself starts the services, and tmpl joins them to a network that only they
+//! and the fork are on. They are removed by their labels, so that needs neither Compose nor the file.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, EndpointSettings, HealthStatusEnum as Health, HostConfig,
+    NetworkConnectRequest, NetworkCreateRequest, NetworkingConfig,
+};
+use tokio::process::Command;
+
+use super::machine::Container;
+use super::names;
+use super::sweep::COMPOSE_PROJECT;
+use crate::error::{Context, Error, Result};
+
+const SERVICE: &str = "com.docker.compose.service";
+/// What the services call the fork.
+const FORK_HOST: &str = "fork";
+const HEALTH_PAUSE: Duration = Duration::from_millis(100);
+
+impl Container {
+    /// Returns once the services are healthy, having put the container to be on their network.
+    pub(super) async fn start_services(
+        &self,
+        file: &Path,
+        outside: bool,
+        body: &mut ContainerCreateBody,
+        host: &mut HostConfig,
+    ) -> Result<()> {
+        let (site, engine) = (&self.site, &self.site.engine);
+        let mut compose = program().await?;
+        let labels = site.names.labels([
+            (names::MACHINE, self.id.clone()),
+            (names::HOME, site.home_id()),
+            (names::CREATED, jiff::Timestamp::now().to_string()),
+        ]);
+        let network = NetworkCreateRequest {
+            name: self.name.clone(),
+            internal: Some(!outside),
+            labels: Some(labels),
+            ..Default::default()
+        };
+        engine.api.create_network(network).await.map_err(engine.cannot("create the fork's network"))?;
+
+        compose.arg("--file").arg(file).args(["--project-name", &self.name, "up", "--detach"]);
+        // The older Compose knows nothing of contexts.
+        compose.env("DOCKER_HOST", &engine.endpoint.host).env_remove("DOCKER_CONTEXT");
+        let ran = compose
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await
+            .context(|| "cannot run Compose")?;
+        if !ran.status.success() {
+            let said = String::from_utf8_lossy(&ran.stderr);
+            let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
+            let error = Error::failed(format!("Compose cannot start the services of {}", file.display()));
+            return Err(lines[lines.len().saturating_sub(15)..].iter().copied().fold(error, Error::detail));
+        }
+
+        let mut hosts = Vec::new();
+        for summary in site.containers(format!("{COMPOSE_PROJECT}={}", self.name)).await? {
+            let id = summary.id.unwrap_or_default();
+            let service = summary.labels.unwrap_or_default().remove(SERVICE).unwrap_or_default();
+            let found = self.settled(&id, &service).await?;
+            let mode = found.host_config.and_then(|host| host.network_mode).unwrap_or_default();
+            let own_network = !matches!(mode.split(':').next(), Some("host" | "none" | "container"));
+            if !own_network || found.state.is_none_or(|state| state.running != Some(true)) {
+                continue;
+            }
+            let request =
+                NetworkConnectRequest { container: id.clone(), endpoint_config: Some(known_as(&service)) };
+            let joined = engine.api.connect_network(&self.name, request).await;
+            joined.map_err(engine.cannot(format!("join `{service}` to the fork's network")))?;
+            // gVisor cannot reach Docker's own name server.
+            let networks =
+                self.settled(&id, &service).await?.network_settings.and_then(|settings| settings.networks);
+            let address = networks.and_then(|mut networks| networks.remove(&self.name)?.ip_address);
+            hosts.extend(
+                address.filter(|address| !address.is_empty()).map(|address| format!("{service}:{address}")),
+            );
+        }
+        host.extra_hosts = Some(hosts);
+        host.network_mode = Some(self.name.clone());
+        let endpoints_config = Some([(self.name.clone(), known_as(FORK_HOST))].into());
+        body.networking_config = Some(NetworkingConfig { endpoints_config });
+        Ok(())
+    }
+
+    /// Waits for a service's own health check, whose retries bound the wait.
+    async fn settled(&self, id: &str, service: &str) -> Result<ContainerInspectResponse> {
+        let engine = &self.site.engine;
+        loop {
+            let found = engine.api.inspect_container(id, None).await;
+            let found = found.map_err(engine.cannot(format!("inspect the service `{service}`")))?;
+            let state = found.state.clone().unwrap_or_default();
+            let health = state.health.unwrap_or_default();
+            let failed = |how: String| {
+                Error::failed(format!("the service `{service}` {how}"))
+                    .hint("try the file with `docker compose up`")
+            };
+            match (state.running, state.exit_code, health.status) {
+                (Some(false), Some(code @ 1..), _) => return Err(failed(format!("exited with {code}"))),
+                (Some(true), _, Some(Health::UNHEALTHY)) => {
+                    let said = health.log.and_then(|mut log| log.pop()?.output).unwrap_or_default();
+                    return Err(said.lines().take(15).fold(failed("is unhealthy".into()), Error::detail));
+                }
+                (Some(true), _, Some(Health::STARTING)) => tokio::time::sleep(HEALTH_PAUSE).await,
+                _ => return Ok(found),
+            }
+        }
+    }
+}
+
+fn known_as(name: &str) -> EndpointSettings {
+    EndpointSettings { aliases: Some(vec![name.to_owned()]), ..Default::default() }
+}
+
+/// Docker's plug-in, or else the program of its own.
+pub async fn program() -> Result<Command> {
+    let plug_in = || {
+        let mut docker = Command::new("docker");
+        docker.arg("compose");
+        docker
+    };
+    if plug_in().arg("version").output().await.is_ok_and(|ran| ran.status.success()) {
+        return Ok(plug_in());
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found =
+        std::env::split_paths(&path).map(|folder| folder.join("docker-compose")).find(|file| file.is_file());
+    found.map(Command::new).ok_or_else(|| {
+        Error::usage("`compose` under [fork] needs Docker Compose, which is not installed")
+            .hint("install the `docker compose` plug-in, or `docker-compose`")
+    })
+}

@@ -1,0 +1,158 @@
+//! What a container is created as: its runtime, its limits and its first process.
+
+use bollard::models::{
+    ContainerConfig, ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+};
+
+use super::engine::Facts;
+use super::{Site, confine};
+use crate::backend::{Purpose, Spec};
+use crate::error::{Error, Result};
+use crate::guest::Script;
+use crate::oci::{ImageConfig, image_config};
+use crate::receipt::{Isolation, Receipt};
+
+const INIT: Script = Script { name: "tmpl-init", text: include_str!("init.sh") };
+const GVISOR: &str = "runsc";
+
+/// Whether a runtime has a kernel of its own, and with it its own view of the disk.
+pub fn is_sandbox(runtime: &str) -> bool {
+    !matches!(runtime, "runc" | "crun" | "nvidia") && !runtime.starts_with("io.containerd.runc")
+}
+
+impl Site {
+    /// What a machine will have, less the kernel, which only the guest can tell.
+    pub(super) fn isolation_for(&self, spec: &Spec, facts: &Facts) -> Result<Isolation> {
+        let info = &facts.info;
+        let runtime = self.runtime(spec, facts)?;
+        let sandbox = is_sandbox(&runtime);
+        let filters =
+            ["seccomp", "apparmor", "selinux"].into_iter().filter(|name| !sandbox && facts.secured_by(name));
+        let mapped = (facts.secured_by("userns") || facts.secured_by("rootless")).then_some("user-namespace");
+        let protections = ["dropped-capabilities"].into_iter().chain(filters).chain(mapped);
+        let can = |limit: Option<bool>| limit == Some(true);
+        if !can(info.memory_limit) {
+            self.setting
+                .ui
+                .warn(format!("{} has no memory cgroup, so a guest's memory is not limited", facts.product));
+        }
+        Ok(Isolation {
+            kernel: String::new(),
+            network: match (spec.network, &spec.compose) {
+                (true, Some(_)) => "bridge".into(),
+                (true, None) => self.settings.network.clone().unwrap_or_else(|| "bridge".into()),
+                (false, Some(_)) => "services".into(),
+                (false, None) => "none".into(),
+            },
+            protections: protections.chain(sandbox.then_some("own-kernel")).map(String::from).collect(),
+            cores: can(info.cpu_cfs_quota).then_some(spec.size.cores.min(facts.cores())),
+            memory_bytes: can(info.memory_limit).then_some(spec.size.bytes().min(facts.memory_bytes())),
+            swap_limited: can(info.memory_limit) && can(info.swap_limit),
+            processes: can(info.pids_limit).then_some(spec.purpose.max_processes()),
+            runtime,
+        })
+    }
+
+    fn runtime(&self, spec: &Spec, facts: &Facts) -> Result<String> {
+        let mut known: Vec<_> = facts.info.runtimes.iter().flatten().map(|(name, _)| name.as_str()).collect();
+        known.sort_unstable();
+        let usual = facts.info.default_runtime.as_deref().unwrap_or("runc");
+        // A sandbox may keep its writes to itself, and a step's layer would then be empty.
+        let plain = if is_sandbox(usual) { "runc" } else { usual };
+        let named = spec.runtime.as_deref().or(self.settings.runtime.as_deref());
+        let chosen = match named {
+            Some(name) if !known.contains(&name) => {
+                return Err(Error::usage(format!("{} has no runtime `{name}`", facts.product))
+                    .hint(format!("register it with the daemon, or choose from: {}", known.join(", "))));
+            }
+            _ if spec.purpose == Purpose::Build => plain,
+            Some(name) => name,
+            // Podman lists every runtime that it has heard of, and its socket cannot pick one.
+            None if facts.podman || !known.contains(&GVISOR) => usual,
+            None if spec.kvm => {
+                self.setting.ui.warn(format!(
+                    "`{}` needs KVM, which gVisor hides, so it runs on {plain}",
+                    spec.template
+                ));
+                plain
+            }
+            None => GVISOR,
+        };
+        if facts.podman && chosen != usual {
+            return Err(Error::usage(format!(
+                "Podman's socket runs everything on {usual}, and cannot use `{chosen}`"
+            ))
+            .hint(format!("start it as `podman --runtime {chosen} system service`")));
+        }
+        Ok(chosen.to_owned())
+    }
+
+    /// Has no image, labels, mounts or network yet.
+    pub(super) fn container_for(
+        &self,
+        spec: &Spec,
+        isolation: &Isolation,
+    ) -> (ContainerCreateBody, HostConfig) {
+        let lifetime = spec.tenancy.as_ref().map(|tenancy| {
+            (tenancy.expires.duration_since(jiff::Timestamp::now()).as_secs().max(0) + 1).to_string()
+        });
+        let body = ContainerCreateBody {
+            hostname: Some("tmpl".into()),
+            entrypoint: Some(
+                INIT.argv([confine::printable(self.setting.arch), lifetime.unwrap_or_default()]),
+            ),
+            user: Some("0".into()),
+            working_dir: Some("/".into()),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            attach_stdin: Some(true),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            ..Default::default()
+        };
+        let memory = isolation.memory_bytes.map(|bytes| bytes as i64);
+        let kvm = DeviceMapping {
+            path_on_host: Some("/dev/kvm".into()),
+            path_in_container: Some("/dev/kvm".into()),
+            cgroup_permissions: Some("rw".into()),
+        };
+        let host = HostConfig {
+            // So a killed tmpl leaves nothing: its end closes the init's stdin.
+            auto_remove: Some(true),
+            runtime: Some(isolation.runtime.clone()),
+            network_mode: Some(isolation.network.clone()),
+            nano_cpus: isolation.cores.map(|cores| i64::from(cores) * 1_000_000_000),
+            memory,
+            memory_swap: memory.filter(|_| isolation.swap_limited),
+            // Browsers need more than Docker's 64 MiB. What is used counts as memory.
+            shm_size: Some(spec.size.bytes() as i64 / 2),
+            pids_limit: isolation.processes.map(i64::from),
+            cap_drop: Some(vec!["MKNOD".into()]),
+            devices: spec.kvm.then(|| vec![kvm]),
+            readonly_rootfs: Some(spec.read_only),
+            tmpfs: Some([("/run".into(), "rw,exec,nosuid,nodev,mode=755".into())].into()),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            ..Default::default()
+        };
+        (body, host)
+    }
+}
+
+/// How a layer starts under a plain `docker run`: a build as its fork, and any other as a shell.
+pub fn of_image(receipt: Option<&Receipt>) -> ContainerConfig {
+    let plain = ContainerConfig {
+        entrypoint: Some(vec!["/bin/sh".into()]),
+        user: Some("0".into()),
+        working_dir: Some("/".into()),
+        ..Default::default()
+    };
+    let Some(receipt) = receipt else { return plain };
+    let ImageConfig { user, env, entrypoint, working_dir, labels } = image_config(receipt);
+    ContainerConfig {
+        user: Some(user),
+        env: Some(env),
+        entrypoint: Some(entrypoint),
+        working_dir: Some(working_dir),
+        labels: Some(labels.into_iter().collect()),
+        ..plain
+    }
+}

@@ -1,0 +1,55 @@
+//! For `doctor`: tries what this backend needs of a daemon.
+
+use std::rc::Rc;
+
+use bollard::models::NetworkCreateRequest;
+
+use super::engine::Facts;
+use super::{Site, compose, names, sweep};
+use crate::backend::{Finding, Purpose, Spec};
+use crate::error::{Error, Result, with_cleanup};
+use crate::target::Size;
+
+pub async fn diagnose(site: Result<&Rc<Site>>) -> Vec<Finding> {
+    let finding = |subject: &str, optional, outcome| Finding { subject: subject.into(), outcome, optional };
+    let reached = async { site.clone()?.engine.facts().await }.await;
+    let (site, facts) = match site.and_then(|site| Ok((site, reached?))) {
+        Ok(both) => both,
+        Err(error) => return vec![finding("Docker", false, Err(error))],
+    };
+    vec![
+        finding("Docker", false, Ok(format!("{} at {}", facts.product, site.engine.endpoint))),
+        finding("Docker's networking", false, networking(site, facts).await),
+        finding("runsc", site.settings.runtime.is_none(), runtime(site, facts)),
+        finding("Compose", true, compose::program().await.map(|_| "installed".into())),
+    ]
+}
+
+/// Making a bridge needs the same firewall rules as a step's network does.
+async fn networking(site: &Site, facts: &Facts) -> Result<String> {
+    if facts.info.ipv4_forwarding == Some(false) {
+        return Err(Error::failed("IPv4 forwarding is off, so steps have no network")
+            .hint("run `sysctl net.ipv4.ip_forward=1` where the daemon is"));
+    }
+    if let Some(name) = &site.settings.network {
+        let found = site.engine.api.inspect_network(name, None).await;
+        found.map_err(site.engine.cannot(format!("find the network `{name}` of [docker]")))?;
+    }
+    let claim = site.claim()?;
+    let labels = Some(site.names.labels([(names::MACHINE, claim.id.clone())]));
+    let request = NetworkCreateRequest { name: names::machine(&claim.id), labels, ..Default::default() };
+    let made = site.engine.api.create_network(request).await.map_err(site.engine.cannot("create a network"));
+    let removed = site.remove_machine(&claim.id).await.and_then(|()| sweep::release(claim));
+    with_cleanup(made, removed).map(|_| "a bridge can be made".into())
+}
+
+fn runtime(site: &Site, facts: &Facts) -> Result<String> {
+    let runtime = site.isolation_for(&Spec::new("", Purpose::Fork, Size::SMALL), facts)?.runtime;
+    if site.settings.runtime.is_none() && !super::config::is_sandbox(&runtime) {
+        return Err(Error::failed(format!(
+            "it is not registered, so forks share the host's kernel under {runtime}"
+        ))
+        .hint("install gVisor, run `runsc install`, and restart Docker"));
+    }
+    Ok(format!("forks run on {runtime}"))
+}

@@ -1,0 +1,225 @@
+//! The connection to a daemon, what that daemon can do, and the wording of its faults.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::sync::{Arc, OnceLock};
+
+use bollard::errors::Error as Fault;
+use bollard::models::{ImageInspect, SystemInfo};
+use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use tokio::sync::OnceCell;
+use tokio_util::io::ReaderStream;
+
+use super::endpoint::Endpoint;
+use crate::error::{Context, Error, Result};
+use crate::target::Arch;
+
+/// That of Docker Engine 20.10.
+const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
+/// For a call that moves no files. A busy daemon can be very slow and still be right.
+const PATIENCE_SECONDS: u64 = 600;
+
+pub struct Engine {
+    pub api: Docker,
+    pub endpoint: Endpoint,
+    /// Such as `/v1.41`, once it is agreed.
+    prefix: Arc<OnceLock<String>>,
+    facts: OnceCell<Facts>,
+}
+
+pub struct Facts {
+    /// Such as `Docker 20.10.24`.
+    pub product: String,
+    pub podman: bool,
+    pub arch: String,
+    pub info: SystemInfo,
+}
+
+impl Engine {
+    /// Sends nothing yet.
+    pub fn connect() -> Result<Self> {
+        let endpoint = Endpoint::from_env()?;
+        let (host, version) = (endpoint.host.as_str(), API_DEFAULT_VERSION);
+        let api = match (host.split_once("://").unwrap_or_default().0, &endpoint.certificates) {
+            ("unix", _) => Docker::connect_with_unix(host, PATIENCE_SECONDS, version),
+            ("tcp", None) => Docker::connect_with_http(host, PATIENCE_SECONDS, version),
+            (scheme, _) => {
+                let how = if scheme == "tcp" { " over TLS" } else { "" };
+                return Err(Error::usage(format!("tmpl cannot reach Docker{how} at {endpoint}"))
+                    .hint("forward its socket with `ssh -L`, and set DOCKER_HOST to unix://PATH"));
+            }
+        };
+        let api = api.map_err(|fault| explain(&endpoint, "connect", &fault))?;
+
+        // bollard leaves the version out of its paths, which asks for the daemon's newest.
+        let prefix = Arc::new(OnceLock::<String>::new());
+        let agreed = prefix.clone();
+        let api = api.with_request_modifier(move |mut request| {
+            let mut parts = request.uri().clone().into_parts();
+            if let (Some(prefix), Some(path)) = (agreed.get(), &parts.path_and_query)
+                && !path.as_str().starts_with("/v1.")
+            {
+                parts.path_and_query = format!("{prefix}{path}").parse().ok();
+                if let Ok(uri) = parts.try_into() {
+                    *request.uri_mut() = uri;
+                }
+            }
+            request
+        });
+        Ok(Self { api, endpoint, prefix, facts: OnceCell::new() })
+    }
+
+    /// Agrees on a version of the API. That takes longer than all of a build with nothing to do, whose
+    /// two listings are the same in every version, so it waits until something is to be changed.
+    pub async fn facts(&self) -> Result<&Facts> {
+        self.facts.get_or_try_init(|| self.introduce()).await
+    }
+
+    async fn introduce(&self) -> Result<Facts> {
+        let both = tokio::try_join!(self.api.version(), self.api.info());
+        let (version, info) = both.map_err(self.cannot("describe itself"))?;
+        let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
+        let name = if podman { "Podman" } else { "Docker" };
+        let product = format!("{name} {}", version.version.unwrap_or_default());
+        let parse = |text: Option<String>| {
+            let (major, minor) = text.as_ref()?.split_once('.')?;
+            Some(ClientVersion { major_version: major.parse().ok()?, minor_version: minor.parse().ok()? })
+        };
+        let Some(newest) = parse(version.api_version).filter(|newest| *newest >= OLDEST_API) else {
+            return Err(Error::usage(format!("{product} at {} is too old", self.endpoint))
+                .hint("tmpl needs Docker Engine 20.10 or Podman 4"));
+        };
+        if version.os.as_ref().is_some_and(|os| os != "linux") {
+            return Err(Error::usage(format!("{product} at {} runs no Linux containers", self.endpoint))
+                .hint("switch it to Linux containers"));
+        }
+        let bounded = |a: ClientVersion, b| if a < b { a } else { b };
+        let ours = parse(version.min_api_version).filter(|oldest| oldest > API_DEFAULT_VERSION);
+        self.prefix.get_or_init(|| format!("/v{}", bounded(ours.unwrap_or(*API_DEFAULT_VERSION), newest)));
+        Ok(Facts { product, podman, arch: version.arch.unwrap_or_default(), info })
+    }
+
+    /// For `map_err`. `what` completes "Docker cannot …".
+    pub fn cannot(&self, what: impl AsRef<str>) -> impl Fn(Fault) -> Error {
+        move |fault| explain(&self.endpoint, what.as_ref(), &fault)
+    }
+
+    pub async fn image(&self, name: &str) -> Result<Option<ImageInspect>> {
+        if_found(self.api.inspect_image(name).await).map_err(self.cannot(format!("inspect {name}")))
+    }
+
+    /// Writes a download to a file, and stops with `false` once it passes `limit` bytes.
+    pub async fn save(
+        &self,
+        what: &str,
+        chunks: impl Stream<Item = Result<Bytes, Fault>>,
+        mut file: &File,
+        limit: u64,
+    ) -> Result<bool> {
+        let (mut chunks, mut bytes) = (std::pin::pin!(chunks), 0);
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(self.cannot(format!("send {what}")))?;
+            bytes += chunk.len() as u64;
+            if bytes > limit {
+                return Ok(false);
+            }
+            file.write_all(&chunk).context(|| format!("cannot keep {what}"))?;
+        }
+        Ok(true)
+    }
+
+    /// For calls that answer only once all of their files have moved.
+    pub fn patient(&self) -> Docker {
+        self.api.clone().with_timeout(std::time::Duration::from_secs(24 * 3600))
+    }
+}
+
+impl Facts {
+    pub fn runs(&self, arch: Arch) -> bool {
+        self.arch == arch.as_str()
+    }
+
+    pub fn cores(&self) -> u32 {
+        self.info.ncpu.unwrap_or(1).max(1) as u32
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.info.mem_total.unwrap_or(0).unsigned_abs()
+    }
+
+    pub fn secured_by(&self, name: &str) -> bool {
+        let mut options = self.info.security_options.iter().flatten();
+        options.any(|option| {
+            option.split(',').next() == Some(&format!("name={name}")) && !option.contains("unconfined")
+        })
+    }
+}
+
+/// The rest of a file, as a request's body.
+pub fn chunks(file: File) -> impl Stream<Item = io::Result<Bytes>> + Send + Unpin + 'static {
+    ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18)
+}
+
+pub fn status(fault: &Fault) -> Option<u16> {
+    match fault {
+        Fault::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// Turns "no such thing" into `None`.
+pub fn if_found<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match result {
+        Err(fault) if status(&fault) == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A listing's filter for what has all of these labels, each `NAME` or `NAME=VALUE`.
+pub fn labelled(labels: impl Into<Vec<String>>) -> Option<HashMap<String, Vec<String>>> {
+    Some([("label".to_owned(), labels.into())].into())
+}
+
+fn explain(endpoint: &Endpoint, what: &str, fault: &Fault) -> Error {
+    let causes = std::iter::successors(Some(fault as &dyn std::error::Error), |cause| cause.source());
+    let system = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last();
+    let absent = || {
+        Error::failed(format!("no Docker daemon answers at {endpoint}"))
+            .hint("start Docker, Colima or Podman's socket, or name another with DOCKER_HOST")
+    };
+    match (fault, system.map(io::Error::kind)) {
+        (
+            Fault::DockerResponseServerError { message, .. } | Fault::DockerStreamError { error: message },
+            _,
+        ) => {
+            let error = Error::failed(format!("Docker cannot {what}: {}", message.trim()));
+            match message {
+                m if m.contains("max depth exceeded") => {
+                    error.hint("Docker stacks about 125 layers; join steps with `scripts`")
+                }
+                m if m.contains("no space left") => {
+                    error.hint("free some of Docker's disk, as `tmpl gc` does")
+                }
+                _ => error,
+            }
+        }
+        (_, Some(ErrorKind::PermissionDenied)) => {
+            Error::failed(format!("this user may not use Docker at {endpoint}"))
+                .hint("join the group that owns the socket and log in again, or run a rootless Docker")
+        }
+        (Fault::SocketNotFoundError(_), _)
+        | (_, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused)) => absent(),
+        (Fault::RequestTimeoutError, _) => {
+            Error::failed(format!("Docker at {endpoint} did not {what} in time"))
+                .hint("see whether `docker ps` answers")
+        }
+        _ => {
+            let cause = system.map_or_else(|| fault.to_string(), ToString::to_string);
+            Error::failed(format!("Docker at {endpoint} broke off when asked to {what}: {cause}"))
+                .hint("see whether `docker ps` answers, and run again")
+        }
+    }
+}

@@ -1,0 +1,28 @@
+#!/bin/sh
+# init.sh PROGRAM SECONDS: a machine's first process. It reaps orphans, and ends with its stdin, that is
+# with tmpl. Given a line instead, it goes on until SECONDS after it began.
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+set -e
+umask 022
+# shellcheck disable=SC2059
+printf "$1" >/run/.tmpl-confine
+chmod 555 /run/.tmpl-confine
+chmod 1777 /tmp
+[ -d /run/lock ] || mkdir -m 1777 /run/lock
+[ -z "$2" ] || end=$(($(date +%s) + $2))
+read -r kernel 2>/dev/null </proc/sys/kernel/osrelease || kernel=$(uname -r)
+echo "ready $kernel"
+set +e
+
+# Only `wait` reaps, so children do the waiting. One that the guest kills is replaced.
+exec 3<&0 >/dev/null 2>&1
+until
+    read -r _ <&3 &
+    wait $!
+do
+    [ $? -gt 128 ] || exit 0
+done
+while left=$((end - $(date +%s))) && [ "$left" -gt 0 ]; do
+    sleep "$left" &
+    wait $!
+done

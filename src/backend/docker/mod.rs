@@ -1,0 +1,203 @@
+//! The `docker` backend: a container per step, committed as an image, on Docker Engine or Podman.
+//!
+//! Everything goes through the daemon's API, so it may be in a virtual machine or on another host, and
+//! nothing here needs Linux. The daemon is the record: the home holds only locks.
+
+mod caches;
+mod compose;
+mod config;
+mod confine;
+mod doctor;
+mod endpoint;
+mod engine;
+mod exec;
+mod files;
+mod freight;
+mod layers;
+mod leaks;
+mod machine;
+mod mirror;
+mod mounts;
+mod names;
+mod records;
+mod sweep;
+mod tunnel;
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::{
+    Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
+    Setting, Spec, Tenancy, Traits,
+};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::project::DockerSettings;
+use crate::receipt::{Receipt, Record, SnapshotId};
+use crate::target::Size;
+use engine::Engine;
+use machine::Container;
+use names::Names;
+
+/// Marks a snapshot's id as that of an image which tmpl did not make, and which is no layer's parent.
+const FOREIGN: &str = "base:";
+
+pub struct Docker {
+    setting: Setting,
+    settings: DockerSettings,
+    site: OnceCell<Rc<Site>>,
+}
+
+/// One project in one daemon: what the backend shares with its machines.
+struct Site {
+    setting: Setting,
+    settings: DockerSettings,
+    engine: Engine,
+    names: Names,
+    /// Locks on the layers that this run may yet build on.
+    held: RefCell<Vec<File>>,
+}
+
+impl Docker {
+    pub fn new(setting: Setting, settings: DockerSettings) -> Self {
+        Self { setting, settings, site: OnceCell::new() }
+    }
+
+    /// Commands that never ask the daemon anything must work without one.
+    fn site(&self) -> Result<&Rc<Site>> {
+        if let Some(site) = self.site.get() {
+            return Ok(site);
+        }
+        let site = Site {
+            engine: Engine::connect()?,
+            names: Names { project: self.setting.project.clone() },
+            setting: self.setting.clone(),
+            settings: self.settings.clone(),
+            held: RefCell::default(),
+        };
+        Ok(self.site.get_or_init(|| Rc::new(site)))
+    }
+}
+
+impl Site {
+    fn relative(&self, name: &str) -> String {
+        format!("docker/{}/{name}", self.names.project)
+    }
+
+    fn folder(&self, name: &str) -> Result<PathBuf> {
+        self.setting.home.folder(self.relative(name))
+    }
+
+    fn home_id(&self) -> String {
+        let (host, home) = (rustix::system::uname(), self.setting.home.path(""));
+        Digest::of_fields([host.nodename().to_bytes(), home.as_os_str().as_encoded_bytes()]).short()
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Docker {
+    fn traits(&self) -> Traits {
+        Traits { checkpoints: Checkpoints::EveryStep, isolates_network: true }
+    }
+
+    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
+        let mut found = Vec::new();
+        let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });
+        if let Some(least) = need.min_size {
+            let facts = self.site()?.engine.facts().await?;
+            // The kernel keeps some memory for itself, so a machine that is given 8 GiB shows less.
+            let size = Size::new(facts.cores(), ((facts.memory_bytes() / 10 * 11) >> 30) as u32);
+            if !size.holds(least) {
+                add(
+                    format!("it needs {least}, and Docker has {size}"),
+                    "give Docker more, or use another backend",
+                );
+            }
+        }
+        if need.kvm {
+            #[cfg(target_os = "linux")]
+            if self.site()?.engine.endpoint.socket().is_some() {
+                return Ok(found.into_iter().chain(crate::kvm::prove().err()).collect());
+            }
+            if !cfg!(target_os = "linux") {
+                add(
+                    "it needs KVM, which Docker's virtual machine does not offer".into(),
+                    "build it on Linux",
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        self.site()?.sweep().await
+    }
+
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
+        self.site()?.find_layer(parent, key).await
+    }
+
+    async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
+        Ok(Box::new(Container::start(self.site()?.clone(), origin, spec).await?))
+    }
+
+    async fn record(&self, template: &str) -> Result<Record> {
+        self.site()?.read_record(template).await
+    }
+
+    async fn keep(&self, receipt: &Receipt) -> Result<()> {
+        self.site()?.write_receipt(receipt).await
+    }
+
+    async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        self.site()?.move_name(receipt).await
+    }
+
+    async fn forget(&self, receipt: &Receipt) -> Result<()> {
+        self.site()?.remove_build(receipt).await
+    }
+
+    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
+        self.site()?.release(Some(snapshot), false).await.map(drop)
+    }
+
+    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+        self.site()?.outgoing(&receipt.snapshot.0).await
+    }
+
+    async fn import_layers(
+        &self,
+        receipt: &Receipt,
+        layers: &[Box<dyn Incoming + '_>],
+    ) -> Result<SnapshotId> {
+        self.site()?.incoming(receipt, layers).await
+    }
+
+    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+        self.site()?.detached().await
+    }
+
+    async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
+        Ok(Box::new(Container::attach(self.site()?.clone(), id).await?))
+    }
+
+    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        let site = self.site()?;
+        if !dry_run {
+            site.remove_stray_notes().await?;
+        }
+        site.release(None, dry_run).await
+    }
+
+    async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        self.site()?.remove_caches(dry_run).await
+    }
+
+    async fn diagnose(&self) -> Vec<Finding> {
+        doctor::diagnose(self.site()).await
+    }
+}

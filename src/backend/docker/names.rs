@@ -1,0 +1,61 @@
+//! The labels and tags by which a project's things are known in a daemon. They are a stored format.
+//!
+//! Images and containers inherit labels, so those of a user who builds on a template have them too. A
+//! label therefore only narrows a listing: a thing is ours if it also has our name.
+
+use std::collections::HashMap;
+
+pub const PROJECT: &str = "tmpl.project";
+pub const TEMPLATE: &str = "tmpl.template";
+/// On a layer: the hash of its key and its parent.
+pub const LAYER: &str = "tmpl.layer";
+pub const PARENT: &str = "tmpl.parent";
+pub const NOTES: &str = "tmpl.notes";
+pub const RECEIPT: &str = "tmpl.receipt";
+pub const BUILD: &str = "tmpl.build";
+/// On a container, and on all that goes with it: the machine's id.
+pub const MACHINE: &str = "tmpl.machine";
+pub const TENANCY: &str = "tmpl.tenancy";
+pub const ISOLATION: &str = "tmpl.isolation";
+pub const CACHE: &str = "tmpl.cache";
+pub const CREATED: &str = "tmpl.created";
+/// Stands for the home and the host of the run that made a thing.
+pub const HOME: &str = "tmpl.home";
+
+pub type Labels = HashMap<String, String>;
+
+pub struct Names {
+    pub project: String,
+}
+
+impl Names {
+    /// The repository of layers and receipts. Its host is no registry, so that a name which the daemon
+    /// lacks can never be pulled from a stranger.
+    pub fn store(&self) -> String {
+        format!("tmpl.local/{}", self.project)
+    }
+
+    /// The repository of a template's builds.
+    pub fn repository(&self, template: &str) -> String {
+        format!("{}/{template}", self.store())
+    }
+
+    pub fn filter(&self) -> String {
+        format!("{PROJECT}={}", self.project)
+    }
+
+    pub fn labels<const N: usize>(&self, more: [(&str, String); N]) -> Labels {
+        let all = [(PROJECT, self.project.clone())].into_iter().chain(more);
+        all.map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+/// The name of a machine's container, network and Compose project.
+pub fn machine(id: &str) -> String {
+    format!("tmpl-{id}")
+}
+
+/// The tags that an image has in one repository.
+pub fn tags_in<'a>(tags: &'a [String], repository: &str) -> impl Iterator<Item = &'a str> {
+    tags.iter().filter_map(move |tag| tag.strip_prefix(repository)?.strip_prefix(':'))
+}

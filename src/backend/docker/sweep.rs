@@ -1,0 +1,160 @@
+//! Removes machines with all that goes with them, and finds those that killed runs left.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
+use bollard::query_parameters::{
+    ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
+    RemoveVolumeOptions,
+};
+
+use super::engine::{if_found, labelled, status};
+use super::{Site, names};
+use crate::backend::Tenancy;
+use crate::error::{Context, Result, with_cleanup};
+use crate::store::{Scratch, if_present};
+
+pub const COMPOSE_PROJECT: &str = "com.docker.compose.project";
+/// How long another home's run may take from making a machine's first part to starting it.
+const LEASE_SECONDS: i64 = 3600;
+const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
+const REMOVAL_TRIES: u32 = 6000;
+
+impl Site {
+    /// A new machine's id, with a lock that is held for as long as this run lives.
+    pub(super) fn claim(&self) -> Result<Scratch> {
+        Scratch::new(&self.folder("machines")?)
+    }
+
+    pub(super) async fn sweep(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for claim in Scratch::abandoned(&self.setting.home.path(self.relative("machines")))? {
+            outcome =
+                with_cleanup(outcome, self.remove_machine(&claim.id).await.and_then(|()| release(claim)));
+        }
+        let filters = labelled([self.names.filter(), names::MACHINE.into()]);
+        let networks = async {
+            let listing = self.engine.api.list_networks(Some(ListNetworksOptions { filters })).await;
+            listing.map_err(self.engine.cannot("list its networks"))
+        };
+        let (machines, networks) = tokio::try_join!(self.machines(), networks)?;
+        let now = jiff::Timestamp::now();
+        let mut ended = BTreeSet::new();
+        for (id, container) in &machines {
+            let over = match container.state {
+                Some(State::EXITED | State::DEAD) => true,
+                Some(State::CREATED) => {
+                    container.created.is_some_and(|time| now.as_second() - time > LEASE_SECONDS)
+                }
+                _ => tenancy(container).is_some_and(|tenancy| tenancy.expires < now),
+            };
+            ended.extend(over.then(|| id.clone()));
+        }
+        // A fork that ends by itself leaves its services, which its network leads to.
+        for labels in networks.iter().filter_map(|network| network.labels.as_ref()) {
+            let Some(id) = labels.get(names::MACHINE) else { continue };
+            let made = labels.get(names::CREATED).and_then(|time| time.parse::<jiff::Timestamp>().ok());
+            let ours = labels.get(names::HOME) == Some(&self.home_id());
+            let abandoned = match ours {
+                true => !self.setting.home.path(self.relative("machines")).join(id).exists(),
+                false => made.is_some_and(|made| now.duration_since(made).as_secs() > LEASE_SECONDS),
+            };
+            // The listing above may be older than the fork.
+            if abandoned && !self.machines().await?.iter().any(|(running, _)| running == id) {
+                ended.insert(id.clone());
+            }
+        }
+        for id in ended {
+            outcome = with_cleanup(outcome, self.remove_machine(&id).await);
+        }
+        outcome
+    }
+
+    pub(super) async fn detached(&self) -> Result<Vec<(String, Tenancy)>> {
+        let (now, claims) = (jiff::Timestamp::now(), self.setting.home.path(self.relative("machines")));
+        let machines = self.machines().await?.into_iter();
+        let running =
+            machines.filter(|(id, it)| it.state == Some(State::RUNNING) && !claims.join(id).exists());
+        let forks = running.filter_map(|(id, container)| Some((id, tenancy(&container)?)));
+        Ok(forks.filter(|(_, tenancy)| tenancy.expires > now).collect())
+    }
+
+    async fn machines(&self) -> Result<Vec<(String, ContainerSummary)>> {
+        let ours = |container: ContainerSummary| {
+            let id = container.labels.as_ref()?.get(names::MACHINE)?.clone();
+            let named = container.names.as_ref()?.contains(&format!("/{}", names::machine(&id)));
+            named.then_some((id, container))
+        };
+        Ok(self.containers(self.names.filter()).await?.into_iter().filter_map(ours).collect())
+    }
+
+    pub(super) async fn containers(&self, label: String) -> Result<Vec<ContainerSummary>> {
+        let options = ListContainersOptions { all: true, filters: labelled([label]), ..Default::default() };
+        self.engine
+            .api
+            .list_containers(Some(options))
+            .await
+            .map_err(self.engine.cannot("list its containers"))
+    }
+
+    /// Idempotent.
+    pub(super) async fn remove_machine(&self, id: &str) -> Result<()> {
+        let (api, name) = (&self.engine.api, names::machine(id));
+        self.remove_container(&name).await?;
+        self.remove_container(&super::mounts::probe_name(id)).await?;
+        self.untag(&format!("{}:{name}", self.names.store())).await?;
+        let private = if_found(api.inspect_network(&name, None).await);
+        if private.map_err(self.engine.cannot("inspect a network"))?.is_none() {
+            return Ok(());
+        }
+
+        let label = format!("{COMPOSE_PROJECT}={name}");
+        for service in self.containers(label.clone()).await? {
+            self.remove_container(&service.id.unwrap_or_default()).await?;
+            if let Some(built) = service.image.filter(|image| image.starts_with(&name)) {
+                self.untag(&built).await?;
+            }
+        }
+        let volumes = api.list_volumes(Some(ListVolumesOptions { filters: labelled([label.clone()]) })).await;
+        for volume in volumes.map_err(self.engine.cannot("list its volumes"))?.volumes.into_iter().flatten() {
+            let removed = if_found(api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await);
+            removed.map_err(self.engine.cannot(format!("remove the volume {}", volume.name)))?;
+        }
+        let networks = api.list_networks(Some(ListNetworksOptions { filters: labelled([label]) })).await;
+        let networks = networks.map_err(self.engine.cannot("list its networks"))?;
+        // The private one goes last, since it is what marks the rest.
+        for network in networks.into_iter().filter_map(|network| network.name).chain([name]) {
+            let removed = if_found(api.remove_network(&network).await);
+            removed.map_err(self.engine.cannot(format!("remove the network {network}")))?;
+        }
+        Ok(())
+    }
+
+    /// Returns once it and its nameless volumes are gone, whoever removes them.
+    pub(super) async fn remove_container(&self, name: &str) -> Result<()> {
+        let mut tries = 0;
+        loop {
+            let options = RemoveContainerOptions { force: true, v: true, link: false };
+            match if_found(self.engine.api.remove_container(name, Some(options)).await) {
+                Err(fault) if status(&fault) == Some(409) && tries < REMOVAL_TRIES => tries += 1,
+                gone => {
+                    return gone
+                        .map(drop)
+                        .map_err(self.engine.cannot(format!("remove the container {name}")));
+                }
+            }
+            tokio::time::sleep(REMOVAL_PAUSE).await;
+        }
+    }
+}
+
+pub fn release(claim: Scratch) -> Result<()> {
+    let removed = if_present(std::fs::remove_dir_all(&claim.path));
+    removed.context(|| format!("cannot remove {}", claim.path.display()))?;
+    claim.release()
+}
+
+fn tenancy(container: &ContainerSummary) -> Option<Tenancy> {
+    serde_json::from_str(container.labels.as_ref()?.get(names::TENANCY)?).ok()
+}

@@ -1,0 +1,157 @@
+//! An overlay layer as an OCI one, in a helper. The same folder always gives the same bytes.
+
+use std::collections::HashMap;
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use walkdir::WalkDir;
+
+use crate::error::{Context, Error, Result};
+use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, join, split, travels};
+
+/// The kernel's limit for a list of attributes, and for a value.
+const MAX_XATTR: usize = 64 << 10;
+
+struct Packer<'a> {
+    /// The layer, then those beneath it.
+    stack: &'a [PathBuf],
+    user_xattr: bool,
+    tar: tar::Builder<BufWriter<File>>,
+    /// The first name of each file that has several.
+    linked: HashMap<(u64, u64), Vec<u8>>,
+    /// Where the whole stack is mounted, once that is needed.
+    merged: Option<PathBuf>,
+    buffer: Vec<u8>,
+}
+
+pub fn overlay_xattr(user_xattr: bool, name: &str) -> String {
+    format!("{}.overlay.{name}", if user_xattr { "user" } else { "trusted" })
+}
+
+pub fn pack(stack: &[PathBuf], user_xattr: bool, mut files: Vec<OwnedFd>) -> Result<()> {
+    let out = files.pop().ok_or_else(|| Error::failed("the request lacks its file"))?;
+    let tar = tar::Builder::new(BufWriter::with_capacity(1 << 18, out.into()));
+    let mut packer =
+        Packer { stack, user_xattr, tar, linked: HashMap::new(), merged: None, buffer: vec![0; MAX_XATTR] };
+    packer.walk(&stack[0], Path::new(""))?;
+    packer.tar.into_inner().and_then(|mut out| out.flush()).context(|| "cannot pass the layer on")
+}
+
+impl Packer<'_> {
+    /// Adds what is in `folder` of `root`.
+    fn walk(&mut self, root: &Path, folder: &Path) -> Result<()> {
+        let mut entries = WalkDir::new(root.join(folder)).min_depth(1).sort_by_file_name().into_iter();
+        while let Some(found) = entries.next() {
+            let found = found.context(|| "cannot list the layer")?;
+            let name = found.path().strip_prefix(root).unwrap_or(found.path());
+            let doing = || format!("/{}", name.display());
+            // Where the layer has the file itself, that shows which others it is linked to.
+            let own = self.stack[0].join(name);
+            let is_own =
+                root == self.stack[0] || (!found.file_type().is_dir() && own.symlink_metadata().is_ok());
+            if self.add(if is_own { &own } else { found.path() }, name).context(doing)? {
+                entries.skip_current_dir();
+                let merged = self.merged().context(|| format!("cannot mount the layers for {}", doing()))?;
+                self.walk(&merged, name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether this is a folder that was renamed, whose files are still in the layers beneath.
+    /// OCI cannot say that, so they must be added again.
+    fn add(&mut self, path: &Path, name: &Path) -> io::Result<bool> {
+        let (name, file) = (name.as_os_str().as_bytes(), fs::symlink_metadata(path)?);
+        let (folder, last) = split(name);
+        if last.starts_with(WHITEOUT) {
+            return Err(io::Error::other(
+                "no image can hold a name that begins with `.wh.`; remove it in a step",
+            ));
+        }
+        if file.file_type().is_char_device() && file.rdev() == 0 {
+            return self.mark(join(folder, &[WHITEOUT, last].concat())).map(|()| false);
+        }
+        let Some(kind) = self.kind(path, name, &file)? else { return Ok(false) };
+        let mut xattrs = self.xattrs(path)?;
+        let overlay = |key| xattrs.iter().find(|(name, _)| *name == overlay_xattr(self.user_xattr, key));
+        let renamed = file.is_dir() && !self.user_xattr && overlay("redirect").is_some();
+        let opaque = renamed || (file.is_dir() && overlay("opaque").is_some_and(|(_, value)| value == b"y"));
+        xattrs.retain(|(name, _)| travels(name));
+
+        let (owner, mtime) = ((file.uid(), file.gid()), file.mtime().max(0) as u64);
+        let entry = Entry { name: name.to_vec(), kind, mode: file.mode(), owner, mtime, xattrs };
+        match entry.kind {
+            Kind::File { .. } => entry.append(&mut self.tar, File::open(path)?)?,
+            _ => entry.append(&mut self.tar, io::empty())?,
+        }
+        if opaque {
+            self.mark(join(name, OPAQUE))?;
+        }
+        Ok(renamed)
+    }
+
+    /// The lowest layer has nothing to hide.
+    fn mark(&mut self, name: Vec<u8>) -> io::Result<()> {
+        match self.stack.len() {
+            1 => Ok(()),
+            _ => Entry::plain(name, Kind::File { size: 0, offset: 0 }, 0o644)
+                .append(&mut self.tar, io::empty()),
+        }
+    }
+
+    /// `None` for a socket or a device, which mean nothing elsewhere.
+    fn kind(&mut self, path: &Path, name: &[u8], file: &Metadata) -> io::Result<Option<Kind>> {
+        if file.is_file() && file.nlink() > 1 {
+            let first = self.linked.entry((file.dev(), file.ino())).or_insert_with(|| name.to_vec());
+            if first != name {
+                return Ok(Some(Kind::HardLink(first.clone())));
+            }
+        }
+        Ok(match file.file_type() {
+            kind if kind.is_file() => Some(Kind::File { size: file.len(), offset: 0 }),
+            kind if kind.is_dir() => Some(Kind::Folder),
+            kind if kind.is_symlink() => {
+                Some(Kind::Symlink(fs::read_link(path)?.into_os_string().into_vec()))
+            }
+            kind => kind.is_fifo().then_some(Kind::Fifo),
+        })
+    }
+
+    /// Sorted, and only those that are wanted: others, such as SELinux's, may not be readable.
+    fn xattrs(&mut self, path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
+        let length = rustix::fs::llistxattr(path, &mut self.buffer[..])?;
+        let names = self.buffer[..length].split(|&byte| byte == 0).flat_map(str::from_utf8);
+        let mut names: Vec<_> =
+            names.filter(|name| travels(name) || name.contains(".overlay.")).map(str::to_owned).collect();
+        names.sort();
+        let read = |name: String| {
+            let length = rustix::fs::lgetxattr(path, &name, &mut self.buffer[..])?;
+            Ok((name, self.buffer[..length].to_vec()))
+        };
+        names.into_iter().map(read).collect()
+    }
+
+    /// Mounts the stack read-only, seen by this process alone.
+    fn merged(&mut self) -> io::Result<PathBuf> {
+        if let Some(merged) = &self.merged {
+            return Ok(merged.clone());
+        }
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        // The kernel cuts the options at a page, so each folder is named by its descriptor.
+        let layers = self.stack.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
+        let numbers: Vec<_> = layers.iter().map(|layer| layer.as_raw_fd().to_string()).collect();
+        let options = format!("lowerdir={},index=off,metacopy=off,redirect_dir=follow", numbers.join(":"));
+        // Any folder would do that this process does not read.
+        let place = self.stack[0].with_file_name("users");
+        std::env::set_current_dir("/proc/self/fd")?;
+        let flags = MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOSUID;
+        mount("overlay", &place, "overlay", flags, CString::new(options)?.as_c_str())?;
+        Ok(self.merged.insert(place).clone())
+    }
+}

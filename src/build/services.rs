@@ -1,0 +1,26 @@
+//! `[fork] compose`, which only Docker can give.
+
+use std::path::PathBuf;
+
+use super::Workspace;
+use crate::backend::Obstacle;
+use crate::error::{Error, Result};
+use crate::plan::Fork;
+use crate::target::BackendKind;
+
+impl Workspace {
+    pub(super) fn obstacle_to_services(&self, fork: &Fork) -> Option<Obstacle> {
+        fork.compose.as_ref().filter(|_| self.kind != BackendKind::Docker).map(|file| Obstacle {
+            problem: format!("the services of {file} need Docker"),
+            remedy: "use `--backend docker`".into(),
+        })
+    }
+
+    /// The Compose file whose services run beside a fork.
+    pub fn services(&self, fork: &Fork) -> Result<Option<PathBuf>> {
+        match self.obstacle_to_services(fork) {
+            Some(Obstacle { problem, remedy }) => Err(Error::usage(problem).hint(remedy)),
+            None => Ok(fork.compose.as_ref().map(|file| self.tree.host_path(file))),
+        }
+    }
+}

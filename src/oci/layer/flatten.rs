@@ -1,0 +1,171 @@
+//! Merges a stack of layers into the one file system that they show. Only names are held in memory.
+//! In the result each entry follows its folder and none goes through a link, so any unpacker can take it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+
+use super::{Entry, Kind, OPAQUE, WHITEOUT, join, refused, scan, shown, split};
+use crate::error::Result;
+
+/// As the kernel's.
+const MAX_HOPS: usize = 40;
+
+#[derive(Default)]
+pub struct Flat {
+    tars: Vec<File>,
+    /// What names stand for, each with the index of its tar. Hard links share one.
+    inodes: Vec<(Entry, usize)>,
+    names: BTreeMap<Vec<u8>, usize>,
+}
+
+impl Flat {
+    /// Puts a plain tar on top.
+    pub fn add(&mut self, tar: File) -> Result<()> {
+        // A whiteout is about the layers beneath, wherever it stands in its own.
+        let mut entries = Vec::new();
+        for entry in scan(&tar) {
+            let entry = entry?;
+            let (folder, last) = split(&entry.name);
+            match last.strip_prefix(WHITEOUT) {
+                None => entries.push(entry),
+                Some(_) if last == OPAQUE => self.empty(folder),
+                Some(gone) => self.remove(&join(folder, gone)),
+            }
+        }
+        for entry in entries {
+            let name = entry.name.clone();
+            self.place(entry).map_err(|why| refused(&name, why))?;
+        }
+        self.tars.push(tar);
+        Ok(())
+    }
+
+    /// Removes what a folder holds.
+    pub fn empty(&mut self, folder: &[u8]) {
+        if folder.is_empty() {
+            return self.names.clear();
+        }
+        // `0` is the byte after `/`.
+        let below = [folder, b"/"].concat()..[folder, b"0"].concat();
+        self.names.extract_if(below, |_, _| true).for_each(drop);
+    }
+
+    fn remove(&mut self, name: &[u8]) {
+        if self.names.remove(name).is_some() {
+            self.empty(name);
+        }
+    }
+
+    /// The error ends a sentence about the entry.
+    fn place(&mut self, mut entry: Entry) -> Result<(), String> {
+        let name = std::mem::take(&mut entry.name);
+        let (folder, last) = split(&name);
+        let folder = self.resolve(folder)?;
+        self.make_folder(&folder)?;
+        let name = join(&folder, last);
+        let merges = matches!((&entry.kind, self.kind(&name)), (Kind::Folder, Some(Kind::Folder)));
+        let inode = if let Kind::HardLink(original) = &entry.kind {
+            let (folder, last) = split(original);
+            let found = join(&self.resolve(folder)?, last);
+            match self.kind(&found) {
+                None | Some(Kind::Folder) => {
+                    return Err(format!("is a hard link to `{}`, which is no earlier file", shown(original)));
+                }
+                Some(_) => self.names[&found],
+            }
+        } else {
+            self.inodes.push((entry, self.tars.len()));
+            self.inodes.len() - 1
+        };
+        if !merges {
+            self.remove(&name);
+        }
+        self.names.insert(name, inode);
+        Ok(())
+    }
+
+    /// A layer need not list the folders of its files.
+    fn make_folder(&mut self, name: &[u8]) -> Result<(), String> {
+        match self.kind(name) {
+            Some(Kind::Folder) => {}
+            Some(_) => return Err(format!("is inside `{}`, which is no folder", shown(name))),
+            None if name.is_empty() => {}
+            None => {
+                self.make_folder(split(name).0)?;
+                self.inodes.push((Entry::plain(Vec::new(), Kind::Folder, 0o755), self.tars.len()));
+                self.names.insert(name.to_vec(), self.inodes.len() - 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn kind(&self, name: &[u8]) -> Option<&Kind> {
+        self.names.get(name).map(|&inode| &self.inodes[inode].0.kind)
+    }
+
+    /// Where a path leads inside the image. A link that is followed must end at something that it has.
+    fn resolve(&self, path: &[u8]) -> Result<Vec<u8>, String> {
+        if matches!(self.kind(path), Some(Kind::Folder)) {
+            return Ok(path.to_vec());
+        }
+        let mut hops = 0;
+        self.follow(Vec::new(), path, &mut hops).map_err(|link| match hops > MAX_HOPS {
+            true => format!("goes through the link {link}, which loops"),
+            false => format!("goes through the link {link}, which leaves the image"),
+        })
+    }
+
+    /// The error names the link at fault.
+    fn follow(&self, mut here: Vec<u8>, path: &[u8], hops: &mut usize) -> Result<Vec<u8>, String> {
+        for part in path.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b".")) {
+            if part == b".." {
+                if here.is_empty() {
+                    return Err(String::new());
+                }
+                here.truncate(split(&here).0.len());
+                continue;
+            }
+            let name = join(&here, part);
+            let Some(Kind::Symlink(target)) = self.kind(&name) else {
+                here = name;
+                continue;
+            };
+            *hops += 1;
+            let start = if target.starts_with(b"/") { Vec::new() } else { here };
+            let end = (*hops <= MAX_HOPS).then(|| self.follow(start, target, hops).ok()).flatten();
+            let end = end.filter(|end| end.is_empty() || self.names.contains_key(end));
+            here = end.ok_or_else(|| format!("`{}` -> `{}`", shown(&name), shown(target)))?;
+        }
+        Ok(here)
+    }
+
+    /// A file's bytes, as a process in the image would find them.
+    pub fn open(&self, path: &str) -> Option<impl Read> {
+        let (entry, tar) = &self.inodes[*self.names.get(&self.resolve(path.as_bytes()).ok()?)?];
+        matches!(entry.kind, Kind::File { .. }).then(|| entry.content(&self.tars[*tar]))
+    }
+
+    /// The names that begin with `start`.
+    pub fn names(&self, start: &str) -> impl Iterator<Item = &str> {
+        let from = self.names.range(start.as_bytes().to_vec()..).map(|(name, _)| name);
+        from.take_while(move |name| name.starts_with(start.as_bytes())).flat_map(|name| str::from_utf8(name))
+    }
+
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut tar = tar::Builder::new(BufWriter::with_capacity(1 << 18, out));
+        let mut written: HashMap<usize, &[u8]> = HashMap::new();
+        for (name, &inode) in &self.names {
+            let (entry, source) = &self.inodes[inode];
+            let mut named = Entry { name: name.clone(), ..entry.clone() };
+            if matches!(entry.kind, Kind::File { .. }) {
+                let first = *written.entry(inode).or_insert(name);
+                if first != name {
+                    named.kind = Kind::HardLink(first.to_vec());
+                }
+            }
+            named.append(&mut tar, entry.content(&self.tars[*source]))?;
+        }
+        tar.into_inner()?.flush()
+    }
+}

@@ -1,0 +1,160 @@
+//! A Docker daemon as a user's `docker` command sees it: the machine's own, or one that a test starts.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Output, Project, wait_until};
+
+pub struct Daemon {
+    /// `None` for the machine's own.
+    pub host: Option<String>,
+    started: Option<(Child, TempDir)>,
+}
+
+/// Removes all that a project has in a daemon when it is dropped.
+pub struct Tenant {
+    pub daemon: Rc<Daemon>,
+    name: String,
+}
+
+impl Daemon {
+    pub fn of_machine() -> Rc<Self> {
+        let daemon = Self { host: None, started: None };
+        assert_eq!(daemon.docker("version").code, Some(0), "these tests need a running Docker Engine");
+        Rc::new(daemon)
+    }
+
+    /// A second dockerd, which has gVisor. Its networks are in a namespace of their own.
+    pub fn with_gvisor() -> Rc<Self> {
+        Self::start(|folder| {
+            let config = serde_json::json!({
+                "data-root": folder.join("data"),
+                "exec-root": folder.join("exec"),
+                "pidfile": folder.join("pid"),
+                "hosts": [format!("unix://{}/socket", folder.display())],
+                "containerd-namespace": folder.file_name().unwrap().to_str(),
+                "runtimes": { "runsc": { "path": "/usr/bin/runsc" } },
+            });
+            fs::write(folder.join("daemon.json"), config.to_string()).unwrap();
+            let mut dockerd = Command::new("unshare");
+            dockerd.args(["--net", "dockerd", "--config-file"]).arg(folder.join("daemon.json"));
+            dockerd
+        })
+    }
+
+    /// Podman's compatible socket, with a store and networks of its own.
+    pub fn podman() -> Rc<Self> {
+        Self::start(|folder| {
+            let mut podman = Command::new("unshare");
+            podman.args(["--net", "--mount", "podman", "--cgroup-manager=cgroupfs", "--events-backend=file"]);
+            podman.arg("--runtime=runc");
+            for flag in ["root", "runroot", "tmpdir", "network-config-dir"] {
+                podman.arg(format!("--{flag}={}/{flag}", folder.display()));
+            }
+            podman.args(["system", "service", "--time=0", &format!("unix://{}/socket", folder.display())]);
+            podman
+        })
+    }
+
+    fn start(command: impl FnOnce(&Path) -> Command) -> Rc<Self> {
+        let folder = tempfile::Builder::new().prefix("tmpl-d").tempdir_in("/var/tmp").unwrap();
+        let log = folder.path().join("log");
+        let mut command = command(folder.path());
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn();
+        let host = Some(format!("unix://{}/socket", folder.path().display()));
+        let mut daemon = Self { host, started: Some((child.unwrap(), folder)) };
+        wait_until("the daemon answers", || {
+            let ended = daemon.started.as_mut().unwrap().0.try_wait().unwrap();
+            assert!(ended.is_none(), "the daemon ended: {}", fs::read_to_string(&log).unwrap());
+            daemon.docker("version").code == Some(0)
+        });
+        Rc::new(daemon)
+    }
+
+    /// Makes a project build here.
+    pub fn host(self: &Rc<Self>, project: &mut Project) -> Tenant {
+        project.set_env("TMPL_BACKEND", "docker");
+        if let Some(host) = &self.host {
+            project.set_env("DOCKER_HOST", host);
+        }
+        Tenant { daemon: self.clone(), name: project.name() }
+    }
+
+    /// A call of `docker` whose words are split as a shell would split them.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new("docker");
+        command.args(shlex::split(words).unwrap()).envs(self.host.iter().map(|host| ("DOCKER_HOST", host)));
+        command
+    }
+
+    pub fn docker(&self, words: &str) -> Output {
+        self.command(words).output().expect("these tests need the `docker` command").into()
+    }
+
+    #[track_caller]
+    pub fn lines(&self, words: &str) -> Vec<String> {
+        self.docker(words).ok().stdout.lines().map(String::from).collect()
+    }
+
+    /// A project's containers, networks, and volumes other than caches.
+    pub fn inventory(&self, project: &str) -> Vec<String> {
+        let filter = format!("--filter label=tmpl.project={project} --filter label=tmpl.machine");
+        let listings = ["ps --all --format {{.Names}}", "volume ls --quiet", "network ls --format {{.Name}}"];
+        listings.iter().flat_map(|listing| self.lines(&format!("{listing} {filter}"))).collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Some((child, _)) = &mut self.started
+            && child.try_wait().unwrap().is_none()
+        {
+            kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+            child.wait().unwrap();
+        }
+    }
+}
+
+impl Tenant {
+    pub fn leftovers(&self) -> Vec<String> {
+        self.daemon.inventory(&self.name)
+    }
+
+    /// The names of the images that have the project's name in theirs.
+    pub fn images(&self) -> Vec<String> {
+        let all = self.daemon.lines("images --format {{.Repository}}:{{.Tag}}");
+        all.into_iter().filter(|image| image.contains(&self.name)).collect()
+    }
+}
+
+impl std::ops::Deref for Tenant {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.daemon
+    }
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        let list = |words: &str| self.docker(words).stdout.replace('\n', " ");
+        let remove = |verb: &str, names: String| {
+            if !names.is_empty() {
+                self.docker(&format!("{verb} {names}"));
+            }
+        };
+        let filter = format!("--quiet --filter label=tmpl.project={}", self.name);
+        remove("rm --force --volumes", list(&format!("ps --all {filter}")));
+        remove("network rm", list(&format!("network ls {filter}")));
+        remove("volume rm", list(&format!("volume ls {filter}")));
+        let images = list("images --format {{.Repository}}:{{.Tag}}");
+        let images: Vec<_> = images.split(' ').filter(|image| image.contains(&self.name)).collect();
+        remove("rmi", images.join(" "));
+    }
+}
