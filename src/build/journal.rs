@@ -47,6 +47,11 @@ impl Journal {
         Self { home, folder }
     }
 
+    /// A journal apart for checks of running forks, which must not replace a proof's logs and evidence.
+    pub(super) fn of_forks(self) -> Self {
+        Self { folder: format!("{}/forks", self.folder), ..self }
+    }
+
     /// Where a build's logs and evidence are.
     pub fn page(&self, build: &BuildId) -> PathBuf {
         self.home.path(self.relative(build))

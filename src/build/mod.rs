@@ -8,6 +8,7 @@ mod construct;
 mod evidence;
 mod failure;
 mod forecast;
+mod inspect;
 mod job;
 mod journal;
 mod log;
@@ -28,6 +29,7 @@ use serde::Serialize;
 
 pub use boot::boot;
 pub use forecast::forecast;
+pub use inspect::inspect;
 pub use job::chore;
 pub use journal::{FailedState, Journal};
 pub use prune::surplus;

@@ -97,12 +97,7 @@ impl Workspace {
             if let Requirement::License(name) = requirement
                 && !self.accepted.contains(name)
             {
-                reasons.push(Reason::Withheld {
-                    problem: format!("the licence `{name}` has not been accepted"),
-                    remedy: format!(
-                        "read it, then pass `--accept {name}` or add it to `accept` in tmpl.toml"
-                    ),
-                });
+                reasons.push(Reason::unaccepted(name));
             }
         }
         let need = Need { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };

@@ -9,16 +9,16 @@ use crate::backend::{Command, Io, Machine, Origin, Purpose, Spec};
 use crate::error::{Error, Kind, Result, with_cleanup};
 use crate::plan::{Fork, Job, Plan};
 use crate::project::name_from;
-use crate::receipt::{CheckRecord, Proof, Receipt};
+use crate::receipt::{BuildId, CheckRecord, Proof, Receipt};
 use crate::secret::Secrets;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the forks of one verification found.
 #[derive(Default)]
-struct Findings {
-    records: Vec<CheckRecord>,
-    failures: Vec<Error>,
+pub struct Findings {
+    pub records: Vec<CheckRecord>,
+    pub failures: Vec<Error>,
 }
 
 impl<'a> Run<'a> {
@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
                 return Ok(());
             }
             for (position, &(number, check)) in checks.iter().enumerate() {
-                if !self.run_check(&*machine, receipt, number, check, findings).await? {
+                if !self.run_check(&*machine, &receipt.build, number, check, findings).await? {
                     first_failed = first_failed.or(Some(check));
                     if self.options.keep_failed {
                         break;
@@ -104,17 +104,16 @@ impl<'a> Run<'a> {
     }
 
     /// Returns whether it passed.
-    async fn run_check(
+    pub(super) async fn run_check(
         &self,
         machine: &dyn Machine,
-        receipt: &Receipt,
+        build: &BuildId,
         number: usize,
         check: &'a Job,
         findings: &mut Findings,
     ) -> Result<bool> {
         let errand = self.errand(check, "check").await?;
-        let (page, slug) =
-            (self.journal.page(&receipt.build), format!("{number:02}-{}", name_from(check.name())));
+        let (page, slug) = (self.journal.page(build), format!("{number:02}-{}", name_from(check.name())));
         let label = format!("{}: check {}", self.plan.name, check.name());
         let mut log =
             Log::create(page.join(format!("check-{slug}.log")), self.site.ui(), label, &errand.secrets)?;

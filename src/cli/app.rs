@@ -85,9 +85,13 @@ impl App {
         };
         let mut site = Workspace::open(project, self.globals.backend, setting)?;
         site.size = self.globals.size;
-        site.accepted
-            .extend(self.globals.accept.iter().flat_map(|names| names.split_whitespace()).map(String::from));
+        site.accepted.extend(self.licences());
         Ok(site)
+    }
+
+    /// Those that the user has accepted for this call.
+    pub fn licences(&self) -> impl Iterator<Item = String> {
+        self.globals.accept.iter().flat_map(|names| names.split_whitespace()).map(String::from)
     }
 
     /// Prints a result: `value` with `--json`, and otherwise the lines of `text`.

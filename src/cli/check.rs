@@ -1,11 +1,18 @@
 //! `tmpl check`
 
-use serde_json::json;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use super::pick::Pick;
+use serde_json::{Value, json};
+
+use super::pick::{Pick, find_fork};
 use super::{App, Code};
-use crate::build::{self, Options, State};
-use crate::error::{Error, Result};
+use crate::build::{self, Options, State, Workspace};
+use crate::error::{Context, Error, Result, with_cleanup};
+use crate::plan::Plan;
+use crate::receipt::{BuildId, CheckRecord};
+use crate::report::junit::{self, Suite};
 use crate::ui::count;
 
 #[derive(clap::Args)]
@@ -16,11 +23,45 @@ pub struct Args {
     /// Keep the disk of a failed check, for `tmpl run --failed`
     #[arg(long)]
     keep_failed: bool,
+    /// Check a fork that is running, and leave it so
+    #[arg(long, value_name = "ID", conflicts_with = "keep_failed")]
+    fork: Option<String>,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+/// What has been found so far, in each form.
+#[derive(Default)]
+struct Tally {
+    lines: Vec<String>,
+    templates: Vec<Value>,
+    suites: Vec<Suite>,
+    errors: Vec<Error>,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    let _listening = app.interrupt.listen()?;
+    // Opened first, so that a wrong path costs no fork, and an older report is never taken for this one.
+    let report = args.junit.as_ref().map(|path| create(&app.folder()?.join(path))).transpose()?;
+    let mut tally = Tally::default();
+    let work = async {
+        let site = app.workspace()?;
+        let _listening = app.interrupt.listen()?;
+        match &args.fork {
+            Some(id) => check_running(&site, id, &args.picks, &mut tally).await,
+            None => check_fresh(&site, &args, &mut tally).await,
+        }
+    };
+    let worked = work.await;
+    tally.suites.extend(worked.as_ref().err().map(Suite::aborted));
+    let written = report.map_or(Ok(()), |mut file| file.write_all(junit::xml(&tally.suites).as_bytes()));
+    let code = app.conclude(&tally.errors);
+    with_cleanup(worked, written.context(|| "cannot write the JUnit report"))?;
+    app.result(&json!({ "templates": tally.templates }), tally.lines)?;
+    Ok(code)
+}
+
+async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result<()> {
     let names: Vec<_> = args.picks.iter().map(|pick| pick.name.clone()).collect();
     let (plans, statuses) = site.survey(&names).await?;
 
@@ -30,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         if names.is_empty() {
             match status.record.published().filter(|_| status.state != State::Withheld) {
                 Some(receipt) => chosen.push((plan, receipt.clone())),
-                None => app.ui.warn(format!("skipping `{}`, which is {}", plan.name, status.state)),
+                None => site.ui().warn(format!("skipping `{}`, which is {}", plan.name, status.state)),
             }
         }
         for pick in args.picks.iter().filter(|pick| pick.name == plan.name) {
@@ -45,25 +86,73 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     }
     site.backend.sweep().await?;
 
-    let (mut lines, mut templates, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for (plan, mut receipt) in chosen {
         if receipt.fingerprint != plan.fingerprint {
-            app.ui.warn(format!(
+            site.ui().warn(format!(
                 "build {} of `{}` is stale; `tmpl why {1}` says why",
                 receipt.build, plan.name
             ));
         }
         let options = Options { keep_failed: args.keep_failed, ..Options::default() };
-        let failures = build::check(&site, plan, &mut receipt, options).await?;
-        lines.push(match failures.len() {
-            0 => format!("{}: passed {} ({})", plan.name, count(plan.checks.len(), "check"), receipt.build),
-            failed => format!("{}: failed {} ({})", plan.name, count(failed, "check"), receipt.build),
-        });
-        let checks = receipt.proofs.last().map(|proof| &proof.checks);
-        templates.push(json!({ "name": plan.name, "build": receipt.build, "passed": failures.is_empty(), "checks": checks }));
-        errors.extend(failures);
+        let failures = build::check(site, plan, &mut receipt, options).await?;
+        let records = receipt.proofs.last().map_or(&[][..], |proof| &proof.checks);
+        let page = site.journal(&plan.name).page(&receipt.build);
+        tally.add(plan, &receipt.build, None, records, failures, &page)?;
     }
-    let code = app.conclude(&errors);
-    app.result(&json!({ "templates": templates }), lines)?;
-    Ok(code)
+    Ok(())
+}
+
+async fn check_running(site: &Workspace, id: &str, picks: &[Pick], tally: &mut Tally) -> Result<()> {
+    let (id, tenancy) = find_fork(site, id).await?;
+    let name = &tenancy.template;
+    let Some(build) = tenancy.build.as_ref().filter(|_| site.project.templates.contains_key(name)) else {
+        return Err(Error::usage(format!("fork {id} is not of a template's build, so it has no checks"))
+            .hint("make one with `tmpl fork NAME`"));
+    };
+    let fits =
+        |pick: &Pick| pick.name == *name && build.as_str().starts_with(pick.build.as_deref().unwrap_or(""));
+    if !picks.iter().all(fits) {
+        return Err(Error::usage(format!("fork {id} is of {name}@{build}")).hint("leave out the name"));
+    }
+    let plan = site.plan(name)?;
+    let (found, page) = build::inspect(site, &plan, &*site.backend.attach(&id).await?, build).await?;
+    tally.add(&plan, build, Some(&id), &found.records, found.failures, &page)
+}
+
+impl Tally {
+    fn add(
+        &mut self,
+        plan: &Plan,
+        build: &BuildId,
+        fork: Option<&str>,
+        records: &[CheckRecord],
+        failures: Vec<Error>,
+        page: &Path,
+    ) -> Result<()> {
+        let (ran, place) = match fork {
+            Some(id) => (records.len(), format!("fork {id}")),
+            None => (plan.checks.len(), build.to_string()),
+        };
+        self.lines.push(match failures.len() {
+            0 => format!("{}: passed {} ({place})", plan.name, count(ran, "check")),
+            failed => format!("{}: failed {} ({place})", plan.name, count(failed, "check")),
+        });
+        self.templates.push(json!({
+            "name": plan.name,
+            "build": build,
+            "fork": fork,
+            "passed": failures.is_empty(),
+            "checks": records,
+            "folder": page.to_string_lossy(),
+        }));
+        self.suites.push(Suite::of(plan, records, &failures, page)?);
+        self.errors.extend(failures);
+        Ok(())
+    }
+}
+
+fn create(path: &Path) -> Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| File::create(path)).map_err(|error| {
+        Error::usage(format!("cannot write {}: {error}", path.display())).hint("give `--junit` another file")
+    })
 }

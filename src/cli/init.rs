@@ -1,82 +1,117 @@
-//! `tmpl init`: writes the templates that this repository ships, which `build.rs` embeds.
+//! `tmpl init`
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::inputs::List;
+use super::inputs::{List, listing};
 use super::{App, Code};
-use crate::error::{Context, Error, Result};
-use crate::project::{Project, name_from};
-use crate::store::if_present;
-
-/// Path, mode and bytes.
-const SHIPPED: &[(&str, u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
-
-const ATTRIBUTES: &str = "\
-# tmpl hashes and ships data files byte for byte, so git must not change their line ends.
-guest-scripts/** -text
-";
+use crate::error::{Error, Result};
+use crate::home::write_durably;
+use crate::project::Project;
+use crate::scaffold::pipeline::{self, Forge};
+use crate::scaffold::{self, project};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Made if it does not exist [default: here]
     dir: Option<PathBuf>,
+    /// Start from a provisioning script or a Dockerfile, instead of the templates that tmpl ships
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Write a CI pipeline, for the new project or for the one that is there
+    #[arg(long, value_name = "FORGE", ignore_case = true)]
+    ci: Option<Forge>,
+}
+
+/// What `init` has done, and what it leaves to the user.
+#[derive(Default)]
+struct Report {
+    files: Vec<PathBuf>,
+    lines: Vec<String>,
+    inputs: Vec<String>,
+    next: Vec<String>,
 }
 
 pub fn run(app: &App, args: Args) -> Result<Code> {
-    let folder = app.folder()?.join(args.dir.clone().unwrap_or_default());
-    let paths = ["tmpl.toml"].into_iter().chain(SHIPPED.iter().map(|(path, ..)| *path));
-    if let Some(taken) = paths.clone().find(|path| folder.join(path).symlink_metadata().is_ok()) {
-        return Err(Error::usage(format!(
-            "{} exists already, so nothing was written",
-            folder.join(taken).display()
-        ))
-        .hint("name an empty folder: `tmpl init DIR`"));
+    let here = app.folder()?;
+    let from = args.from.as_ref().map(|file| existing_file(&here, file)).transpose()?;
+    let folder = here.join(args.dir.clone().unwrap_or_default());
+    if let Some(file) =
+        from.as_ref().filter(|file| !folder.canonicalize().is_ok_and(|folder| file.starts_with(folder)))
+    {
+        return Err(Error::usage(format!("{} is not inside {}", file.display(), folder.display())).hint(
+            "start the project in a folder that holds it and what it reads: `tmpl init DIR --from FILE`",
+        ));
     }
     let folder = fs::create_dir_all(&folder).and_then(|()| folder.canonicalize()).map_err(|error| {
         Error::usage(format!("cannot create {}: {error}", folder.display())).hint("name another folder")
     })?;
 
-    let name = name_from(&folder.file_name().unwrap_or_default().to_string_lossy());
-    let settings =
-        format!("# The name owns what is built, so keep it when the folder moves.\nproject = \"{name}\"\n");
-    for (path, mode, bytes) in SHIPPED.iter().copied().chain([("tmpl.toml", 0o666, settings.as_bytes())]) {
-        create(&folder.join(path), mode, bytes)?;
+    let mut report = Report::default();
+    let joins = args.ci.is_some()
+        && from.is_none()
+        && Project::locate(&folder).is_some_and(|found| args.dir.is_none() || found == folder);
+    if !joins {
+        let template = start_project(app, &folder, from.as_deref(), &mut report)?;
+        let quoted =
+            |dir: &PathBuf| shlex::try_quote(&dir.to_string_lossy()).unwrap_or_default().into_owned();
+        let enter = args.dir.as_ref().map_or_else(String::new, |dir| format!("cd {} && ", quoted(dir)));
+        report.next.push(format!("{enter}tmpl build {template}"));
     }
-    add_attributes(&folder.join(".gitattributes"))?;
-    let mut written: Vec<_> = paths.chain([".gitattributes"]).map(String::from).collect();
-
     let site = app.workspace_of(Project::find(&folder)?)?;
-    for template in site.project.templates.keys() {
-        let list = List::of(app, &site, template)?;
-        crate::home::write_durably(&folder.join(&list.file), list.new.as_bytes())?;
-        written.push(list.file);
+    if let Some(forge) = args.ci {
+        let (draft, todo) = pipeline::draft(forge, &site.project, site.kind)?;
+        scaffold::write(std::slice::from_ref(&draft), "move it aside, then merge the two by hand")?;
+        report.lines.push(format!("wrote {}", draft.path.display()));
+        report.files.push(draft.path);
+        report.next.extend(todo);
     }
-    written.sort();
-    let summary = format!("wrote project `{name}` in {}", folder.display());
-    app.result(&json!({ "project": name, "folder": folder.to_string_lossy(), "files": written }), [summary])?;
-    let enter = args.dir.map_or_else(String::new, |dir| {
-        format!("cd {} && ", shlex::try_quote(&dir.to_string_lossy()).unwrap_or_default())
-    });
-    app.ui.note(format!("next: {enter}tmpl build linux"));
+
+    let shown = |path: &PathBuf| path.strip_prefix(&folder).unwrap_or(path).to_string_lossy().into_owned();
+    let mut files: Vec<_> = report.files.iter().map(shown).collect();
+    files.sort();
+    let value = json!({ "project": site.project.name, "folder": folder.to_string_lossy(), "files": files, "inputs": report.inputs });
+    app.result(&value, report.lines)?;
+    report.next.iter().for_each(|step| app.ui.note(format!("next: {step}")));
     Ok(0)
 }
 
-fn create(path: &Path, mode: u32, bytes: &[u8]) -> Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(bytes))
-        .context(|| format!("cannot write {}", path.display()))
+/// Returns the template to build first.
+fn start_project(app: &App, folder: &Path, from: Option<&Path>, report: &mut Report) -> Result<String> {
+    let (drafts, first) = match from {
+        Some(file) => project::around(folder, file)?,
+        None => (project::starter(folder), "linux".to_owned()),
+    };
+    scaffold::write(&drafts, "name an empty folder: `tmpl init DIR`")?;
+    report.files.extend(drafts.into_iter().map(|draft| draft.path));
+    if from.is_none() {
+        report.files.push(folder.join(".gitattributes"));
+        project::add_attributes(&folder.join(".gitattributes"))?;
+    }
+
+    let site = app.workspace_of(Project::find(folder)?)?;
+    report.lines.push(format!("wrote project `{}` in {}", site.project.name, folder.display()));
+    for template in site.project.templates.keys() {
+        let list = List::of(app, &site, template)?;
+        write_durably(&folder.join(&list.file), list.new.as_bytes())?;
+        report.files.push(folder.join(list.file));
+    }
+    if from.is_some() {
+        report.inputs.extend(listing(&*site.plan(&first)?));
+        report.lines.push(format!("`{first}` reads:"));
+        report.lines.extend(report.inputs.iter().map(|path| format!("  {path}")));
+    }
+    Ok(first)
 }
 
-/// A repository may have attributes of its own, which stay.
-fn add_attributes(path: &Path) -> Result<()> {
-    let add = || {
-        let gap = if if_present(fs::read(path))?.is_some_and(|old| !old.is_empty()) { "\n" } else { "" };
-        write!(File::options().append(true).create(true).open(path)?, "{gap}{ATTRIBUTES}")
-    };
-    add().context(|| format!("cannot write {}", path.display()))
+/// Its folder is resolved, and its own name kept even if it is a link.
+fn existing_file(here: &Path, file: &Path) -> Result<PathBuf> {
+    let path = here.join(file);
+    let whole = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    whole().filter(|path| path.is_file()).ok_or_else(|| {
+        Error::usage(format!("{} is not a file", file.display()))
+            .hint("give `--from` a script or a Dockerfile")
+    })
 }

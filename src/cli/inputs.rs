@@ -48,7 +48,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 /// Files and links, and with a closing `/` the folders that matter though nothing in them does.
-fn listing(plan: &Plan) -> BTreeSet<String> {
+pub fn listing(plan: &Plan) -> BTreeSet<String> {
     let (mut paths, mut folders) = (BTreeSet::new(), BTreeSet::new());
     for job in plan.jobs() {
         for path in job.trace.inputs.keys().chain(job.shipment.items.keys()).filter(|path| !path.is_root()) {

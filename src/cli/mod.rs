@@ -5,6 +5,7 @@ mod attach;
 mod build;
 mod check;
 mod cp;
+mod diff;
 mod doctor;
 mod exec;
 mod export;
@@ -16,6 +17,7 @@ mod inputs;
 mod launch;
 mod lock;
 mod log;
+mod manual;
 mod pick;
 mod ports;
 mod promote;
@@ -102,6 +104,12 @@ enum Command {
     Show(show::Args),
     /// Print the output of a build's steps and checks
     Log(log::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command into DIR
+    Man { dir: Option<std::path::PathBuf> },
+    /// Print the JSON Schema of a kind of TOML file, for editors
+    Schema { file: manual::Schema },
 }
 
 /// What a command exits with when it has not failed outright.
@@ -146,5 +154,8 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Export(args) => export::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { dir } => manual::man(app, dir),
+        Command::Schema { file } => manual::schema(file),
     }
 }

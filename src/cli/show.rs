@@ -1,57 +1,87 @@
 //! `tmpl show`
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::json;
 
+use super::app::print;
 use super::pick::Pick;
 use super::{App, Code};
-use crate::build::Workspace;
 use crate::error::Result;
+use crate::home::write_durably;
 use crate::receipt::{Isolation, Receipt, Record};
-use crate::ui::seconds;
+use crate::report::page::{self, Summary, time};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "NAME[@BUILD]")]
     pick: Pick,
+    /// List the inputs and packages that differ between two of its builds
+    #[arg(long, num_args = 2, value_names = ["A", "B"], conflicts_with = "html")]
+    diff: Vec<String>,
+    /// Write one page with the checks, timings and pictures [default FILE: stdout]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    html: Option<PathBuf>,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let site = app.workspace()?;
     let record = args.pick.record(&site).await?;
+    if let [old, new] = &args.diff[..] {
+        return super::diff::run(app, &site, &record, &args.pick.name, [old, new]).await;
+    }
     // A template that never passed has only builds without a name, and those are what one asks about.
     let newest = record.builds.first().filter(|_| args.pick.build.is_none() && record.published().is_none());
     let receipt = newest.map_or_else(|| args.pick.among(&record), Ok)?;
+    let folder = site.journal(&receipt.template).page(&receipt.build);
+    let entry = |kept: &Receipt| json!({ "build": kept.build, "created": kept.created, "state": standing(kept, &record) });
+    let summary = Summary {
+        standing: standing(receipt, &record),
+        description: &site.project.template(&receipt.template)?.description,
+        facts: facts(receipt),
+        history: record.builds.iter().map(entry).collect(),
+    };
+    if let Some(file) = &args.html {
+        return write_page(app, file, &page::html(receipt, &summary, &folder)?).map(|()| 0);
+    }
 
     let mut value = json!(receipt);
     value["published"] = (record.published.as_ref() == Some(&receipt.build)).into();
-    value["folder"] = site.journal(&receipt.template).page(&receipt.build).to_string_lossy().into();
-    value["history"] = record
-        .builds
-        .iter()
-        .map(|kept| json!({ "build": kept.build, "created": kept.created, "state": standing(kept, &record) }))
-        .collect();
-    app.result(&value, describe(&site, receipt, &record)?)?;
+    value["folder"] = folder.to_string_lossy().into();
+    value["history"] = summary.history.clone();
+    app.result(&value, describe(receipt, &record, &summary, &folder))?;
     Ok(0)
 }
 
-fn describe(site: &Workspace, receipt: &Receipt, record: &Record) -> Result<Vec<String>> {
-    let time = |time: f64| seconds(Duration::try_from_secs_f64(time).unwrap_or_default());
-    let description = &site.project.template(&receipt.template)?.description;
+fn write_page(app: &App, file: &Path, html: &str) -> Result<()> {
+    if file == Path::new("-") {
+        return print(html.as_bytes());
+    }
+    let path = app.folder()?.join(file);
+    write_durably(&path, html.as_bytes())?;
+    app.result(&json!({ "file": path.to_string_lossy() }), [format!("wrote {}", file.display())])
+}
+
+fn facts(receipt: &Receipt) -> Vec<(&'static str, String)> {
     let from = receipt.parent.as_ref().map(|parent| format!("{}@{}", parent.template, parent.build));
-    let mut lines = vec![format!("{}@{} ({})", receipt.template, receipt.build, standing(receipt, record))];
-    lines.extend((!description.is_empty()).then(|| format!("  {description}")));
-    lines.extend([
-        String::new(),
-        format!("fingerprint  {}", receipt.fingerprint),
-        format!("target       {} {} {}", receipt.backend, receipt.arch, receipt.size),
-        format!("from         {}", from.as_ref().unwrap_or(&receipt.manifest.base.name)),
-        format!("built        {:.0}", receipt.created),
-        format!("packages     {} (`--json` lists them)", receipt.packages.len()),
-    ]);
-    lines.extend(receipt.unpinned.iter().map(|what| format!("unpinned     {what}")));
+    let mut facts = vec![
+        ("fingerprint", receipt.fingerprint.to_string()),
+        ("target", format!("{} {} {}", receipt.backend, receipt.arch, receipt.size)),
+        ("from", from.unwrap_or_else(|| receipt.manifest.base.name.clone())),
+        ("built", format!("{:.0}", receipt.created)),
+        ("packages", receipt.packages.len().to_string()),
+    ];
+    facts.extend(receipt.unpinned.iter().map(|what| ("unpinned", what.clone())));
+    facts.extend(receipt.facts.iter().map(|(name, value)| ("fact", format!("{name}: {value}"))));
+    facts
+}
+
+fn describe(receipt: &Receipt, record: &Record, summary: &Summary, page: &Path) -> Vec<String> {
+    let mut lines = vec![format!("{}@{} ({})", receipt.template, receipt.build, summary.standing)];
+    lines.extend((!summary.description.is_empty()).then(|| format!("  {}", summary.description)));
+    lines.push(String::new());
+    lines.extend(summary.facts.iter().map(|(label, value)| format!("{label:12} {value}")));
 
     lines.extend([String::new(), "steps".into()]);
     for step in &receipt.steps {
@@ -65,7 +95,6 @@ fn describe(site: &Workspace, receipt: &Receipt, record: &Record) -> Result<Vec<
     }
     lines.extend(receipt.steps.last().map(|step| format!("  isolation: {}", isolation(&step.isolation))));
 
-    let page = site.journal(&receipt.template).page(&receipt.build);
     for proof in receipt.proofs.iter().rev() {
         let verdict = if proof.passed { "passed" } else { "failed" };
         lines.extend([
@@ -95,12 +124,13 @@ fn describe(site: &Workspace, receipt: &Receipt, record: &Record) -> Result<Vec<
             .iter()
             .map(|kept| format!("  {}  {:.0}  {}", kept.build, kept.created, standing(kept, record))),
     );
-    Ok(lines)
+    lines
 }
 
 fn standing(receipt: &Receipt, record: &Record) -> &'static str {
     match receipt.proofs.last() {
         _ if record.published.as_ref() == Some(&receipt.build) => "published",
+        _ if receipt.rejected => "rejected",
         Some(proof) if proof.passed => "verified",
         Some(_) => "failed",
         None => "unverified",

@@ -1,11 +1,14 @@
 //! `tmpl status`
 
+use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::{App, Code};
-use crate::build::Status;
+use crate::build::{State, Status, Workspace};
 use crate::error::Result;
-use crate::plan::{Plan, Reason};
+use crate::plan::Reason;
+use crate::report::{Due, Row, markdown, matrix, one_line};
+use crate::since::{self, Given};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,48 +17,122 @@ pub struct Args {
     /// Exit 1 if `tmpl build` has work to do
     #[arg(long)]
     check: bool,
+    /// List what the changes since a git revision affect, and ask no backend; `REV...` is where HEAD left REV
+    #[arg(long, value_name = "REV")]
+    since: Option<String>,
+    /// `markdown` suits a pull request, and `github` is a job matrix of what is due, parents first
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Markdown,
+    Github,
+}
+
+/// What only a comparison with a commit has.
+#[derive(Clone, Copy)]
+struct Since<'a> {
+    commit: &'a str,
+    removed: &'a [String],
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let (plans, statuses) = app.workspace()?.survey(&args.names).await?;
-    let mut shown: Vec<_> = plans.iter().zip(&statuses).collect();
-    // An ancestor that was not asked about is shown only if it gives `build` work.
-    shown.retain(|(plan, status)| {
-        args.names.is_empty() || args.names.contains(&plan.name) || (args.check && status.needs_work())
-    });
-    shown.sort_by_key(|(plan, _)| &plan.name);
-
-    let width = shown.iter().map(|(plan, _)| plan.name.len()).max().unwrap_or(0);
-    let lines = shown.iter().map(|(plan, status)| {
-        let build = status.record.published().map_or("-", |receipt| receipt.build.as_str());
-        let first = status.reasons.first().map(ToString::to_string).unwrap_or_default();
-        let more = match status.reasons.len() {
-            0 | 1 => String::new(),
-            all => format!(", and {} more", all - 1),
-        };
-        let line = format!(
-            "{:width$}  {:10}  {build:12}  {}{more}",
-            plan.name,
-            status.state,
-            first.lines().next().unwrap_or("")
-        );
-        let renewal = if status.due { "; `tmpl build` renews it" } else { "" };
-        let expiry = status.expires.map(|end| format!("  (expires {}{renewal})", end.strftime("%Y-%m-%d")));
-        line.trim_end().to_owned() + &expiry.unwrap_or_default()
-    });
-    let templates: Vec<_> = shown.iter().map(|(plan, status)| as_json(plan, status)).collect();
-    app.result(&json!({ "templates": templates }), lines)?;
+    let site = app.workspace()?;
+    if let Some(revision) = &args.since {
+        return compare(app, &site, revision, &args);
+    }
+    let (plans, statuses) = site.survey(&args.names).await?;
+    let rows = plans.iter().zip(&statuses).map(|(plan, status)| Row::of(plan, status)).collect();
+    show(app, &args, rows, None)?;
     Ok(Code::from(args.check && statuses.iter().any(Status::needs_work)))
 }
 
-pub fn as_json(plan: &Plan, status: &Status) -> Value {
+fn compare(app: &App, site: &Workspace, revision: &str, args: &Args) -> Result<Code> {
+    let plans = site.plans(&args.names)?;
+    let given = Given {
+        backend: app.globals.backend,
+        arch: site.setting.arch,
+        size: site.size,
+        names: &args.names,
+        accepted: &app.licences().collect(),
+    };
+    let comparison = since::compare(&site.project, &plans, revision, &given)?;
+    let rows = plans.iter().zip(&comparison.standings).filter(|(_, (state, _))| *state != State::Current);
+    let rows: Vec<_> = rows.map(|(plan, (state, reasons))| Row::foreseen(plan, *state, reasons)).collect();
+    let code = Code::from(args.check && rows.iter().any(|row| row.due.is_some()));
+    show(app, args, rows, Some(Since { commit: &comparison.commit, removed: &comparison.removed }))?;
+    Ok(code)
+}
+
+fn show(app: &App, args: &Args, mut rows: Vec<Row>, since: Option<Since>) -> Result<()> {
+    // An ancestor that was not asked about is shown only to those who ask what `build` has to do.
+    let work_matters = args.check || args.format == Format::Github;
+    rows.retain(|row| {
+        args.names.is_empty() || args.names.contains(&row.plan.name) || (work_matters && row.due.is_some())
+    });
+    rows.sort_by_key(|row| &row.plan.name);
+    let removed = since.map_or(&[][..], |since| since.removed);
+
+    let mut value = json!({ "templates": rows.iter().map(as_json).collect::<Vec<_>>() });
+    if let Some(Since { commit, removed }) = since {
+        (value["since"], value["removed"]) = (commit.into(), removed.into());
+    }
+    match (args.format, since) {
+        (Format::Github, _) => {
+            let matrix = matrix::matrix(&rows);
+            app.result(&matrix, [matrix.to_string()])
+        }
+        (Format::Markdown, _) => {
+            app.result(&value, markdown::status(&rows, removed, since.map(|it| it.commit)))
+        }
+        (Format::Text, None) => app.result(&value, table(&rows)),
+        (Format::Text, Some(Since { commit, .. })) => {
+            if rows.is_empty() && removed.is_empty() {
+                app.ui.note(format!("no template is affected since {commit:.12}"));
+            }
+            let removed = removed.iter().map(|name| format!("{name}: removed"));
+            app.result(&value, rows.iter().flat_map(outline).chain(removed))
+        }
+    }
+}
+
+/// A line for each template, with its first reason.
+fn table(rows: &[Row]) -> Vec<String> {
+    let width = rows.iter().map(|row| row.plan.name.len()).max().unwrap_or(0);
+    let line = |row: &Row| {
+        let build = row.build.map_or("-", |build| build.as_str());
+        let first = row.reasons.first().map(ToString::to_string).unwrap_or_default();
+        let first = first.lines().next().unwrap_or("");
+        let more = match row.reasons.len() {
+            0 | 1 => String::new(),
+            all => format!(", and {} more", all - 1),
+        };
+        let line = format!("{:width$}  {:10}  {build:12}  {first}{more}", row.plan.name, row.state);
+        let renewal = if row.due == Some(Due::Renew) { "; `tmpl build` renews it" } else { "" };
+        let expiry = row.expires.map(|end| format!("  (expires {}{renewal})", end.strftime("%Y-%m-%d")));
+        line.trim_end().to_owned() + &expiry.unwrap_or_default()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A template with all of its reasons.
+fn outline(row: &Row) -> Vec<String> {
+    let reasons = row.reasons.iter().flat_map(|reason| reason.outline(1));
+    let reasons = reasons.map(|(depth, text)| "  ".repeat(depth) + &one_line(&text));
+    [format!("{}: {}", row.plan.name, row.state)].into_iter().chain(reasons).collect()
+}
+
+pub fn as_json(row: &Row) -> Value {
     json!({
-        "name": plan.name,
-        "state": status.state,
-        "fingerprint": plan.base.pinned().then_some(plan.fingerprint),
-        "build": status.record.published().map(|receipt| &receipt.build),
-        "reasons": reasons_json(&status.reasons),
-        "expires": status.expires,
+        "name": row.plan.name,
+        "state": row.state,
+        "fingerprint": row.plan.base.pinned().then_some(row.plan.fingerprint),
+        "build": row.build,
+        "reasons": reasons_json(row.reasons),
+        "expires": row.expires,
     })
 }
 

@@ -3,6 +3,7 @@
 use super::{App, Code, status};
 use crate::build::State;
 use crate::error::Result;
+use crate::report::Row;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +16,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         let current = (status.state == State::Current)
             .then(|| format!("{} is current: nothing has changed", plan.name));
         app.result(
-            &status::as_json(plan, status),
+            &status::as_json(&Row::of(plan, status)),
             status.reasons.iter().map(ToString::to_string).chain(current),
         )?;
     }

@@ -18,7 +18,7 @@ pub use base::Base;
 pub use fork::Fork;
 pub use job::{Job, Work};
 pub use manifest::{Manifest, Section, key_of_checks};
-pub use reason::{Reason, check_differences, differences};
+pub use reason::{Change, Reason, check_differences, differences};
 pub use shipment::{Item, Shipment};
 
 use crate::digest::Digest;

@@ -79,6 +79,10 @@ pub enum Reason {
     Failed {
         failure: String,
     },
+    /// The commit that it is compared with cannot be planned.
+    Incomparable {
+        problem: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -182,6 +186,22 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
     }
 }
 
+impl Reason {
+    pub fn unaccepted(licence: &str) -> Self {
+        Self::Withheld {
+            problem: format!("the licence `{licence}` has not been accepted"),
+            remedy: format!("read it, then pass `--accept {licence}` or add it to `accept` in tmpl.toml"),
+        }
+    }
+
+    /// The wording of this reason and of those under it, each with its depth.
+    pub fn outline(&self, depth: usize) -> Vec<(usize, String)> {
+        let Self::ParentChanged { parent, reasons } = self else { return vec![(depth, self.to_string())] };
+        let own = Self::ParentChanged { parent: parent.clone(), reasons: Vec::new() }.to_string();
+        [(depth, own)].into_iter().chain(reasons.iter().flat_map(|it| it.outline(depth + 1))).collect()
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -221,6 +241,7 @@ impl fmt::Display for Reason {
             Self::Unproved { size } => write!(f, "not yet proved at size {size}"),
             Self::Unpublished { build } => write!(f, "build {build} is up to date, but not published"),
             Self::Failed { failure } => f.write_str(failure),
+            Self::Incomparable { problem } => write!(f, "cannot be compared with what it was: {problem}"),
         }
     }
 }

@@ -69,6 +69,10 @@ impl Tree {
 
     /// Whether git tracks `path` or anything below it.
     fn tracked(&self, path: &ProjectPath) -> Result<bool> {
+        // Today's index does not know a file that has been removed since.
+        if self.past.as_ref().is_some_and(|past| past.touched.contains(&self.present_path(path))) {
+            return Ok(true);
+        }
         let Some(top) = self.checkout(&path.parent().unwrap_or_else(ProjectPath::root))? else {
             return Ok(false);
         };

@@ -5,6 +5,7 @@ mod content;
 mod git_index;
 mod ignored;
 mod links;
+mod past;
 mod path;
 mod walk;
 
@@ -18,6 +19,7 @@ use std::{fs, io};
 
 pub use content::{Content, Role, TEXT_LIMIT, normalised};
 pub use links::Resolved;
+pub use past::Past;
 pub use path::ProjectPath;
 pub use walk::Walk;
 
@@ -40,6 +42,7 @@ pub struct Tree {
     /// How many bytes of data files are kept in memory.
     kept: AtomicU64,
     git: ignored::Git,
+    past: Option<Arc<Past>>,
 }
 
 impl Tree {
@@ -53,7 +56,12 @@ impl Tree {
             derived: Memo::default(),
             kept: AtomicU64::new(0),
             git: ignored::Git::default(),
+            past: None,
         }
+    }
+
+    pub fn as_it_was(root: PathBuf, past: Arc<Past>) -> Self {
+        Self { past: Some(past), ..Self::new(root) }
     }
 
     pub fn root(&self) -> &Path {
@@ -62,6 +70,13 @@ impl Tree {
 
     /// Where `path` is on this machine.
     pub fn host_path(&self, path: &ProjectPath) -> PathBuf {
+        match &self.past {
+            Some(past) => past.locate(self.present_path(path)),
+            None => self.present_path(path),
+        }
+    }
+
+    fn present_path(&self, path: &ProjectPath) -> PathBuf {
         if path.is_root() { self.root.clone() } else { self.root.join(path.as_str()) }
     }
 
@@ -83,6 +98,10 @@ impl Tree {
             let names = fs::read_dir(self.host_path(folder))
                 .and_then(|entries| entries.map(|entry| entry.map(name)).collect::<io::Result<Vec<_>>>());
             let mut names = names.context(|| format!("cannot list `{folder}`"))?;
+            if let Some(past) = &self.past {
+                let same = past.untouched_in(&self.present_path(folder));
+                names.extend(same.context(|| format!("cannot list `{folder}`"))?);
+            }
             names.sort_unstable();
             Ok(names.into())
         })

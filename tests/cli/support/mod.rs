@@ -6,6 +6,7 @@ pub mod apt;
 pub mod busybox;
 pub mod debs;
 pub mod docker;
+pub mod git;
 pub mod http;
 pub mod leftovers;
 mod output;

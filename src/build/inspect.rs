@@ -1,0 +1,47 @@
+//! Runs a template's checks in a fork that is already running. What has been used proves nothing of its
+//! build, so no proof is kept.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::job::chore;
+use super::stash::Stash;
+use super::verify::Findings;
+use super::{Journal, Options, Run, Workspace, evidence};
+use crate::backend::Machine;
+use crate::error::{Result, with_cleanup};
+use crate::guest;
+use crate::plan::Plan;
+use crate::receipt::BuildId;
+
+/// Returns, beside what was found, the folder of the logs and the evidence.
+pub async fn inspect(
+    site: &Workspace,
+    plan: &Plan,
+    machine: &dyn Machine,
+    build: &BuildId,
+) -> Result<(Findings, PathBuf)> {
+    let mut stash = Stash::default();
+    stash.secure_jobs(site, &plan.checks)?;
+    let name = format!("{}+{}+{}+fork", site.project.name, plan.name, site.kind);
+    let _turn = site.lock(&name, &format!("a fork of `{}`", plan.name)).await?;
+    let journal: Journal = site.journal(&plan.name).of_forks();
+    journal.keep_only(&BTreeSet::from([build]))?;
+    journal.begin(build, plan.fingerprint)?;
+    let page = journal.page(build);
+    evidence::clear(&page)?;
+
+    let run = Run { journal, ..Run::new(site, plan, &stash, Options::default()) };
+    let mut findings = Findings::default();
+    for (number, check) in (1..).zip(&plan.checks) {
+        if check.network && machine.isolation().network == "none" {
+            site.ui()
+                .warn(format!("skipping check `{}`, which needs a fork made with `--network`", check.name()));
+            continue;
+        }
+        let ran = run.run_check(machine, build, number, check, &mut findings).await;
+        // The fork lives on, so it is tidied even after Ctrl-C.
+        with_cleanup(ran, chore(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;
+    }
+    Ok((findings, page))
+}

@@ -1,0 +1,114 @@
+//! Results in other programs' formats. Whatever a user or a guest wrote stays text in each of them.
+
+pub mod junit;
+pub mod markdown;
+pub mod matrix;
+pub mod page;
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::build::{State, Status};
+use crate::error::{Context, Result};
+use crate::plan::{Plan, Reason};
+use crate::project::name_from;
+use crate::receipt::{BuildId, CheckRecord};
+use crate::store::if_present;
+use crate::ui::plain;
+
+const LOG_BYTES: u64 = 64 << 10;
+
+/// One template's line in `status`.
+pub struct Row<'a> {
+    pub plan: &'a Plan,
+    pub state: State,
+    pub reasons: &'a [Reason],
+    pub build: Option<&'a BuildId>,
+    pub due: Option<Due>,
+    pub expires: Option<jiff::Timestamp>,
+}
+
+/// The first thing that `build` would do to a template.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Due {
+    Build,
+    Verify,
+    Publish,
+    Renew,
+}
+
+impl<'a> Row<'a> {
+    pub fn of(plan: &'a Plan, status: &'a Status) -> Self {
+        let due = match &status.usable {
+            _ if !status.needs_work() => None,
+            None => Some(Due::Build),
+            Some(_) if matches!(status.state, State::Unverified | State::Failed) => Some(Due::Verify),
+            Some(_) if status.state == State::Current => Some(Due::Renew),
+            Some(_) => Some(Due::Publish),
+        };
+        let build = status.record.published().map(|receipt| &receipt.build);
+        Self { plan, state: status.state, reasons: &status.reasons, build, due, expires: status.expires }
+    }
+
+    /// For a state that no backend was asked about.
+    pub fn foreseen(plan: &'a Plan, state: State, reasons: &'a [Reason]) -> Self {
+        let due = match state {
+            State::Current | State::Withheld => None,
+            State::Unverified => Some(Due::Verify),
+            _ => Some(Due::Build),
+        };
+        Self { plan, state, reasons, build: None, due, expires: None }
+    }
+}
+
+/// Text that cannot begin another line.
+pub fn one_line(text: &str) -> String {
+    plain(text).replace('\n', "\\n")
+}
+
+/// The end of each check's output, as far as `page` has it. `declared` names the checks in their order.
+pub fn check_logs(page: &Path, declared: &[&str], records: &[CheckRecord]) -> Result<Vec<String>> {
+    let mut unclaimed: Vec<_> = (1..).zip(declared).collect();
+    let log = |record: &CheckRecord| match unclaimed.iter().position(|(_, name)| **name == record.name) {
+        Some(index) => tail(&page.join(format!(
+            "check-{:02}-{}.log",
+            unclaimed.remove(index).0,
+            name_from(&record.name)
+        ))),
+        None => Ok(String::new()),
+    };
+    records.iter().map(log).collect()
+}
+
+fn tail(path: &Path) -> Result<String> {
+    let read = || -> std::io::Result<String> {
+        let mut file = File::open(path)?;
+        let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_BYTES)))?;
+        let mut bytes = Vec::new();
+        file.take(LOG_BYTES).read_to_end(&mut bytes)?;
+        let gap = if skipped > 0 { format!("[{skipped} bytes left out]\n") } else { String::new() };
+        Ok(gap + &String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
+    };
+    if_present(read()).map(Option::unwrap_or_default).context(|| format!("cannot read {}", path.display()))
+}
+
+/// Text for XML and HTML, in an element or an attribute. XML cannot hold control characters even escaped.
+fn markup(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in plain(text).chars() {
+        match c {
+            '&' => out.push_str("&amp;"),
+            '<' => out.push_str("&lt;"),
+            '>' => out.push_str("&gt;"),
+            '"' => out.push_str("&quot;"),
+            '\'' => out.push_str("&#39;"),
+            '\u{fffe}' | '\u{ffff}' => out.extend(c.escape_default()),
+            c => out.push(c),
+        }
+    }
+    out
+}

@@ -1,0 +1,33 @@
+//! `tmpl init --from`: a project around what a team already has.
+
+use crate::support::Project;
+
+#[test]
+fn a_script_becomes_a_template_and_its_inputs_are_shown() {
+    let project = Project::empty();
+    project.write("ops/Provision \"web\".sh", "#!/bin/bash\n. ops/lib.sh\ncp conf/site.conf /etc/\n");
+    for file in ["ops/lib.sh", "ops/unread.sh", "conf/site.conf"] {
+        project.write(file, "");
+    }
+    let started =
+        project.tmpl("init --from 'ops/Provision \"web\".sh'").ok().says("tmpl build provision-web");
+    insta::assert_snapshot!(started.stdout.split_once('\n').unwrap().1, @r#"
+    `provision-web` reads:
+      conf/site.conf
+      ops/Provision "web".sh
+      ops/lib.sh
+    "#);
+    project.tmpl("inputs --check").ok();
+    assert_eq!(project.status("provision-web")["state"], "unpinned");
+}
+
+#[test]
+fn a_wrong_start_writes_nothing() {
+    let project = Project::empty();
+    project.write("setup.sh", "");
+    project.tmpl("init new --from absent.sh").exits(2).says("absent.sh is not a file");
+    project.tmpl("init new --from setup.sh").exits(2).says("is not inside");
+    project.write("templates/setup.toml", "mine");
+    project.tmpl("init --from setup.sh").exits(2).says("exists already");
+    assert!(!project.path("tmpl.toml").exists() && !project.path("new").exists());
+}
