@@ -50,13 +50,13 @@ pub(super) async fn admit(
         let work = [
             ("lock", status.state == State::Unpinned),
             ("build", kept.is_none()),
-            ("renew", kept.is_some() && status.due),
+            ("renew", status.due.is_some() && !forced && (status.held || !uprooted)),
             ("verify", !proved),
             ("publish", !published && !options.no_publish),
         ];
-        let work = work
-            .into_iter()
-            .filter(|(_, needed)| *needed && status.state != State::Withheld && (forced || !status.held));
+        let work = work.into_iter().filter(|&(name, needed)| {
+            needed && status.state != State::Withheld && (forced || !status.held || name == "renew")
+        });
         let work: Vec<_> = work.map(|(name, _)| name).collect();
         let mut steps = Vec::new();
         if work.contains(&"build") {

@@ -36,8 +36,9 @@ pub use prune::surplus;
 pub use status::{State, Status};
 pub use workspace::Workspace;
 
+use crate::backend::Checkpoints;
 use crate::digest::Digest;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, Reason};
 use crate::receipt::{BuildId, Receipt};
 use stash::Stash;
@@ -114,6 +115,10 @@ struct Run<'a> {
 
 /// Brings the named templates, or all, up to date. The phases returned are those that they share.
 pub async fn build(site: &Workspace, names: &[String], options: Options) -> Result<(Vec<Outcome>, Phases)> {
+    if options.audit && site.backend.traits().checkpoints == Checkpoints::EndOnly {
+        return Err(Error::usage(format!("{} cannot record what a step opens", site.kind))
+            .hint("audit with `--backend local`"));
+    }
     let mut shared = Phases::default();
     let (mut plans, mut statuses) = timed(&mut shared.plan, site.survey(names)).await?;
     refuse_withheld(names, &plans, &statuses)?;
@@ -188,13 +193,24 @@ impl<'a> Run<'a> {
         }
         let same_parent =
             status.usable.as_ref().is_some_and(|build| status::stands_on(build, parent.as_deref()));
-        if !status.needs_work() && same_parent && !self.options.force && !self.options.audit {
+        let settled = status.state == State::Current && same_parent && status.due.is_none();
+        if settled && !self.options.force && !self.options.audit {
+            if let Err(error) = self.site.finish_pruning(&self.plan.name, &status.record).await {
+                self.site.ui().warn(format!("cannot remove old builds of `{}`: {error}", self.plan.name));
+            }
             return (outcome, Some(status));
         }
         match self.advance(parent.as_deref(), &mut outcome).await {
             Ok(status) if outcome.errors.is_empty() => return (outcome, Some(status)),
             Ok(_) => {}
             Err(error) => outcome.errors.push(error),
+        }
+        // The last good build must outlive a fault that takes weeks to mend.
+        if outcome.errors.iter().all(|error| error.kind() == Kind::Failed)
+            && let Some(published) = status.record.published().filter(|it| self.site.is_due(it))
+            && status.due.as_ref().is_none_or(|renewed| renewed.build != published.build)
+        {
+            outcome.errors.extend(self.site.backend.renew(published, self.plan.save_timeout).await.err());
         }
         outcome.action = Action::Failed;
         (outcome, None)
@@ -206,6 +222,11 @@ impl<'a> Run<'a> {
         // Whoever had the turn before may have done the work.
         let mut status = site.observe(plan, parent).await?;
         *outcome = Outcome::new(plan, Action::Current, &status);
+        if let Some(receipt) = status.due.as_ref().filter(|_| !options.force) {
+            timed(&mut outcome.seconds.publish, site.backend.renew(receipt, plan.save_timeout)).await?;
+            status = site.observe(plan, parent).await?;
+            outcome.did(Action::Renewed);
+        }
         if status.held && (!options.force || parent.is_some_and(|parent| parent.held)) {
             outcome.action = Action::Held;
             outcome.build.clone_from(&status.record.published);
@@ -215,11 +236,6 @@ impl<'a> Run<'a> {
                 .iter()
                 .for_each(|why| site.ui().warn(format!("leaving `{}`: {why}", plan.name)));
             return Ok(status);
-        }
-        if let Some(receipt) = status.usable.as_ref().filter(|_| status.due && !options.force) {
-            timed(&mut outcome.seconds.publish, site.backend.renew(receipt, plan.save_timeout)).await?;
-            status = site.observe(plan, parent).await?;
-            outcome.did(Action::Renewed);
         }
         let parent = parent.and_then(|parent| parent.usable.as_ref());
         let existing = status.usable.take().filter(|_| !options.force);

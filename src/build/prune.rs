@@ -18,6 +18,17 @@ impl Workspace {
             record.builds.iter().filter(|receipt| surplus.iter().all(|gone| gone.build != receipt.build));
         self.journal(template).keep_only(&kept.map(|receipt| &receipt.build).chain(ours).collect())
     }
+
+    /// For a template that is current: a run that was cut short after it published has left too many builds.
+    pub(super) async fn finish_pruning(&self, template: &str, record: &Record) -> Result<()> {
+        let keep = self.project.settings.keep();
+        if !surplus(record, keep, None).is_empty()
+            && let Some(_turn) = self.try_turn(template)?
+        {
+            self.prune(template, keep, None).await?;
+        }
+        Ok(())
+    }
 }
 
 /// `keep` counts the published build and those that a rollback could go to. Builds that are newer than

@@ -38,13 +38,13 @@ pub struct Status {
     pub held: bool,
     /// When the backend will erase the published build.
     pub expires: Option<Timestamp>,
-    /// The usable build expires soon, so `build` will renew it.
-    pub due: bool,
+    /// The build that is to stay in use, if it expires so soon that `build` will renew it.
+    pub due: Option<Receipt>,
 }
 
 impl Status {
     pub fn needs_work(&self) -> bool {
-        self.due || (!self.held && !matches!(self.state, State::Current | State::Withheld))
+        self.due.is_some() || (!self.held && !matches!(self.state, State::Current | State::Withheld))
     }
 }
 
@@ -86,9 +86,14 @@ impl Workspace {
         let held = hold.is_some();
         reasons.retain(|reason| !(held && matches!(reason, Reason::Unpublished { .. })));
         reasons.splice(..0, hold);
-        let expiry = |receipt: Option<&Receipt>| self.backend.expiry(receipt?);
-        let due = expiry(usable.as_ref()).is_some_and(|end| end.duration_since(Timestamp::now()) < RENEWAL);
-        Ok(Status { state, reasons, expires: expiry(record.published()), due, record, usable, held })
+        let expires = record.published().and_then(|receipt| self.backend.expiry(receipt));
+        let due = if held { record.published() } else { usable.as_ref() };
+        let due = due.filter(|receipt| self.is_due(receipt)).cloned();
+        Ok(Status { state, reasons, record, usable, held, expires, due })
+    }
+
+    pub(super) fn is_due(&self, receipt: &Receipt) -> bool {
+        self.backend.expiry(receipt).is_some_and(|end| end.duration_since(Timestamp::now()) < RENEWAL)
     }
 
     async fn obstacles(&self, plan: &Plan, parent: Option<&Status>) -> Result<Vec<Reason>> {

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
+use super::pick::find_fork;
 use super::{App, Code};
 use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A fork, as `tmpl ps` lists it
+    /// A fork's id, or the start of it
     id: String,
 }
 
@@ -17,7 +18,9 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         .size
         .ok_or_else(|| Error::usage("`resize` needs a size").hint("give one, as in `--size large`"))?;
     let _listening = app.interrupt.listen()?;
-    let size = site.backend.resize(&args.id, asked).await?;
-    app.result(&json!({ "id": args.id, "size": size }), [format!("{}: {size}", args.id)])?;
+    // A fork that an earlier `resize` left stopped is not listed, and needs its whole id.
+    let id = find_fork(&site, &args.id).await.map_or(args.id, |(id, _)| id);
+    let size = site.backend.resize(&id, asked).await?;
+    app.result(&json!({ "id": id, "size": size }), [format!("{id}: {size}")])?;
     Ok(0)
 }

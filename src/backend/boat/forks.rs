@@ -105,7 +105,9 @@ impl Account {
         };
         let start = async {
             self.restored(resumed).await?;
-            Shell::new(self.clone(), id).chore(BOOT.map(String::from).into()).await
+            // A failed state has no `start`.
+            let argv = ["/bin/sh", "-c", r#"[ ! -e "$0" ] || exec "$0" "$@""#].into_iter().chain(BOOT);
+            Shell::new(self.clone(), id).chore(argv.map(String::from).collect()).await
         };
         self.setting.interrupt.guard(start).await?;
         let Some(refusal) = refused else { return Ok(new.size) };

@@ -24,8 +24,10 @@ pub struct Name {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
-    /// Or half-built, if it has stopped.
+    /// Only just made, or renamed by somebody else.
     #[default]
+    Unnamed,
+    /// Or half-built, if it has stopped.
     Working,
     /// Every step is done, and its run is waiting for the disk.
     Saving,

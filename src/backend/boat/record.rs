@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Account;
 use super::name::{Name, Stage, Verdict};
@@ -97,6 +98,8 @@ impl Account {
         let name = sandbox.name();
         receipt.proofs = name.verdicts.iter().map(|verdict| proof(verdict, &receipt, &checks)).collect();
         receipt.rejected = name.rejected;
+        receipt.published_at =
+            name.published.and_then(|second| Timestamp::from_second(second.try_into().ok()?).ok());
         receipt.snapshot = SnapshotId(saved.map_or_else(|| id.clone(), |saved| saved.name));
         Ok(Some(receipt))
     }
@@ -104,16 +107,18 @@ impl Account {
     /// Reads them from the snapshot, with no machine.
     pub async fn papers(&self, id: &str, saved: Option<&Saved>) -> Result<Option<Papers>> {
         let api = self.api()?;
-        let mut snapshot = saved.and_then(|saved| saved.snapshot_id.clone());
-        if snapshot.is_none() {
-            let latest =
-                api.get(&format!("/sandboxes/{id}/snapshots/latest")).json::<serde_json::Value>().await;
-            snapshot =
-                if_found(latest)?.and_then(|latest| latest["snapshot"]["id"].as_str().map(String::from));
+        let read = async |snapshot: Option<&str>| {
+            let Some(snapshot) = snapshot else { return Ok(None) };
+            match api.get(&format!("/snapshots/{snapshot}/files")).query("path", PAPERS).bytes().await {
+                Err(refusal) if refusal.is("snapshot_data_expired") => Ok(None),
+                answer => if_found(answer),
+            }
+        };
+        let mut file = read(saved.and_then(|saved| saved.snapshot_id.as_deref())).await?;
+        if file.is_none() {
+            let latest = api.get(&format!("/sandboxes/{id}/snapshots/latest")).json::<Value>().await;
+            file = read(if_found(latest)?.unwrap_or_default()["snapshot"]["id"].as_str()).await?;
         }
-        let Some(snapshot) = snapshot else { return Ok(None) };
-        let file =
-            if_found(api.get(&format!("/snapshots/{snapshot}/files")).query("path", PAPERS).bytes().await)?;
         let what = format!("the receipt in sandbox {id}");
         let papers =
             file.map(|bytes| read_versioned::<Papers>(&bytes, receipt::FORMAT, &what)).transpose()?;
@@ -125,7 +130,10 @@ impl Account {
         let (id, template) = (sandbox_of(&receipt.snapshot), &receipt.template);
         let checks = match self.copy(template, &id)? {
             Some(copy) => copy.checks,
-            None => self.papers(&id, None).await?.map(|papers| papers.checks).unwrap_or_default(),
+            None => {
+                let saved = self.saved(template, &id).await?;
+                self.papers(&id, saved.as_ref()).await?.map(|papers| papers.checks).unwrap_or_default()
+            }
         };
         self.write_copy(&id, &Papers { receipt: receipt.clone(), checks })?;
         self.amend(receipt, |name| {

@@ -176,6 +176,7 @@ impl From<Refusal> for Error {
             (_, "trial_auto_stop_required") => {
                 Error::usage(said).hint("boat's trial allows a lease of at most 2h")
             }
+            (_, "agent_outdated") => Error::capacity(said).hint("try again, to get another machine"),
             (403, _) => Error::usage(said),
             (0, "unsent" | "unusable") => {
                 Error::capacity(said).hint("check the network and BOAT_API_BASE, then try again")

@@ -162,7 +162,11 @@ impl Account {
 
     pub async fn rename(&self, id: &str, template: &str, name: &Name) -> Result<()> {
         let body = json!({ "name": name.write(&self.setting.project, template, id) });
-        Ok(self.api()?.patch(&format!("/sandboxes/{id}"), &body).done().await?)
+        match self.api()?.patch(&format!("/sandboxes/{id}"), &body).done().await {
+            // The answer to an earlier try was lost.
+            Err(refusal) if refusal.is("no_changes") => Ok(()),
+            answer => Ok(answer?),
+        }
     }
 
     /// Stops a sandbox and waits until its whole disk is saved.

@@ -19,6 +19,7 @@ use crate::receipt::random_id;
 
 /// boat passes a command as one argument, which Linux limits to 128 KiB.
 const LONGEST_TEXT: usize = 100_000;
+const HISTORY_LAG: Duration = Duration::from_secs(2);
 /// Matches the mark of every command of the user's. See launch.bash.
 pub const ANY_MARK: &str = "77[0-9]{8}";
 const SIGNAL: &str = r#"for _ in $(seq 100); do [ -s "$2" ] && break; sleep 0.02; done; kill "-$1" "$(cat "$2")" 2>/dev/null || :"#;
@@ -141,12 +142,18 @@ impl Shell {
             Err(refusal) => return Err(self.explain(refusal)),
         };
         // It may be running all the same. If boat keeps a history of this sandbox, that tells.
-        let history = api.get(&self.path("command-history")).query("q", job).json::<Value>().await;
-        let history = history.unwrap_or_default();
-        let mut records = history["commands"].as_array().into_iter().flatten();
-        let ours = records.find(|record| record["command"].as_str().is_some_and(|text| text.contains(job)));
-        ours.and_then(|record| record["processId"].as_u64())
-            .ok_or_else(|| Error::from(refusal).detail("the command may have run, so it was not sent again"))
+        let pace = Pace::new();
+        while let Ok(history) = api.get(&self.path("command-history")).query("q", job).json::<Value>().await {
+            let mut records = history["commands"].as_array().into_iter().flatten();
+            let ours = records.find(|record| record["command"].as_str().is_some_and(|it| it.contains(job)));
+            if let Some(process) = ours.and_then(|record| record["processId"].as_u64()) {
+                return Ok(process);
+            } else if pace.elapsed() > HISTORY_LAG {
+                break;
+            }
+            pace.pause().await;
+        }
+        Err(Error::from(refusal).detail("the command may have run, so it was not sent again"))
     }
 
     async fn follow(
@@ -232,7 +239,11 @@ impl Shell {
     }
 
     pub fn explain(&self, refusal: Refusal) -> Error {
-        if !refusal.not_running() {
+        if refusal.status == 404 {
+            return Error::capacity(format!("sandbox {} was deleted while tmpl was working in it", self.id))
+                .detail(refusal.to_string())
+                .hint("try again");
+        } else if !refusal.not_running() {
             return refusal.into();
         }
         Error::capacity(format!("sandbox {} was stopped while tmpl was working in it", self.id))
@@ -259,7 +270,8 @@ impl Tail {
     }
 }
 
-/// It starts from `/`, since other users cannot enter boat's own home folder.
+/// It starts from `/`, since other users cannot enter boat's own home folder. The job comes first, in case
+/// the history keeps only the start of a long command.
 fn launch_line(command: &Command, job: &str, mark: &str, stdin: bool) -> String {
     let Command { argv, env, secrets, user, cwd, timeout: _, confined, terminal, split_output } = command;
     let flags = [
@@ -277,5 +289,5 @@ fn launch_line(command: &Command, job: &str, mark: &str, stdin: bool) -> String 
     let variables = env.iter().map(|(name, value)| quote(&format!("{name}={value}")));
     let words: Vec<_> =
         fixed.into_iter().chain(variables).chain(argv.iter().map(|word| quote(word))).collect();
-    format!("cd / && exec sudo -n /bin/bash --norc -c {}", words.join(" "))
+    format!(": {job}; cd / && exec sudo -n /bin/bash --norc -c {}", words.join(" "))
 }

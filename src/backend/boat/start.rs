@@ -18,6 +18,8 @@ use crate::ui::seconds;
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// boat's `rate_limited` for a full minute is always waited out.
 const MINUTE: Duration = Duration::from_secs(61);
+/// Lets a `Retry-After` that is as long as `capacity_wait` still get its second try.
+const SLACK: Duration = Duration::from_secs(5);
 /// While this exists a sandbox does not run its template's `start`. /tmp is never saved.
 const HOLD: &str = "/tmp/.tmpl-hold";
 
@@ -40,8 +42,9 @@ impl Account {
                 sandbox::RUN: self.runs.this()?,
             },
         });
-        // boat would keep what commands print for 90 days. Not for a build, since its forks would inherit this.
-        if spec.purpose != Purpose::Build {
+        // boat would keep a user's commands and their output for 90 days. The forks of a build would inherit
+        // this, and a check needs the history after a lost answer.
+        if spec.purpose == Purpose::Fork {
             body["monitoring"] = false.into();
         }
         if let Some(tenancy) = &spec.tenancy {
@@ -72,7 +75,12 @@ impl Account {
             let id = answer["id"].as_str().or(answer["sandbox"]["id"].as_str()).filter(|id| is_id(id));
             let id = id.ok_or_else(|| Refusal::garbled(&format!("POST {path}")))?;
             match self.setting.interrupt.guard(self.booted(id)).await {
-                Ok(Some(sandbox)) => return Ok(sandbox),
+                Ok(Some(sandbox)) if self.owns(&sandbox) => return Ok(sandbox),
+                Ok(Some(_)) => {
+                    let error = Error::failed(format!("boat did not keep the labels of sandbox {id}"))
+                        .hint("tmpl finds its builds by them; check BOAT_API_BASE");
+                    return with_cleanup(Err(error), self.remove(id).await);
+                }
                 Ok(None) => {
                     self.wait_for_room("boat found no machine for the sandbox", None, &mut waiting).await?
                 }
@@ -114,11 +122,12 @@ impl Account {
         }
         let left = patience.saturating_sub(since.elapsed());
         let advised = refusal.and_then(Refusal::advised_wait).unwrap_or(Duration::from_secs(5));
-        if left.is_zero() || refusal.and_then(|it| it.retry_after).is_some_and(|demanded| demanded > left) {
+        let demanded = refusal.and_then(|it| it.retry_after).unwrap_or_default();
+        if left.is_zero() || demanded > left + SLACK {
             return Err(Error::capacity(why)
                 .hint(format!("try again in {}, or raise `capacity_wait` under [boat]", seconds(advised))));
         }
-        let pause = advised.max(Duration::from_secs(1)).min(left);
+        let pause = advised.max(Duration::from_secs(1)).min(left).max(demanded);
         self.setting.ui.note(format!("{why}; trying again in {}", seconds(pause)));
         let sleep = async {
             tokio::time::sleep(pause).await;

@@ -1,7 +1,6 @@
 //! Removes what the project no longer needs, and renews the disks that it does. Only a sandbox with the
 //! project's label is ever touched, and only on what a direct look at it shows.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use super::sandbox::{self, Sandbox, State};
 use super::saved::{Saved, sandbox_of};
 use super::shell::Shell;
 use crate::backend::Freed;
-use crate::error::{Error, Result, with_cleanup};
+use crate::error::{Error, Kind, Result, with_cleanup};
 use crate::receipt::Receipt;
 
 /// How long another runner may be taken to be still checking a build that has no proof.
@@ -32,15 +31,9 @@ impl Account {
         for suspect in listed.iter().filter(|sandbox| self.is_over(sandbox)) {
             outcome = with_cleanup(outcome, self.sweep_one(&suspect.id).await);
         }
-        let built = || listed.iter().filter(|sandbox| sandbox.name().stage == Stage::Built).map(template_of);
-        for template in built().collect::<BTreeSet<_>>() {
-            if built().filter(|other| *other == template).count() > self.keep {
-                outcome = with_cleanup(outcome, self.finish_pruning(template).await);
-            }
-        }
         // The next run tries again, and this one has its own work to do.
         match outcome {
-            Err(error) if error.kind() == crate::error::Kind::Interrupted => return Err(error),
+            Err(error) if error.kind() == Kind::Interrupted => return Err(error),
             Err(error) => self.setting.ui.warn(format!("cannot remove what an earlier run left: {error}")),
             Ok(()) => {}
         }
@@ -52,7 +45,7 @@ impl Account {
         let expires = sandbox.label(sandbox::EXPIRES).and_then(|time| time.parse::<Timestamp>().ok());
         match sandbox.name().stage {
             // The auto-stop is the lease.
-            Stage::Working => sandbox.stopped() || self.runs.is_dead(run),
+            Stage::Unnamed | Stage::Working => sandbox.stopped() || self.runs.is_dead(run),
             Stage::Saving => {
                 sandbox.state == State::Error
                     || sandbox.stopped_for(self.settings.lease())
@@ -73,25 +66,19 @@ impl Account {
             return Ok(());
         };
         let template = template_of(&sandbox);
-        if sandbox.name().stage == Stage::Built
-            && self.saved(template, id).await?.is_some_and(|it| Saved::ready(&it))
-        {
-            return Ok(());
+        let saved = self.saved(template, id).await?.filter(Saved::ready);
+        match sandbox.name().stage {
+            Stage::Built if saved.is_some() => return Ok(()),
+            Stage::Unnamed if self.papers(id, saved.as_ref()).await?.is_some() => {
+                self.setting.ui.warn(format!(
+                    "leaving {id}, a build of `{template}` that somebody has renamed; its name held its proofs"
+                ));
+                return Ok(());
+            }
+            _ => {}
         }
         self.setting.ui.note(format!("removing sandbox {id}, which an earlier run of `{template}` left"));
         self.erase(template, id).await
-    }
-
-    /// A run that was cut after it published left too many builds, and a current template is not pruned again.
-    async fn finish_pruning(&self, template: &str) -> Result<()> {
-        let record = self.record(template).await?;
-        let Some(published) = record.published() else { return Ok(()) };
-        let proved = |receipt: &&Receipt| receipt.proofs.iter().any(|proof| proof.passed);
-        let older = || record.builds.iter().filter(|receipt| receipt.created < published.created);
-        for receipt in older().filter(proved).skip(self.keep - 1).chain(older().filter(|it| !proved(it))) {
-            self.forget(receipt).await?;
-        }
-        Ok(())
     }
 
     pub async fn forget(&self, receipt: &Receipt) -> Result<()> {
@@ -101,6 +88,7 @@ impl Account {
             let foreign = !self.runs.is_this(run) && !self.runs.is_dead(run);
             let in_flight = foreign && receipt.proofs.is_empty() && !sandbox.stopped_for(IN_FLIGHT);
             if in_flight || !self.owns(&sandbox) {
+                self.setting.ui.note(format!("leaving {id}, which another runner may still be checking"));
                 return Ok(());
             }
         }
@@ -141,8 +129,8 @@ impl Account {
         let task = self.setting.ui.task(format!("{template}: renew {id}"));
         let body = json!({ "ttlSeconds": self.settings.lease().as_secs().max(1) });
         let sandbox = self.resume(&id, &body).await?.map_err(Error::from)?;
-        let _lease = self.lease(&id)?;
         let work = async {
+            let _lease = self.lease(&id)?;
             self.hold(&id).await?;
             self.restored(sandbox).await?;
             let shell = Shell::new(self.clone(), &id);

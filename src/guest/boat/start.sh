@@ -28,12 +28,18 @@ boot() {
         /bin/sh /etc/tmpl/boot
 }
 
+# What `start` leaves running then belongs to the unit, as in a fork that tmpl did not make.
+ask_systemd() {
+    [ -d /run/systemd/system ] && systemctl daemon-reload && systemctl start tmpl-start.service || return 0
+    until [ -s "$state/status" ] || [ "$(systemctl show -P SubState tmpl-start.service)" != running ]; do sleep 0.1; done
+}
+
 # All in one function, so that nothing more is read from this file once its file system is retired.
 main() {
     mkdir -p "$state"
     case ${1-} in
     local-bin) local_bin; exit ;;
-    restored) : >"$state/restored" ;;
+    restored) : >"$state/restored"; ask_systemd ;;
     esac
     # boat does not document its markers, so they are not trusted for more than half an hour.
     tenths=0

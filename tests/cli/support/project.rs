@@ -120,7 +120,9 @@ impl Project {
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(shlex::split(words).unwrap()).current_dir(&self.folder);
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TMPL_")) {
+        let ours =
+            |name: &OsString| ["TMPL_", "BOAT_"].iter().any(|it| name.to_string_lossy().starts_with(it));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| ours(name)) {
             command.env_remove(name);
         }
         // No test may reach a public snapshot archive, even when a mirror lacks a file.
