@@ -37,7 +37,7 @@ impl<'a> Run<'a> {
             let spec = Spec { network, ..self.spec(Purpose::Check) };
             let machine = self.site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
             let work = self.site.interrupt().guard(async {
-                boot(&*machine, &self.plan.name, &self.plan.fork).await?;
+                boot(&*machine, &spec, &self.plan.fork).await?;
                 for (_, check) in checks {
                     missed.extend(self.audit(&*machine, check, "check", &receipt.build).await?);
                     self.tidy(&*machine, check).await?;

@@ -2,7 +2,7 @@
 
 use super::failure::{ending, with_output};
 use super::job::chore;
-use crate::backend::{Command, Exit, Io, Machine};
+use crate::backend::{Command, Exit, Io, Machine, Spec};
 use crate::error::{Error, Result};
 use crate::plan::Fork;
 use crate::ui::seconds;
@@ -14,11 +14,14 @@ const REPORT: &str = "[ ! -e /run/tmpl-waiting ] || echo ready; tail -n 15 /run/
 const BOOT: &str = "if [ -d /run/systemd/system ] && [ -e /etc/systemd/system/tmpl-start.service ]; then \
     rm -f /run/tmpl-hold; exec systemctl --quiet start tmpl-start.service; fi; . /etc/tmpl/boot";
 
-pub async fn boot(machine: &dyn Machine, template: &str, fork: &Fork) -> Result<()> {
+pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()> {
+    let template = &spec.template;
+    // A fork that shares the host's kernel cannot measure its own size.
+    let size = ("TMPL_SIZE".to_owned(), spec.size.to_string());
     let timeout = fork.timeout() * machine.slowdown();
     let command = Command {
         argv: machine.boot_command().unwrap_or_else(|| ["/bin/sh", "-c", BOOT].map(String::from).into()),
-        env: fork.env.clone(),
+        env: fork.env.clone().into_iter().chain([size]).collect(),
         timeout: Some(timeout),
         ..Command::default()
     };

@@ -73,7 +73,7 @@ impl<'a> Run<'a> {
         let earlier = findings.failures.len();
         let mut first_failed = None;
         let work = async {
-            let booted = site.interrupt().guard(prove_start(&*machine, plan)).await;
+            let booted = site.interrupt().guard(prove_start(&*machine, &spec, plan)).await;
             let seconds = task.finish(booted.is_ok()).as_secs_f64();
             let place = site.project.template(&plan.name)?.fork.place.as_ref();
             let booted = booted.map_err(|error| place.iter().fold(error, |error, place| error.at(place)));
@@ -178,8 +178,8 @@ impl Findings {
 }
 
 /// A fork must come up, and be one that its user can enter.
-async fn prove_start(machine: &dyn Machine, plan: &Plan) -> Result<()> {
-    boot(machine, &plan.name, &plan.fork).await?;
+async fn prove_start(machine: &dyn Machine, spec: &Spec, plan: &Plan) -> Result<()> {
+    boot(machine, spec, &plan.fork).await?;
     let Fork { user, cwd, env, .. } = plan.fork.clone();
     if user.is_none() && cwd.is_none() {
         return Ok(());

@@ -139,7 +139,7 @@ impl Launch {
         site.backend.sweep().await?;
         let machine = site.backend.start(Origin::Snapshot(&self.snapshot), spec).await?;
         let booted = match &self.fork {
-            Some(fork) => site.interrupt().guard(build::boot(&*machine, &spec.template, fork)).await,
+            Some(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
             None => Ok(()),
         };
         match booted {
