@@ -15,3 +15,6 @@ install -m 644 "$TMPL_SRC/guest-scripts/linux/gitconfig" /etc/gitconfig
 
 # Logins through su, sudo or ssh take their locale from here, not from the template's [env].
 echo "LANG=$LANG" >/etc/default/locale
+
+# tmpl gives each fork a machine id of its own wherever this file exists, even empty.
+[[ -e /etc/machine-id ]] || : >/etc/machine-id
