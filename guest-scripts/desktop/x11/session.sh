@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# The X11 session: TigerVNC is both the display and the VNC server, under Openbox.
+
+# Not :0, which is boat's own desktop.
+export DISPLAY=:1 XAUTHORITY=/run/desktop/Xauthority XDG_SESSION_TYPE=x11
+unset WAYLAND_DISPLAY
+
+start_session() {
+    tigervncpasswd -f </run/desktop/password >/run/desktop/vncpasswd
+    : >"$XAUTHORITY"
+    echo "add $DISPLAY . $(mcookie)" | xauth -q source -
+    # All clients come from loopback, so a blacklist would let one of them lock out the rest.
+    service Xtigervnc "$DISPLAY" -geometry 1920x1080 -depth 24 -auth "$XAUTHORITY" -nolisten tcp -noreset \
+        -extension GLX -desktop desktop -rfbport 5900 -localhost -AlwaysShared -AcceptSetDesktopSize=0 \
+        -SecurityTypes VncAuth -PasswordFile /run/desktop/vncpasswd -UseBlacklist=0
+    wait_until 60 xsetroot -solid '#2e4057' -cursor_name left_ptr
+    xrdb -nocpp /opt/desktop/session/resources
+    service openbox
+    wait_until 60 wmctrl -m
+    service tint2 -c /opt/desktop/session/tint2rc
+}
+
+take_screenshot() { scrot --overwrite --file "$1"; }
+list_windows() { wmctrl -l | sed -E 's/^(\S+ +){3}//'; }
+focused_window() { xdotool getactivewindow getwindowname; }
+type_text() { xdotool type -- "$1"; }
+press_key() { xdotool key -- "$1"; }
+click_at() { xdotool mousemove "$1" "$2" click 1; }
