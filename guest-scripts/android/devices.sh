@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Creates each device of devices.json, boots it cold, saves it, and proves that it starts from that save.
+set -euo pipefail
+# shellcheck source=guest-scripts/common/wait.sh
+. "$TMPL_SRC/guest-scripts/common/wait.sh"
+# shellcheck source=guest-scripts/android/lib/device.sh
+. "$TMPL_SRC/guest-scripts/android/lib/device.sh"
+# shellcheck source=guest-scripts/android/lib/emulator.sh
+. "$TMPL_SRC/guest-scripts/android/lib/emulator.sh"
+# shellcheck source=guest-scripts/android/lib/snapshot.sh
+. "$TMPL_SRC/guest-scripts/android/lib/snapshot.sh"
+catalogue=$TMPL_SRC/guest-scripts/android/devices.json
+
+create() {
+    local feature setting
+    grep -qx "$device" <<<"$profiles" || fail "avdmanager knows no device $device"
+    feature=$(fact needs)
+    [[ -z $feature ]] || grep -qE "^$feature *= *on" "$ANDROID_HOME/system-images/android-34/google_apis/x86_64/advancedFeatures.ini" ||
+        fail "$device needs $feature, which the system image lacks"
+    avdmanager create avd --name "$device" --device "$device" --package 'system-images;android-34;google_apis;x86_64' </dev/null
+
+    # Any later change here makes the snapshot unloadable, and the defaults depend on the build's host.
+    for setting in "hw.ramSize=$(fact ram_mb)" hw.cpu.ncore=4 disk.dataPartition.size=6G hw.gpu.enabled=yes \
+        hw.gpu.mode=swiftshader_indirect hw.keyboard=yes hw.sdCard=no fastboot.forceColdBoot=no; do
+        sed -i "/^${setting%%=*} *=/d" "$folder/config.ini"
+        echo "$setting" >>"$folder/config.ini"
+    done
+}
+
+boot_and_save() {
+    local began=$SECONDS
+    launch -no-snapshot-load
+    wait_for_android
+    echo "$device: booted cold in $((SECONDS - began)) s"
+    # Whatever a first boot still has to do would be done again in every fork.
+    patience=300 adb_device shell am wait-for-broadcast-idle >/dev/null || echo "$device is still busy, and is saved as it is"
+    began=$SECONDS
+    shut_down
+    check_save
+    echo "$device: saved in $((SECONDS - began)) s"
+}
+
+# Never with `-snapshot`, which can pass once and ruin what it loaded.
+prove() {
+    launch -force-snapshot-load -no-snapshot-save
+    wait_for_android
+    was_restored || fail_with_log "$device booted cold instead of from its snapshot"
+    shut_down
+    check_snapshot
+    echo "$device: starts from its snapshot"
+}
+
+# A container's /dev/kvm belongs to a group of the host's. Without root on the host, it is the host's very file.
+[[ ! -e /dev/kvm || -w /dev/kvm ]] || sudo -n chmod a+rw /dev/kvm ||
+    fail "box cannot open /dev/kvm; run \`sudo chmod a+rw /dev/kvm\` on the host, or build as root"
+profiles=$(avdmanager list device -c)
+for name in $(device_names); do
+    choose "$name"
+    create
+    boot_and_save
+    prove
+done
+adb kill-server
+# The next emulator makes a new one, so that no two forks share it. adb's key stays: the devices trust it.
+rm -f "$HOME/.emulator_console_auth_token"
