@@ -1,5 +1,6 @@
 //! Stories of a user with the `tmpl` binary, on real namespaces. `scripts/test` sets up what they need.
 
+mod android;
 mod bad_input;
 mod building;
 mod certificates;
@@ -19,4 +20,5 @@ mod reports;
 mod since;
 mod starting;
 mod support;
+mod templates;
 mod upkeep;

@@ -2,6 +2,7 @@
 // Each story uses its own part of this.
 #![allow(dead_code)]
 
+pub mod android;
 pub mod apt;
 pub mod busybox;
 pub mod debs;
@@ -11,6 +12,7 @@ pub mod http;
 pub mod leftovers;
 mod output;
 mod project;
+pub mod shipped;
 
 use std::io::Read;
 use std::process::Child;
