@@ -6,6 +6,8 @@ export XDG_RUNTIME_DIR=/run/desktop
 export DBUS_SESSION_BUS_ADDRESS=unix:path=/run/desktop/bus
 export CUA_DRIVER_RS_TELEMETRY_ENABLED=0 CUA_DRIVER_RS_UPDATE_CHECK=0
 
+# shellcheck source=guest-scripts/common/wait.sh
+. /opt/desktop/lib/wait.sh
 # shellcheck source=/dev/null
 . /opt/desktop/session/session.sh
 

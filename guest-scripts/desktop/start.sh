@@ -11,8 +11,6 @@ fi
 
 # shellcheck source=guest-scripts/desktop/environment.sh
 . /opt/desktop/lib/environment.sh
-# shellcheck source=guest-scripts/common/wait.sh
-. /opt/desktop/lib/wait.sh
 cd
 
 listening() {

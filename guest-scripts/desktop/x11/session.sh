@@ -23,6 +23,22 @@ start_session() {
 take_screenshot() { scrot --overwrite --file "$1"; }
 list_windows() { wmctrl -l | sed -E 's/^(\S+ +){3}//'; }
 focused_window() { xdotool getactivewindow getwindowname; }
-type_text() { xdotool type -- "$1"; }
 press_key() { xdotool key -- "$1"; }
 click_at() { xdotool mousemove "$1" "$2" click 1; }
+
+# xdotool borrows a key for a character that the keyboard lacks, and gives it back before a busy window has
+# looked. So such text is pasted. With Shift+Insert, xterm takes the one selection and other programs the other.
+type_text() {
+    local selection LC_ALL=C
+    if [[ $1 != *[^[:ascii:]]* ]]; then
+        xdotool type -- "$1"
+        return
+    fi
+    for selection in primary clipboard; do
+        printf %s "$1" | xclip -selection "$selection" >>/run/desktop/xclip.log 2>&1
+        wait_until 60 is_selected "$selection" "$1"
+    done
+    xdotool key shift+Insert
+}
+
+is_selected() { xclip -out -selection "$1" | cmp -s - <(printf %s "$2"); }
