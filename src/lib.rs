@@ -20,6 +20,7 @@ mod pin;
 mod plan;
 mod project;
 mod receipt;
+mod registry;
 mod report;
 mod scaffold;
 mod secret;

@@ -158,6 +158,11 @@ impl Proof {
 }
 
 impl Receipt {
+    /// If not, only the registry has it.
+    pub fn is_here(&self) -> bool {
+        !self.snapshot.0.is_empty()
+    }
+
     /// Whether its newest checks have passed at some size.
     pub fn proved(&self) -> bool {
         !self.proved_sizes().is_empty()

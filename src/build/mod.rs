@@ -16,6 +16,7 @@ mod provider;
 mod prune;
 mod schedule;
 mod services;
+mod sharing;
 mod stage;
 mod stash;
 mod status;
@@ -41,6 +42,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, Reason};
 use crate::receipt::{BuildId, Receipt};
+use crate::registry::Seek;
 use stash::Stash;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,6 +52,8 @@ pub struct Options {
     /// Refuse to write a lock.
     pub locked: bool,
     pub no_publish: bool,
+    /// Leave a registry's builds there, unless this run must check them or build on them.
+    pub no_pull: bool,
     pub keep_failed: bool,
     pub audit: bool,
     /// How many templates are worked on at once.
@@ -155,12 +159,14 @@ pub async fn check(
     let run = Run::new(site, plan, &stash, options);
     let _turn = site.take_turn(&plan.name).await?;
     // Another run may have added proofs, or removed the build, while this one waited.
-    let record = site.backend.record(&plan.name).await?;
+    let record = site.record_at_hand(&plan.name, Seek::Build(receipt.build.as_str())).await?;
     *receipt = record.builds.into_iter().find(|kept| kept.build == receipt.build).ok_or_else(|| {
         Error::failed(format!("build {} was removed in the meantime", receipt.build)).hint("try again")
     })?;
+    site.fetch(receipt, record.published.as_ref() == Some(&receipt.build)).await?;
     run.begin(&receipt.build).await?;
-    run.verify(receipt).await
+    let failures = run.verify(receipt).await?;
+    run.pass_on(receipt).await.map(|()| failures)
 }
 
 fn refuse_withheld(names: &[String], plans: &[Rc<Plan>], statuses: &[Status]) -> Result<()> {
@@ -194,7 +200,8 @@ impl<'a> Run<'a> {
         let same_parent =
             status.usable.as_ref().is_some_and(|build| status::stands_on(build, parent.as_deref()));
         let settled = status.state == State::Current && same_parent && status.due.is_none();
-        if settled && !self.options.force && !self.options.audit {
+        let to_pull = status.behind && !self.options.no_pull;
+        if settled && !to_pull && !self.options.force && !self.options.audit {
             if let Err(error) = self.site.finish_pruning(&self.plan.name, &status.record).await {
                 self.site.ui().warn(format!("cannot remove old builds of `{}`: {error}", self.plan.name));
             }
@@ -237,15 +244,15 @@ impl<'a> Run<'a> {
                 .for_each(|why| site.ui().warn(format!("leaving `{}`: {why}", plan.name)));
             return Ok(status);
         }
-        let parent = parent.and_then(|parent| parent.usable.as_ref());
-        let existing = status.usable.take().filter(|_| !options.force);
+        let mut existing = status.usable.take().filter(|_| !options.force);
+        let parent = timed(&mut outcome.seconds.publish, self.gather(&mut existing, &status, parent)).await?;
         let build = existing.as_ref().map_or_else(BuildId::new, |receipt| Ok(receipt.build.clone()))?;
         self.begin(&build).await?;
 
         let mut receipt = match existing {
             Some(receipt) if !options.audit => receipt,
             existing => {
-                let made = timed(&mut outcome.seconds.build, self.construct(build, parent)).await;
+                let made = timed(&mut outcome.seconds.build, self.construct(build, parent.as_ref())).await;
                 let made = self.journal.note_failure(made)?;
                 if existing.is_none() {
                     timed(&mut outcome.seconds.publish, site.backend.keep(&made)).await?;
@@ -276,14 +283,18 @@ impl<'a> Run<'a> {
 
         let before = outcome.published;
         let publish = async {
-            if outcome.errors.is_empty() && !outcome.published && !options.no_publish {
+            if !outcome.errors.is_empty() {
+                self.pass_on(&receipt).await?;
+            } else if outcome.published || options.no_publish {
+                site.share(&receipt).await?;
+            } else {
                 site.publish(&mut receipt).await?;
                 outcome.published = true;
             }
             site.prune(&plan.name, site.project.settings.keep(), Some(&receipt.build)).await
         };
         timed(&mut outcome.seconds.publish, publish).await?;
-        if !before {
+        if !before || (status.behind && !options.no_pull) {
             outcome.did(Action::Adopted);
         }
         (status.usable, status.held) = (Some(receipt), false);

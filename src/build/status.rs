@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
 use crate::receipt::{Receipt, Record};
+use crate::registry::Seek;
 
 /// Early enough for a `build` that runs once a week.
 const RENEWAL: SignedDuration = SignedDuration::from_hours(7 * 24 + 12);
@@ -40,6 +41,8 @@ pub struct Status {
     pub expires: Option<Timestamp>,
     /// The build that is to stay in use, if it expires so soon that `build` will renew it.
     pub due: Option<Receipt>,
+    /// The registry's published build is not the one that has the name on this machine.
+    pub behind: bool,
 }
 
 impl Status {
@@ -63,7 +66,10 @@ pub fn stands_on(receipt: &Receipt, parent: Option<&Status>) -> bool {
 
 impl Workspace {
     pub async fn observe(&self, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
-        let record = self.interrupt().guard(self.backend.record(&plan.name)).await?;
+        let own = self.interrupt().guard(self.backend.record(&plan.name)).await?;
+        let named_here = own.published.clone();
+        let record = self.joined(&plan.name, own, Seek::Fingerprint(plan.fingerprint)).await?;
+        let behind = record.published.is_some() && record.published != named_here;
         let withheld = self.obstacles(plan, parent).await?;
         let (state, mut reasons, usable) = if !withheld.is_empty() {
             (State::Withheld, withheld, None)
@@ -89,7 +95,7 @@ impl Workspace {
         let expires = record.published().and_then(|receipt| self.backend.expiry(receipt));
         let due = if held { record.published() } else { usable.as_ref() };
         let due = due.filter(|receipt| self.is_due(receipt)).cloned();
-        Ok(Status { state, reasons, record, usable, held, expires, due })
+        Ok(Status { state, reasons, record, usable, held, expires, due, behind })
     }
 
     pub(super) fn is_due(&self, receipt: &Receipt) -> bool {

@@ -17,7 +17,7 @@ use crate::oci::Bases;
 use crate::pin::Lock;
 use crate::plan::{self, Plan, Wish};
 use crate::project::{Image, Project, Source};
-use crate::receipt::Receipt;
+use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
 use crate::tree::Tree;
 use crate::ui::Ui;
@@ -32,6 +32,7 @@ pub struct Workspace {
     pub size: Option<Size>,
     /// Licences, from the project and from the user.
     pub accepted: BTreeSet<String>,
+    pub(super) registry: OnceCell<Registry>,
     downloads: OnceCell<Downloads>,
     archives: OnceCell<Archives>,
 }
@@ -44,6 +45,7 @@ impl Workspace {
             backend: crate::backend::open(kind, &project, setting.clone())?,
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
+            registry: OnceCell::new(),
             downloads: OnceCell::new(),
             archives: OnceCell::new(),
             project,
@@ -97,13 +99,6 @@ impl Workspace {
 
     fn turn(&self, template: &str) -> String {
         format!("{}+{template}+{}+{}", self.project.name, self.kind, self.setting.arch)
-    }
-
-    /// Gives a build its template's name.
-    pub async fn publish(&self, receipt: &mut Receipt) -> Result<()> {
-        (receipt.published_at, receipt.rejected) = (Some(jiff::Timestamp::now()), false);
-        self.backend.keep(receipt).await?;
-        self.backend.publish(receipt).await
     }
 
     /// Plans the named templates, or all, and their ancestors, parents first.

@@ -40,6 +40,9 @@ pub struct Globals {
     /// The guest's architecture [default: this machine's]
     #[arg(long, global = true, env = "TMPL_ARCH", ignore_case = true)]
     pub arch: Option<Arch>,
+    /// The registry that builds are shared through, or off [default: from tmpl.toml]
+    #[arg(long, global = true, env = "TMPL_REGISTRY", hide_env_values = true, value_name = "HOST/PATH")]
+    registry: Option<String>,
     /// Accept a licence that a template requires
     #[arg(long, global = true, env = "TMPL_ACCEPT", value_name = "LICENCE", value_delimiter = ',')]
     accept: Vec<String>,
@@ -74,7 +77,11 @@ impl App {
         self.workspace_of(Project::find(&self.folder()?)?)
     }
 
-    pub fn workspace_of(&self, project: Project) -> Result<Workspace> {
+    pub fn workspace_of(&self, mut project: Project) -> Result<Workspace> {
+        if let Some(name) = self.globals.registry.clone().filter(|name| !name.is_empty()) {
+            let wrong = |why| Error::usage(why).hint("correct `--registry` or TMPL_REGISTRY");
+            project.settings.registry = Some(name.try_into().map_err(wrong)?);
+        }
         let remote = self.globals.backend.or(project.settings.backend) == Some(BackendKind::Boat);
         let setting = Setting {
             project: project.name.clone(),

@@ -26,6 +26,9 @@ pub struct Args {
     /// Build and prove, but leave the name where it is
     #[arg(long)]
     no_publish: bool,
+    /// Leave what the registry has there, unless it must be checked or built on
+    #[arg(long)]
+    no_pull: bool,
     /// Keep the disk of a failed step or check, for `tmpl run --failed`
     #[arg(long)]
     keep_failed: bool,
@@ -40,8 +43,8 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let started = Instant::now();
     let site = app.workspace()?;
-    let Args { names, force, locked, dry_run, no_publish, keep_failed, audit, jobs } = args;
-    let options = Options { force, locked, no_publish, keep_failed, audit, jobs: jobs.get() };
+    let Args { names, force, locked, dry_run, no_publish, no_pull, keep_failed, audit, jobs } = args;
+    let options = Options { force, locked, no_publish, no_pull, keep_failed, audit, jobs: jobs.get() };
     if dry_run {
         return rehearse(app, &site, &names, options).await;
     }

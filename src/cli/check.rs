@@ -78,7 +78,12 @@ async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result
             // A first build that failed its checks has no name yet, but is the one that is meant.
             let unnamed =
                 status.usable.as_ref().filter(|_| pick.build.is_none() && status.record.published.is_none());
-            chosen.push((plan, unnamed.map_or_else(|| pick.among(&status.record), Ok)?.clone()));
+            let receipt = match unnamed {
+                Some(receipt) => receipt.clone(),
+                None if pick.build.is_some() => pick.receipt(site).await?,
+                None => pick.among(&status.record)?.clone(),
+            };
+            chosen.push((plan, receipt));
         }
     }
     if chosen.is_empty() {

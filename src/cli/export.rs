@@ -1,7 +1,7 @@
 //! `tmpl export`
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, IsTerminal, Seek, Write};
+use std::io::{self, IsTerminal, Seek as _, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::oci::blob::in_background;
 use crate::oci::{self, Packing, Reference, Sha};
 use crate::receipt::Receipt;
+use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +60,10 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     }
     let site = app.workspace()?;
     let _listening = site.interrupt().listen()?;
-    let receipt = site.interrupt().guard(args.pick.receipt(&site)).await?;
+    let receipt = match args.format {
+        Format::Sbom => args.pick.receipt(&site).await?,
+        _ => args.pick.fetch(&site).await?,
+    };
     let to_stdout = [Path::new("-"), Path::new("/dev/stdout")].contains(&&*args.output);
     let draft = match to_stdout {
         true if args.format != Format::Sbom && io::stdout().is_terminal() => {
@@ -117,7 +121,7 @@ async fn write(site: &Workspace, receipt: &Receipt, args: &Args, mut out: &File)
 async fn ancestors(site: &Workspace, receipt: &Receipt) -> Result<Vec<Receipt>> {
     let mut line: Vec<Receipt> = Vec::new();
     while let Some(parent) = line.first().unwrap_or(receipt).parent.clone() {
-        let record = site.backend.record(&parent.template).await?;
+        let record = site.record_at_hand(&parent.template, Seek::Build(parent.build.as_str())).await?;
         match record.builds.into_iter().find(|kept| kept.build == parent.build) {
             Some(kept) if line.iter().all(|known| known.build != kept.build) => line.insert(0, kept),
             _ => {

@@ -118,9 +118,10 @@ impl Launch {
                 Command { env: failed.env, user: failed.user, cwd: failed.cwd, ..Command::default() },
             )
         } else {
-            let receipt = pick.receipt(&site).await?;
+            let receipt = pick.fetch(&site).await?;
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
+            spec.compose = site.services(&receipt.fork)?;
             (receipt.snapshot, Some(receipt.build), Some(receipt.fork), command)
         };
         // One who mounts a folder means to work in it, and another user may be locked out of the template's.

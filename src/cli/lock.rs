@@ -12,6 +12,7 @@ use crate::error::{Error, Kind, Result, nearest};
 use crate::oci::Sha;
 use crate::pin::{AptPin, Lock};
 use crate::project::{Image, Source};
+use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -131,7 +132,7 @@ async fn changes(site: &Workspace, image: &Image, old: &AptPin, new: &AptPin) ->
     let mut installed = BTreeMap::new();
     for name in site.project.templates.keys() {
         if site.project.lineage(name, site.kind).is_ok_and(|(base, _)| base.name == image.name) {
-            let record = site.interrupt().guard(site.backend.record(name)).await?;
+            let record = site.record_at_hand(name, Seek::Nothing).await?;
             installed.extend(record.published().map(|receipt| receipt.packages.clone()).unwrap_or_default());
         }
     }

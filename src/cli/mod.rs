@@ -22,6 +22,8 @@ mod pick;
 mod ports;
 mod promote;
 mod ps;
+mod pull;
+mod push;
 mod resize;
 mod resolve;
 mod rm;
@@ -100,6 +102,10 @@ enum Command {
     Doctor,
     /// Write a build as an image, a root file system or a bill of materials
     Export(export::Args),
+    /// Send proved builds to the registry
+    Push(push::Args),
+    /// Bring builds from the registry to this machine
+    Pull(pull::Args),
     /// Show a build's receipt
     Show(show::Args),
     /// Print the output of a build's steps and checks
@@ -152,6 +158,8 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Gc(args) => gc::run(app, args).await,
         Command::Doctor => doctor::run(app).await,
         Command::Export(args) => export::run(app, args).await,
+        Command::Push(args) => push::run(app, args).await,
+        Command::Pull(args) => pull::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
         Command::Completions { shell } => manual::completions(shell),

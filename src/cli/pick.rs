@@ -7,6 +7,7 @@ use crate::backend::Tenancy;
 use crate::build::Workspace;
 use crate::error::{Error, Result};
 use crate::receipt::{Receipt, Record};
+use crate::registry::Seek;
 
 #[derive(Clone, Debug)]
 pub struct Pick {
@@ -26,7 +27,25 @@ impl FromStr for Pick {
 impl Pick {
     pub async fn record(&self, site: &Workspace) -> Result<Record> {
         site.project.template(&self.name)?;
-        site.backend.record(&self.name).await
+        site.record_at_hand(&self.name, self.seek()).await
+    }
+
+    pub fn seek(&self) -> Seek<'_> {
+        self.build.as_deref().map_or(Seek::Nothing, Seek::Build)
+    }
+
+    /// Every template's name, if none was given.
+    pub fn or_all(picks: &[Self], site: &Workspace) -> Vec<Self> {
+        let all = site.project.templates.keys().map(|name| Self { name: name.clone(), build: None });
+        if picks.is_empty() { all.collect() } else { picks.to_vec() }
+    }
+
+    /// The build, brought to this machine if only the registry has it.
+    pub async fn fetch(&self, site: &Workspace) -> Result<Receipt> {
+        let record = self.record(site).await?;
+        let mut receipt = self.among(&record)?.clone();
+        let named = record.published.as_ref() == Some(&receipt.build);
+        site.fetch(&mut receipt, named).await.map(|()| receipt)
     }
 
     pub async fn receipt(&self, site: &Workspace) -> Result<Receipt> {

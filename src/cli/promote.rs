@@ -27,7 +27,7 @@ pub async fn promote(app: &App, PromoteArgs { pick }: PromoteArgs) -> Result<Cod
             .hint(format!("write {name}@BUILD; `tmpl show {name}` lists them")));
     }
     let _turn = site.take_turn(name).await?;
-    let record = pick.record(&site).await?;
+    let record = site.record(&pick.name, pick.seek()).await?;
     let receipt = pick.among(&record)?;
     if !receipt.proved() {
         return Err(Error::failed(format!("{name}@{} has not passed its checks", receipt.build))
@@ -41,14 +41,14 @@ pub async fn rollback(app: &App, RollbackArgs { name }: RollbackArgs) -> Result<
     site.project.template(&name)?;
     let _turn = site.take_turn(&name).await?;
     let pick = Pick { name, build: None };
-    let record = pick.record(&site).await?;
+    let record = site.record(&pick.name, pick.seek()).await?;
     let rejected = Receipt { rejected: true, ..pick.among(&record)?.clone() };
     let Some(&earlier) = record.earlier().first() else {
         return Err(Error::usage(format!("`{}` has no earlier build to go back to", pick.name))
             .hint("`keep` in tmpl.toml says how many builds are kept"));
     };
     // In this order, a crash in between cannot leave a name that the next build moves back.
-    site.backend.keep(&rejected).await?;
+    site.amend(&rejected).await?;
     move_name(app, &site, &record, earlier.clone()).await
 }
 

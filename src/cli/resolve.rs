@@ -1,11 +1,15 @@
 //! `tmpl resolve`
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::pick::Pick;
 use super::{App, Code};
 use crate::error::Result;
 use crate::project::{Project, check_name};
+use crate::receipt::Record;
+use crate::registry::Entry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,12 +27,22 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         None => app.workspace()?,
     };
     check_name(&args.pick.name)?;
-    let record = site.backend.record(&args.pick.name).await?;
+    // What others fork is in the registry, and reading that needs neither a store nor a daemon.
+    let (record, images) = match site.registry() {
+        Some(registry) => {
+            let held = registry.read(&args.pick.name, args.pick.seek(), &[]).await?;
+            let image =
+                |entry: &Entry| Ok((entry.receipt.build.clone(), registry.reference(entry)?.to_string()));
+            let images = held.entries.iter().map(image).collect::<Result<_>>()?;
+            (held.joined(Record::default()), images)
+        }
+        None => (site.backend.record(&args.pick.name).await?, BTreeMap::new()),
+    };
     if record.builds.is_empty() && args.project.is_none() {
         site.project.template(&args.pick.name)?;
     }
     let receipt = args.pick.among(&record)?;
-    let reference = site.backend.reference(receipt);
+    let reference = images.get(&receipt.build).cloned().unwrap_or_else(|| site.backend.reference(receipt));
     let ready: Vec<_> = receipt.fork.stages.iter().filter_map(|stage| stage.ready.as_ref()).collect();
     let value = json!({
         "name": receipt.template,

@@ -20,8 +20,6 @@ const BUILD: &str = "tmpl.image.build";
 /// Which build an image is, as its manifest says.
 pub struct Stamp {
     pub project: String,
-    pub created: jiff::Timestamp,
-    pub fingerprint: Digest,
     pub build: BuildId,
 }
 
@@ -73,20 +71,10 @@ impl Documents {
 }
 
 impl Stamp {
-    pub fn of(receipt: &Receipt) -> Self {
-        let (project, build) = (receipt.project.clone(), receipt.build.clone());
-        Self { project, created: receipt.created, fingerprint: receipt.fingerprint, build }
-    }
-
     /// `None` for an image that tmpl did not make.
     pub fn on(manifest: &Manifest) -> Option<Self> {
         let said = |name| manifest.annotations.get(name);
-        Some(Self {
-            project: said(PROJECT)?.clone(),
-            created: said(CREATED)?.parse().ok()?,
-            fingerprint: said(FINGERPRINT)?.parse().ok()?,
-            build: said(BUILD)?.clone().try_into().ok()?,
-        })
+        Some(Self { project: said(PROJECT)?.clone(), build: said(BUILD)?.clone().try_into().ok()? })
     }
 }
 
@@ -104,8 +92,15 @@ fn annotations(receipt: &Receipt) -> Annotations {
 /// The whole configuration of a build whose plain layers have these digests. It carries the receipt,
 /// less what changes after the build or differs between machines.
 pub fn config_file(receipt: &Receipt, diff_ids: &[Digest]) -> Result<Vec<u8>> {
-    let lasting =
-        Receipt { snapshot: Default::default(), proofs: Vec::new(), rejected: false, ..receipt.clone() };
+    let mut lasting = Receipt {
+        snapshot: Default::default(),
+        proofs: Vec::new(),
+        rejected: false,
+        published_at: None,
+        ..receipt.clone()
+    };
+    // A long fraction may not come back from JSON as it went in.
+    lasting.steps.iter_mut().for_each(|step| step.seconds = (step.seconds * 1e3).round() / 1e3);
     let history = json!({ "created": receipt.created, "created_by": "tmpl" });
     to_json(&json!({
         "created": receipt.created,

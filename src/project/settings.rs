@@ -22,6 +22,7 @@ pub struct Settings {
     pub backend: Option<BackendKind>,
     /// Licences that the project's owners have accepted.
     pub accept: Vec<String>,
+    pub registry: Option<super::RegistryName>,
     pub boat: super::BoatSettings,
     pub mirrors: Mirrors,
     pub docker: super::DockerSettings,

@@ -16,6 +16,7 @@ mod local;
 mod locks;
 mod mirrors;
 mod pins;
+mod registries;
 mod reports;
 mod since;
 mod starting;

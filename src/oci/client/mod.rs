@@ -54,11 +54,6 @@ impl Client {
         Self { home: home.clone(), ui: ui.clone(), http: Http::default(), hosts: RefCell::default() }
     }
 
-    /// The digest of what a name stands for now: its index, or its only manifest.
-    pub async fn resolve(&self, reference: &Reference) -> Result<Digest> {
-        Ok(self.existing(reference).await?.descriptor.digest.0)
-    }
-
     pub async fn existing(&self, reference: &Reference) -> Result<Fetched> {
         self.manifest(reference).await?.ok_or_else(|| {
             Error::failed(format!("the registry has no image {reference}")).hint(match reference.digest {

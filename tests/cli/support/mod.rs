@@ -13,6 +13,7 @@ pub mod leftovers;
 mod output;
 mod project;
 pub mod shipped;
+pub mod registry;
 
 use std::io::Read;
 use std::process::Child;

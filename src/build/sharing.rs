@@ -1,0 +1,142 @@
+//! The record as the pipeline sees it: the backend's own, joined to the registry's if there is one.
+
+use super::{Run, Status, Workspace};
+use crate::error::{Error, Kind, Result};
+use crate::receipt::{Receipt, Record};
+use crate::registry::{Registry, Seek};
+use crate::target::BackendKind;
+
+impl Workspace {
+    /// The other backends' builds are not made of layers, and one `tmpl.toml` serves them all.
+    pub fn registry(&self) -> Option<&Registry> {
+        let name = self.project.settings.registry.as_ref().filter(|name| !name.is_off())?;
+        let layered = matches!(self.kind, BackendKind::Local | BackendKind::Docker);
+        let open = || Registry::new(name.clone(), self.kind, self.setting.clone());
+        layered.then(|| self.registry.get_or_init(open))
+    }
+
+    /// For the commands that mean nothing without one.
+    pub fn needed_registry(&self) -> Result<&Registry> {
+        self.registry().ok_or_else(|| match self.kind {
+            BackendKind::Local | BackendKind::Docker => Error::usage("this project has no registry")
+                .hint("set `registry` in tmpl.toml, or give `--registry`"),
+            kind => Error::usage(format!("a registry cannot hold builds of {kind}"))
+                .hint("use `--backend local` or `--backend docker`"),
+        })
+    }
+
+    pub async fn record(&self, template: &str, seek: Seek<'_>) -> Result<Record> {
+        self.joined(template, self.interrupt().guard(self.backend.record(template)).await?, seek).await
+    }
+
+    /// For using a build: what this machine has must go on working while the registry does not.
+    pub async fn record_at_hand(&self, template: &str, seek: Seek<'_>) -> Result<Record> {
+        let own = self.interrupt().guard(self.backend.record(template)).await?;
+        match self.joined(template, own.clone(), seek).await {
+            Err(error) if matches!(error.kind(), Kind::Failed | Kind::Capacity) && !own.builds.is_empty() => {
+                self.ui().warn(format!("going by this machine's builds of `{template}`: {error}"));
+                Ok(own)
+            }
+            joined => joined,
+        }
+    }
+
+    pub(super) async fn joined(&self, template: &str, own: Record, seek: Seek<'_>) -> Result<Record> {
+        let Some(registry) = self.registry() else { return Ok(own) };
+        let sought = |own: &&Receipt| matches!(seek, Seek::Fingerprint(wanted) if wanted == own.fingerprint);
+        let known: Vec<_> = own.builds.iter().filter(sought).map(|own| own.build.clone()).collect();
+        Ok(self.interrupt().guard(registry.read(template, seek, &known)).await?.joined(own))
+    }
+
+    /// Brings a build to this machine if only the registry has it, and with it the name if it is `named`.
+    pub async fn fetch(&self, receipt: &mut Receipt, named: bool) -> Result<()> {
+        let Some(registry) = self.registry() else { return Ok(()) };
+        let (project, template) = (&self.project.name, &receipt.template);
+        let _turn = self.lock(&format!("{project}+{template}+pull"), &format!("`{template}`")).await?;
+        let own = self.backend.record(template).await?;
+        match own.builds.iter().find(|own| own.build == receipt.build) {
+            Some(here) => receipt.snapshot = here.snapshot.clone(),
+            None => {
+                self.backend.sweep().await?;
+                receipt.snapshot = self.interrupt().guard(registry.download(&*self.backend, receipt)).await?;
+                self.backend.keep(receipt).await?;
+            }
+        }
+        if named && own.published.as_ref() != Some(&receipt.build) {
+            self.backend.keep(receipt).await?;
+            self.backend.publish(receipt).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets other runners adopt a proved build.
+    pub(super) async fn share(&self, receipt: &Receipt) -> Result<()> {
+        let Some(registry) = self.registry() else { return Ok(()) };
+        self.interrupt().guard(registry.share(&*self.backend, receipt)).await.map(drop)
+    }
+
+    /// Stores what has been learnt of a build, wherever that build is.
+    pub async fn amend(&self, receipt: &Receipt) -> Result<()> {
+        if let Some(registry) = self.registry() {
+            self.interrupt().guard(registry.amend(receipt)).await?;
+        }
+        if receipt.is_here() { self.backend.keep(receipt).await } else { Ok(()) }
+    }
+
+    /// Gives a build its template's name. If the registry fails, the name has not moved here either.
+    pub async fn publish(&self, receipt: &mut Receipt) -> Result<()> {
+        // Another runner's clock may be ahead of this one's.
+        let later = receipt.published_at.map(|before| before + jiff::SignedDuration::from_millis(1));
+        (receipt.published_at, receipt.rejected) = (later.max(Some(jiff::Timestamp::now())), false);
+        if let Some(registry) = self.registry() {
+            self.interrupt().guard(registry.publish(&*self.backend, receipt)).await?;
+        }
+        if !receipt.is_here() {
+            return Ok(());
+        }
+        self.backend.keep(receipt).await?;
+        self.backend.publish(receipt).await
+    }
+}
+
+impl Run<'_> {
+    /// Fetches what this run needs of the registry. Returns the parent's build.
+    pub(super) async fn gather(
+        &self,
+        existing: &mut Option<Receipt>,
+        status: &Status,
+        parent: Option<&Status>,
+    ) -> Result<Option<Receipt>> {
+        let Self { site, plan, options, .. } = *self;
+        let named =
+            |receipt: &Receipt, status: &Status| status.record.published.as_ref() == Some(&receipt.build);
+        if let Some(receipt) = existing {
+            let proved = receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|proof| proof.passed);
+            if !options.no_pull || !proved || options.audit {
+                let named = named(receipt, status);
+                site.fetch(receipt, named).await?;
+            }
+        }
+        let Some((mut beneath, parent)) = parent.and_then(|it| Some((it.usable.clone()?, it))) else {
+            return Ok(None);
+        };
+        if !beneath.is_here() && (existing.is_none() || options.audit) {
+            let named = named(&beneath, parent);
+            site.fetch(&mut beneath, named).await?;
+        }
+        Ok(Some(beneath))
+    }
+
+    /// Tells the registry how checks went. They are worth running for one who may only read it, too.
+    pub(super) async fn pass_on(&self, receipt: &Receipt) -> Result<()> {
+        let Some(registry) = self.site.registry() else { return Ok(()) };
+        match self.site.interrupt().guard(registry.amend(receipt)).await {
+            Err(error) if error.kind() == Kind::Interrupted => return Err(error),
+            Err(error) => {
+                self.site.ui().warn(format!("the registry was not told how the checks went: {error}"))
+            }
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! `tmpl push`
+
+use serde_json::json;
+
+use super::pick::Pick;
+use super::{App, Code};
+use crate::build::Workspace;
+use crate::error::{Error, Result};
+use crate::receipt::Receipt;
+use crate::registry::Seek;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Templates as this machine publishes them, after their parents, or builds, which move no name [default: all]
+    #[arg(value_name = "NAME[@BUILD]")]
+    picks: Vec<Pick>,
+    /// Leave the registry's names where they are
+    #[arg(long)]
+    no_publish: bool,
+}
+
+pub async fn run(app: &App, args: Args) -> Result<Code> {
+    let site = app.workspace()?;
+    let (registry, _listening) = (site.needed_registry()?, app.interrupt.listen()?);
+    let (mut lines, mut templates) = (Vec::new(), Vec::new());
+    for (mut receipt, named) in chosen(&site, &args).await? {
+        let name = receipt.template.clone();
+        let _turn = site.take_turn(&name).await?;
+        let shared = site.record(&name, Seek::Build(receipt.build.as_str())).await?;
+        let before = shared.published().filter(|other| other.build != receipt.build);
+        if let Some(newer) = before.filter(|other| named && other.published_at > receipt.published_at) {
+            return Err(Error::failed(format!("the registry has since published {name}@{}", newer.build))
+                .hint(format!(
+                    "take it with `tmpl pull`, or replace it with `tmpl promote {name}@{}`",
+                    receipt.build
+                )));
+        }
+        let published = shared.published.as_ref() == Some(&receipt.build);
+        if named && !published {
+            site.publish(&mut receipt).await?;
+        }
+        let entry = app.interrupt.guard(registry.share(&*site.backend, &receipt)).await?;
+        let reference = registry.reference(&entry)?.to_string();
+        lines.push(format!("{name}: {reference}"));
+        templates.push(json!({ "name": name, "build": receipt.build, "reference": reference, "published": named || published }));
+    }
+    app.result(&json!({ "templates": templates }), lines).map(|()| 0)
+}
+
+/// The builds to send, parents first, and whether each is to get the name.
+async fn chosen(site: &Workspace, args: &Args) -> Result<Vec<(Receipt, bool)>> {
+    let mut chosen: Vec<(Receipt, bool)> = Vec::new();
+    for pick in Pick::or_all(&args.picks, site) {
+        site.project.template(&pick.name)?;
+        let mut record = site.backend.record(&pick.name).await?;
+        if args.picks.is_empty() && record.published().is_none() {
+            continue;
+        }
+        let (mut next, place) = (Some(pick.among(&record)?.clone()), chosen.len());
+        while let Some(receipt) = next.take().filter(|it| chosen.iter().all(|(had, _)| had.build != it.build))
+        {
+            if !receipt.proved() {
+                let build = format!("{}@{}", receipt.template, receipt.build);
+                return Err(Error::failed(format!("{build} has not passed its checks"))
+                    .hint(format!("run `tmpl check {build}` first")));
+            }
+            let named =
+                !args.no_publish && pick.build.is_none() && record.published.as_ref() == Some(&receipt.build);
+            if let Some(parent) = &receipt.parent {
+                record = site.backend.record(&parent.template).await?;
+                next = record.builds.iter().find(|kept| kept.build == parent.build).cloned();
+            }
+            chosen.insert(place, (receipt, named));
+        }
+    }
+    if chosen.is_empty() {
+        return Err(Error::usage("this machine has no published build to push").hint("run `tmpl build`"));
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,237 @@
+//! A registry as the store that a project's runners share. Each template has a repository, whose tags
+//! are a stored format:
+//!
+//! - `BACKEND-ARCH` is the name: the published image. It moves last.
+//! - `BACKEND-ARCH-BUILD` is a build's `Entry`: its receipt, and the way to its image.
+//! - `FINGERPRINT` is the image last pushed for that recipe.
+//! - `latest` lists the published images of each architecture, for people. tmpl never reads it.
+//!
+//! Only builds that have passed their checks arrive here, and tmpl deletes nothing.
+
+mod entry;
+mod transfer;
+
+use std::cell::OnceCell;
+
+use clap::ValueEnum;
+use futures_util::future::try_join_all;
+
+pub use entry::Entry;
+
+use crate::backend::{Backend, Setting};
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
+use crate::oci::{Client, Reference, Stamp};
+use crate::project::RegistryName;
+use crate::receipt::{BuildId, Receipt, Record, to_json};
+use crate::target::{Arch, BackendKind};
+
+/// How far back rollbacks can go.
+const MAX_EARLIER: usize = 50;
+/// Of the builds that begin with some digits. More would only make a longer error.
+const MAX_MATCHES: usize = 8;
+
+pub struct Registry {
+    name: RegistryName,
+    kind: BackendKind,
+    setting: Setting,
+    client: Client,
+    /// Why it could not be read. Its retries are then not waited for again.
+    down: OnceCell<Error>,
+}
+
+/// A registry may hold any number of builds. These are read beside the published one and the one before.
+#[derive(Clone, Copy)]
+pub enum Seek<'a> {
+    Nothing,
+    Fingerprint(Digest),
+    /// An id, or its start.
+    Build(&'a str),
+}
+
+/// The part of a repository that was asked for.
+#[derive(Default)]
+pub struct Holdings {
+    pub entries: Vec<Entry>,
+    pub published: Option<BuildId>,
+}
+
+impl Registry {
+    pub fn new(name: RegistryName, kind: BackendKind, setting: Setting) -> Self {
+        let client = Client::new(&setting.home, &setting.ui);
+        Self { name, kind, setting, client, down: OnceCell::new() }
+    }
+
+    /// Reads manifests alone. `known` are builds that the caller has, which may have been rolled back from.
+    pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<Holdings> {
+        if let Some(error) = self.down.get() {
+            return Err(error.clone());
+        }
+        let read = async {
+            let repository = self.name.repository(template)?;
+            let published = self.stamped(&repository, &self.name_tag(self.setting.arch)).await?;
+            let named = self.entries(&repository, published.iter().map(|it| it.1.build.clone())).await?;
+            let mut wanted = match seek {
+                Seek::Nothing => Vec::new(),
+                Seek::Fingerprint(fingerprint) => {
+                    let found = self.stamped(&repository, &fingerprint.to_string()).await?;
+                    found.map(|(_, stamp)| stamp.build).into_iter().collect()
+                }
+                Seek::Build(start) => self.builds_from(&repository, start).await?,
+            };
+            wanted.extend(named.iter().filter_map(|entry| entry.earlier.first()).chain(known).cloned());
+            wanted.retain(|build| named.iter().all(|entry| entry.receipt.build != *build));
+            wanted.sort();
+            wanted.dedup();
+            let published = named.first().map(|entry| entry.receipt.build.clone());
+            let others = self.entries(&repository, wanted.into_iter()).await?;
+            Ok(Holdings { entries: named.into_iter().chain(others).collect(), published })
+        };
+        read.await.inspect_err(|error: &Error| _ = self.down.set(error.clone()))
+    }
+
+    /// Sends what the registry lacks of a proved build, and leaves the name alone. Returns its image.
+    pub async fn share(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+        let repository = self.name.repository(&receipt.template)?;
+        let old = self.entry(&repository, &receipt.build).await?;
+        let new = self.brought_up(backend, &repository, receipt, old.clone()).await?;
+        self.write(&repository, old.as_ref(), &new).await.map(|()| new)
+    }
+
+    /// Passes on a build's new proofs, or that it was rolled back from, if the registry has that build.
+    pub async fn amend(&self, receipt: &Receipt) -> Result<()> {
+        let repository = self.name.repository(&receipt.template)?;
+        let Some(old) = self.entry(&repository, &receipt.build).await? else { return Ok(()) };
+        self.write(&repository, Some(&old), &old.clone().amended(receipt)).await
+    }
+
+    /// Shares a build, and then gives it the name.
+    pub async fn publish(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+        let (repository, arch) = (self.name.repository(&receipt.template)?, self.setting.arch);
+        let old = self.entry(&repository, &receipt.build).await?;
+        let mut new = self.brought_up(backend, &repository, receipt, old.clone()).await?;
+        if let Some((_, before)) = self.stamped(&repository, &self.name_tag(arch)).await?
+            && let Some(Entry { receipt: before, earlier, .. }) =
+                self.entry(&repository, &before.build).await?
+        {
+            let line = (!before.rejected).then_some(before.build).into_iter().chain(earlier);
+            new.earlier = line.filter(|build| *build != receipt.build).take(MAX_EARLIER).collect();
+        }
+        self.write(&repository, old.as_ref(), &new).await?;
+
+        let mut latest = Manifest::index(new.image.clone(), Default::default());
+        for &other in Arch::value_variants().iter().filter(|&&other| other != arch) {
+            let found = self.stamped(&repository, &self.name_tag(other)).await?;
+            let platform = Some(Platform::linux(other));
+            latest.manifests.extend(found.map(|(image, _)| Descriptor { platform, ..image }));
+        }
+        let image = self.client.manifest_bytes(&repository, &new.image).await?;
+        self.client.put_manifest(&repository.tagged("latest"), INDEX, &to_json(&latest)?).await?;
+        self.client.put_manifest(&repository.tagged(&self.name_tag(arch)), MANIFEST, &image).await?;
+        Ok(new)
+    }
+
+    /// `REPOSITORY@sha256:…`
+    pub fn reference(&self, entry: &Entry) -> Result<Reference> {
+        Ok(self.name.repository(&entry.receipt.template)?.pinned(entry.image.digest.0))
+    }
+
+    fn name_tag(&self, arch: Arch) -> String {
+        format!("{}-{arch}", self.kind)
+    }
+
+    fn build_tag(&self, build: &str) -> String {
+        format!("{}-{build}", self.name_tag(self.setting.arch))
+    }
+
+    /// The entry that the registry should have, once the image is there.
+    async fn brought_up(
+        &self,
+        backend: &dyn Backend,
+        repository: &Reference,
+        receipt: &Receipt,
+        old: Option<Entry>,
+    ) -> Result<Entry> {
+        match old {
+            Some(old) => Ok(old.amended(receipt)),
+            None => Ok(Entry::new(receipt, self.upload(backend, repository, receipt).await?)),
+        }
+    }
+
+    /// Writes nothing if nothing is new, so that a user who may only read can still adopt.
+    async fn write(&self, repository: &Reference, old: Option<&Entry>, new: &Entry) -> Result<()> {
+        let bytes = new.encode()?;
+        if old.map(Entry::encode).transpose()?.is_some_and(|old| old == bytes) {
+            return Ok(());
+        }
+        let tag = repository.tagged(&self.build_tag(new.receipt.build.as_str()));
+        self.client.put_manifest(&tag, INDEX, &bytes).await
+    }
+
+    /// The image that has a tag, and which build it is.
+    async fn stamped(&self, repository: &Reference, tag: &str) -> Result<Option<(Descriptor, Stamp)>> {
+        let tagged = repository.tagged(tag);
+        let Some(found) = self.client.manifest(&tagged).await? else { return Ok(None) };
+        let owner = match Stamp::on(&found.manifest) {
+            Some(stamp) if stamp.project == self.setting.project => {
+                return Ok(Some((found.descriptor, stamp)));
+            }
+            Some(stamp) => {
+                format!("belongs to the project `{}`, not `{}`", stamp.project, self.setting.project)
+            }
+            None => "was not made by tmpl".to_owned(),
+        };
+        Err(Error::usage(format!("{tagged} {owner}"))
+            .hint("give each project a `registry` of its own, and each checkout of one the same `project`"))
+    }
+
+    async fn builds_from(&self, repository: &Reference, start: &str) -> Result<Vec<BuildId>> {
+        if let Ok(whole) = BuildId::try_from(start.to_owned()) {
+            return Ok(vec![whole]);
+        }
+        let (tags, prefix) = (self.client.tags(repository).await?, self.build_tag(""));
+        let ids = tags.iter().filter_map(|tag| tag.strip_prefix(&prefix)).filter(|id| id.starts_with(start));
+        Ok(ids.filter_map(|id| id.to_owned().try_into().ok()).take(MAX_MATCHES).collect())
+    }
+
+    async fn entries(
+        &self,
+        repository: &Reference,
+        builds: impl Iterator<Item = BuildId>,
+    ) -> Result<Vec<Entry>> {
+        let found = try_join_all(builds.map(async |build| self.entry(repository, &build).await)).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn entry(&self, repository: &Reference, build: &BuildId) -> Result<Option<Entry>> {
+        let tagged = repository.tagged(&self.build_tag(build.as_str()));
+        let Some(found) = self.client.manifest(&tagged).await? else { return Ok(None) };
+        let entry = Entry::decode(&self.client, &tagged, found.manifest, self.setting.arch).await?;
+        let Receipt { project, template, backend, arch, .. } = &entry.receipt;
+        let ours = *project == self.setting.project && *backend == self.kind && *arch == self.setting.arch;
+        if !ours
+            || entry.receipt.build != *build
+            || self.name.repository(template).ok().as_ref() != Some(repository)
+        {
+            return Err(Error::failed(format!("{tagged} holds the receipt of another build"))
+                .hint("delete that tag in the registry"));
+        }
+        Ok(Some(entry))
+    }
+}
+
+impl Holdings {
+    /// Joins them to what this machine has. The registry's name is the one that counts, and a build that
+    /// only the registry has is one without a snapshot.
+    pub fn joined(self, mut record: Record) -> Record {
+        for Entry { receipt: shared, .. } in self.entries {
+            match record.builds.iter_mut().find(|own| own.build == shared.build) {
+                Some(own) => entry::merge(own, &shared),
+                None => record.builds.push(shared),
+            }
+        }
+        record.builds.sort_by_key(|receipt| std::cmp::Reverse(receipt.created));
+        Record { published: self.published, ..record }
+    }
+}

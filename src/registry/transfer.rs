@@ -1,0 +1,138 @@
+//! A build's layers to a registry and from it. Only those travel that the other side lacks.
+
+use std::fs::{self, File};
+use std::io::{Seek, Write};
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{Entry, Registry};
+use crate::backend::{Backend, Incoming, Outgoing};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result};
+use crate::oci::blob::{compress, expand, in_background};
+use crate::oci::documents::{Descriptor, MANIFEST};
+use crate::oci::{Documents, Reference, layer};
+use crate::receipt::{Receipt, SnapshotId, to_json};
+
+/// One layer is compressed, on all cores, while the one before is sent.
+const AT_ONCE: usize = 2;
+
+struct Remote<'a> {
+    registry: &'a Registry,
+    repository: &'a Reference,
+    blob: Descriptor,
+    diff_id: Digest,
+}
+
+impl Registry {
+    /// Puts a build's image under the tag of its fingerprint.
+    pub(super) async fn upload(
+        &self,
+        backend: &dyn Backend,
+        repository: &Reference,
+        receipt: &Receipt,
+    ) -> Result<Descriptor> {
+        let task = self.setting.ui.task(format!("{}: push to {}", receipt.template, repository.name()));
+        let upload = async {
+            let parent = receipt.parent.as_ref().map(|it| self.name.repository(&it.template)).transpose()?;
+            let source = parent.as_ref().map(|parent| parent.repository.as_str());
+            let (layers, packing) = (backend.export_layers(receipt).await?, tokio::sync::Mutex::new(()));
+            let sent = stream::iter(&layers).map(|layer| self.send(&**layer, repository, source, &packing));
+            let Documents { config, manifest } =
+                Documents::of(receipt, sent.buffered(AT_ONCE).try_collect().await?)?;
+
+            let mut file = self.setting.home.spool()?;
+            file.write_all(&config.1).context(|| "cannot write the image's configuration")?;
+            self.client.upload(repository, &config.0, file).await?;
+            let tagged = repository.tagged(&receipt.fingerprint.to_string());
+            self.client.put_manifest(&tagged, MANIFEST, &manifest.1).await.map(|()| manifest.0)
+        };
+        let image = upload.await;
+        task.finish(image.is_ok());
+        image
+    }
+
+    async fn send(
+        &self,
+        layer: &dyn Outgoing,
+        repository: &Reference,
+        source: Option<&str>,
+        packing: &tokio::sync::Mutex<()>,
+    ) -> Result<(Descriptor, Digest)> {
+        if let Some(diff_id) = layer.diff_id()
+            && let Some(blob) = self.recall(diff_id)
+            && self.client.has(repository, &blob, source).await?
+        {
+            return Ok((blob, diff_id));
+        }
+        let (file, turn) = (self.setting.home.spool()?, packing.lock().await);
+        let (blob, diff_id) = compress(layer, &file).await?;
+        drop(turn);
+        if !self.client.has(repository, &blob, source).await? {
+            self.client.upload(repository, &blob, file).await?;
+        }
+        self.remember(diff_id, &blob).map(|()| (blob, diff_id))
+    }
+
+    /// Makes a snapshot of a build that the registry has.
+    pub async fn download(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<SnapshotId> {
+        let repository = &self.name.repository(&receipt.template)?;
+        let task = self.setting.ui.task(format!("{}: pull from {}", receipt.template, repository.name()));
+        let download = async {
+            let Some(Entry { image, .. }) = self.entry(repository, &receipt.build).await? else {
+                let gone = format!("{} no longer has build {}", repository.name(), receipt.build);
+                return Err(Error::failed(gone).hint("run it again"));
+            };
+            let image = self.client.image(&repository.pinned(image.digest.0), receipt.arch).await?;
+            if image.config.receipt.is_none_or(|its| its["build"] != receipt.build.as_str()) {
+                return Err(Error::failed(format!(
+                    "the receipt of build {} is on another image",
+                    receipt.build
+                ))
+                .hint("make a new build with `tmpl build --force`"));
+            }
+            let remote =
+                |(blob, diff_id)| Box::new(Remote { registry: self, repository, blob, diff_id }) as _;
+            let layers: Vec<Box<dyn Incoming>> = image.layers.into_iter().map(remote).collect();
+            backend.import_layers(receipt, &layers).await
+        };
+        let snapshot = download.await;
+        task.finish(snapshot.is_ok());
+        snapshot
+    }
+
+    /// Which blob a layer is, so that it need not be compressed to learn that a registry has it.
+    fn recall(&self, diff_id: Digest) -> Option<Descriptor> {
+        serde_json::from_slice(&fs::read(self.note(diff_id).ok()?).ok()?).ok()
+    }
+
+    fn remember(&self, diff_id: Digest, blob: &Descriptor) -> Result<()> {
+        let note = self.note(diff_id)?;
+        fs::write(&note, to_json(blob)?).context(|| format!("cannot write {}", note.display()))
+    }
+
+    fn note(&self, diff_id: Digest) -> Result<PathBuf> {
+        Ok(self.setting.home.folder("blobs")?.join(diff_id.to_string()))
+    }
+}
+
+#[async_trait(?Send)]
+impl Incoming for Remote<'_> {
+    fn diff_id(&self) -> Digest {
+        self.diff_id
+    }
+
+    async fn fetch(&self) -> Result<File> {
+        let Self { registry, repository, blob, diff_id } = self;
+        let packed = registry.client.download(repository, blob).await?;
+        let mut tar = expand(packed, *diff_id, &registry.setting.home).await?;
+        registry.remember(*diff_id, blob)?;
+        in_background(move || {
+            layer::vet(&tar)?;
+            tar.rewind().map(|()| tar).context(|| "cannot read a layer")
+        })
+        .await
+    }
+}
