@@ -60,11 +60,11 @@ impl Project {
     /// login password.
     pub fn assert_forks_are_strangers(&self, name: &str, more: &str) {
         let script = format!(
-            r"find /etc -name '*host*key*' -not -name '*.service' | grep . && exit 1
-            cut -d: -f2 /etc/shadow | grep -v '^[*!]*$' && exit 1
+            r"keys=$(sudo find /etc -name '*host*key*'); test -z $keys
+            passwords=$(sudo cut -d: -f2 /etc/shadow | tr -d '*!\n'); test -z $passwords
             grep -xE '[0-9a-f]{{32}}' /etc/machine-id; {more}"
         );
-        let [one, other] = [(); 2].map(|()| self.bash(&format!("{name} --user root"), &script).ok().stdout);
+        let [one, other] = [(); 2].map(|()| self.bash(&format!("{name} --sudo"), &script).ok().stdout);
         assert!(one.lines().zip(other.lines()).all(|(a, b)| a != b), "{one}{other}");
     }
 
