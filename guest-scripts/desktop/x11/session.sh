@@ -21,10 +21,14 @@ start_session() {
 }
 
 take_screenshot() { scrot --overwrite --file "$1"; }
-list_windows() { wmctrl -l | sed -E 's/^(\S+ +){3}//'; }
 focused_window() { xdotool getactivewindow getwindowname; }
 press_key() { xdotool key -- "$1"; }
 click_at() { xdotool mousemove "$1" "$2" click 1; }
+
+# Not `wmctrl -l`, which crashes on an empty desktop.
+list_windows() {
+    xprop -root -notype _NET_CLIENT_LIST | tr ', ' '\n' | sed -n 's/^0x/getwindowname &/p' | xdotool - | sed '/^tint2$/d'
+}
 
 # xdotool borrows a key for a character that the keyboard lacks, and gives it back before a busy window has
 # looked. So such text is pasted. With Shift+Insert, xterm takes the one selection and other programs the other.
