@@ -89,15 +89,24 @@ fn assert_the_desktop_works(project: &Project, name: &str, kind: &str) {
 
     let script = r#"
         . /opt/desktop/lib/environment.sh; echo "$XDG_SESSION_TYPE"
+        desktop windows
         desktop click left 3 || echo "$?"
         desktop open mousepod || echo "$?"
+
+        # A window that is too busy to look gets its keys all the same.
+        : >note.txt; desktop open mousepad note.txt
+        wait_until 120 sh -c 'desktop focused | grep note.txt'
+        editor=$(pgrep -x mousepad); kill -STOP "$editor"
+        desktop type late; desktop key shift+r; desktop key ctrl+s
+        kill -CONT "$editor"; wait_until 120 test -s note.txt; cat note.txt; echo
+
         sudo sh /etc/tmpl/stages/*.ready >/dev/null
         cua-driver stop >&2
-        while [[ -S /run/desktop/cua.sock ]]; do ((SECONDS < 120)); sleep 0.1; done
+        while [[ -S /run/desktop/cua.sock ]]; do ((SECONDS < 600)); sleep 0.1; done
         sudo sh /etc/tmpl/stages/*.ready || echo "not ready without the driver"
     "#;
     let output = project.bash(&format!("{name} --sudo"), script).ok();
-    assert_eq!(output.stdout, format!("{kind}\n2\n127\nnot ready without the driver\n"), "{output}");
+    assert_eq!(output.stdout, format!("{kind}\n2\n127\nlateR\nnot ready without the driver\n"), "{output}");
 }
 
 /// The template's own check opens that page in Chromium. This follows it through `-p` as far as VNC.

@@ -23,16 +23,8 @@ start_session() {
 take_screenshot() { grim -t png -- "$1"; }
 list_windows() { swaymsg -t get_tree | jq -r '.. | select(.pid?) | .name'; }
 focused_window() { swaymsg -t get_tree | jq -er '.. | select(.pid? and .focused) | .name'; }
-
 type_text() { wtype -d 8 -- "$1"; }
-
-press_key() {
-    local keys key held=()
-    IFS=+ read -ra keys <<<"$1"
-    for key in "${keys[@]::${#keys[@]}-1}"; do held+=(-M "${key/super/logo}"); done
-    # GTK finds no shortcut on a keymap's last key, so one more key is named. It is only released.
-    wtype "${held[@]}" -k "${keys[-1]}" -p VoidSymbol "${held[@]/#-M/-m}"
-}
+press_key() { /usr/bin/python3 /opt/desktop/session/key.py /run/desktop/wayvnc.sock "$1"; }
 
 click_at() {
     swaymsg --quiet "seat - cursor set $1 $2; seat - cursor press button1; seat - cursor release button1"
