@@ -2,6 +2,7 @@
 
 mod android;
 mod bad_input;
+mod boat;
 mod building;
 mod certificates;
 mod conformance;

@@ -139,7 +139,8 @@ impl Limits {
             && active >= most
         {
             return Err(Error::capacity(format!(
-                "the plan allows {most} running sandboxes, and {active} are running"
+                "the plan allows {most} running sandbox{}, and the account has {active}",
+                if most == 1 { "" } else { "es" }
             ))
             .hint("stop one, or try again later; `tmpl ps` lists this project's"));
         }

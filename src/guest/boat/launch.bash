@@ -41,6 +41,7 @@ encode() {
 }
 
 # boat keeps output for 90 days.
+# shellcheck disable=SC2317
 mask() {
     local LC_ALL=C line part parts
     mapfile -t parts < <(printf '%s\n' "${secrets[@]#*=}" | sed 's/^[[:space:]]*//; s/[[:space:]]*$//' | grep '....')

@@ -4,6 +4,7 @@
 
 pub mod android;
 pub mod apt;
+pub mod boat;
 pub mod busybox;
 pub mod debs;
 pub mod docker;

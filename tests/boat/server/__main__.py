@@ -1,0 +1,79 @@
+"""A strict stand-in for boat.dev: `python3 -m server TMPL [BASE [BACKEND]]`, in tests/boat.
+
+It prints its address and key, then takes one JSON order a line on stdin, and ends when that closes.
+"""
+
+import json
+import sys
+import threading
+import time
+
+from .account import Account, Sandbox
+from .machine import Base
+from .routes import KEY
+from .web import Service
+
+
+def turn(account: Account, changes: dict) -> None:
+    if changes.get("list_lags"):
+        account.lagging = [account.show(sandbox) for sandbox in account.sandboxes.values()]
+    account.switches.turn(changes)
+
+
+def plant(account: Account, fields: dict) -> str:
+    """Adds somebody else's sandbox, which stopped long ago unless it is to be running."""
+    sandbox = Sandbox(**{"type": "small", "ttl": None, "state": "archived", "foreign": True, **fields})
+    sandbox.stopped = time.time() - 86400 if sandbox.state == "archived" else None
+    account.sandboxes[sandbox.id] = sandbox
+    return sandbox.id
+
+
+def rename(account: Account, names: dict[str, str]) -> None:
+    for id, name in names.items():
+        account.sandboxes[id].name = name
+
+
+def release(account: Account, _: None) -> None:
+    account.holding = False
+    account.lock.notify_all()
+
+
+def forgive(account: Account, _: None) -> None:
+    """Forgets the starts and calls so far, for a test that makes hundreds of builds."""
+    account.starts, account.calls, account.commands = [], [], []
+
+
+def report(account: Account, what: str) -> object:
+    return {
+        "sandboxes": lambda: [account.show(sandbox) for sandbox in account.sandboxes.values()],
+        "saved": lambda: {name: saved["sourceSandboxId"] for name, saved in account.saved.items()},
+        "starts": lambda: len(account.starts),
+        "unstruck": lambda: [fault.on for fault in account.switches.faults if fault.skip >= 0],
+    }.get(what, lambda: getattr(account, what))()
+
+
+ORDERS = {order.__name__: order for order in (turn, plant, rename, Account.age, release, forgive, report)}
+
+
+def keep_time(account: Account) -> None:
+    while True:
+        time.sleep(0.03)
+        with account.lock:
+            account.tick()
+
+
+def main(tmpl: str, base: str = "small", backend: str = "local") -> None:
+    account = Account(Base(tmpl, base, backend))
+    threading.excepthook = lambda failure: account.violations.append(f"the server failed: {failure.exc_value!r}")
+    threading.Thread(target=Service(account).serve_forever, daemon=True).start()
+    threading.Thread(target=keep_time, args=[account], daemon=True).start()
+    print(json.dumps({"base": f"{account.url}/api/v1", "key": KEY}), flush=True)
+    try:
+        for order, argument in map(json.loads, sys.stdin):
+            with account.lock:
+                print(json.dumps(ORDERS[order](account, argument)), flush=True)
+    finally:
+        account.close()
+
+
+main(*sys.argv[1:])

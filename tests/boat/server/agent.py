@@ -1,0 +1,223 @@
+"""Runs as root inside a sandbox, as boat's own agent does: one JSON request a line, one answer a line."""
+
+import base64
+import contextlib
+import fnmatch
+import json
+import os
+import resource
+import signal
+import stat
+import subprocess
+import sys
+from collections.abc import Iterator
+
+HOME = "/home/user"
+LOGS = f"{HOME}/.ascii/processes"
+LAZY = "/var/lib/ascii-lazy"
+LISTING = "/opt/ascii/listing"
+WANTS = "/etc/systemd/system/multi-user.target.wants"
+NEVER_SAVED = {"/tmp", "/run", "/proc", "/sys", "/dev", f"{HOME}/.cache", LAZY, "/var/log/journal", "/var/lib/docker"}
+OWN_TO_A_MACHINE = ["/etc/machine-id", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/etc/ssh/ssh_host_*"]
+SYSTEMD = os.path.isdir("/run/systemd/system")
+
+processes: dict[int, subprocess.Popen] = {}
+# An open folder keeps its identity through a rename.
+folders: dict[str, int] = {}
+renamed: set[str] = set()
+
+
+def touch(path: str) -> int:
+    """Returns the file system's own idea of now."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w"):
+        pass
+    os.utime(path)
+    return os.stat(path).st_ctime_ns
+
+
+def changed(since: int, folder: str = "/") -> Iterator[tuple[str, int]]:
+    for entry in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):
+            if entry.path in NEVER_SAVED:
+                continue
+            found = entry.stat(follow_symlinks=False)
+            if found.st_ctime_ns >= since:
+                yield entry.path, found.st_mode
+            # An overlay copies up every folder above a change, so one that is as old as the base holds none.
+            if stat.S_ISDIR(found.st_mode) and (SYSTEMD or found.st_ctime_ns > BASE_MADE):
+                yield from changed(since, entry.path)
+
+
+def note_renames() -> None:
+    for path, descriptor in list(folders.items()):
+        now = os.readlink(f"/proc/self/fd/{descriptor}")
+        if now != path:
+            renamed.add(now)
+            os.close(folders.pop(path))
+    for path, mode in changed(BOOTED):
+        if stat.S_ISDIR(mode) and path not in folders and not path.startswith(HOME) and len(folders) < 900:
+            with contextlib.suppress(FileNotFoundError):
+                folders[path] = os.open(path, os.O_PATH)
+
+
+def capture(dropped: list[str]) -> dict:
+    note_renames()
+    ignored = list(OWN_TO_A_MACHINE)
+    with contextlib.suppress(FileNotFoundError), open(f"{HOME}/.boatignore") as file:
+        ignored += [f"{HOME}/{line.strip('/')}{tail}" for line in file.read().split() for tail in ("", "/*")]
+    lost = tuple(f"{path}/" for path in [*dropped, *(path for path in renamed if not path.startswith(HOME))])
+
+    def kept(path: str) -> bool:
+        return not path.startswith(lost) and not any(fnmatch.fnmatchcase(path, pattern) for pattern in ignored)
+
+    paths = [path for path, mode in changed(BOOTED) if not stat.S_ISSOCK(mode) and kept(path)]
+    touched = {"", *paths}
+    with open(LISTING) as file:
+        neighbours = [path for path in file.read().split("\0")[1:-1] if path.rpartition("/")[0] in touched]
+    deleted = [path for path in neighbours if not os.path.lexists(path) and kept(path)]
+    names = "".join(f"{path[1:]}\0" for path in paths).encode()
+    pack = ["tar", "-cC", "/", "--null", "--no-recursion", "--ignore-failed-read", "--numeric-owner", "-T", "-"]
+    tar = subprocess.run(pack, input=names, capture_output=True, check=False).stdout
+    return {"tar": base64.b64encode(tar).decode(), "deleted": deleted}
+
+
+def restore(tar: str, deleted: list[str]) -> None:
+    """Lays a snapshot over this machine, which has booted already."""
+    touch(f"{LAZY}/active")
+    units = set(os.listdir(WANTS)) if os.path.isdir(WANTS) else set()
+    subprocess.run(["rm", "-rf", *deleted], check=True)
+    subprocess.run(["tar", "-xpC", "/", "--numeric-owner"], input=base64.b64decode(tar), check=True)
+    subprocess.run("cp --remove-destination /opt/ascii/bin/* /usr/local/bin", shell=True, check=True)
+    touch("/run/ascii/laid")
+    if SYSTEMD:
+        # The boot started units that the snapshot lacks.
+        for path in deleted:
+            if os.path.dirname(path) == "/etc/systemd/system":
+                subprocess.run(["systemctl", "kill", "--signal=KILL", os.path.basename(path)], check=False)
+        subprocess.run("systemctl daemon-reload; systemctl stop docker.socket", shell=True, check=True)
+    for unit in set(os.listdir(WANTS) if os.path.isdir(WANTS) else []) - units:
+        start_unit(unit)
+
+
+def start_unit(unit: str) -> None:
+    if SYSTEMD:
+        subprocess.run(["systemctl", "start", "--no-block", unit], check=True)
+        return
+    with open(f"{WANTS}/{unit}") as file:
+        lines = [line.removeprefix("ExecStart=") for line in file if line.startswith("ExecStart=")]
+    subprocess.Popen(lines[0].split(), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True)
+
+
+def finish_restore() -> None:
+    """Retires the lazy file system, and with it whatever was written meanwhile."""
+    for path, mode in list(changed(os.stat("/run/ascii/laid").st_ctime_ns + 1)):
+        if not stat.S_ISDIR(mode) and not path.startswith("/var/"):
+            os.unlink(path)
+    touch(f"{LAZY}/sys-done")
+    touch(f"{LAZY}/hydration-done")
+    os.unlink(f"{LAZY}/active")
+
+
+def make_own(folder: str) -> None:
+    if not os.path.isdir(folder):
+        make_own(os.path.dirname(folder))
+        os.mkdir(folder)
+        os.chown(folder, 1000, 1000)
+
+
+def spawn(command: str, cwd: str) -> int:
+    make_own(LOGS)
+    environment = {"HOME": HOME, "USER": "user", "PATH": "/usr/local/bin:/usr/bin:/bin", "DISPLAY": ":0"}
+    with open(f"{LOGS}/new.log", "w") as out, open(f"{LOGS}/new.err.log", "w") as err:
+        process = subprocess.Popen(
+            ["bash", "-c", command],
+            cwd=os.path.join(HOME, cwd),
+            env=environment,
+            user=1000,
+            group=1000,
+            extra_groups=[],
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+        )
+    for suffix in ("log", "err.log"):
+        os.rename(f"{LOGS}/new.{suffix}", f"{LOGS}/{process.pid}.{suffix}")
+    processes[process.pid] = process
+    return process.pid
+
+
+def poll(pid: int, offsets: list[int], most: int) -> dict:
+    code = processes[pid].poll()
+    if code is not None and not SYSTEMD:
+        note_renames()
+    logs, more = [], False
+    for suffix, offset in zip(("log", "err.log"), offsets, strict=True):
+        data = b""
+        with contextlib.suppress(FileNotFoundError), open(f"{LOGS}/{pid}.{suffix}", "rb") as file:
+            file.seek(offset)
+            data = file.read(most + 1)
+        if len(data) > most:
+            end, more = most, True
+            while end > most - 3 and data[end] & 0xC0 == 0x80:
+                end -= 1
+            data = data[:end]
+        logs.append({"text": data.decode(errors="replace"), "next": offset + len(data)})
+    return {"code": 128 - code if code and code < 0 else code, "logs": logs, "more": more}
+
+
+def kill(pid: int) -> bool:
+    running = processes[pid].poll() is None
+    for number in (signal.SIGTERM, signal.SIGKILL) if running else ():
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(pid, number)
+            processes[pid].wait(5)
+    return running
+
+
+def write(path: str, data: str) -> None:
+    make_own(os.path.dirname(path))
+    draft = f"{os.path.dirname(path)}/.ascii-upload"
+    with open(draft, "wb") as file:
+        file.write(base64.b64decode(data))
+    os.chown(draft, 1000, 1000)
+    os.rename(draft, path)
+
+
+@contextlib.contextmanager
+def as_user() -> Iterator[None]:
+    os.seteuid(1000)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def read(path: str) -> str:
+    with as_user(), open(path, "rb") as file:
+        return base64.b64encode(file.read()).decode()
+
+
+def remove(path: str) -> None:
+    with as_user():
+        os.unlink(path)
+
+
+def boot() -> None:
+    if os.path.exists("/opt/ascii/boot"):
+        subprocess.run(["/opt/ascii/boot"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
+
+
+BASE_MADE = os.stat(LISTING).st_ctime_ns
+BOOTED = touch("/run/ascii/booted")
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+VERBS = {
+    verb.__name__: verb for verb in (boot, capture, restore, finish_restore, spawn, poll, kill, write, read, remove)
+}
+for request in map(json.loads, sys.stdin):
+    try:
+        answer = {"result": VERBS[request.pop("verb")](**request)}
+    except OSError as error:
+        answer = {"refused": str(error)}
+    print(json.dumps(answer), flush=True)

@@ -1,0 +1,90 @@
+//! Refusals, outages and lost answers.
+
+use serde_json::{Value, json};
+
+use super::suite::other_dialect;
+use crate::support::boat::Boat;
+
+const COUNTED: &str =
+    "step = [{ run = 'echo run >>/opt/runs' }]\ncheck = [{ run = 'test $(wc -l </opt/runs) = 1' }]";
+const STEP: &str = "/commands .*inline.sh";
+
+#[test]
+fn a_build_survives_a_lost_answer_to_every_kind_of_call_and_does_nothing_twice() {
+    let calls = [
+        "^GET /limits",
+        "^GET /sandboxes ",
+        "^POST /sandboxes .*build",
+        "^POST /sandboxes .*check",
+        "^GET /sandboxes/\\w+ ",
+        "^PATCH .*working",
+        "^PATCH .* built",
+        "^PATCH .*pub:",
+        "/upload-url",
+        "^PUT /signed",
+        "^GET /signed",
+        STEP,
+        "/commands .*boat-start' 'restored",
+        "^GET .*/commands/",
+        "/stop ",
+        "/snapshots/latest",
+        "^POST /saved",
+        "^DELETE /sandboxes/\\w+ ",
+        "^DELETE .*/files",
+    ];
+    for (fault, second_stop_fails) in [("lose", true), ("fail", false)] {
+        let faults = calls.map(|on| json!({ "on": on, "do": fault }));
+        let boat = Boat::start(json!({ "faults": faults, "second_stop_fails": second_stop_fails }));
+        boat.costs(2, &boat.project(COUNTED), "build").ok().says("published");
+        assert_eq!(boat.list("unstruck"), [] as [Value; 0]);
+        boat.assert_only_builds(1);
+    }
+}
+
+#[test]
+fn a_command_is_sent_again_only_if_boat_says_that_it_did_not_run() {
+    let boat = Boat::start(other_dialect());
+    let project = boat.project(COUNTED);
+    boat.turn(json!({ "faults": [{ "on": STEP }] }));
+    project.tmpl("build").exits(75).says("502 boat_direct_failed").says("so it was not sent again");
+    assert_eq!(project.status("app")["state"], "missing");
+    boat.assert_only_builds(0);
+
+    for on_top in [true, false] {
+        boat.turn(json!({ "extras_on_top": on_top, "faults": [
+            { "on": STEP, "details": { "retryable": true } },
+            { "on": STEP, "status": 409, "code": if on_top { "boat_starting" } else { "sandbox_starting" } },
+            { "on": STEP, "status": 429, "code": "IP_RATE_LIMIT_EXCEEDED", "retry_after": 1 },
+        ] }));
+        boat.costs(if on_top { 2 } else { 1 }, &project, if on_top { "build" } else { "check" }).ok();
+        assert_eq!(boat.list("unstruck"), [] as [Value; 0]);
+    }
+
+    // An outage says nothing of the template.
+    boat.turn(json!({ "agent_forgets": true }));
+    project.tmpl("check").exits(75).says("lost a command's outcome");
+    project.tmpl("status --check").ok();
+    boat.assert_only_builds(1);
+}
+
+#[test]
+fn output_is_read_on_from_where_it_left_off_and_the_limit_on_requests_is_obeyed() {
+    let faults = json!([
+        { "on": "^POST /sandboxes ", "status": 409, "code": "idempotency_in_progress" },
+        { "on": "^GET .*/commands/5 ", "do": "lose", "skip": 3 },
+        { "on": "^GET .*/commands/5 ", "status": 503, "code": "unavailable", "skip": 5 },
+    ]);
+    let boat = Boat::start(json!({ "faults": faults, "output_bytes": 50, "requests_per_second": 60 }));
+    let project = boat.project("step = [{ run = 'seq -f \"ñ€%g\" 300' }]");
+    project.tmpl("build").ok();
+    let expected: String = (1..=300).map(|number| format!("ñ€{number}\n")).collect();
+    project.tmpl("log app").ok().says(&expected);
+    assert_eq!(boat.list("unstruck"), [] as [Value; 0]);
+}
+
+#[test]
+fn a_sandbox_that_would_be_lost_for_want_of_labels_is_removed_at_once() {
+    let boat = Boat::start(json!({ "drops_labels": true }));
+    boat.project("").tmpl("build").exits(1).says("did not keep the labels");
+    boat.assert_only_builds(0);
+}

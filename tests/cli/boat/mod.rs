@@ -1,0 +1,17 @@
+//! The boat backend, against a stand-in for the service whose sandboxes really run the scripts.
+
+mod capacity;
+mod cuts;
+mod disks;
+mod faults;
+mod forks;
+mod record;
+mod sdk;
+mod secrets;
+mod shipped;
+mod suite;
+
+/// A template whose fork shows which version it is.
+fn version(number: usize) -> String {
+    format!("step = [{{ run = 'echo {number} >/opt/version' }}]\n")
+}

@@ -1,0 +1,1 @@
+//! The shipped `linux` on a machine that is dressed as boat's.
