@@ -82,7 +82,7 @@ impl Tree {
             |name: &str, names: &[String]| nearest(name, names.iter().map(|n| &**n)).map(String::from);
         match self.respell(path, likely) {
             Some(other) => error.hint(format!("did you mean `{other}`?")),
-            None => error,
+            None => error.hint("create it, or correct the path, which is relative to the project's root"),
         }
     }
 

@@ -154,6 +154,7 @@ fn why_names_every_difference() {
       executable bit changed: scripts/conf/one.conf
       added: step `copy scripts/a.sh`
       changed: fork.user of the template: unset → "box"
+    changed: fork.user of the template: unset → "box"
     "#);
     let reasons = &project.status("app")["reasons"];
     assert_eq!(

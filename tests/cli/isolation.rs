@@ -21,7 +21,7 @@ fn root_in_a_guest_has_no_hold_on_the_host() {
         try 'mknod /opt/node c 1 3'
         try 'unshare -U true'
         try 'hostname other'
-        try 'test -w /proc/sys/kernel/hostname'
+        try 'echo other >/proc/sys/kernel/hostname'
         try 'mkdir /sys/fs/cgroup/mine'
         try 'cat /proc/1/environ'
         try 'ls /proc/1/fd/0/'

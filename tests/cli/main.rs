@@ -24,3 +24,4 @@ mod starting;
 mod support;
 mod templates;
 mod upkeep;
+mod examples;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -53,17 +53,18 @@ pub async fn connect(
     if rootless {
         argv.push(init.as_raw_pid().to_string());
     } else {
-        // As `nobody`, its default, it could not enter a namespace that root owns.
-        let namespace = format!("/proc/{}/ns/net", init.as_raw_pid());
+        // As `nobody`, its default, it could not enter a namespace that root owns. Nor may it look into
+        // the init's /proc once it has dropped its capabilities, so the namespace is its stdin.
         argv.extend(
-            ["--runas", "0", "--no-netns-quit", "--netns-only", "--netns", &namespace].map(String::from),
+            ["--runas", "0", "--no-netns-quit", "--netns-only", "--netns", "/proc/self/fd/0"].map(String::from),
         );
     }
 
     let doing = || "cannot start pasta";
     let (out, err) = (File::create(&pid_file).context(doing)?, File::create(&log).context(doing)?);
+    let namespace = File::open(format!("/proc/{}/ns/net", init.as_raw_pid())).context(doing)?;
     let tether = Helper::start(0, None)?;
-    tether.channel.send(&Role::Tether(argv), &[lifeline.as_fd(), out.as_fd(), err.as_fd()]).context(doing)?;
+    tether.channel.send(&Role::Tether(argv), &[lifeline.as_fd(), namespace.as_fd(), out.as_fd(), err.as_fd()]).context(doing)?;
     // It writes its id once the namespace is configured.
     let configured = async {
         let started = Instant::now();
@@ -87,13 +88,13 @@ pub async fn connect(
 /// In a helper: runs a program until it ends or the lifeline closes. A death signal would not do, since
 /// the kernel forgets it when the program changes its credentials.
 pub fn tether(argv: &[String], files: Vec<OwnedFd>) -> Result<()> {
-    let (Ok([lifeline, out, err]), [program, args @ ..]) = (<[OwnedFd; 3]>::try_from(files), argv) else {
-        return Err(Error::failed("a tether needs a program and three files"));
+    let (Ok([lifeline, input, out, err]), [program, args @ ..]) = (<[OwnedFd; 4]>::try_from(files), argv) else {
+        return Err(Error::failed("a tether needs a program and four files"));
     };
     let doing = || format!("cannot run {program}");
     let mut child = Command::new(program)
         .args(args)
-        .stdin(Stdio::null())
+        .stdin(input)
         .stdout(out)
         .stderr(err)
         .spawn()

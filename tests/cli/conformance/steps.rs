@@ -8,7 +8,7 @@ pub fn every_kind_of_step_has_its_effect(project: &mut Subject) {
     project.write("parts/20-b.sh", "echo \"b $1\" >>/opt/order\n");
     project.write("site/.hidden", "h\n");
     project.write("site/deep/tool", "#!/bin/sh\necho tool\n");
-    project.chmod("site/deep/tool", 0o700);
+    project.chmod("site/deep/tool", 0o744);
     project.write("motd.j2", "{{ env.GREETING }} ${#list[@]} {% include 'tail.txt' %}");
     project.write("tail.txt", "on {{ arch is string }}\n");
     project.app(

@@ -118,8 +118,22 @@ impl Project {
 
     /// A call whose words are split as a shell would split them.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(&self.binary);
-        command.args(shlex::split(words).unwrap()).current_dir(&self.folder);
+        let mut command = self.prepared(&self.binary);
+        command.args(shlex::split(words).unwrap());
+        command
+    }
+
+    /// Another program, which finds this project's `tmpl` on its `PATH`.
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        let path = format!("{}:{}", self.binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut command = self.prepared(program.as_ref());
+        command.env("PATH", path);
+        command
+    }
+
+    fn prepared(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder);
         let ours =
             |name: &OsString| ["TMPL_", "BOAT_"].iter().any(|it| name.to_string_lossy().starts_with(it));
         for (name, _) in std::env::vars_os().filter(|(name, _)| ours(name)) {
