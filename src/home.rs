@@ -2,11 +2,13 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
+
+const DRAFT: &str = ".tmpl-draft";
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -80,11 +82,22 @@ pub fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
+        // One name for all drafts in a folder, so that the next write takes over what a kill left.
+        let draft = folder.join(DRAFT);
+        let mut file = loop {
+            let file = File::options().write(true).create(true).truncate(false).open(&draft)?;
+            file.lock()?;
+            // The writer before may have renamed it while this one waited.
+            if fs::metadata(&draft)
+                .is_ok_and(|named| file.metadata().is_ok_and(|own| own.ino() == named.ino()))
+            {
+                break file;
+            }
+        };
+        let written = file.set_len(0).and_then(|()| file.write_all(bytes)).and_then(|()| file.sync_all());
+        if let Err(error) = written.and_then(|()| fs::rename(&draft, path)) {
+            return fs::remove_file(&draft).and(Err(error));
+        }
         File::open(folder)?.sync_all()
     };
     write().context(|| format!("cannot write {}", path.display()))

@@ -70,6 +70,11 @@ pub trait Backend {
     /// Returns once commands can run. After an error nothing is left.
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>>;
 
+    /// For `check`: reads all of a build, and drops it if it is no longer what was stored.
+    async fn scrub(&self, _receipt: &Receipt) -> Result<()> {
+        Ok(())
+    }
+
     /// A template's builds and the one that has its name, read without starting a machine.
     async fn record(&self, template: &str) -> Result<Record>;
 

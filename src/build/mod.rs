@@ -164,6 +164,7 @@ pub async fn check(
         Error::failed(format!("build {} was removed in the meantime", receipt.build)).hint("try again")
     })?;
     site.fetch(receipt, record.published.as_ref() == Some(&receipt.build)).await?;
+    site.backend.scrub(receipt).await?;
     run.begin(&receipt.build).await?;
     let failures = run.verify(receipt).await?;
     run.pass_on(receipt).await.map(|()| failures)

@@ -166,6 +166,9 @@ impl Layers {
         // Newest first, so that a layer is judged after those that stand on it.
         for id in names_in(&self.folder)?.into_iter().rev().filter(|id| id != ROOT).map(SnapshotId) {
             let found = self.open(&id)?;
+            if found.is_none() && self.used_though_damaged(&id, &retired)? {
+                continue;
+            }
             if let Some((_, lock)) = &found {
                 if !self.seize(lock)? {
                     continue;
@@ -190,6 +193,22 @@ impl Layers {
             retired.insert(id.0.clone(), self.path(&id));
         }
         Ok(retired)
+    }
+
+    /// Makes a damaged layer count as absent. Its folder stays, since a fork may be running on it.
+    pub fn condemn(&self, id: &SnapshotId) -> Result<()> {
+        let path = self.path(id).join("layer.json");
+        File::create(&path).map(drop).context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn used_though_damaged(&self, id: &SnapshotId, retired: &BTreeMap<String, PathBuf>) -> Result<bool> {
+        let Ok(lock) = File::open(self.path(id).join("layer.json")) else { return Ok(false) };
+        let users = names_in(&self.users(Some(id)))?;
+        let mut above =
+            users.iter().filter_map(|name| name.split_once('.')).filter(|(kind, _)| *kind != "build");
+        let stands =
+            |(_, user): (&str, &str)| !retired.contains_key(user) && self.exists(&SnapshotId(user.into()));
+        Ok(!self.seize(&lock)? || above.any(stands))
     }
 
     /// Returns whether nobody else uses the layer. If so, nobody can start to while the lock lives.

@@ -154,3 +154,23 @@ fn a_deleted_file_stays_deleted_and_a_lower_folder_can_be_renamed() {
         );
     }
 }
+
+/// As systemd-resolved and Docker have it. All of this runs in a mount namespace of its own.
+#[test]
+fn a_resolver_on_the_hosts_loopback_answers_a_guest() {
+    let address = format!("127.53.{}.{}", std::process::id() / 250 % 250, std::process::id() % 250 + 1);
+    let resolver = std::net::UdpSocket::bind((address.as_str(), 53)).unwrap();
+    std::thread::spawn(move || {
+        let mut question = [0; 512];
+        while let Ok((length, asker)) = resolver.recv_from(&mut question) {
+            let header = [question[0], question[1], 0x81, 0x80, 0, 1, 0, 1, 0, 0, 0, 0];
+            let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 192, 0, 2, 77];
+            resolver.send_to(&[&header, &question[12..length], &record].concat(), asker).unwrap();
+        }
+    });
+    let project = built(Project::new());
+    project.write("resolv.conf", format!("nameserver {address}\n"));
+    let ask = "mount --bind resolv.conf /etc/resolv.conf && tmpl run app --network --json -- nslookup -type=a name.test";
+    let output = project.program("unshare").args(["--mount", "sh", "-c", ask]).output().unwrap();
+    crate::support::Output::from(output).ok().says("192.0.2.77").says("\"network\": \"pasta\"");
+}

@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use walkdir::WalkDir;
 
+use super::census::{self, Census};
 use super::helper::Helper;
 use super::identity::Identity;
 use super::init::files;
@@ -33,6 +34,13 @@ pub async fn copy_tree(identity: &Identity, from: &Path, to: &Path) -> Result<()
 pub async fn measure(identity: &Identity, path: &Path) -> Result<u64> {
     match bytes_below(path) {
         Err(_) if identity.map.is_some() => delegate(identity, &Role::Measure(path.to_owned())).await,
+        done => done,
+    }
+}
+
+pub async fn census(identity: &Identity, path: &Path, read: bool) -> Result<Census> {
+    match census::take(path, read) {
+        Err(_) if identity.map.is_some() => delegate(identity, &Role::Census(path.to_owned(), read)).await,
         done => done,
     }
 }

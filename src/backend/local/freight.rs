@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Store;
+use super::census::Depth;
 use super::helper::Helper;
 use super::protocol::{Reply, Role};
 use crate::backend::{Incoming, Outgoing};
@@ -51,7 +52,9 @@ impl Store {
         while let Some((layer, above)) = missing.split_first() {
             let same = |id: &SnapshotId| diff_id(self.layers.path(id)) == Some(layer.diff_id());
             let Some(found) = self.layers.search(top.as_ref(), |_, id| same(id))? else { break };
-            (top, missing) = (Some(found.snapshot), above);
+            if self.is_whole(&found.snapshot, Depth::Quick).await? {
+                (top, missing) = (Some(found.snapshot), above);
+            }
         }
         let fetch = async |layer: &dyn Incoming| Ok::<_, Error>((layer.diff_id(), layer.fetch().await?));
         let mut tars = stream::iter(missing).map(|layer| fetch(&**layer)).buffered(DOWNLOADS);
@@ -79,7 +82,7 @@ impl Store {
         helper.channel.ask::<()>(&Role::Unpack(root, identity.user_xattr), &[tar.as_fd()]).await?;
         // Not the key of a step: all projects share that cache, and only one has chosen to trust this registry.
         let key = Digest::of_fields(["adopted".to_owned(), diff_id.to_string()]);
-        self.layers.commit(&staged, parent, Some(key), &Notes::default())
+        self.commit(&staged, parent, Some(key), &Notes::default()).await
     }
 }
 

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::channel::{Channel, readable};
 use super::identity::IdMap;
 use super::protocol::{Refusal, Role};
-use super::{chore, init, pack, pasta, sys, unpack};
+use super::{census, chore, init, pack, pasta, sys, unpack};
 use crate::error::{Context, Error, Result};
 
 const NAME: &CStr = c"tmpl-helper";
@@ -114,6 +114,7 @@ fn serve() -> io::Result<()> {
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
+        Role::Census(path, read) => reply(&channel, census::take(&path, read)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
         Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),
         Role::Unpack(root, user_xattr) => reply(&channel, unpack::unpack(&root, user_xattr, files)),

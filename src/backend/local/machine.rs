@@ -106,7 +106,7 @@ impl Sandbox {
             .hint(format!("free some space for {}", self.store.setting.home.path("").display())));
         }
         chore::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
-        self.store.layers.commit(&staged, self.parent.as_ref(), how.key, how.notes)
+        self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
     }
 
     fn memory_kills(&self) -> u64 {

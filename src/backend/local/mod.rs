@@ -4,6 +4,7 @@
 //! It ends when its socket to tmpl closes, and the kernel then ends all that ran in it.
 
 mod caches;
+mod census;
 mod cgroup;
 mod channel;
 mod chore;
@@ -24,7 +25,8 @@ mod unpack;
 mod upkeep;
 mod watch;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -34,12 +36,13 @@ pub use helper::become_helper_if_asked;
 
 use super::{
     Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
-    Setting, Spec, Tenancy, Traits,
+    Purpose, Setting, Spec, Tenancy, Traits,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId, unless_damaged};
 use crate::store::{Layers, Records, Scratch};
+use census::Depth;
 use identity::Identity;
 use machine::Sandbox;
 
@@ -53,6 +56,8 @@ struct Store {
     layers: Layers,
     records: Records,
     identity: OnceCell<Identity>,
+    /// The layers that this run has made or found whole.
+    examined: RefCell<BTreeSet<String>>,
 }
 
 impl Local {
@@ -62,6 +67,7 @@ impl Local {
             layers: Layers::new(setting.home.path("local/layers")),
             records: Records { folder: setting.home.path(builds), ui: setting.ui.clone() },
             identity: OnceCell::new(),
+            examined: RefCell::default(),
             setting,
         }))
     }
@@ -121,11 +127,28 @@ impl Backend for Local {
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.0.layers.find(parent, key)
+        while let Some(layer) = self.0.layers.find(parent, key)? {
+            if self.0.is_whole(&layer.snapshot, Depth::Quick).await? {
+                return Ok(Some(layer));
+            }
+            self.0
+                .setting
+                .ui
+                .warn(census::damage(&self.0.layers.path(&layer.snapshot)) + "; making it again");
+        }
+        Ok(None)
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
+        // A person's fork must start at once, and keeps nothing that others would stand on.
+        if let (Origin::Snapshot(top), Purpose::Build | Purpose::Check) = (&origin, spec.purpose) {
+            self.0.refuse_damaged(top, Depth::Quick).await?;
+        }
         Ok(Box::new(Sandbox::start(self.0.clone(), origin, spec).await?))
+    }
+
+    async fn scrub(&self, receipt: &Receipt) -> Result<()> {
+        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await
     }
 
     async fn record(&self, template: &str) -> Result<Record> {

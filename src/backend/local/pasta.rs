@@ -46,17 +46,21 @@ pub async fn connect(
     lifeline: OwnedFd,
 ) -> Result<Helper> {
     let (pid_file, log) = (folder.join("pasta.pid"), folder.join("pasta.log"));
-    let options =
-        "--foreground --quiet --config-net --no-map-gw -t none -u none -T none -U none --dns-forward";
+    let options = "--foreground --quiet --config-net --no-map-gw -t none -u none -T none -U none";
     let mut argv = vec![program.display().to_string()];
-    argv.extend(options.split(' ').chain([FORWARDER, "--pid", "/proc/self/fd/1"]).map(String::from));
+    argv.extend(options.split(' ').chain(["--pid", "/proc/self/fd/1"]).map(String::from));
+    // Only then, since an older pasta gives the forwarder's address even to answers that were asked directly.
+    if resolv_conf(true).contains(FORWARDER) {
+        argv.extend(["--dns-forward", FORWARDER].map(String::from));
+    }
     if rootless {
         argv.push(init.as_raw_pid().to_string());
     } else {
         // As `nobody`, its default, it could not enter a namespace that root owns. Nor may it look into
         // the init's /proc once it has dropped its capabilities, so the namespace is its stdin.
         argv.extend(
-            ["--runas", "0", "--no-netns-quit", "--netns-only", "--netns", "/proc/self/fd/0"].map(String::from),
+            ["--runas", "0", "--no-netns-quit", "--netns-only", "--netns", "/proc/self/fd/0"]
+                .map(String::from),
         );
     }
 
@@ -64,7 +68,10 @@ pub async fn connect(
     let (out, err) = (File::create(&pid_file).context(doing)?, File::create(&log).context(doing)?);
     let namespace = File::open(format!("/proc/{}/ns/net", init.as_raw_pid())).context(doing)?;
     let tether = Helper::start(0, None)?;
-    tether.channel.send(&Role::Tether(argv), &[lifeline.as_fd(), namespace.as_fd(), out.as_fd(), err.as_fd()]).context(doing)?;
+    tether
+        .channel
+        .send(&Role::Tether(argv), &[lifeline.as_fd(), namespace.as_fd(), out.as_fd(), err.as_fd()])
+        .context(doing)?;
     // It writes its id once the namespace is configured.
     let configured = async {
         let started = Instant::now();
@@ -88,17 +95,13 @@ pub async fn connect(
 /// In a helper: runs a program until it ends or the lifeline closes. A death signal would not do, since
 /// the kernel forgets it when the program changes its credentials.
 pub fn tether(argv: &[String], files: Vec<OwnedFd>) -> Result<()> {
-    let (Ok([lifeline, input, out, err]), [program, args @ ..]) = (<[OwnedFd; 4]>::try_from(files), argv) else {
+    let (Ok([lifeline, input, out, err]), [program, args @ ..]) = (<[OwnedFd; 4]>::try_from(files), argv)
+    else {
         return Err(Error::failed("a tether needs a program and four files"));
     };
     let doing = || format!("cannot run {program}");
-    let mut child = Command::new(program)
-        .args(args)
-        .stdin(input)
-        .stdout(out)
-        .stderr(err)
-        .spawn()
-        .context(doing)?;
+    let mut child =
+        Command::new(program).args(args).stdin(input).stdout(out).stderr(err).spawn().context(doing)?;
     let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).and_then(|running| {
         let mut either = [PollFd::new(&lifeline, PollFlags::IN), PollFd::new(&running, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut either, None))

@@ -28,6 +28,8 @@ pub enum Role {
     Copy(PathBuf, PathBuf),
     /// Answered with the bytes on disk.
     Measure(PathBuf),
+    /// Answered with the census of this folder, and if asked, of its files' bytes.
+    Census(PathBuf, bool),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),
     /// With a pipe for the OCI tar of the first of these layers, and whether they have `user_xattr`.

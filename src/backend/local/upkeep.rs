@@ -12,12 +12,16 @@ use super::machine::Sandbox;
 use super::{Store, chore, pasta};
 use crate::backend::{Finding, Freed, Machine, Origin, Purpose, Spec};
 use crate::error::{Context, Error, Result};
-use crate::receipt::Isolation;
+use crate::receipt::{Isolation, unless_damaged};
+use crate::store::names_in;
 use crate::target::Size;
 
 impl Store {
     /// Writes nothing, so that it works on a full disk.
     pub(super) async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        if !dry_run {
+            self.forget_damaged()?;
+        }
         // Layers are shared, so every project's receipts count.
         let receipts = || {
             let builds = self.setting.home.path("local/builds");
@@ -31,6 +35,18 @@ impl Store {
         let mut freed = self.dispose(layers.collect(), dry_run).await?;
         freed.extend(self.drop_caches(false, dry_run).await?);
         Ok(freed)
+    }
+
+    /// Removes the receipts of builds that have lost a layer, so that they hold the others no longer.
+    fn forget_damaged(&self) -> Result<()> {
+        for template in names_in(&self.records.folder)? {
+            for receipt in self.records.read(&template)?.builds {
+                if unless_damaged(self.layers.chain(&receipt.snapshot))?.is_none() {
+                    self.records.remove(&receipt)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn drop_caches(&self, all: bool, dry_run: bool) -> Result<Vec<Freed>> {

@@ -7,6 +7,7 @@ pub mod apt;
 pub mod boat;
 pub mod busybox;
 pub mod debs;
+pub mod disk;
 pub mod docker;
 pub mod git;
 pub mod http;
