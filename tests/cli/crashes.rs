@@ -149,7 +149,7 @@ fn a_full_disk_at_any_stage_costs_nothing_that_was_published() {
     }
     assert!(refused > 5 && last_good == 56);
 
-    project.app("step = [{ run = 'head -c 99000000 /dev/zero >/opt/big || true' }]");
+    project.app("step = [{ run = 'head -c 99000000 /dev/zero >/opt/big 2>&- || true' }]");
     project.tmpl("build app").exits(1).says("the disk is full");
     project.app("step = [{ run = 'head -c 9000000 /dev/zero >/opt/big' }, { run = 'false' }]");
     project.tmpl("build app").exits(1);
