@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::support::disk::Disk;
+use crate::support::registry::Registry;
 use crate::support::{Output, Project, leftovers, wait_until};
 
 /// A build is whole if its files agree, and verified if its number is not a multiple of five.
@@ -50,7 +51,7 @@ fn assert_tidy(project: &Project) {
 }
 
 /// Kills each kind of call at random moments of its usual length, and looks at what is left.
-pub fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: impl Fn(&Project)) {
+fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: impl Fn(&Project, u64)) {
     let seed = setting("TMPL_TEST_SEED", 1);
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut number, mut landed) = (1, 0);
@@ -61,7 +62,7 @@ pub fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: im
         let pick = random.usize(..calls.len());
         number += 1;
         version(project, number);
-        between(project);
+        between(project, number);
         let (started, mut call) = (Instant::now(), project.spawn(calls[pick]));
         let moment = lengths[pick].mul_f64(random.f64());
         while started.elapsed() < moment && call.try_wait().unwrap().is_none() {
@@ -91,8 +92,8 @@ pub fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: im
 fn a_kill_at_any_moment_leaves_a_whole_template() {
     let calls = ["build app", "build app", "build app --force", "check app", "gc --max-size 0"];
     let kills = setting("TMPL_TEST_KILLS", 20);
-    survives_kills(&Project::new(), kills / 2, &calls, |_| ());
-    survives_kills(&Project::new().for_ordinary_user(), kills / 2, &calls, |_| ());
+    survives_kills(&Project::new(), kills * 2 / 5, &calls, |_, _| ());
+    survives_kills(&Project::new().for_ordinary_user(), kills * 2 / 5, &calls, |_, _| ());
 }
 
 #[test]
@@ -246,4 +247,20 @@ fn a_step_that_forks_without_end_or_leaves_a_daemon_on_its_pipe_is_ended() {
     ));
     project.tmpl("build app").exits(1).says("templates/app.toml:2");
     assert_tidy(&project);
+}
+
+#[test]
+fn a_kill_in_a_pull_or_a_push_leaves_a_whole_template() {
+    let (project, registry) = (Project::new(), Registry::start());
+    registry.share(&project);
+    project.app("");
+    let other = project.on_another_runner();
+    // Two times in three, the other runner has built it already.
+    let build_elsewhere = |project: &Project, number| {
+        other.write("templates/app.toml", project.read("templates/app.toml"));
+        if number % 3 != 0 {
+            other.tmpl("build app").exits(i32::from(number % 5 == 0));
+        }
+    };
+    survives_kills(&project, setting("TMPL_TEST_KILLS", 20) / 5, &["pull app", "build app"], build_elsewhere);
 }

@@ -19,6 +19,7 @@ mod local;
 mod locks;
 mod mirrors;
 mod pins;
+mod pipelines;
 mod registries;
 mod reports;
 mod since;

@@ -14,8 +14,8 @@ pub mod http;
 pub mod leftovers;
 mod output;
 mod project;
-pub mod shipped;
 pub mod registry;
+pub mod shipped;
 
 use std::io::Read;
 use std::process::Child;

@@ -1,0 +1,46 @@
+# A tag such as v1.2.3 drafts a release, with a binary and its hash for each platform.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  binary:
+    strategy:
+      matrix:
+        include:
+          # An older glibc, so that the binaries start on older systems too.
+          - { runner: ubuntu-22.04, name: tmpl-linux-amd64 }
+          - { runner: ubuntu-22.04-arm, name: tmpl-linux-arm64 }
+          - { runner: macos-latest, name: tmpl-macos-arm64 }
+    runs-on: ${{ matrix.runner }}
+    env:
+      NAME: ${{ matrix.name }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: |
+          cargo build --locked --release
+          test "$(target/release/tmpl --version)" = "tmpl ${GITHUB_REF_NAME#v}"
+          cp target/release/tmpl "$NAME"
+          shasum -a 256 "$NAME" >"$NAME.sha256"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.name }}
+          path: ${{ matrix.name }}*
+
+  draft:
+    needs: binary
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes tmpl-*
+        env:
+          GH_TOKEN: ${{ github.token }}
