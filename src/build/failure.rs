@@ -8,10 +8,12 @@ use super::log::Log;
 use crate::backend::{Exit, Machine};
 use crate::error::{Error, Kind, Place, Result};
 use crate::plan::Job;
+use crate::trace::explain::unshipped_mentions;
 use crate::tree::ProjectPath;
 use crate::ui::seconds;
 
 const TAIL_LINES: usize = 15;
+const MAX_UNSHIPPED: usize = 5;
 
 impl Run<'_> {
     pub(super) async fn explain(
@@ -50,7 +52,24 @@ impl Run<'_> {
             Exit::OutOfMemory => {
                 error.hint(format!("it ran at size {}; give a larger `size`", self.plan.target.size))
             }
-            Exit::Code(_) => error,
+            Exit::Code(_) => self.with_unshipped(error, errand, &output),
+        })
+    }
+
+    /// Only inputs are shipped, so a file that the tracer missed is one that the job complains of.
+    fn with_unshipped(&self, error: Error, errand: &Errand, output: &str) -> Error {
+        let (job, noun) = (errand.job, errand.noun);
+        let paths = unshipped_mentions(&self.site.tree, &job.trace, &job.mount, output);
+        paths.iter().filter(|_| job.runs_code()).take(MAX_UNSHIPPED).fold(error, |error, path| {
+            let remedy = match job.trace.request.as_deref() {
+                Some(request) if request.excludes(path) => format!("narrow the {noun}'s `exclude`"),
+                Some(request) if !request.follow => format!("add it to the {noun}'s `inputs`"),
+                _ => {
+                    let quoted = shlex::try_quote(path.as_str()).unwrap_or_default();
+                    format!("add `# tmpl: input {quoted}` to the script")
+                }
+            };
+            error.hint(format!("`{path}` is in the project, but was not shipped to this {noun}; {remedy}"))
         })
     }
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::inputs::{List, listing};
+use super::inputs::listing;
+use super::lists::List;
 use super::{App, Code};
 use crate::error::{Error, Result};
 use crate::home::write_durably;

@@ -1,19 +1,13 @@
-//! `tmpl inputs`, and the lists in `fingerprints/` that let a review see a template's inputs grow.
+//! `tmpl inputs`
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::rc::Rc;
 
-use clap::ValueEnum;
 use serde_json::json;
 
-use super::{App, Code};
-use crate::build::Workspace;
-use crate::error::{Context, Error, Result};
-use crate::home::write_durably;
-use crate::plan::{self, Item, Plan, Wish};
-use crate::store::if_present;
-use crate::target::{Arch, BackendKind};
+use super::{App, Code, lists};
+use crate::error::Result;
+use crate::plan::{Item, Plan};
+use crate::trace::{Trace, explain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +19,22 @@ pub struct Args {
     /// Exit 1 if a list in fingerprints/ is out of date
     #[arg(long, group = "mode")]
     check: bool,
+    /// Draw each file under the one that names it; short for `--format tree`
+    #[arg(long, conflicts_with_all = ["write", "check"])]
+    tree: bool,
+    /// [default: list]
+    #[arg(long, group = "mode")]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// One path a line
+    List,
+    /// Each file under the one that names it
+    Tree,
+    /// That tree as a diagram, for a pull request
+    Mermaid,
 }
 
 pub fn run(app: &App, args: Args) -> Result<Code> {
@@ -32,7 +42,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     let names =
         if args.names.is_empty() { site.project.templates.keys().cloned().collect() } else { args.names };
     if args.write || args.check {
-        return review(app, &site, &names, args.write);
+        return lists::review(app, &site, &names, args.write);
     }
     let mut plans = site.plans(&names)?;
     plans.retain(|plan| names.contains(&plan.name));
@@ -40,11 +50,32 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         plans.iter().flat_map(|plan| plan.jobs()).flat_map(|job| &job.trace.left_out).collect();
     ignored.iter().for_each(|path| app.ui.note(format!("left out, since git ignores it: {path}")));
 
+    // Templates share their ancestors' jobs, and each is drawn once.
+    let mut steps: Vec<_> = plans.iter().flat_map(|plan| labelled(plan)).collect();
+    let mut seen = BTreeSet::new();
+    steps.retain(|(label, trace)| seen.insert((label.clone(), Vec::from_iter(trace.inputs.keys()))));
+    let lines = |text: String| text.lines().map(String::from).collect();
+    let text: Vec<String> = match args.format.unwrap_or(if args.tree { Format::Tree } else { Format::List }) {
+        Format::List => {
+            BTreeSet::from_iter(plans.iter().flat_map(|plan| listing(plan))).into_iter().collect()
+        }
+        Format::Tree => lines(explain::tree(&site.tree, &steps)),
+        Format::Mermaid => lines(explain::mermaid(&steps)),
+    };
     let templates: Vec<_> =
         plans.iter().map(|plan| json!({ "name": plan.name, "inputs": listing(plan) })).collect();
-    let all: BTreeSet<_> = plans.iter().flat_map(|plan| listing(plan)).collect();
-    app.result(&json!({ "templates": templates }), all)?;
+    app.result(&json!({ "templates": templates }), text)?;
     Ok(0)
+}
+
+/// The trace of each step from the image up, then of each check, with the words that name it.
+pub fn labelled(plan: &Plan) -> Vec<(String, &Trace)> {
+    let steps = plan.jobs().count() - plan.checks.len();
+    let jobs = plan.jobs().enumerate().map(|(index, job)| {
+        let noun = if index < steps { "step" } else { "check" };
+        (format!("{noun} `{}` of {}", job.name(), job.template), &job.trace)
+    });
+    jobs.collect()
 }
 
 /// Files and links, and with a closing `/` the folders that matter though nothing in them does.
@@ -65,72 +96,4 @@ pub fn listing(plan: &Plan) -> BTreeSet<String> {
         }
     }
     paths
-}
-
-/// Compares the lists in `fingerprints/` with what is traced now, and rewrites them if `write`.
-fn review(app: &App, site: &Workspace, names: &[String], write: bool) -> Result<Code> {
-    let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    for name in names {
-        let List { file, old, new } = List::of(app, site, name)?;
-        let paths = |text: &str| -> BTreeSet<String> {
-            text.lines()
-                .filter(|line| !line.is_empty() && !line.starts_with("# "))
-                .map(String::from)
-                .collect()
-        };
-        let (before, after) = (paths(old.as_deref().unwrap_or("")), paths(&new));
-        let (added, removed): (Vec<_>, Vec<_>) =
-            (after.difference(&before).collect(), before.difference(&after).collect());
-        let current = old.is_some() && before == after;
-        if write && old.as_ref() != Some(&new) {
-            write_durably(&site.project.folder.join(&file), new.as_bytes())?;
-            lines.push(format!("wrote {file}"));
-        } else if !current {
-            lines.push(format!("{file} is {}", if old.is_some() { "out of date" } else { "missing" }));
-        }
-        lines.extend(
-            added
-                .iter()
-                .map(|path| format!("  + {path}"))
-                .chain(removed.iter().map(|path| format!("  - {path}"))),
-        );
-        templates.push(
-            json!({ "name": name, "file": file, "current": current, "added": added, "removed": removed }),
-        );
-    }
-    app.result(&json!({ "templates": templates }), &lines)?;
-    if write || lines.is_empty() {
-        return Ok(0);
-    }
-    Ok(app.conclude([&Error::failed("the lists of inputs are out of date")
-        .hint("run `tmpl inputs --write`, and commit the result")]))
-}
-
-/// A template's file in `fingerprints/`, as it is and as it should be.
-pub struct List {
-    pub file: String,
-    old: Option<String>,
-    pub new: String,
-}
-
-impl List {
-    pub fn of(app: &App, site: &Workspace, name: &str) -> Result<Self> {
-        site.project.template(name)?;
-        let file = format!("fingerprints/{name}.txt");
-        let old = if_present(fs::read_to_string(site.project.folder.join(&file)))
-            .context(|| format!("cannot read {file}"))?;
-        let old = old.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
-
-        // A list keeps its target, so that it reads the same on a Mac and in CI.
-        let stated =
-            old.as_deref().and_then(|text| text.lines().next()?.strip_prefix("# target: ")?.split_once('/'));
-        let backend =
-            app.globals.backend.or_else(|| BackendKind::from_str(stated?.0, true).ok()).unwrap_or(site.kind);
-        let arch =
-            app.globals.arch.or_else(|| Arch::from_str(stated?.1, true).ok()).unwrap_or(site.setting.arch);
-        let wish = Wish { names: &[name.to_owned()], backend, arch, size: site.size };
-        let plans: Vec<Rc<Plan>> = plan::plan(&site.project, &site.tree, wish)?;
-        let paths = plans.last().into_iter().flat_map(|plan| listing(plan)).map(|path| path + "\n");
-        Ok(Self { file, old, new: format!("# target: {backend}/{arch}\n{}", paths.collect::<String>()) })
-    }
 }

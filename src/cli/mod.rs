@@ -15,6 +15,7 @@ mod gc;
 mod init;
 mod inputs;
 mod launch;
+mod lists;
 mod lock;
 mod log;
 mod manual;

@@ -55,11 +55,8 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
 
     let steps = [(args.file.as_str(), &trace)];
     if let Some(path) = &args.why {
-        let path = from_root(&tree, path)?;
-        let (is_input, text) = explain::why(&tree, &steps, &path)?;
-        let value =
-            json!({ "path": path, "input": is_input, "reason": trace.inputs.get(&path), "text": text });
-        app.result(&value, text.lines())?;
+        let why = explain::why(&tree, &steps, &from_root(&tree, path)?)?;
+        app.result(&why, why.lines())?;
     } else if app.globals.json {
         let value = json!({
             "inputs": listing(&tree, &trace),
@@ -84,7 +81,11 @@ fn request(tree: &Tree, args: &Args) -> Result<Request> {
         return Err(Error::usage(format!("`--mount {}` is not an absolute path", args.mount))
             .hint("give the path at which the guest sees the root, such as /opt/kit"));
     }
-    let start = Start::Script { path: from_root(tree, &args.file)?, args: args.args.clone() };
+    let path = from_root(tree, &args.file)?;
+    if tree.resolve(&path)?.entry.is_none() {
+        return Err(tree.missing(&path));
+    }
+    let start = Start::Script { path, args: args.args.clone() };
     let mut request = Request::new(start, Place::new("command line", 1));
     let parts: Vec<_> = args.mount.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     request.mount = format!("/{}", parts.join("/"));
@@ -104,18 +105,23 @@ fn request(tree: &Tree, args: &Args) -> Result<Request> {
         }
         request.env.insert(name.into(), value.map(Into::into));
     }
-    request.include_dirs =
-        args.include.iter().map(|folder| from_root(tree, folder)).collect::<Result<_>>()?;
+    for folder in &args.include {
+        let folder = from_root(tree, folder)?;
+        if tree.resolve(&folder)?.entry.is_none() {
+            return Err(tree.missing(&folder));
+        }
+        request.include_dirs.push(folder);
+    }
     request.strict = args.strict;
     Ok(request)
 }
 
 /// An absolute path on this machine is taken too, if it is below the root.
-fn from_root(tree: &Tree, path: &str) -> Result<ProjectPath> {
+pub fn from_root(tree: &Tree, path: &str) -> Result<ProjectPath> {
     let relative = Path::new(path).strip_prefix(tree.root()).ok().and_then(Path::to_str).unwrap_or(path);
     ProjectPath::new(relative).ok_or_else(|| {
         Error::usage(format!("`{path}` is not inside {}", tree.root().display()))
-            .hint("give a path from the root, or set `--root` to a folder that holds it")
+            .hint("give a path from that folder")
     })
 }
 

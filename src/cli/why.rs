@@ -1,17 +1,30 @@
 //! `tmpl why`
 
+use super::inputs::labelled;
+use super::trace::from_root;
 use super::{App, Code, status};
 use crate::build::State;
 use crate::error::Result;
 use crate::report::Row;
+use crate::trace::explain;
 
 #[derive(clap::Args)]
 pub struct Args {
     name: String,
+    /// Say what makes this file or folder an input, or what rules it out
+    path: Option<String>,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let (plans, statuses) = app.workspace()?.survey(&[args.name]).await?;
+    match &args.path {
+        Some(path) => explain_path(app, &args.name, path)?,
+        None => explain_state(app, args.name).await?,
+    }
+    Ok(0)
+}
+
+async fn explain_state(app: &App, name: String) -> Result<()> {
+    let (plans, statuses) = app.workspace()?.survey(&[name]).await?;
     for (plan, status) in plans.last().into_iter().zip(statuses.last()) {
         let current = (status.state == State::Current)
             .then(|| format!("{} is current: nothing has changed", plan.name));
@@ -20,5 +33,17 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
             status.reasons.iter().map(ToString::to_string).chain(current),
         )?;
     }
-    Ok(0)
+    Ok(())
+}
+
+fn explain_path(app: &App, name: &str, path: &str) -> Result<()> {
+    let site = app.workspace()?;
+    let plan = site.plan(name)?;
+    // A path from the root is what `inputs` prints. One from the working folder is what a shell completes.
+    let typed = app.folder()?.join(path);
+    let spellings = [Some(path), typed.to_str()].map(|path| from_root(&site.tree, path?).ok());
+    let existing = spellings.into_iter().flatten().find(|path| matches!(site.tree.entry(path), Ok(Some(_))));
+    let path = existing.map_or_else(|| from_root(&site.tree, path), Ok)?;
+    let why = explain::why(&site.tree, &labelled(&plan), &path)?;
+    app.result(&why, why.lines())
 }

@@ -246,12 +246,8 @@ impl Scope<'_> {
         }
         let output = render(self.tree, from, self.target, &job.env)?;
         let executable = found.entry == Some(Entry::File { executable: true });
-        for source in &output.sources {
-            let included = trace::trace(
-                self.tree,
-                &Request::new(Start::Data { path: source.clone() }, job.place.clone()),
-            )?;
-            job.trace.inputs.extend(included.inputs);
+        for (includer, name, path) in &output.includes {
+            job.trace.add_include(self.tree, includer, name, path)?;
         }
         let kind = if executable { "executable" } else { "file" };
         job.section.set(format!("rendered:{from}"), format!("{kind} {}", Digest::of(&output.text)));

@@ -61,21 +61,26 @@ pub fn holds(when: &Located<String>, target: Target, env: &Env) -> Result<bool> 
 
 pub struct Rendered {
     pub text: String,
-    /// The file and all that it includes.
-    pub sources: Vec<ProjectPath>,
+    /// In order: each includer, the name that it gives, and the file that this is.
+    pub includes: Vec<(ProjectPath, String, ProjectPath)>,
 }
 
 pub fn render(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -> Result<Rendered> {
     tree.read(path)?;
-    let sources = Arc::new(Mutex::new(Vec::new()));
+    let includes = Arc::new(Mutex::new(Vec::new()));
     let mut engine = engine();
-    let files = tree.clone();
+    let (files, noted) = (tree.clone(), includes.clone());
     // An include is looked for beside its includer, then from the root.
     engine.set_path_join_callback(move |name, includer| {
-        let beside = ProjectPath::new(includer).and_then(|path| path.parent()?.join(name));
-        beside.filter(|path| exists(&files, path)).map_or(name.into(), |path| path.to_string().into())
+        let Some(includer) = ProjectPath::new(includer) else { return name.into() };
+        let places = [includer.parent().and_then(|folder| folder.join(name)), ProjectPath::new(name)];
+        let Some(path) = places.into_iter().flatten().find(|path| exists(&files, path)) else {
+            return name.into();
+        };
+        noted.lock().unwrap_or_else(PoisonError::into_inner).push((includer, name.to_owned(), path.clone()));
+        path.to_string().into()
     });
-    let (files, loaded) = (tree.clone(), sources.clone());
+    let files = tree.clone();
     engine.set_loader(move |name: &str| {
         let Some(path) = ProjectPath::new(name).filter(|path| exists(&files, path)) else {
             return Ok(None);
@@ -84,13 +89,12 @@ pub fn render(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -
         let bytes = files.read(&path).map_err(|error| refuse(error.to_string()))?;
         let text = String::from_utf8(normalised(&bytes).into_owned())
             .map_err(|_| refuse(format!("`{path}` is not UTF-8 text")))?;
-        loaded.lock().unwrap_or_else(PoisonError::into_inner).push(path);
         Ok(Some(text.replace(LENGTH, LENGTH_ASIDE)))
     });
     let text = engine.get_template(path.as_str()).and_then(|file| file.render(values(target, env)));
     let text = text.map_err(|error| located(&error, path))?.replace(LENGTH_ASIDE, LENGTH);
-    let sources = sources.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    Ok(Rendered { text, sources })
+    let includes = includes.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    Ok(Rendered { text, includes })
 }
 
 fn exists(tree: &Tree, path: &ProjectPath) -> bool {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::Request;
-use crate::error::Place;
-use crate::tree::{ProjectPath, Role};
+use crate::error::{Place, Result};
+use crate::tree::{ProjectPath, Role, Tree};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Trace {
@@ -23,7 +23,38 @@ pub struct Trace {
     pub left_out: Vec<ProjectPath>,
     /// What was asked, so that an explanation can ask again about the branches that were not taken.
     #[serde(skip)]
-    pub(super) request: Option<Arc<Request>>,
+    pub request: Option<Arc<Request>>,
+}
+
+impl Trace {
+    /// Adds the file at `path`, which the rendered file `includer` has included as `name`.
+    pub fn add_include(
+        &mut self,
+        tree: &Tree,
+        includer: &ProjectPath,
+        name: &str,
+        path: &ProjectPath,
+    ) -> Result<()> {
+        if self.inputs.contains_key(path) {
+            return Ok(());
+        }
+        let bytes = tree.read(includer)?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The engine does not tell the line. A name that was computed is put at the first `include`.
+        let offset = text.find(name).or_else(|| text.find("include")).unwrap_or(0);
+        let earlier = self.inputs.get(includer).map(|input| input.chain.clone()).unwrap_or_default();
+        let chain =
+            earlier.then(Place::at_offset(includer.as_str(), &text, offset), "includes", path.as_str());
+        let found = tree.resolve(path)?;
+        for path in found.through.into_iter().chain([found.path]) {
+            self.inputs.entry(path).or_insert(Input {
+                role: Role::Data,
+                chain: chain.clone(),
+                widened: None,
+            });
+        }
+        Ok(())
+    }
 }
 
 /// A file that only code which never runs would read.

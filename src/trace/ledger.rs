@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use smol_str::SmolStr;
 
+use super::request::Exclusions;
 use super::{Chain, Input, Request, RuledOut, Trace, Warning, Widened};
 use crate::error::{Error, Place, Result};
 use crate::tree::{Entry, ProjectPath, Resolved, Role, Tree};
@@ -49,7 +49,7 @@ pub struct Ledger<'a> {
     pub left_out: BTreeSet<ProjectPath>,
     pub ruled_out: BTreeMap<ProjectPath, RuledOut>,
     trace: Trace,
-    exclude: GlobSet,
+    exclude: Exclusions,
     /// Folders taken with all that is in them, and whether only as a guess.
     whole: HashMap<ProjectPath, bool>,
     warned: HashSet<Warning>,
@@ -67,7 +67,7 @@ impl<'a> Ledger<'a> {
             left_out: BTreeSet::new(),
             ruled_out: BTreeMap::new(),
             trace: Trace::default(),
-            exclude: exclusions(&request.exclude).map_err(|error| error.at(&request.origin))?,
+            exclude: Exclusions::new(&request.exclude).map_err(|error| error.at(&request.origin))?,
             whole: HashMap::new(),
             warned: HashSet::new(),
             files: 0,
@@ -131,13 +131,12 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn excluded(&self, path: &ProjectPath) -> bool {
-        !self.exclude.is_empty()
-            && path.ancestors().any(|path| !path.is_root() && self.exclude.is_match(path.as_str()))
+        self.exclude.cover(path)
     }
 
     /// Where a path from the root leads in the guest, to which an excluded file is absent.
     pub fn look(&mut self, relative: &str) -> Option<Resolved> {
-        if !self.exclude.is_empty()
+        if !self.request.exclude.is_empty()
             && let Some(path) = ProjectPath::new(relative).filter(|path| self.excluded(path))
         {
             return Some(Resolved { path, entry: None, through: Vec::new() });
@@ -294,14 +293,4 @@ impl<'a> Ledger<'a> {
             self.fail(error.hint("name less, or drop what is not needed with the step's `exclude`"));
         }
     }
-}
-
-fn exclusions(globs: &[String]) -> Result<GlobSet> {
-    let refuse = |error: globset::Error| Error::usage(format!("`exclude` has a bad glob: {error}"));
-    let mut set = GlobSetBuilder::new();
-    for glob in globs {
-        let glob = glob.trim_start_matches("./").trim_end_matches('/');
-        set.add(GlobBuilder::new(glob).literal_separator(true).build().map_err(refuse)?);
-    }
-    set.build().map_err(refuse)
 }

@@ -18,15 +18,13 @@ mod start;
 mod syntax;
 mod text;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use answer::{Chain, Hop, Input, RuledOut, Trace, Warning, Widened};
 pub use request::{DEFAULT_MOUNT, Request, Start};
 
 use crate::error::{Context, Result};
-pub use crate::tree::Role;
-use crate::tree::{Entry, ProjectPath, Tree};
+use crate::tree::Tree;
 
 /// Room for the deepest calls and nesting that the limits allow. Only what is touched is ever paid for.
 const STACK: usize = 128 << 20;
@@ -44,51 +42,4 @@ fn on_own_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// The project files that a failed step's output names, and that were not shipped to it.
-pub fn unshipped_mentions(tree: &Tree, trace: &Trace, mount: &str, output: &str) -> Vec<ProjectPath> {
-    let mount = mount.trim_end_matches('/');
-    let find = |name: &str| tree.resolve_text(name).ok().flatten().filter(|found| found.entry.is_some());
-    let mut names = mention::mentions(output, mount, |name| find(name).is_some());
-    // A complaint often has only a relative name: from the root, from beside a shipped file, or as a module.
-    let folders: BTreeSet<ProjectPath> =
-        trace.inputs.keys().flat_map(|path| path.ancestors().skip(1)).take(4096).collect();
-    let complaints = [
-        "no such file",
-        "not found",
-        "cannot ",
-        "can't ",
-        "could not ",
-        "no module",
-        "no rule",
-        "not exist",
-        "enoent",
-    ];
-    for line in output
-        .lines()
-        .rev()
-        .filter(|line| complaints.iter().any(|words| line.to_lowercase().contains(words)))
-        .take(32)
-    {
-        let is_module = line.contains("No module named");
-        let words = line
-            .split(|c: char| c.is_whitespace() || "'\"`‘’:,;()<>[]".contains(c))
-            .map(|word| word.trim_end_matches('.'));
-        for word in
-            words.filter(|word| !word.starts_with('/') && (is_module || word.contains(['.', '/']))).take(32)
-        {
-            let name = if is_module { format!("{}.py", word.replace('.', "/")) } else { word.into() };
-            let spellings =
-                folders.iter().map(|folder| text::joined(folder.as_str(), &name)).chain([name.clone()]);
-            names.extend(
-                spellings.filter(|spelt| find(spelt).is_some_and(|found| found.entry != Some(Entry::Folder))),
-            );
-        }
-    }
-    let is_shipped =
-        |path: &ProjectPath| path.is_root() || trace.inputs.keys().any(|input| input.below(path).is_some());
-    let paths: BTreeSet<ProjectPath> =
-        names.iter().filter_map(|name| find(name)).map(|found| found.path).collect();
-    paths.into_iter().filter(|path| !is_shipped(path)).collect()
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Place;
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::error::{Error, Place, Result};
 use crate::tree::ProjectPath;
 
 pub const DEFAULT_MOUNT: &str = "/tmpl/src";
@@ -56,5 +58,28 @@ impl Request {
             strict: false,
             include_dirs: Vec::new(),
         }
+    }
+
+    pub fn excludes(&self, path: &ProjectPath) -> bool {
+        Exclusions::new(&self.exclude).is_ok_and(|exclusions| exclusions.cover(path))
+    }
+}
+
+/// The globs of `exclude`. One that matches a folder covers all that is in it.
+pub(super) struct Exclusions(GlobSet);
+
+impl Exclusions {
+    pub fn new(globs: &[String]) -> Result<Self> {
+        let refuse = |error: globset::Error| Error::usage(format!("`exclude` has a bad glob: {error}"));
+        let mut set = GlobSetBuilder::new();
+        for glob in globs {
+            let glob = glob.trim_start_matches("./").trim_end_matches('/');
+            set.add(GlobBuilder::new(glob).literal_separator(true).build().map_err(refuse)?);
+        }
+        set.build().map(Self).map_err(refuse)
+    }
+
+    pub fn cover(&self, path: &ProjectPath) -> bool {
+        !self.0.is_empty() && path.ancestors().any(|path| !path.is_root() && self.0.is_match(path.as_str()))
     }
 }

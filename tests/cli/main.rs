@@ -11,6 +11,7 @@ mod docker;
 mod downloads;
 mod editors;
 mod examples;
+mod explanations;
 mod fingerprints;
 mod forks;
 mod isolation;

@@ -1,89 +1,10 @@
-//! Words a trace for people: why a file is an input or is not, and all the inputs as a tree or a diagram.
-//! Each function takes the traces of a template's steps, with a label for each.
+//! All the inputs as a tree or a diagram.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use super::{Chain, Hop, Input, Trace, Widened, on_own_stack, start};
-use crate::error::Result;
+use crate::trace::{Hop, Input, Trace, Widened};
 use crate::tree::{Entry, ProjectPath, Tree};
-
-/// Whether `path` is an input, and the explanation, whose lines each end in a newline.
-pub fn why(tree: &Tree, steps: &[(impl AsRef<str>, &Trace)], path: &ProjectPath) -> Result<(bool, String)> {
-    let mut out = String::new();
-    for (label, trace) in steps {
-        let mut below = trace.inputs.iter().filter(|(input, _)| input.below(path).is_some());
-        let Some((first, input)) = below.next() else { continue };
-        let label = label.as_ref();
-        match below.count() {
-            _ if first == path => _ = writeln!(out, "{path} is an input of {label}:"),
-            0 => _ = writeln!(out, "{path} holds {first}, an input of {label}:"),
-            more => _ = writeln!(out, "{path} holds {} inputs of {label}, such as {first}:", more + 1),
-        }
-        write_chain(&mut out, &input.chain);
-        if let Some(Widened { place, pattern, because }) = &input.widened {
-            _ = writeln!(out, "  widened to `{pattern}` by {place}: {because}");
-        }
-    }
-    if !out.is_empty() {
-        return Ok((true, out));
-    }
-    for (label, trace) in steps {
-        why_not(tree, label.as_ref(), trace, path, &mut out)?;
-    }
-    if out.is_empty() {
-        let missing = tree.entry(path)?.is_none().then(|| tree.missing(path));
-        match missing {
-            Some(error) => error
-                .report()
-                .hints
-                .iter()
-                .fold(writeln!(out, "  it does not exist"), |_, hint| writeln!(out, "  {hint}")),
-            None => writeln!(out, "  no step or check names it"),
-        }
-        .expect("writing to a string cannot fail");
-    }
-    Ok((false, format!("{path} is not an input:\n{out}")))
-}
-
-fn why_not(tree: &Tree, label: &str, trace: &Trace, path: &ProjectPath, out: &mut String) -> Result<()> {
-    if trace.left_out.iter().any(|left| path.below(left).is_some()) {
-        _ = writeln!(
-            out,
-            "  {label} reaches it by a glob or a folder, but git ignores it; name it outright or add it to git"
-        );
-        return Ok(());
-    }
-    let Some(request) = &trace.request else { return Ok(()) };
-    // The second trace drops `exclude`, so whatever more it takes is due to that.
-    let unfiltered = super::Request { exclude: Vec::new(), strict: false, ..(**request).clone() };
-    let (excluded, ruled_out) = on_own_stack(|| {
-        let mut ledger = start::run(tree, &unfiltered, true)?;
-        Ok((!request.exclude.is_empty() && ledger.role(path).is_some(), ledger.ruled_out.remove(path)))
-    })?;
-    if excluded {
-        _ = writeln!(out, "  {label} would read it, but the `exclude` at {} drops it", request.origin);
-    } else if let Some(ruled_out) = ruled_out {
-        let line = line_at(tree, &ruled_out.by).map(|text| format!(" (`{text}`)")).unwrap_or_default();
-        _ = writeln!(out, "  in {label}, {}{line} rules out the branch that would read it:", ruled_out.by);
-        write_chain(out, &ruled_out.chain);
-    }
-    Ok(())
-}
-
-fn line_at(tree: &Tree, place: &crate::error::Place) -> Option<String> {
-    let bytes = tree.read(&ProjectPath::new(&place.file)?).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    Some(text.lines().nth((place.line as usize).checked_sub(1)?)?.trim().chars().take(72).collect())
-}
-
-fn write_chain(out: &mut String, chain: &Chain) {
-    let hops = chain.hops();
-    let width = hops.iter().map(|hop| hop.place.to_string().len()).max().unwrap_or(0);
-    for Hop { place, verb, object } in hops {
-        _ = writeln!(out, "  {:width$}  {verb} {object}", place.to_string());
-    }
-}
 
 /// One step's inputs, each under the file whose line names it.
 struct Family<'t> {
@@ -166,7 +87,7 @@ pub fn mermaid(steps: &[(impl AsRef<str>, &Trace)]) -> String {
     ids.iter().for_each(|(path, id)| _ = writeln!(out, "  f{id}[\"{}\"]", inert(path)));
     let mut arrows = BTreeSet::new();
     for ((label, trace), step) in steps.iter().filter(|(_, trace)| !trace.inputs.is_empty()).zip(0..) {
-        _ = writeln!(out, "  s{step}([\"{}\"])", inert(label.as_ref()));
+        _ = writeln!(out, "  s{step}([\"{}\"])", inert(&label.as_ref().replace('`', "")));
         for (parent, children) in Family::of(trace).children {
             let from = parent.map_or(format!("s{step}"), |parent| format!("f{}", ids[parent]));
             for (path, input, hop) in children {

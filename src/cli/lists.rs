@@ -1,0 +1,85 @@
+//! The lists in `fingerprints/`, which let a review see a template's inputs grow.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::rc::Rc;
+
+use clap::ValueEnum;
+use serde_json::json;
+
+use super::inputs::listing;
+use super::{App, Code};
+use crate::build::Workspace;
+use crate::error::{Context, Error, Result};
+use crate::home::write_durably;
+use crate::plan::{self, Plan, Wish};
+use crate::store::if_present;
+use crate::target::{Arch, BackendKind};
+
+/// Compares the lists in `fingerprints/` with what is traced now, and rewrites them if `write`.
+pub fn review(app: &App, site: &Workspace, names: &[String], write: bool) -> Result<Code> {
+    let (mut lines, mut templates) = (Vec::new(), Vec::new());
+    for name in names {
+        let List { file, old, new } = List::of(app, site, name)?;
+        let paths = |text: &str| -> BTreeSet<String> {
+            text.lines()
+                .filter(|line| !line.is_empty() && !line.starts_with("# "))
+                .map(String::from)
+                .collect()
+        };
+        let (before, after) = (paths(old.as_deref().unwrap_or("")), paths(&new));
+        let (added, removed): (Vec<_>, Vec<_>) =
+            (after.difference(&before).collect(), before.difference(&after).collect());
+        let current = old.is_some() && before == after;
+        if write && old.as_ref() != Some(&new) {
+            write_durably(&site.project.folder.join(&file), new.as_bytes())?;
+            lines.push(format!("wrote {file}"));
+        } else if !current {
+            lines.push(format!("{file} is {}", if old.is_some() { "out of date" } else { "missing" }));
+        }
+        lines.extend(
+            added
+                .iter()
+                .map(|path| format!("  + {path}"))
+                .chain(removed.iter().map(|path| format!("  - {path}"))),
+        );
+        templates.push(
+            json!({ "name": name, "file": file, "current": current, "added": added, "removed": removed }),
+        );
+    }
+    app.result(&json!({ "templates": templates }), &lines)?;
+    if write || lines.is_empty() {
+        return Ok(0);
+    }
+    Ok(app.conclude([&Error::failed("the lists of inputs are out of date")
+        .hint("run `tmpl inputs --write`, and commit the result")]))
+}
+
+/// A template's file in `fingerprints/`, as it is and as it should be.
+pub struct List {
+    pub file: String,
+    old: Option<String>,
+    pub new: String,
+}
+
+impl List {
+    pub fn of(app: &App, site: &Workspace, name: &str) -> Result<Self> {
+        site.project.template(name)?;
+        let file = format!("fingerprints/{name}.txt");
+        let old = if_present(fs::read_to_string(site.project.folder.join(&file)))
+            .context(|| format!("cannot read {file}"))?;
+        let old = old.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
+
+        // A list keeps its target, so that it reads the same on a Mac and in CI.
+        let stated =
+            old.as_deref().and_then(|text| text.lines().next()?.strip_prefix("# target: ")?.split_once('/'));
+        let backend =
+            app.globals.backend.or_else(|| BackendKind::from_str(stated?.0, true).ok()).unwrap_or(site.kind);
+        let arch =
+            app.globals.arch.or_else(|| Arch::from_str(stated?.1, true).ok()).unwrap_or(site.setting.arch);
+        let wish = Wish { names: &[name.to_owned()], backend, arch, size: site.size };
+        let plans: Vec<Rc<Plan>> = plan::plan(&site.project, &site.tree, wish)?;
+        let paths = plans.last().into_iter().flat_map(|plan| listing(plan)).map(|path| path + "\n");
+        Ok(Self { file, old, new: format!("# target: {backend}/{arch}\n{}", paths.collect::<String>()) })
+    }
+}
