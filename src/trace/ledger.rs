@@ -200,15 +200,18 @@ impl<'a> Ledger<'a> {
 
     /// Takes a file, or a folder with all that is in it.
     pub fn take_whole(&mut self, found: &Resolved, verb: &'static str) {
-        let mut pending = vec![found.clone()];
+        let (mut pending, mut seen) = (vec![found.clone()], HashSet::new());
         while let Some(found) = pending.pop() {
             self.take(&found, Role::Data, verb);
             let guess = self.site.widened.is_some();
             let done = self.whole.get(&found.path).is_some_and(|&was_guess| guess || !was_guess);
-            if found.entry != Some(Entry::Folder) || done || self.site.muted || self.halted() {
+            let skip = found.entry != Some(Entry::Folder) || done || self.site.muted || self.halted();
+            if skip || !seen.insert(found.path.clone()) {
                 continue;
             }
-            self.whole.insert(found.path.clone(), guess);
+            if !self.is_quiet() {
+                self.whole.insert(found.path.clone(), guess);
+            }
             let walk = self.tree.walk_except(&found.path, &|path| self.excluded(path));
             let Some(walk) = self.checked(walk) else { return };
             self.left_out.extend(walk.left_out);

@@ -91,6 +91,11 @@ pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
+/// Whether `text` can only be meant as a relative path.
+pub fn is_dotted(text: &str) -> bool {
+    text.starts_with("./") || text.starts_with("../")
+}
+
 /// As `dirname` prints it.
 pub fn dirname(path: &str) -> &str {
     match path.trim_end_matches('/').rsplit_once('/') {

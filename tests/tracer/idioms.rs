@@ -1,13 +1,6 @@
 //! The ways in which provisioning scripts name a project file.
 
-use crate::support::Kit;
-
-const CONF: &str = "conf/.hidden conf/sub/z.conf conf/x.conf conf/y.conf";
-
-/// `run.sh` reads `a`, so whether it was traced shows.
-fn kit() -> Kit {
-    Kit::new().file("run.sh", "#!/bin/sh\ncat \"$TMPL_SRC/a\"\n")
-}
+use crate::support::{CONF, Kit, kit};
 
 #[test]
 fn sourcing_under_a_root_variable() {
@@ -188,6 +181,7 @@ fn globs_follow_the_shell() {
         ("shopt -s nullglob; for f in none/*; do cat a; done", ""),
         ("for f in none/*; do [ -e \"$f\" ] || continue; cat a; done", ""),
         ("cp conf/*.none /etc/", ""),
+        ("compgen -G 'conf/x*' >/dev/null && cat a", "conf/x.conf a"),
     ]);
 }
 
@@ -266,6 +260,7 @@ fn deleting_and_changing_modes() {
         ("rm -rf \"$src\"; rm -f a conf/*", ""),
         ("rm a; chmod +x b; chown root: c; sed -i s/x/y/ d", "a b c d"),
         ("chmod -R go-w conf", "conf/"),
+        ("run() { \"$@\"; }; run rm -f conf/*", ""),
     ]);
 }
 

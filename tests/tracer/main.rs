@@ -1,4 +1,14 @@
 //! The tracer, through `tmpl trace`. No test here needs privileges or the network.
 
+mod bad_input;
+mod compilers;
+mod directives;
+mod expansions;
+mod generator;
+mod handover;
 mod idioms;
+mod limits;
+mod opened;
+mod property;
 mod support;
+mod traps;

@@ -12,6 +12,13 @@ use tempfile::TempDir;
 const FILES: &str = "a b c d conf/x.conf conf/y.conf conf/.hidden conf/sub/z.conf lib/log.sh lib/net.sh lib/README \
                      s/a s/own.sh parts/1.sh parts/2.sh parts/notes.txt";
 
+pub const CONF: &str = "conf/.hidden conf/sub/z.conf conf/x.conf conf/y.conf";
+
+/// `run.sh` reads `a`, so whether it was traced shows.
+pub fn kit() -> Kit {
+    Kit::new().file("run.sh", "#!/bin/sh\ncat \"$TMPL_SRC/a\"\n")
+}
+
 pub struct Kit {
     folder: TempDir,
     arguments: Vec<String>,

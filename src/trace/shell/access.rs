@@ -1,13 +1,13 @@
-//! What commands do with the files that their words name: read them, write them, or fail to find them.
+//! What commands do with the files that their words name: read them, or fail to find them.
 
 use super::Tracer;
 use super::fields::{Count, Field};
-use super::guest::Change;
+
 use super::lookup::{Intent, Lookup, Target};
 use super::value::{MAX_LENGTH, Value};
 use crate::trace::ledger::DECLARE;
 use crate::trace::mention::mentions;
-use crate::trace::text::{GAPS, below, dirname, has_gap, joined, tidy};
+use crate::trace::text::joined;
 use crate::tree::{Entry, ProjectPath, Role};
 
 /// What is taken of a folder.
@@ -82,7 +82,11 @@ impl Tracer<'_> {
         let Some(path) = lookup.missing.first().filter(|_| !found && !self.ledger.is_quiet()) else { return };
         let absolute = |path: &ProjectPath| joined(self.mount, path.as_str());
         let accounted_for = |path| self.guest.may_have_made(&absolute(path)) || self.ledger.excluded(path);
-        if lookup.missing.iter().any(accounted_for) || self.ledger.site.settled {
+        // A glob that matches nothing is left as it is, and names no file that could be missing.
+        if lookup.missing.iter().any(accounted_for)
+            || path.as_str().contains(['*', '?', '['])
+            || self.ledger.site.settled
+        {
             return;
         }
         let is_relative = !word.value.texts().any(|text| text.starts_with('/'));
@@ -138,111 +142,5 @@ impl Tracer<'_> {
         // The text keeps its carriage returns as data and loses them as a script, so it may be either.
         let text = std::str::from_utf8(&bytes).ok().filter(|text| text.bytes().all(|byte| byte > 4))?;
         Some(Value::any_of([text.into(), text.replace("\r\n", "\n")]))
-    }
-
-    /// Applies a change to each guest path that `word` may name.
-    pub fn change(&mut self, word: &Value, apply: impl Fn(&mut Change)) {
-        for text in word.texts().filter(|text| !text.is_empty()) {
-            // Unknown text is most likely a path of the guest's, not a name in this folder.
-            let paths = if text.starts_with(GAPS) { vec![text.into()] } else { self.absolute(text) };
-            paths.iter().for_each(|path| self.guest.change(&tidy(path), &apply));
-        }
-    }
-
-    /// Notes that the command creates `word`. In the project, the folder for it must then be there.
-    pub fn create(&mut self, word: &Value) {
-        let paths: Vec<String> = word
-            .texts()
-            .filter(|text| !text.starts_with(GAPS))
-            .flat_map(|text| self.absolute(text))
-            .collect();
-        for path in paths {
-            if let Some(relative) = self.inside(&path) {
-                self.guest.change(&tidy(&path), |change| (change.made, change.edited) = (true, true));
-                self.keep_folder(dirname(&relative));
-            }
-        }
-    }
-
-    /// Notes that anything may appear in the folder `word`, which does not disturb what is there.
-    pub fn fill(&mut self, word: &Value) {
-        let paths: Vec<String> = word
-            .texts()
-            .filter(|text| !text.starts_with(GAPS))
-            .flat_map(|text| self.absolute(text))
-            .collect();
-        for path in paths {
-            if let Some(relative) = self.inside(&path) {
-                self.guest.change(&tidy(&path), |change| change.made = true);
-                self.keep_folder(&relative);
-            }
-        }
-    }
-
-    pub fn keep_folder(&mut self, relative: &str) {
-        if let Some(folder) = self.ledger.probe(relative).filter(|found| found.entry == Some(Entry::Folder)) {
-            self.ledger.take(&folder, Role::Data, "writes in");
-        }
-    }
-
-    /// Notes that the command writes `text` to the file `word`.
-    pub fn write(&mut self, word: &Value, text: &Value, append: bool) {
-        if word.texts().all(|path| path.starts_with("/dev/")) {
-            return;
-        }
-        if append {
-            self.read_if_there(word, Intent::Operand, Extent::Presence, "appends to");
-        }
-        self.create(word);
-        let sure = word.single().is_some() && self.state.cwd.single().is_some() && self.uncertainty() == 0;
-        let replaces =
-            sure && !append && !word.texts().any(|path| self.inside(path).is_some_and(|path| has_gap(&path)));
-        let is_news = text.texts().any(|text| !text.trim_matches(GAPS).trim().is_empty());
-        if is_news || replaces {
-            self.spend(text.bytes() / 128);
-            self.change(word, |change| {
-                if replaces {
-                    *change = Change { made: change.made, replaced: true, ..Change::default() };
-                }
-                change.text = match change.text.take() {
-                    old if !is_news => old,
-                    Some(old) if append && sure => Some(old.concat(text)),
-                    Some(old) if append => Some(old.union(text).several_if(true)),
-                    Some(old) => Some(old.union(text)),
-                    None => Some(text.clone()),
-                };
-            });
-        }
-        self.warn_of_lasting_reference(word, text);
-    }
-
-    /// Whether what is put at `word` stays in the image, where the project does not.
-    pub fn lasts(&self, word: &Value) -> bool {
-        let fleeting = |path: &String| {
-            ["/tmp", "/run", "/var/tmp", "/var/log", "/dev", "/proc", self.mount]
-                .iter()
-                .any(|folder| below(path, folder).is_some())
-                || path.ends_with(".log")
-        };
-        !word
-            .texts()
-            .filter(|text| !text.starts_with(GAPS))
-            .flat_map(|text| self.absolute(text))
-            .all(|path| fleeting(&path))
-    }
-
-    fn warn_of_lasting_reference(&mut self, file: &Value, text: &Value) {
-        if text.texts().any(|text| self.names_project(text))
-            && self.lasts(file)
-            && let Some(path) = self.mentioned(text).first()
-        {
-            let path = crate::trace::text::shown(&tidy(path));
-            let message = format!(
-                "this writes `{path}` into a file of the image, but the project is gone after the step"
-            );
-            if !self.ledger.site.settled {
-                self.ledger.warn(message, "copy the file into the guest and name the copy");
-            }
-        }
     }
 }

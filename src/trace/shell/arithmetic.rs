@@ -49,7 +49,7 @@ struct Invalid;
 
 impl Tracer<'_> {
     pub fn arithmetic_word(&mut self, word: &Word) -> Number {
-        let text = self.string(word);
+        let text = self.quoted_string(word);
         self.arithmetic(&text)
     }
 
@@ -73,7 +73,7 @@ fn evaluate(tracer: &mut Tracer, text: &str, depth: usize, live: Truth) -> Numbe
     evaluator.sequence().ok().flatten().filter(|_| evaluator.rest.trim().is_empty())
 }
 
-fn literal(text: &str) -> Number {
+pub fn literal(text: &str) -> Number {
     let (radix, digits) = match text.split_once('#') {
         Some((radix, digits)) => (radix.parse().ok().filter(|radix| (2..=36).contains(radix))?, digits),
         None if let Some(digits) = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) => {

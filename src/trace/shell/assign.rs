@@ -12,7 +12,7 @@ use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::{Attribute, Data, Variable};
 use crate::trace::syntax::{Assign, Assigned, is_name};
-use crate::trace::text::{UNKNOWN, has_gap};
+use crate::trace::text::{UNKNOWN, has_gap, is_dotted};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -182,7 +182,7 @@ impl Tracer<'_> {
         self.spend(variable.data.bytes() / 128);
         if variable.exported.possible()
             && let Data::Scalar(value) = &variable.data
-            && value.texts().any(|text| self.names_project(text))
+            && value.texts().any(|text| self.names_project(text) || is_dotted(text))
             && !matches!(name, "TMPL_SRC" | "PATH" | "OLDPWD" | "PWD")
         {
             self.exports.insert(name.into(), self.ledger.site.clone());

@@ -49,13 +49,13 @@ impl Tracer<'_> {
     }
 
     pub fn case(&mut self, line: u32, subject: &Word, arms: &[Arm]) -> Flow {
-        let (name, status) = (plain_variable(subject), self.status);
+        let (name, status, whole) = (plain_variable(subject), self.status, self.string(subject));
         // What the subject may be, and the state, where no arm has ended the command yet.
-        let mut unmatched = Some((self.string(subject), self.state.clone()));
+        let mut unmatched = Some((whole.clone(), self.state.clone()));
         let (mut result, mut falling, mut doubtful) = (Flow::default(), Flow::default(), false);
         for arm in arms {
             let mut entry = std::mem::take(&mut falling);
-            let mut tested = None;
+
             if let Some((subject, state)) = unmatched.take() {
                 (self.state, self.ledger.site.line) = (state, arm.line);
                 let patterns: Vec<Value> = arm.patterns.iter().map(|pattern| self.pattern(pattern)).collect();
@@ -64,7 +64,6 @@ impl Tracer<'_> {
                 let ok = matching.map(|matching| self.narrowed(name.filter(|_| doubtful), &matching));
                 entry = self.join(entry, Flow { ok, ..Flow::default() });
                 unmatched = rest.map(|rest| (rest, self.state.clone()));
-                tested = Some(subject);
             }
             if !self.resume(entry) {
                 self.ruled_out(line, |tracer| tracer.list(&arm.body));
@@ -72,14 +71,14 @@ impl Tracer<'_> {
             }
             self.status = if arm.end == ArmEnd::Stop { status } else { Status::UNKNOWN };
             let flow = self.doubtful(doubtful, |tracer| tracer.list(&arm.body));
-            match (arm.end, tested) {
-                (ArmEnd::FallThrough, _) => falling = flow,
-                (ArmEnd::TestNext, subject) => {
+            match arm.end {
+                ArmEnd::FallThrough => falling = flow,
+                ArmEnd::TestNext => {
                     let after = self.join_states(flow.ok, flow.failed);
                     let state = self.join_states(unmatched.take().map(|(_, state)| state), after);
-                    unmatched = state.map(|state| (subject.unwrap_or_else(Value::unknown), state));
+                    unmatched = state.map(|state| (whole.clone(), state));
                 }
-                (ArmEnd::Stop, _) => result = self.join(result, flow),
+                ArmEnd::Stop => result = self.join(result, flow),
             }
         }
         let mut rest = Flow { ok: unmatched.map(|(_, state)| state), ..Flow::default() };
@@ -92,7 +91,13 @@ impl Tracer<'_> {
 
     /// The texts of `subject` that may match one of `patterns`, and those that may match none.
     pub fn sift(&mut self, subject: &Value, patterns: &[Value]) -> (Option<Value>, Option<Value>) {
-        let loose = subject.is_several() || self.state.option(Setting::Nocase).possible();
+        let nocase = self.state.option(Setting::Nocase);
+        let loose = subject.is_several() || nocase == Truth::Maybe;
+        let matches = |text: &str, pattern: &str| match nocase {
+            Truth::Yes if pattern.contains("[:") => Truth::Maybe,
+            Truth::Yes => pattern_match(&text.to_lowercase(), &pattern.to_lowercase()),
+            _ => pattern_match(text, pattern),
+        };
         let literals = || {
             patterns
                 .iter()
@@ -105,14 +110,14 @@ impl Tracer<'_> {
                 patterns.iter().map(|pattern| pattern.bytes() * text.len() / 4096).sum::<usize>()
                     + patterns.len() / 4,
             );
-            let any =
-                patterns.iter().map(|pattern| pattern.test(|pattern| pattern_match(text, pattern))).max();
+            let any = patterns.iter().map(|pattern| pattern.test(|pattern| matches(text, pattern))).max();
             let truth = any.unwrap_or_default();
             match literals {
                 _ if loose => matching.push(text.to_owned()),
                 // Unknown text that matched a plain word is that word.
                 _ if truth == Truth::Maybe
                     && has_gap(text)
+                    && nocase == Truth::No
                     && let Some(words) = literals() =>
                 {
                     matching.extend(words)

@@ -3,11 +3,13 @@
 use std::mem::take;
 
 use super::Tracer;
+use super::condition::pattern_match;
 use super::fields::{Count, Field};
 use super::flow::{Flow, Status};
-use super::state::Body;
+use super::state::{Body, Function};
 use super::truth::Truth;
 use crate::trace::syntax::{Assign, Command, Word, bare};
+use crate::trace::text::{GAPS, has_gap};
 use crate::tree::Role;
 
 impl Tracer<'_> {
@@ -48,7 +50,12 @@ impl Tracer<'_> {
 
     /// The files that a glob matches must be there for it to match them, unless nothing comes of that.
     fn ignores_matches(&self, fields: &[Field], command: &Command) -> bool {
-        let mut words = fields.iter().map(Field::text).skip_while(|word| *word == "sudo");
+        let is_wrapper = |at: usize| {
+            fields[at].text() == "sudo"
+                || (fields.get(at + 1).is_some_and(|next| next.text() == "rm")
+                    && self.state.function(fields[at].text()).is_some())
+        };
+        let mut words = (0..fields.len()).skip_while(|&at| is_wrapper(at)).map(|at| fields[at].text());
         match words.next() {
             Some("echo" | "printf" | ":") => self.state.output.is_none() && command.redirects.is_empty(),
             Some("rm") => {
@@ -98,7 +105,7 @@ impl Tracer<'_> {
     pub fn invoke(&mut self, fields: &[Field], with_functions: bool) -> Flow {
         self.for_each_name(fields, &|tracer, fields| {
             let (name, arguments) = (fields[0].text(), &fields[1..]);
-            let function = tracer.state.function(name).filter(|_| with_functions).cloned();
+            let function = tracer.functions_named(name).filter(|_| with_functions);
             let mut options: Vec<Option<&Body>> =
                 function.iter().flat_map(|function| function.bodies.iter().map(Some)).collect();
             if !function.as_ref().is_some_and(|function| function.sure) {
@@ -108,11 +115,39 @@ impl Tracer<'_> {
                 Some(body) => tracer.call_function(name, body, arguments),
                 None if let Some(flow) = tracer.builtin(name, arguments) => flow,
                 // The path on which the function is not defined is most likely one that never calls it.
-                None if function.is_some() && !super::programs::is_known(name) => {
+                None if function.is_some() && !has_gap(name) && !super::programs::is_known(name) => {
                     tracer.outcome(Truth::Maybe)
                 }
-                None => tracer.program(fields),
+                None => {
+                    if let Some(handler) = tracer.state.function("command_not_found_handle").cloned()
+                        && !name.contains('/')
+                        && !super::programs::is_known(name)
+                    {
+                        tracer.perhaps(|tracer| {
+                            tracer.subshell(|tracer| tracer.call_function(name, &handler.bodies[0], fields))
+                        });
+                    }
+                    tracer.program(fields)
+                }
             })
         })
+    }
+
+    /// A name with a gap may be any function that fits it. With nothing known, it is taken for a program
+    /// unless the script has listed its functions.
+    fn functions_named(&mut self, name: &str) -> Option<Function> {
+        if !has_gap(name) {
+            return self.state.function(name).cloned();
+        }
+        if name.contains('/') || (name.trim_matches(GAPS).is_empty() && !self.functions_listed) {
+            return None;
+        }
+        let names = self.state.functions.names();
+        self.spend(names.len() / 4);
+        let fitting = names.iter().filter(|other| pattern_match(other, name).possible());
+        let bodies = fitting
+            .filter_map(|other| self.state.function(other))
+            .flat_map(|function| function.bodies.to_vec());
+        Some(Function { bodies: bodies.collect(), sure: false, exported: false, process: self.state.process })
     }
 }

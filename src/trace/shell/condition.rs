@@ -1,22 +1,23 @@
-//! `test`, `[` and `[[`. Strings and the project's files can decide them; the guest's files never do.
+//! `test`, `[` and `[[`, and what an undecided one shows of a variable on each way out.
 
 use super::Tracer;
-use super::access::Extent;
+
 use super::assign::split_subscript;
 use super::branch::plain_variable;
+use super::builtins::settings::setting;
 use super::fields::{self, Count, Field};
 use super::flow::Flow;
-use super::lookup::{Intent, Target};
+
 use super::state::Setting;
 use super::truth::Truth;
 use super::value::Value;
 use crate::trace::pattern::{Pattern, escaped};
 use crate::trace::syntax::{Condition, Word, bare};
-use crate::trace::text::{GAPS, UNSET, has_gap, joined, known_end, known_start};
-use crate::tree::{Entry, Role};
+use crate::trace::text::{GAPS, UNSET, has_gap, known_end, known_start};
 
 /// A match that could take more steps than this counts as undecided.
 pub const MAX_MATCH_COST: usize = 1 << 20;
+
 const BINARY: [&str; 14] =
     ["=", "==", "!=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef"];
 
@@ -52,6 +53,14 @@ impl Tracer<'_> {
         if fields::length(operands).is_some() {
             return self.test_exactly(operands, 0);
         }
+        let mut doubtful = operands.iter().enumerate().filter(|(_, operand)| operand.count != Count::One);
+        if let (Some((at, Field { value, count: Count::Optional })), None) =
+            (doubtful.next(), doubtful.next())
+        {
+            let with = [&operands[..at], &[Field::new(value.clone())], &operands[at + 1..]].concat();
+            let without = [&operands[..at], &operands[at + 1..]].concat();
+            return self.test_exactly(&with, 0).join(self.test_exactly(&without, 0));
+        }
         // With words that may be missing it could mean anything, but the files in it are still looked at.
         for pair in
             operands.windows(2).filter(|pair| pair[0].text().starts_with('-') && pair[0].text().len() == 2)
@@ -73,6 +82,15 @@ impl Tracer<'_> {
             _ if depth > 64 => Truth::Maybe,
             ([], _) => Truth::No,
             ([only], _) => self.unary("-n", &only.value),
+            // These are errors: `[ $unset = x ]` and `[ "" -eq 1 ]`.
+            ([operator, _], _) if depth == 0 && BINARY.contains(&operator.text()) => Truth::No,
+            ([left, operator, right], _) if depth == 0 && BINARY[5..11].contains(&operator.text()) => {
+                let may_be_number = |text: &str| has_gap(text) || text.trim().parse::<i64>().is_ok();
+                let [a, b] = [left, right].map(|side| side.value.filter(may_be_number));
+                let Some((a, b)) = a.zip(b) else { return Truth::No };
+                let truth = self.binary(&a, operator.text(), &b, &b);
+                if (&a, &b) == (&left.value, &right.value) { truth } else { truth.and(Truth::Maybe) }
+            }
             ([left, operator, right], _) if BINARY.contains(&operator.text()) => {
                 let truth =
                     self.binary(&left.value, operator.text(), &right.value.map(escaped), &right.value);
@@ -97,6 +115,9 @@ impl Tracer<'_> {
         match flag {
             "-z" => operand.test(is_empty),
             "-n" => !operand.test(is_empty),
+            "-o" => {
+                operand.known().and_then(setting).map_or(Truth::Maybe, |setting| self.state.option(setting))
+            }
             "-v" => {
                 let Some((name, index)) = operand.known().map(split_subscript) else { return Truth::Maybe };
                 self.ledger.read_variable(name);
@@ -137,62 +158,6 @@ impl Tracer<'_> {
                 self.file_test("-e", right);
                 Truth::Maybe
             }
-        }
-    }
-
-    fn file_test(&mut self, flag: &str, path: &Value) -> Truth {
-        if path.known() == Some("") {
-            return Truth::No;
-        }
-        let intent = if flag == "-d" { Intent::Folder } else { Intent::Operand };
-        let mut lookup = self.find(path, intent);
-        // A file that fails `-d` fails it by being absent too.
-        lookup.targets.retain(|target| {
-            flag != "-d" || target.found.entry == Some(Entry::Folder) || {
-                lookup.missing.push(target.found.path.clone());
-                false
-            }
-        });
-        self.report_other_case(&lookup);
-        let mut options = Vec::from_iter(
-            (lookup.elsewhere || self.ledger.site.muted || path.is_several()).then_some(Truth::Maybe),
-        );
-        for target in &lookup.targets {
-            let any_below = flag != "-d" && target.guess.as_ref().is_some_and(|glob| glob.ends_with("**"));
-            self.take_target(target, if any_below { Extent::Contents } else { Extent::Presence }, "tests");
-            options.push(self.passes(flag, target));
-        }
-        let is_relative = !path.texts().any(|text| text.starts_with('/'));
-        for missing in &lookup.missing {
-            let path = joined(self.mount, missing.as_str());
-            let may_exist = self.guest.may_have_made(&path)
-                || (is_relative && self.guest.any(&path, |change| change.visited));
-            options.push(Truth::from(may_exist).and(Truth::Maybe));
-        }
-        Truth::of_any(options)
-    }
-
-    fn passes(&mut self, flag: &str, target: &Target) -> Truth {
-        let (path, is_folder) = (&target.found.path, target.found.entry == Some(Entry::Folder));
-        match flag {
-            _ if self.is_edited(target) || target.copied => Truth::Maybe,
-            "-e" | "-a" | "-r" => Truth::Yes,
-            "-d" => is_folder.into(),
-            "-f" => (!is_folder && !target.spelt.ends_with('/')).into(),
-            "-s" if !is_folder => self.ledger.tree.size(path).ok().map(|size| size > 0).into(),
-            "-L" | "-h" if target.found.through.is_empty() => Truth::No,
-            "-b" | "-c" | "-p" | "-S" => Truth::No,
-            "-x" if target.found.entry != Some(Entry::File { executable: false }) => Truth::Yes,
-            "-x" => {
-                let changed =
-                    self.guest.any(&joined(self.mount, path.as_str()), |change| change.mode_changed);
-                if changed || self.executable.contains(path) || self.ledger.role(path) == Some(Role::Run) {
-                    return Truth::Maybe;
-                }
-                self.not_executable.insert(path.clone());
-                Truth::No
-            }
-            _ => Truth::Maybe,
         }
     }
 

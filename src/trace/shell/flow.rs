@@ -90,6 +90,7 @@ pub enum Boundary {
 /// Something that can be jumped out of, and the jumps so far.
 pub struct Frame {
     pub boundary: Boundary,
+    region: usize,
     /// By `exit`, `return` or `break`.
     pub left_ok: Gathered,
     pub left_failed: Gathered,
@@ -107,6 +108,12 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Whether a build that succeeds may have jumped past the current command.
+    fn is_bypassed(&self) -> bool {
+        let by_failure = !self.is_shell() && self.left_failed.state.is_some();
+        by_failure || self.left_ok.state.is_some() || self.continued.state.is_some()
+    }
+
     pub fn is_shell(&self) -> bool {
         matches!(self.boundary, Boundary::Process | Boundary::Subshell)
     }
@@ -174,9 +181,11 @@ impl Tracer<'_> {
     }
 
     pub fn doubtful<T>(&mut self, doubtful: bool, run: impl FnOnce(&mut Self) -> T) -> T {
-        self.doubt += usize::from(doubtful);
+        let outer = self.doubts.len();
+        self.regions += 1;
+        self.doubts.extend(doubtful.then_some(self.regions));
         let result = run(self);
-        self.doubt -= usize::from(doubtful);
+        self.doubts.truncate(outer);
         result
     }
 
@@ -198,16 +207,26 @@ impl Tracer<'_> {
 
     /// How far from sure it is that a build which succeeds gets here.
     pub fn uncertainty(&self) -> usize {
-        let bypassed = |frame: &&Frame| {
-            let by_failure = !frame.is_shell() && frame.left_failed.state.is_some();
-            by_failure || frame.left_ok.state.is_some() || frame.continued.state.is_some()
-        };
-        self.doubt + self.frames.iter().filter(bypassed).count()
+        self.doubts.len() + self.frames.iter().filter(|frame| frame.is_bypassed()).count()
+    }
+
+    /// The branch or frame in whose remainder the current command has surely run, or 0 for everywhere.
+    pub fn region(&self) -> usize {
+        let bypassed = self.frames.iter().filter(|frame| frame.is_bypassed()).map(|frame| frame.region);
+        bypassed.chain(self.doubts.last().copied()).max().unwrap_or(0)
+    }
+
+    pub fn is_within(&self, region: usize) -> bool {
+        // A loop's next turn may follow one that was cut short.
+        let is_open = |frame: &Frame| frame.region == region && frame.boundary != Boundary::Loop;
+        region == 0 || self.doubts.contains(&region) || self.frames.iter().any(is_open)
     }
 
     pub fn push_frame(&mut self, boundary: Boundary) {
+        self.regions += 1;
         self.frames.push(Frame {
             boundary,
+            region: self.regions,
             left_ok: Gathered::default(),
             left_failed: Gathered::default(),
             code: None,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::rc::Rc;
 
 use super::value::Value;
 use crate::trace::pattern::Pattern;
@@ -25,12 +26,20 @@ pub struct Change {
     pub mode_changed: bool,
 }
 
+impl Change {
+    pub fn has_origin(&self) -> bool {
+        self.text.is_some() || !self.copies.is_empty() || !self.links.is_empty()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Guest {
     /// By absolute, tidy path.
-    changes: BTreeMap<String, Change>,
+    changes: Rc<BTreeMap<String, Change>>,
     /// The paths among those that have a gap.
-    vague: Vec<(String, Pattern)>,
+    vague: Rc<Vec<(String, Pattern)>>,
+    /// The paths that were surely written or copied to, each with the region of code in which that holds.
+    pub placed: BTreeMap<String, usize>,
     /// Grows with each change, so that a loop can tell when it has settled.
     pub version: usize,
     /// Some guest file is a copy, a link or known text, so running it may lead back to the project.
@@ -52,10 +61,11 @@ impl Guest {
         }
         if old != Some(&new) {
             if old.is_none() && has_gap(path) && self.vague.len() < 256 {
-                self.vague.push((path.into(), Pattern::new(&format!("{}*", as_glob(path)))));
+                Rc::make_mut(&mut self.vague)
+                    .push((path.into(), Pattern::new(&format!("{}*", as_glob(path)))));
             }
-            self.holds_code |= new.text.is_some() || !new.copies.is_empty() || !new.links.is_empty();
-            self.changes.insert(path.into(), new);
+            self.holds_code |= new.has_origin();
+            Rc::make_mut(&mut self.changes).insert(path.into(), new);
             self.version += 1;
         }
     }
@@ -74,12 +84,10 @@ impl Guest {
 
     /// Whether a change that bears on `path` passes `test`.
     pub fn any(&self, path: &str, test: impl Fn(&Change) -> bool) -> bool {
-        let vague = self
-            .vague
-            .iter()
-            .filter(|(key, pattern)| path.starts_with(known_start(key)) && pattern.matches(path));
-        self.covering(path).any(|(change, _)| test(change))
-            || vague.filter_map(|(key, _)| self.at(key)).any(test)
+        let fits = |(key, pattern): &(String, Pattern)| {
+            path.starts_with(known_start(key)) && self.at(key).is_some_and(&test) && pattern.matches(path)
+        };
+        self.covering(path).any(|(change, _)| test(change)) || self.vague.iter().any(fits)
     }
 
     /// The changes to paths that start with `prefix`.

@@ -1,7 +1,7 @@
 //! From a word to the project files that it may name. A word with gaps is widened to a glob or a folder.
 
 use super::Tracer;
-use super::fields::{Count, Field};
+
 use super::flow::Flow;
 use super::value::Value;
 use crate::trace::glob::Rules;
@@ -48,13 +48,6 @@ pub struct Lookup {
     pub texts: Vec<Value>,
     /// It may be a file that is not the project's.
     pub elsewhere: bool,
-}
-
-/// One of the things that may be run or sourced.
-pub enum Code {
-    File(Target),
-    Text(Value),
-    Elsewhere,
 }
 
 impl Tracer<'_> {
@@ -127,7 +120,9 @@ impl Tracer<'_> {
         let key = if self.guest.len() == 0 { String::new() } else { tidy(path) };
         let replaced = self.guest.at(&key).is_some_and(|change| change.replaced);
         let copied = copies > 0;
-        match relative.filter(|_| !replaced || copied) {
+        let relative = relative.filter(|_| !replaced || copied);
+        let is_guests = relative.is_none();
+        match relative {
             Some(relative) if has_gap(&relative) => {
                 lookup.elsewhere = true;
                 let found = self.widened(&relative, intent, copied || spelt.starts_with(GAPS));
@@ -140,29 +135,45 @@ impl Tracer<'_> {
                 Some(found) if !copied => lookup.missing.push(found.path),
                 _ => lookup.elsewhere = true,
             },
-            // What a process substitution prints is all that there is to it.
-            None => {
-                lookup.elsewhere |=
-                    !copied && !(path.starts_with("/dev/fd/") && self.guest.at(path).is_some())
-            }
+            None => {}
         }
+        let found = lookup.targets.len() + lookup.texts.len();
+        self.find_origins(&key, spelt, intent, copies, lookup);
+        let has_origin = lookup.targets.len() + lookup.texts.len() > found;
+        lookup.elsewhere |= is_guests && !copied && !(has_origin && self.is_all_known(&key, intent));
+    }
+
+    /// Whether a guest file holds nothing but what the script was seen to put there.
+    fn is_all_known(&self, path: &str, intent: Intent) -> bool {
+        let mut paths =
+            std::iter::successors(Some(path), |path| Some(dirname(path)).filter(|above| above != path));
+        let is_placed = |path| self.guest.placed.get(path).is_some_and(|&region| self.is_within(region));
+        let is_code = matches!(intent, Intent::Source | Intent::Run);
+        path.starts_with("/dev/fd/")
+            || (is_code && paths.any(is_placed) && !self.guest.any(path, |change| change.edited))
+    }
+
+    /// Adds what the script has copied, linked or written to the absolute and tidy path `key`.
+    fn find_origins(&mut self, key: &str, spelt: &str, intent: Intent, copies: usize, lookup: &mut Lookup) {
         if copies >= MAX_COPIES || key.is_empty() {
             return;
         }
         let mut origins = Vec::new();
-        for (change, rest) in self.guest.covering(&key) {
+        for (change, rest) in self.guest.covering(key) {
             lookup.texts.extend(change.text.clone().filter(|_| rest.is_empty()));
             let sources = change.copies.iter().chain(&change.links);
             origins.extend(sources.map(|source| {
                 (if rest.is_empty() { source.clone() } else { joined(source, rest) }, spelt.to_owned())
             }));
         }
-        if has_gap(&key) && intent != Intent::Operand && known_start(&key).len() > 1 {
-            let pattern = Pattern::new(&as_glob(&key));
-            let written = self
-                .guest
-                .starting(known_start(&key))
-                .filter(|(other, _)| *other != key && pattern.matches(other));
+        if has_gap(key) && intent != Intent::Operand && known_start(key).len() > 1 {
+            let pattern = Pattern::new(&as_glob(key));
+            let written = self.guest.starting(known_start(key)).filter(|(other, change)| {
+                change.has_origin()
+                    && other.ends_with(known_end(key))
+                    && *other != key
+                    && pattern.matches(other)
+            });
             for (other, change) in written {
                 lookup.texts.extend(change.text.clone());
                 origins.extend(
@@ -174,8 +185,10 @@ impl Tracer<'_> {
                 );
             }
         }
+        origins.sort_unstable();
+        origins.dedup();
         for (origin, spelt) in origins {
-            self.spend(1);
+            self.spend(4);
             if !self.stopped() {
                 self.find_at(&origin, &spelt, intent, copies + 1, lookup);
             }
@@ -183,7 +196,7 @@ impl Tracer<'_> {
     }
 
     /// What stands in for a path with gaps.
-    fn widened(&mut self, relative: &str, intent: Intent, quietly: bool) -> Vec<Target> {
+    pub(super) fn widened(&mut self, relative: &str, intent: Intent, quietly: bool) -> Vec<Target> {
         let is_vague = |part: &str| !part.is_empty() && part.trim_matches(GAPS).is_empty();
         let (mut folder, mut whole_tail) = (relative, false);
         while is_vague(basename(folder)) {
@@ -219,7 +232,7 @@ impl Tracer<'_> {
     }
 
     /// The files that a directive offers in place of a guess.
-    fn declared_matches(&self, glob: &str, with_source: bool) -> Vec<Target> {
+    pub(super) fn declared_matches(&self, glob: &str, with_source: bool) -> Vec<Target> {
         let source = self.declared.source.iter().flatten().filter(|_| with_source);
         let pattern = Pattern::new(&tidy(glob).replace("**/", "*"));
         let inputs = self.declared.inputs.iter().filter(|found| pattern.matches(found.path.as_str()));
@@ -232,78 +245,9 @@ impl Tracer<'_> {
         source.chain(inputs).map(target).collect()
     }
 
-    /// All that running or sourcing `word` may mean. What is missing or cannot be placed is reported.
-    pub fn find_code(&mut self, word: &Field, intent: Intent) -> Vec<Code> {
-        if self.ledger.site.muted {
-            return vec![Code::Elsewhere];
-        }
-        let mut lookup = self.find(&word.value, intent);
-        lookup.targets.retain(|target| target.found.entry != Some(Entry::Folder));
-        if lookup.targets.is_empty() && lookup.texts.is_empty() {
-            lookup.targets = self.unplaced(&word.value, intent);
-        }
-        self.report_missing(word, &lookup);
-        let elsewhere = lookup.elsewhere
-            || !lookup.missing.is_empty()
-            || (lookup.targets.is_empty() && lookup.texts.is_empty())
-            || lookup.targets.iter().any(|target| self.is_edited(target));
-        let files = lookup.targets.into_iter().map(Code::File);
-        let mut options: Vec<Code> = files.chain(lookup.texts.into_iter().map(Code::Text)).collect();
-        options.extend((elsewhere || word.count != Count::One).then_some(Code::Elsewhere));
-        options
-    }
-
     pub fn is_edited(&self, target: &Target) -> bool {
         self.guest.len() > 0
             && self.guest.any(&joined(self.mount, target.found.path.as_str()), |change| change.edited)
-    }
-
-    /// Code whose root is unknown may be any project file whose path ends as it does.
-    fn unplaced(&mut self, word: &Value, intent: Intent) -> Vec<Target> {
-        let verb = if intent == Intent::Source { "sources" } else { "runs" };
-        if intent == Intent::Source && self.declared.source.is_some() {
-            return self.declared_matches("", true);
-        }
-        let paths: Vec<String> = word
-            .texts()
-            .flat_map(|text| if text.starts_with(GAPS) { vec![text.into()] } else { self.absolute(text) })
-            .collect();
-        let rootless = paths.iter().find(|path| path.starts_with(GAPS));
-        let Some(path) = rootless.filter(|_| !paths.iter().any(|path| self.names_project(path))) else {
-            self.warn_of_unset_root(word, verb);
-            return Vec::new();
-        };
-        let ending = known_end(path).split('/').filter(|part| !matches!(*part, "" | "." | ".."));
-        let ending = ending.collect::<Vec<_>>().join("/");
-        let glob =
-            if known_end(path).starts_with('/') { format!("**/{}", as_glob(&ending)) } else { "**".into() };
-        let declared = self.declared_matches(&glob, false);
-        self.cannot_place(path, verb);
-        if !declared.is_empty() || self.ledger.site.settled || ending.is_empty() || glob == "**" {
-            return declared;
-        }
-        let mut found = self.widened(&format!("{DEEP}/{ending}"), intent, true);
-        found.retain(|target| target.found.entry != Some(Entry::Folder));
-        found
-    }
-
-    /// `$LIB/log.sh` with no `LIB` is `/log.sh`, which is hardly meant.
-    fn warn_of_unset_root(&mut self, word: &Value, verb: &str) {
-        let usual = [
-            "bin", "boot", "dev", "etc", "home", "lib", "mnt", "opt", "proc", "root", "run", "sbin", "srv",
-            "tmp", "usr", "var",
-        ];
-        let rooted = |path: &str| {
-            path.starts_with('/') && !usual.contains(&path.split('/').nth(1).unwrap_or_default())
-        };
-        if let Some(path) = word.known().filter(|path| rooted(path) && self.inside(path).is_none())
-            && let Some((name, _)) =
-                self.blamed.first().filter(|(name, leads_unset)| *leads_unset && name != "HOME")
-        {
-            let message = format!("`{name}` is not set, so this {verb} the guest's `{path}`");
-            self.ledger
-                .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
-        }
     }
 
     /// Why the current command's words are not known.
@@ -328,47 +272,5 @@ impl Tracer<'_> {
         let flow = self.doubtful(true, run);
         (self.ledger.site.widened, self.blamed) = (outer, blamed);
         flow
-    }
-
-    /// Where a bare name may be found: in the folders of `PATH` that the project has a hand in, and `here`.
-    pub fn on_path(&mut self, name: &Value, here: bool) -> Value {
-        if name.texts().all(|name| name.contains('/') || name.starts_with(GAPS)) {
-            return name.clone();
-        }
-        let path = self.value("PATH");
-        name.flat_map(|name| {
-            if name.contains('/') || name.starts_with(GAPS) {
-                return vec![name.to_owned()];
-            }
-            let (mut found, mut misses) = (Vec::new(), false);
-            for path in path.texts() {
-                let mut candidates = path
-                    .split(':')
-                    .filter(|folder| !folder.starts_with(GAPS))
-                    .map(|folder| joined(if folder.is_empty() { "." } else { folder }, name));
-                let hit = candidates.find(|candidate| self.is_known_file(candidate));
-                misses |= hit.is_none();
-                found.extend(hit);
-            }
-            found.extend((here && misses).then(|| name.to_owned()));
-            found
-        })
-    }
-
-    fn is_known_file(&self, path: &str) -> bool {
-        let in_project = |path: &str| {
-            self.inside(path).is_some_and(|relative| match self.ledger.probe(&relative) {
-                Some(found) => found.entry != Some(Entry::Folder),
-                None => has_gap(&relative) && !has_gap(basename(&relative)),
-            })
-        };
-        self.absolute(path).iter().any(|path| {
-            in_project(path)
-                || self.guest.covering(&tidy(path)).any(|(change, rest)| {
-                    let mut sources = change.copies.iter().chain(&change.links);
-                    (rest.is_empty() && change.text.is_some())
-                        || sources.any(|source| rest.is_empty() || in_project(&joined(source, rest)))
-                })
-        })
     }
 }

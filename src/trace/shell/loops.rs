@@ -11,8 +11,8 @@ use super::truth::Truth;
 use super::value::{Merge, Value};
 use crate::trace::syntax::{For, Statement, While};
 
-/// How many turns are taken one by one: in all, and of those that a jump may have made the last.
-const MAX_TURNS: usize = 10_000;
+/// How many turns that use up no input are taken one by one: in all, and of those that a jump may have made the last.
+const MAX_TURNS: usize = 2000;
 const MAX_DOUBTFUL_TURNS: usize = 12;
 
 impl Tracer<'_> {
@@ -52,7 +52,7 @@ impl Tracer<'_> {
 
     pub fn while_loop(&mut self, repeat: &While) -> Flow {
         self.push_frame(Boundary::Loop);
-        let (mut ended, mut last_turn) = (Gathered::default(), Truth::Yes);
+        let (mut ended, mut last_turn, line) = (Gathered::default(), Truth::Yes, self.ledger.site.line);
         // Returns whether the condition was decided, too.
         let mut turn = |tracer: &mut Self| {
             let test = tracer.testing(true, |tracer| tracer.turn(&repeat.condition));
@@ -60,6 +60,7 @@ impl Tracer<'_> {
             let decided = test.truth() != Truth::Maybe;
             ended = tracer.gather(take(&mut ended), test.failed);
             if !tracer.resume(Flow { ok: test.ok, ..Flow::default() }) {
+                tracer.ruled_out(line, |tracer| tracer.list(&repeat.body));
                 return (Flow::default(), decided);
             }
             let flow = tracer.doubtful(!decided, |tracer| tracer.turn(&repeat.body));
@@ -73,8 +74,10 @@ impl Tracer<'_> {
             if !self.resume(flow) || (self.state == before.0 && self.guest.version == before.1) {
                 break;
             }
-            turns += 1;
-            doubtful_turns += usize::from(self.jumps() > before.2 && !self.has_read_since(&before.0));
+            if !self.has_read_since(&before.0) {
+                turns += 1;
+                doubtful_turns += usize::from(self.jumps() > before.2);
+            }
             if !decided || turns >= MAX_TURNS || doubtful_turns >= MAX_DOUBTFUL_TURNS || self.hurried() {
                 self.until_stable(|tracer| turn(tracer).0);
                 break;

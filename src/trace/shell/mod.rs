@@ -12,8 +12,10 @@ mod condition;
 mod directives;
 mod expand;
 mod fields;
+mod file_tests;
 mod flow;
 mod guest;
+mod locate;
 mod lookup;
 mod loops;
 mod process;
@@ -26,6 +28,7 @@ mod table;
 mod truth;
 mod value;
 mod variable;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
@@ -45,6 +48,7 @@ use self::variable::{Data, Variable};
 use super::ledger::{Ledger, Site};
 use super::syntax::parse;
 use super::text::tidy;
+use crate::error::Place;
 use crate::tree::{ProjectPath, Resolved, Role};
 
 /// The work allowed for any trace, in units of about one command. Each script adds to it by its size.
@@ -64,12 +68,13 @@ pub struct Tracer<'a> {
     recent: call::Recent,
     redirections: Vec<Saved>,
     guest: Guest,
-    /// How many undecided branches enclose the current command.
-    doubt: usize,
+    /// The undecided branches that enclose the current command. Each branch and frame gets the next number.
+    doubts: Vec<usize>,
+    regions: usize,
     /// How deep the tracer's own recursion is.
     nesting: usize,
-    /// How deep strings that are run as code are nested.
-    evaluating: usize,
+    /// The strings that are being run as code, each with the state in which it began.
+    evaluating: Vec<(String, State)>,
     /// The current command's failure is handled, as in a condition.
     tested: bool,
     /// The status of the last command substitution in the current command.
@@ -85,11 +90,16 @@ pub struct Tracer<'a> {
     handed_over: BTreeMap<(SmolStr, ProjectPath), (Site, String)>,
     /// The functions whose text `declare -f` has printed.
     printed_functions: BTreeMap<SmolStr, state::Function>,
+    /// The script has asked for the names of its functions, so it may call any by a computed name.
+    functions_listed: bool,
+    /// The absent names that each line has tested for, where a program may have made them.
+    probed: BTreeMap<Place, BTreeSet<SmolStr>>,
     /// The folders that a build tool has been given, and whether that counted for nothing.
     built: HashSet<(ProjectPath, bool)>,
     last_jump: Option<(SmolStr, u32)>,
     /// Code that never runs is traced too, for an explanation.
     exploring: bool,
+    explored: BTreeMap<Place, usize>,
     /// Files that will be shipped as executable since the step runs them, and those tested as if not.
     executable: BTreeSet<ProjectPath>,
     not_executable: BTreeSet<ProjectPath>,
@@ -123,9 +133,10 @@ impl<'a> Tracer<'a> {
             recent: call::Recent::default(),
             redirections: Vec::new(),
             guest: Guest::default(),
-            doubt: 0,
+            doubts: Vec::new(),
+            regions: 0,
             nesting: 0,
-            evaluating: 0,
+            evaluating: Vec::new(),
             tested: false,
             substituted: None,
             matched: Vec::new(),
@@ -134,9 +145,12 @@ impl<'a> Tracer<'a> {
             exports,
             handed_over: BTreeMap::new(),
             printed_functions: BTreeMap::new(),
+            functions_listed: false,
+            probed: BTreeMap::new(),
             built: HashSet::new(),
             last_jump: None,
             exploring,
+            explored: BTreeMap::new(),
             executable,
             not_executable: BTreeSet::new(),
             fuelled: HashSet::new(),

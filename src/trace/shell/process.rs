@@ -41,13 +41,13 @@ impl Tracer<'_> {
         if frame.aborted {
             status = Status { ok: status.ok.and(Truth::Maybe), code: None };
         }
-        let end = self.join_states(flow.ok, flow.failed);
+        let mut end = self.join_states(flow.ok, flow.failed);
         self.ledger.site.line = line;
         let sets_traps = |state: &State| state.traps[0].is_some() || state.traps[1] != outer.traps[1];
         let trapped = frame.trapped.state.filter(|state| frame.aborted || state.traps[1].is_some());
         if let Some(last) = self.join_states(end.clone(), trapped).filter(sets_traps) {
             self.fire_traps(last);
-            status = Status::UNKNOWN;
+            (status, end) = (Status::UNKNOWN, Some(self.state.clone()));
         }
         self.state = outer;
         match end {
@@ -72,7 +72,7 @@ impl Tracer<'_> {
             let flow = self.doubtful(doubtful, |tracer| tracer.trap_code(&code));
             let (flow, _) = self.pop_frame(flow);
             let after = self.join_states(flow.ok, flow.failed);
-            self.state = self.join_states(Some(before.clone()), after).unwrap_or(before);
+            self.state = self.join_states(doubtful.then(|| before.clone()), after).unwrap_or(before);
         }
     }
 

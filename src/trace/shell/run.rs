@@ -14,6 +14,8 @@ use crate::trace::syntax::{Command, Joint, Kind, Pipeline, Statement, bare};
 
 /// Calls times nesting could pass what the stack holds, though each is within its own limit.
 const MAX_DEPTH: usize = 1000;
+/// How often the code that one line rules out is traced for an explanation.
+const MAX_EXPLORATIONS: usize = 64;
 
 impl Tracer<'_> {
     pub fn list(&mut self, list: &[Statement]) -> Flow {
@@ -38,6 +40,11 @@ impl Tracer<'_> {
     }
 
     fn explore(&mut self, by: Place, run: impl FnOnce(&mut Self) -> Flow) {
+        let times = self.explored.entry(by.clone()).or_default();
+        *times += 1;
+        if *times > MAX_EXPLORATIONS {
+            return;
+        }
         let saved = (
             self.state.clone(),
             self.status,
@@ -161,6 +168,7 @@ impl Tracer<'_> {
             if in_this_shell { self.command(last) } else { self.subshell(|tracer| tracer.command(last)) };
         if pipefail.and(!all_ok).possible() {
             (flow.failed, flow.code) = (self.join_states(flow.failed, flow.ok.clone()), None);
+            flow.ok.take_if(|_| pipefail.and(!all_ok) == Truth::Yes);
         }
         flow.changed(|shell| shell.set_input(0, outer_input.clone()))
     }

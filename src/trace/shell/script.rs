@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::call::Callee;
 use super::fields::Field;
 use super::flow::{Boundary, Flow};
-use super::lookup::{Code, Intent, Target};
+use super::locate::Code;
+use super::lookup::{Intent, Target};
 use super::truth::Truth;
 use super::value::Value;
 use super::{FUEL_PER_BYTE, Tracer};
@@ -15,7 +16,7 @@ use crate::error::Result;
 use crate::trace::languages::{Language, Shebang};
 use crate::trace::ledger::DECLARE;
 use crate::trace::syntax::{Script, parse};
-use crate::trace::text::{HOLE, basename, has_gap, known_start, shown};
+use crate::trace::text::{HOLE, basename, has_gap};
 use crate::tree::{Entry, ProjectPath, Role, TEXT_LIMIT, Tree, normalised};
 
 /// The names that `/etc/os-release` and `/etc/lsb-release` set, even over a script's own.
@@ -103,7 +104,8 @@ impl Tracer<'_> {
             self.ledger.site.line = fault.line;
             let because = format!("the script does not parse: {}", fault.message);
             let hint = "mend it, or set `trace = false` on the step and list its `inputs`";
-            if folder.is_root() {
+            // Code that is only nested too deep is valid, and may name anything.
+            if folder.is_root() || fault.too_deep {
                 self.ledger.take_everything(&because, hint);
             } else if let Some(found) = self.ledger.look(folder.as_str()) {
                 self.ledger.unsure(format!("{because}, so all of `{folder}` is an input"), hint);
@@ -154,10 +156,14 @@ impl Tracer<'_> {
                 .unsure(format!("code that names the project does not parse: {}", fault.message), DECLARE);
             self.take_mentions(&text.into(), "names");
         }
-        self.evaluating += 1;
-        let flow =
-            if self.evaluating > 64 { self.too_deep_to_evaluate(text) } else { self.script(&script, None) };
-        self.evaluating -= 1;
+        // Code that comes back to itself with nothing changed has nothing new to read.
+        if self.evaluating.iter().any(|(outer, state)| outer == text && *state == self.state) {
+            return self.outcome(Truth::Maybe);
+        }
+        self.evaluating.push((text.into(), self.state.clone()));
+        let too_deep = self.evaluating.len() > 64;
+        let flow = if too_deep { self.too_deep_to_evaluate(text) } else { self.script(&script, None) };
+        self.evaluating.pop();
         self.ledger.site.line = line;
         flow
     }
@@ -233,19 +239,5 @@ impl Tracer<'_> {
             self.shell().open = true;
         }
         self.outcome(Truth::Maybe)
-    }
-
-    /// Says that the code named by `word` could be anywhere.
-    pub fn cannot_place(&mut self, word: &str, verb: &str) {
-        let what = if known_start(word).is_empty() && word.len() == 1 {
-            "this".into()
-        } else {
-            format!("`{}`", shown(word))
-        };
-        let message = format!("cannot tell where the file that {what} {verb} is: {}", self.blame());
-        self.ledger.unsure(
-            message,
-            "put `# shellcheck source=PATH`, `# tmpl: input GLOB` or `# tmpl: ignore` on the line above",
-        );
     }
 }

@@ -51,7 +51,8 @@ pub enum Setting {
     Dotglob,
     Globstar,
     Lastpipe,
-    /// `nocasematch` or `nocaseglob`.
+    Nocaseglob,
+    /// `nocasematch`
     Nocase,
 }
 

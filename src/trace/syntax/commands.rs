@@ -14,7 +14,7 @@ use super::{
 pub fn parse(text: &str, first_line: u32) -> Script {
     let mut parser = Parser::new(text, first_line, 0);
     let (mut body, mut salvage, mut fault) = (Vec::new(), Vec::new(), None);
-    // Each fault starts the parser again one line further on, which must not make the whole quadratic.
+    // Each fault starts the parser again one command further on, which must not make the whole quadratic.
     let mut patience = text.len() * 4 + (1 << 16);
     loop {
         let lead = parser.blank_lines();
@@ -27,12 +27,13 @@ pub fn parse(text: &str, first_line: u32) -> Script {
             Ok(statement) if fault.is_none() => body.push(statement),
             Ok(statement) => salvage.push(statement),
             Err(found) => {
-                fault.get_or_insert(found);
+                let too_deep = found.too_deep;
+                fault.get_or_insert(found).too_deep |= too_deep;
                 let Some(left) = patience.checked_sub(parser.furthest.max(parser.at) - start) else { break };
                 patience = left;
                 parser.documents.clear();
                 parser.at = start;
-                parser.at += parser.rest_of_line().len();
+                parser.skip_to_next_command();
             }
         }
     }
@@ -40,6 +41,13 @@ pub fn parse(text: &str, first_line: u32) -> Script {
 }
 
 impl Parser<'_> {
+    fn skip_to_next_command(&mut self) {
+        let rest = self.rest().as_bytes();
+        self.at += memchr::memchr2(b';', b'\n', rest).map_or(rest.len(), |end| end + 1);
+        self.blanks();
+        _ = ["then", "do", "else"].into_iter().any(|keyword| self.eat_keyword(keyword));
+    }
+
     /// Statements up to a closing keyword or bracket, which is left in place.
     pub fn list(&mut self) -> Parsed<List> {
         let mut list: Vec<Statement> = Vec::new();

@@ -73,7 +73,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn fault<T>(&self, message: impl Into<String>) -> Parsed<T> {
-        Err(Fault { line: self.line(), message: message.into() })
+        Err(Fault { line: self.line(), message: message.into(), too_deep: false })
     }
 
     pub fn unexpected<T>(&self) -> Parsed<T> {
@@ -85,13 +85,14 @@ impl<'a> Parser<'a> {
     }
 
     pub fn unclosed<T>(&self, opener: &str, line: u32) -> Parsed<T> {
-        Err(Fault { line, message: format!("this `{opener}` is never closed") })
+        Err(Fault { line, message: format!("this `{opener}` is never closed"), too_deep: false })
     }
 
     /// Every recursion of the parser passes through here.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth >= MAX_NESTING {
-            return self.fault(format!("it nests deeper than the limit of {MAX_NESTING}"));
+            let message = format!("it nests deeper than the limit of {MAX_NESTING}");
+            return Err(Fault { line: self.line(), message, too_deep: true });
         }
         self.depth += 1;
         let parsed = parse(self);

@@ -36,6 +36,8 @@ pub struct Script {
 pub struct Fault {
     pub line: u32,
     pub message: String,
+    /// Somewhere the script nests deeper than the limit.
+    pub too_deep: bool,
 }
 
 pub type List = Box<[Statement]>;

@@ -69,6 +69,7 @@ impl Tracer<'_> {
         }
         match named {
             true => self.outcome(found),
+            false if flags.on.contains('F') => self.list_functions("", "declare -f "),
             false if flags.on.contains('f') => {
                 self.state
                     .functions
@@ -79,6 +80,21 @@ impl Tracer<'_> {
             }
             false => self.print_environment(),
         }
+    }
+
+    /// Prints the name of each function that starts with `start`, after `lead`.
+    pub(super) fn list_functions(&mut self, start: &str, lead: &str) -> Flow {
+        let mut names = self.state.functions.names();
+        names.sort_unstable();
+        self.spend(names.len());
+        self.functions_listed = true;
+        for name in names.iter().filter(|name| name.starts_with(start)) {
+            if let Some(function) = self.state.function(name) {
+                let count = if function.sure { Count::One } else { Count::Optional };
+                self.print_line(&format!("{lead}{name}").into(), count);
+            }
+        }
+        self.outcome(Truth::Maybe)
     }
 
     pub fn print_environment(&mut self) -> Flow {
@@ -94,6 +110,8 @@ impl Tracer<'_> {
         if builtin == "export" || flags.on.contains('x') {
             let exported = Function { exported: true, process: self.state.process, ..function.clone() };
             self.shell().functions.set(name, Some(exported));
+        } else if flags.on.contains('F') {
+            self.print_line(&name.into(), if function.sure { Count::One } else { Count::Optional });
         } else if self.state.output.is_some() {
             self.print(&format!("{REDEFINE} {name}\n").into());
             self.printed_functions.insert(name.into(), function.clone());
@@ -127,6 +145,16 @@ impl Tracer<'_> {
             });
             match binding {
                 Some(binding) if has_gap(name) => self.bind(binding),
+                Some(_)
+                    if is_name(name)
+                        && flags.on.contains(['a', 'A'])
+                        && text.contains("=(")
+                        && text.ends_with(')') =>
+                {
+                    self.declare_one(builtin, flags, name, None);
+                    let flow = self.evaluate(&text.into());
+                    self.resume(flow);
+                }
                 _ if is_name(name) => self.declare_one(builtin, flags, name, binding),
                 _ => {}
             }
@@ -209,6 +237,13 @@ impl Tracer<'_> {
                 let mut variable = self.variable_or_unset(name);
                 match index.filter(|index| !matches!(*index, "@" | "*")) {
                     _ if options.has("f") => self.shell().functions.set(name, None),
+                    // Bash removes a caller's local, which uncovers what that hid.
+                    None if (1..self.scope()).contains(&variable.scope)
+                        && !self.state.posix
+                        && variable.attribute != Attribute::Reference =>
+                    {
+                        self.shell().variables.set(name, variable.hidden.as_deref().cloned());
+                    }
                     None if variable.attribute != Attribute::Reference || options.has("n") => {
                         if !options.has("v n")
                             && self.state.variable(name).is_none()

@@ -24,7 +24,26 @@ impl Tracer<'_> {
         if options.operands.first().is_some_and(|first| first.text() == "-") {
             self.print(&folder.concat(&"\n".into()));
         }
-        self.enter_folder(&folder, options.has("P"))
+        let found = folder.flat_map(|name| self.on_cdpath(name));
+        if found != folder {
+            self.print(&found.concat(&"\n".into()).union(&"".into()));
+        }
+        self.enter_folder(&found, options.has("P"))
+    }
+
+    /// Where `cd` may take `name` to be. Only the project's folders in `CDPATH` are looked at.
+    fn on_cdpath(&self, name: &str) -> Vec<String> {
+        let is_plain = !name.starts_with(['/', '.']) && !name.is_empty();
+        let is_folder = |path: &String| {
+            let mut found =
+                self.absolute(path).into_iter().filter_map(|path| self.ledger.probe(&self.inside(&path)?));
+            found.any(|found| found.entry == Some(Entry::Folder))
+        };
+        let first = |list: &str| {
+            let folders = list.split(':').filter(|folder| is_plain && !matches!(*folder, "" | UNSET));
+            folders.map(|folder| joined(folder, name)).find(is_folder).unwrap_or_else(|| name.into())
+        };
+        self.value("CDPATH").texts().map(first).collect()
     }
 
     /// Changes directory. That is taken to succeed, unless the script itself allows for failure.

@@ -2,19 +2,19 @@
 
 mod declare;
 mod folders;
+mod names;
 mod print;
 pub mod read;
-mod settings;
+pub mod settings;
 
 use super::Tracer;
-use super::access::Extent;
+
 use super::fields::{self, Count, Field};
 use super::flow::{Boundary, Flow, Status};
-use super::lookup::Intent;
+
 use super::programs::Options;
 use super::truth::Truth;
 use super::value::Value;
-use crate::trace::text::HOLE;
 
 impl Tracer<'_> {
     /// `None` if `name` is no builtin.
@@ -43,10 +43,14 @@ impl Tracer<'_> {
             "exec" => self.exec(arguments),
             "builtin" => self.invoke(arguments, false),
             "command" => match Options::leading(arguments, "") {
-                options if options.has("v V") => self.locate_command(&options.operands),
+                options if options.has("v V") => self.locate_command(&options.operands, |name| name.into()),
                 options => self.invoke(&options.operands, false),
             },
-            "type" | "hash" | "which" => self.locate_command(&Options::leading(arguments, "").operands),
+            "type" | "hash" | "which" => match Options::leading(arguments, "") {
+                options if options.has("t") => self.command_kind(&options.operands),
+                options => self.locate_command(&options.operands, |_| Value::unknown()),
+            },
+            "compgen" => self.compgen(arguments),
             "echo" => self.echo(arguments),
             "printf" => self.printf(arguments),
             "read" => self.read_line(arguments),
@@ -65,9 +69,7 @@ impl Tracer<'_> {
             "shift" => self.shift(arguments),
             "trap" => self.trap(arguments),
             "wait" | "umask" | "ulimit" | "kill" | "jobs" | "disown" | "times" | "caller" | "dirs"
-            | "unalias" | "compgen" | "complete" | "bind" | "history" | "fg" | "bg" | "enable" => {
-                self.opaque()
-            }
+            | "unalias" | "complete" | "bind" | "history" | "fg" | "bg" | "enable" => self.opaque(),
             _ => return None,
         })
     }
@@ -127,28 +129,5 @@ impl Tracer<'_> {
             self.jump(self.shell_frame(), Some(Status::UNKNOWN));
         }
         rest
-    }
-
-    /// `command -v`, `type` and `which`.
-    fn locate_command(&mut self, names: &[Field]) -> Flow {
-        let mut found = Truth::Yes;
-        for name in names {
-            if self.state.function(name.text()).is_some_and(|function| function.sure) {
-                self.print(&format!("{HOLE}\n").into());
-                continue;
-            }
-            let path = self.on_path(&name.value, false).filter(|path| !path.is_empty());
-            if let Some(path) = &path {
-                self.read_if_there(path, Intent::Operand, Extent::Presence, "looks for");
-            }
-            // Some folder of the guest's, with the name kept so that running it is still understood.
-            let guest = name
-                .value
-                .map(|name| if name.contains('/') { name.into() } else { format!("/usr/{HOLE}bin/{name}") });
-            let options = path.map_or(guest.clone(), |path| path.union(&guest)).concat(&"\n".into());
-            self.print(&options.union(&"".into()));
-            found = Truth::Maybe;
-        }
-        self.outcome(found)
     }
 }

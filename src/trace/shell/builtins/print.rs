@@ -1,10 +1,11 @@
 //! `echo` and `printf`. A message reads nothing, so these matter only where their output is used.
 
 use crate::trace::shell::Tracer;
+use crate::trace::shell::arithmetic::literal;
 use crate::trace::shell::expand::operators::quoted;
-use crate::trace::shell::fields::{self, Field};
+use crate::trace::shell::fields::{self, Count, Field};
 use crate::trace::shell::flow::Flow;
-use crate::trace::shell::value::{MAX_LENGTH, Value};
+use crate::trace::shell::value::Value;
 use crate::trace::syntax::{Escapes, unescape};
 use crate::trace::text::{NUL, UNKNOWN, has_gap};
 
@@ -19,13 +20,17 @@ impl Tracer<'_> {
         let count = arguments.iter().take_while(|argument| is_option(argument.text())).count();
         let has = |letter| arguments[..count].iter().any(|option| option.text().contains(letter));
         let text = fields::joined(&arguments[count..], " ");
-        let escaped = text.map(|text| unescape(text, Escapes::Echo, NUL));
-        let mut text = if has('e') { escaped.clone() } else { text };
+        let end = if has('n') { "" } else { "\n" };
+        let escaped = text.map(|text| match text.split_once("\\c") {
+            Some((start, _)) if !start.ends_with('\\') => unescape(start, Escapes::Echo, NUL),
+            _ => unescape(text, Escapes::Echo, NUL) + end,
+        });
+        let mut text = if has('e') { escaped.clone() } else { text.concat(&end.into()) };
         // Dash always reads escapes, and prints `-e`.
         if self.state.posix {
             text = text.union(&if has('e') { Value::from("-e ").concat(&escaped) } else { escaped });
         }
-        self.print(&if has('n') { text } else { text.concat(&"\n".into()) });
+        self.print(&text);
         self.outcome(true)
     }
 
@@ -45,7 +50,10 @@ impl Tracer<'_> {
         let values = if exact {
             arguments.iter().map(|field| field.value.clone()).collect()
         } else {
-            vec![fields::any(arguments)]
+            // A conversion for which no argument is left gets an empty one.
+            let enough = format.text().matches('%').count() == 1
+                && arguments.iter().any(|argument| argument.count == Count::One);
+            vec![if enough { fields::any(arguments) } else { fields::any(arguments).union(&"".into()) }]
         };
         let texts: Vec<Value> =
             format.value.texts().map(|format| self.formatted(format, &values, exact)).collect();
@@ -78,13 +86,17 @@ impl Tracer<'_> {
                     out = out.concat(&"%".into());
                     continue;
                 }
-                used += modifiers.matches('*').count();
-                let value = values.get(if exact { used } else { 0 }).cloned().unwrap_or_else(|| "".into());
-                used += 1;
-                out = out
-                    .concat(&value.map(|text| {
-                        converted(text, modifiers, conversion).unwrap_or_else(|| UNKNOWN.into())
-                    }));
+                let mut next = || {
+                    used += 1;
+                    values.get(if exact { used - 1 } else { 0 }).cloned().unwrap_or_else(|| "".into())
+                };
+                let mut pieces = modifiers.split('*');
+                let first = pieces.next().unwrap_or_default().to_owned();
+                let modifiers =
+                    pieces.fold(first, |so_far, piece| so_far + next().known().unwrap_or(UNKNOWN) + piece);
+                let convert =
+                    |text| converted(text, &modifiers, conversion).unwrap_or_else(|| UNKNOWN.into());
+                out = out.concat(&next().map(convert));
             }
             if used == start || used >= values.len() || self.stopped() {
                 return out;
@@ -94,39 +106,66 @@ impl Tracer<'_> {
 }
 
 fn converted(text: &str, modifiers: &str, conversion: char) -> Option<String> {
-    let (width, precision) =
-        modifiers.split_once('.').map_or((modifiers, None), |(width, precision)| (width, Some(precision)));
-    let digits = width.trim_start_matches(['-', '0']).trim_end_matches('l');
-    let size = if digits.is_empty() {
-        Some(0)
-    } else {
-        digits.parse::<usize>().ok().filter(|&size| size < MAX_LENGTH)
+    let modifiers = modifiers.trim_end_matches('l');
+    let (flags, sizes) =
+        modifiers.split_at(modifiers.find(|c| !"-+ #0".contains(c)).unwrap_or(modifiers.len()));
+    let size =
+        |digits: &str| if digits.is_empty() { Some(0) } else { digits.parse().ok().filter(|&n| n < 4096) };
+    let (width, precision) = match sizes.split_once('.') {
+        Some((width, precision)) => (size(width), Some(size(precision)?)),
+        None => (size(sizes), None),
     };
-    // A leading zero would make the number octal.
-    let number =
-        || if text.is_empty() { Some(0) } else { text.parse::<i64>().ok().filter(|n| n.to_string() == text) };
-    let body = match (conversion, precision) {
-        ('s', None) => text.into(),
-        ('s', Some(most)) if !has_gap(text) => text.chars().take(most.parse().ok()?).collect(),
-        ('b', None) => unescape(text, Escapes::Echo, NUL),
-        ('q', None)
-            if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+=:@%".contains(c)) =>
-        {
-            text.into()
+    let padded_to = |sign: &str| match precision {
+        None if flags.contains('0') && !flags.contains('-') => {
+            width.unwrap_or(0_usize).saturating_sub(sign.len())
         }
-        ('q', None) => quoted(text),
+        digits => digits.unwrap_or(0),
+    };
+    let number = || match text.strip_prefix('-') {
+        Some(digits) => literal(digits).map(i64::wrapping_neg),
+        None if text.is_empty() => Some(0),
+        None => literal(text),
+    };
+    let body = match (conversion, precision) {
+        _ if flags.contains([' ', '#']) => return None,
+        ('s', None) => text.into(),
+        ('s', Some(most)) if !has_gap(text) => text.chars().take(most).collect(),
+        ('b', None) => unescape(text, Escapes::Echo, NUL),
+        ('q', None) => backslashed(text),
         ('c', None) => text.chars().take(1).collect(),
-        ('d' | 'i' | 'u', None) => number()?.to_string(),
-        ('x', None) => format!("{:x}", number()?),
-        ('o', None) => format!("{:o}", number()?),
+        ('d' | 'i', _) => {
+            let sign = if number()? < 0 {
+                "-"
+            } else if flags.contains('+') {
+                "+"
+            } else {
+                ""
+            };
+            format!("{sign}{:01$}", number()?.unsigned_abs(), padded_to(sign))
+        }
+        ('u', _) => format!("{:01$}", number()? as u64, padded_to("")),
+        ('x', _) => format!("{:01$x}", number()?, padded_to("")),
+        ('X', _) => format!("{:01$X}", number()?, padded_to("")),
+        ('o', _) => format!("{:01$o}", number()?, padded_to("")),
         _ => return None,
     };
-    let zeros = width.starts_with('0') && conversion != 's';
-    Some(match size {
+    Some(match width {
         Some(0) => body,
-        Some(size) if !has_gap(&body) && width.starts_with('-') => format!("{body:<size$}"),
-        Some(size) if !has_gap(&body) && zeros && !body.starts_with('-') => format!("{body:0>size$}"),
-        Some(size) if !has_gap(&body) && !zeros => format!("{body:>size$}"),
+        Some(width) if !has_gap(&body) && flags.contains('-') => format!("{body:<width$}"),
+        Some(width) if !has_gap(&body) => format!("{body:>width$}"),
         _ => format!("{UNKNOWN}{body}{UNKNOWN}"),
     })
+}
+
+/// The text as `%q` prints it.
+fn backslashed(text: &str) -> String {
+    if text.is_empty() || text.contains(['\n', '\t', '\r']) {
+        return quoted(text);
+    }
+    let mut out = String::new();
+    for (at, c) in text.char_indices() {
+        out.extend((" !\"$&'()*,;<>?[\\]^`{|}".contains(c) || (at == 0 && "#~".contains(c))).then_some('\\'));
+        out.push(c);
+    }
+    out
 }

@@ -25,6 +25,34 @@ fn delimiter(options: &Options) -> Option<char> {
     options.value("d").map_or(Some('\n'), |given| Some(given.known()?.chars().next().unwrap_or(NUL)))
 }
 
+/// An escaped ASCII character is moved up by this much, so that it splits nothing.
+const ESCAPED: u32 = 0xF_0000;
+
+/// The line that `text` starts with, how many bytes it uses up, and whether it has its end.
+fn next_line(text: &str, end: char, most: usize, raw: bool) -> (String, usize, bool) {
+    let (mut line, mut chars, mut left) = (String::new(), text.chars(), most);
+    while left > 0 {
+        match chars.next() {
+            None => return (line, text.len(), false),
+            Some(c) if c == end => break,
+            Some('\\') if !raw => match chars.next() {
+                None | Some('\n') => continue,
+                Some(c @ '\t'..='~') => line.extend(char::from_u32(ESCAPED + u32::from(c))),
+                Some(c) => line.push(c),
+            },
+            Some(c) => line.push(c),
+        }
+        left -= 1;
+    }
+    (line, text.len() - chars.as_str().len(), true)
+}
+
+fn unescaped(word: &str) -> String {
+    let plain =
+        |c: char| u32::from(c).checked_sub(ESCAPED).filter(|&code| code < 128).and_then(char::from_u32);
+    word.chars().map(|c| plain(c).unwrap_or(c)).collect()
+}
+
 /// At most `most` words. The last one takes all the rest.
 fn words<'t>(line: &'t str, separators: &str, most: usize) -> Vec<&'t str> {
     let is_blank = |c: char| c.is_whitespace() && separators.contains(c);
@@ -55,25 +83,24 @@ impl Tracer<'_> {
     pub(super) fn read_line(&mut self, arguments: &[Field]) -> Flow {
         let options = Options::leading(arguments, "a d i n N p t u");
         let (descriptor, text, consumed) = self.open_input(&options);
-        let end = delimiter(&options).filter(|_| !options.has("n N"));
+        let (raw, end) = (options.has("r"), delimiter(&options).filter(|_| !options.has("N")));
+        let most = options.value("n").map_or(Some(usize::MAX), |most| most.known()?.parse().ok());
         let next = text
             .single()
             .zip(end)
-            .map(|(text, end)| text[consumed..].split_inclusive(end).next().unwrap_or_default());
-        let raw = options.has("r");
-        let (line, found) = match (next, end) {
-            (Some(next), Some(end)) if !has_gap(next) && (raw || !next.contains('\\')) => {
-                self.shell().set_input(
-                    descriptor,
-                    Some(Stream::Text { text: text.clone(), consumed: consumed + next.len() }),
-                );
-                (Value::from(next.strip_suffix(end).unwrap_or(next)), Truth::from(next.ends_with(end)))
+            .zip(most)
+            .map(|((text, end), most)| next_line(&text[consumed..], end, most, raw));
+        let (line, found) = match (next, end.filter(|_| !options.has("n"))) {
+            (Some((line, length, whole)), _) if !has_gap(&line) => {
+                let rest = Stream::Text { text: text.clone(), consumed: consumed + length };
+                self.shell().set_input(descriptor, Some(rest));
+                (Value::from(line), Truth::from(whole))
             }
             (_, Some(end)) => {
                 let rest = text.map(|text| &text[consumed..]);
                 self.spend(rest.bytes() / 64);
                 let line = fields::any(&lines(&rest, end)).one();
-                (if raw { line } else { line.map(|line| line.replace('\\', "")) }, Truth::Maybe)
+                (line.map(|line| next_line(line, end, usize::MAX, raw).0), Truth::Maybe)
             }
             (_, None) => (self.derived_from(&text), Truth::Maybe),
         };
@@ -96,14 +123,14 @@ impl Tracer<'_> {
         if let Some(array) = options.value("a") {
             let elements = match line.known() {
                 Some(text) if separators.is_some() => {
-                    split(text, usize::MAX).into_iter().map(Field::new).collect()
+                    split(text, usize::MAX).into_iter().map(unescaped).map(Field::new).collect()
                 }
-                _ => vec![Field::many(line.flat_map(|text| split(text, usize::MAX)))],
+                _ => vec![Field::many(line.flat_map(|text| split(text, usize::MAX)).map(unescaped))],
             };
             return self.set_list(array.text(), elements);
         }
         if options.operands.is_empty() {
-            return self.set("REPLY", line.clone());
+            return self.set("REPLY", line.map(unescaped));
         }
         for (index, name) in options.operands.iter().enumerate() {
             let value = line.flat_map(|text| {
@@ -117,7 +144,7 @@ impl Tracer<'_> {
                     gap.map(|gap| words[gap..].iter().copied().chain([UNKNOWN])).into_iter().flatten();
                 shifted.chain([words.get(index).copied().unwrap_or_default()]).collect::<Vec<_>>()
             });
-            self.set_named(&name.value, &value);
+            self.set_named(&name.value, &value.map(unescaped));
         }
     }
 
@@ -131,7 +158,12 @@ impl Tracer<'_> {
             lines.iter_mut().for_each(|line| line.value = line.value.concat(&end.to_string().into()));
         }
         let name = options.operands.first().map_or("MAPFILE", Field::text);
-        if options.has("n O s") {
+        let number = |name| options.value(name).map_or(Some(0), |given| given.known()?.parse::<usize>().ok());
+        if let (Some(skip), Some(most), Some(_), false) =
+            (number("s"), number("n"), fields::length(&lines), options.has("O"))
+        {
+            lines = lines.into_iter().skip(skip).take(if most == 0 { usize::MAX } else { most }).collect();
+        } else if options.has("n O s") {
             lines.extend(self.data(name).elements());
             lines = vec![Field::many(fields::any(&lines))];
         }

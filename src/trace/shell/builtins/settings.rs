@@ -12,7 +12,7 @@ use crate::trace::text::{GAPS, UNSET, has_gap};
 /// Holds how far `getopts` has come within a cluster such as `-abc`. No script can spell this name.
 const CLUSTER: &str = "OPTIND cluster";
 
-fn setting(name: &str) -> Option<Setting> {
+pub fn setting(name: &str) -> Option<Setting> {
     Some(match name {
         "e" | "errexit" => Setting::Errexit,
         "f" | "noglob" => Setting::Noglob,
@@ -22,7 +22,8 @@ fn setting(name: &str) -> Option<Setting> {
         "dotglob" => Setting::Dotglob,
         "globstar" => Setting::Globstar,
         "lastpipe" => Setting::Lastpipe,
-        "nocasematch" | "nocaseglob" => Setting::Nocase,
+        "nocaseglob" => Setting::Nocaseglob,
+        "nocasematch" => Setting::Nocase,
         _ => return None,
     })
 }
@@ -79,6 +80,10 @@ impl Tracer<'_> {
 
     pub(super) fn shopt(&mut self, arguments: &[Field]) -> Flow {
         let options = Options::leading(arguments, "");
+        if let ([name], true) = (&options.operands[..], options.has("q") && !options.has("s u")) {
+            return self
+                .outcome(setting(name.text()).map_or(Truth::Maybe, |setting| self.state.option(setting)));
+        }
         if !options.has("s u") {
             // What is printed here is run later to put the settings back, and that goes unseen.
             for setting in

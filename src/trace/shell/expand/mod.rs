@@ -17,6 +17,9 @@ use crate::trace::syntax::{Kind, Part, Redirection, Statement, Word};
 use crate::trace::text::{DEEP, HOLE, NUL, UNSET, dirname};
 use crate::tree::Role;
 
+/// Past this many words, a list is summed up as any number of them.
+const MAX_WORDS: usize = 12_000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Quoting {
     /// Written in the script: a glob, but never split.
@@ -30,6 +33,8 @@ enum Piece {
     Text(Value, Quoting),
     /// `$@` and its kind, which end one word and start another.
     List(Vec<Field>, Quoting),
+    /// An unquoted `$*`, which is joined by `IFS` where nothing is split.
+    Star(Vec<Field>),
 }
 
 impl Tracer<'_> {
@@ -49,6 +54,11 @@ impl Tracer<'_> {
             }
         }
         self.spend(fields.len() / 4);
+        // The words of a glob stay, since each is needed to tell which files were matched.
+        if fields.len() > MAX_WORDS + self.matched.len() {
+            let rest = fields.split_off(words.len().min(MAX_WORDS));
+            fields.push(Field::many(fields::any(&rest)));
+        }
         fields
     }
 
@@ -75,6 +85,11 @@ impl Tracer<'_> {
     /// A word where nothing is split or matched.
     pub fn string(&mut self, word: &[Part]) -> Value {
         self.flattened(word, Quoting::Bare, None)
+    }
+
+    /// A word as if it stood in double quotes.
+    pub fn quoted_string(&mut self, word: &[Part]) -> Value {
+        self.flattened(word, Quoting::Quoted, None)
     }
 
     /// The right side of an assignment, where a tilde counts after a colon too.
@@ -113,10 +128,17 @@ impl Tracer<'_> {
             let (text, quoting) = match piece {
                 Piece::Text(text, quoting) => (text, quoting),
                 Piece::List(list, quoting) => (fields::joined(&list, " "), quoting),
+                Piece::Star(list) => (self.joined_by_separator(&list), Quoting::Split),
             };
             quote.filter(|_| quoting == Quoting::Quoted).map_or(text.clone(), |quote| text.map(quote))
         });
-        self.concatenated(texts.collect())
+        let texts = texts.collect();
+        self.concatenated(texts)
+    }
+
+    fn joined_by_separator(&self, list: &[Field]) -> Value {
+        let separator = self.separators().map_or(" ".into(), |all| all.chars().take(1).collect::<String>());
+        fields::joined(list, &separator)
     }
 
     fn concatenated(&mut self, mut values: Vec<Value>) -> Value {
@@ -146,7 +168,10 @@ impl Tracer<'_> {
         for (index, part) in word.iter().enumerate() {
             match part {
                 Part::Bare(text)
-                    if index == 0 && text.starts_with('~') && (word.len() == 1 || text.contains('/')) =>
+                    if index == 0
+                        && literal != Quoting::Quoted
+                        && text.starts_with('~')
+                        && (word.len() == 1 || text.contains('/')) =>
                 {
                     let (user, rest) = text[1..].split_at(text.find('/').unwrap_or(text.len()) - 1);
                     pieces.push(Piece::Text(self.home(user), Quoting::Quoted));

@@ -3,8 +3,11 @@
 use crate::trace::pattern::Pattern;
 use crate::trace::shell::condition::MAX_MATCH_COST;
 use crate::trace::shell::value::MAX_LENGTH;
-use crate::trace::syntax::{Operator, Reach};
-use crate::trace::text::{DEEP, GAPS, HOLE, UNKNOWN, has_gap, known_start};
+use crate::trace::syntax::{Escapes, Operator, Reach, unescape};
+use crate::trace::text::{DEEP, GAPS, HOLE, NUL, UNKNOWN, has_gap, known_start};
+
+/// Stands for a quoted `&` in a replacement.
+pub const PLAIN_AMPERSAND: &str = "\x06";
 
 /// The fuel that [`apply`] takes.
 pub fn cost(operator: &Operator, text: &str, pattern: &str) -> usize {
@@ -30,6 +33,7 @@ pub fn apply(
         Operator::Length => one(text.chars().count().to_string()),
         Operator::Case { upper, all } => one(recased(text, *upper, *all)),
         Operator::Transform(code @ (b'U' | b'u' | b'L')) => one(recased(text, *code != b'L', *code != b'u')),
+        Operator::Transform(b'E') => one(unescape(text, Escapes::C, NUL)),
         Operator::Transform(b'Q') => one(quoted(text)),
         Operator::Slice { .. } => one(sliced(text, range?)?),
         // An unknown prefix or suffix may well be absent.
@@ -128,7 +132,7 @@ fn replaced(text: &str, pattern: &Pattern, with: &str, reach: Reach) -> Option<V
         match end {
             Some(end) => {
                 // In bash 5.2 an ampersand stands for the match, and before that for itself.
-                out.push_str(&with.replace('&', UNKNOWN));
+                out.push_str(&with.replace('&', UNKNOWN).replace(PLAIN_AMPERSAND, "&"));
                 (at, done) = (end, reach != Reach::All);
             }
             None => {

@@ -9,7 +9,7 @@ use crate::trace::shell::fields::{self, Count, Field};
 use crate::trace::shell::truth::Truth;
 use crate::trace::shell::value::Value;
 use crate::trace::shell::variable::Data;
-use crate::trace::syntax::{Index, Operator, Parameter, Part, Word, bare, is_name};
+use crate::trace::syntax::{Index, Operator, Parameter, Part, Word, is_name};
 use crate::trace::text::{GAPS, UNSET, has_gap};
 
 /// What a parameter holds before any operator.
@@ -107,12 +107,24 @@ impl Tracer<'_> {
     ) {
         let Parameter { name, index, indirect, operator } = parameter;
         let held = match operator.as_deref() {
-            Some(Operator::Other(word)) if *indirect && matches!(bare(word), Some("@" | "*")) => {
+            Some(Operator::Other(word))
+                if *indirect
+                    && matches!(&word[..], [Part::Bare(sign) | Part::Quoted(sign)] if sign == "@" || sign == "*") =>
+            {
                 let mut names = self.state.variables.names();
                 names.retain(|other| other.starts_with(name.as_str()));
                 names.sort_unstable();
                 names.iter().for_each(|name| self.ledger.read_variable(name));
-                let list = names.into_iter().map(|name| Field::new(name).at_least(Count::Optional));
+                let value_of = |name: &str| self.state.variable(name).map(|variable| variable.data.scalar());
+                let listed = |name: smol_str::SmolStr| {
+                    let value = value_of(&name).filter(|value| value.single() != Some(UNSET))?;
+                    Some(Field::new(name).at_least(if value.may_be_unset() {
+                        Count::Optional
+                    } else {
+                        Count::One
+                    }))
+                };
+                let list = names.into_iter().filter_map(listed);
                 return pieces.push(Piece::List(
                     list.chain(self.state.open.then(|| Field::many(Value::unknown()))).collect(),
                     quoting,
@@ -141,6 +153,9 @@ impl Tracer<'_> {
             (Some(Operator::Slice { offset, length }), Held::All { mut list, joined }) => {
                 if !is_name(name) {
                     list.insert(0, Field::new(self.state.zero.clone()));
+                } else if !indirect && let Data::List(slots) = self.data(name) {
+                    // The offset is an index, so it counts the gaps.
+                    list = slots.to_vec();
                 }
                 Held::All { list: self.sliced(list, offset, length.as_ref()), joined }
             }
@@ -157,10 +172,9 @@ impl Tracer<'_> {
         pieces.push(match held {
             Held::One(value) => Piece::Text(value.or_empty(), quoting),
             Held::All { list, joined: true } if quoting == Quoting::Quoted => {
-                let separator =
-                    self.separators().map_or(" ".into(), |all| all.chars().take(1).collect::<String>());
-                Piece::Text(fields::joined(&list, &separator), quoting)
+                Piece::Text(self.joined_by_separator(&list), quoting)
             }
+            Held::All { list, joined: true } => Piece::Star(list),
             Held::All { list, .. } => Piece::List(list, quoting),
         });
     }
@@ -256,7 +270,7 @@ impl Tracer<'_> {
                 .map(|field| field.at_least(Count::Optional))
                 .collect();
         };
-        let mut rest = fields::skip(&list, start);
+        let mut rest = Data::List(Rc::new(fields::skip(&list, start))).elements();
         match length.map(|length| length.and_then(|length| usize::try_from(length).ok())) {
             None => {}
             Some(Some(length)) if fields::length(&rest[..length.min(rest.len())]).is_some() => {
@@ -272,7 +286,10 @@ impl Tracer<'_> {
         let none = || Value::from("");
         let (pattern, with, range) = match operator {
             Operator::Trim { pattern, .. } => (self.pattern(pattern), none(), None),
-            Operator::Replace { pattern, with, .. } => (self.pattern(pattern), self.string(with), None),
+            Operator::Replace { pattern, with, .. } => {
+                let protect = |text: &str| text.replace('&', operators::PLAIN_AMPERSAND);
+                (self.pattern(pattern), self.flattened(with, Quoting::Bare, Some(protect)), None)
+            }
             Operator::Slice { offset, length } => {
                 let length = length.as_ref().map_or(Some(i64::MAX), |length| self.arithmetic_word(length));
                 (none(), none(), self.arithmetic_word(offset).zip(length))

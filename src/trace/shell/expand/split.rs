@@ -36,17 +36,20 @@ impl Tracer<'_> {
     pub(super) fn split(&mut self, pieces: Vec<Piece>, out: &mut Vec<Field>) {
         let (mut group, mut count) = (Vec::new(), Count::One);
         for piece in pieces {
-            match piece {
-                Piece::Text(text, quoting) => group.push((text, quoting)),
-                Piece::List(list, quoting) => {
-                    for (index, element) in list.into_iter().enumerate() {
-                        if index > 0 {
-                            self.split_group(std::mem::take(&mut group), count, out);
-                        }
-                        group.push((element.value, quoting));
-                        count = element.count;
-                    }
+            let (list, quoting) = match piece {
+                Piece::Text(text, quoting) => {
+                    group.push((text, quoting));
+                    continue;
                 }
+                Piece::List(list, quoting) => (list, quoting),
+                Piece::Star(list) => (list, Quoting::Split),
+            };
+            for (index, element) in list.into_iter().enumerate() {
+                if index > 0 {
+                    self.split_group(std::mem::take(&mut group), count, out);
+                }
+                group.push((element.value, quoting));
+                count = element.count;
             }
         }
         self.split_group(group, count, out);
@@ -159,7 +162,7 @@ impl Tracer<'_> {
         let head = Pattern::new(head).literal().unwrap_or_default();
         let folder = if cwd.is_empty() { head.clone() } else { joined(cwd, &head) };
         let inside = self.inside(&folder).filter(|folder| !has_gap(folder) && !has_gap(tail));
-        let Some(relative) = inside.filter(|_| !self.state.option(Setting::Nocase).possible()) else {
+        let Some(relative) = inside.filter(|_| !self.state.option(Setting::Nocaseglob).possible()) else {
             return (vec![vague], false);
         };
         let (dots, deep) = (self.state.option(Setting::Dotglob), self.state.option(Setting::Globstar));

@@ -115,6 +115,13 @@ impl Tracer<'_> {
             } else {
                 self.create(&paths)
             }
+            let is_known = !lookup.targets.is_empty() || !lookup.texts.is_empty();
+            if is_known && source.count == Count::One && source.value.single().and(to.path.single()).is_some()
+            {
+                self.note_placed(&paths);
+            } else if !is_known && !is_contents {
+                self.note_edit(&paths);
+            }
             for text in &lookup.texts {
                 self.change(&paths, |change| {
                     change.text = Some(change.text.as_ref().map_or(text.clone(), |old| old.union(text)))
@@ -173,6 +180,11 @@ impl Tracer<'_> {
                 .read_if_there(&links.map(from_link), Intent::Operand, Extent::Contents, "links to")
                 .targets;
             self.create(&links);
+            if !targets.is_empty()
+                && matches!(sources, [only] if only.value.single().and(destination.path.single()).is_some())
+            {
+                self.note_placed(&links);
+            }
             for target in &targets {
                 let origin = if target.copied {
                     self.absolute(&target.spelt)

@@ -4,6 +4,7 @@
 mod archives;
 mod builders;
 mod compilers;
+mod downloads;
 mod files;
 mod filters;
 mod find;
@@ -18,7 +19,8 @@ pub use options::Options;
 use super::Tracer;
 use super::fields::{Count, Field};
 use super::flow::Flow;
-use super::lookup::{Code, Intent};
+use super::locate::Code;
+use super::lookup::Intent;
 use crate::trace::languages::Language;
 use crate::trace::text::{GAPS, UNKNOWN, basename, dirname};
 

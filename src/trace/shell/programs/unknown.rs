@@ -1,5 +1,8 @@
 //! Programs with no model. They may read whatever their words, their input or their environment name.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use crate::trace::languages::c;
 use crate::trace::ledger::DECLARE;
 use crate::trace::shell::Tracer;
@@ -9,96 +12,20 @@ use crate::trace::shell::flow::Flow;
 use crate::trace::shell::lookup::{Intent, Target};
 use crate::trace::shell::state::Stream;
 use crate::trace::shell::value::Value;
-use crate::trace::text::{GAPS, extension, joined, shown};
+use crate::trace::text::{GAPS, extension, has_gap, is_dotted, joined, known_start, shown};
 use crate::tree::Entry;
 
 /// Programs whose plain operands are packages, users, services or settings, and never files.
 pub fn takes_names(name: &str) -> bool {
-    matches!(
-        name,
-        "apt"
-            | "apt-get"
-            | "apt-cache"
-            | "apt-mark"
-            | "aptitude"
-            | "add-apt-repository"
-            | "dpkg"
-            | "dpkg-query"
-            | "dpkg-reconfigure"
-            | "dpkg-divert"
-            | "yum"
-            | "dnf"
-            | "microdnf"
-            | "tdnf"
-            | "zypper"
-            | "rpm"
-            | "apk"
-            | "pacman"
-            | "snap"
-            | "flatpak"
-            | "brew"
-            | "systemctl"
-            | "service"
-            | "rc-update"
-            | "update-rc.d"
-            | "chkconfig"
-            | "journalctl"
-            | "useradd"
-            | "usermod"
-            | "userdel"
-            | "adduser"
-            | "deluser"
-            | "groupadd"
-            | "groupmod"
-            | "groupdel"
-            | "addgroup"
-            | "gpasswd"
-            | "passwd"
-            | "chpasswd"
-            | "chsh"
-            | "id"
-            | "getent"
-            | "groups"
-            | "whoami"
-            | "uname"
-            | "arch"
-            | "hostname"
-            | "hostnamectl"
-            | "timedatectl"
-            | "date"
-            | "nproc"
-            | "lsb_release"
-            | "locale"
-            | "locale-gen"
-            | "update-locale"
-            | "update-alternatives"
-            | "alternatives"
-            | "update-ca-certificates"
-            | "update-initramfs"
-            | "update-grub"
-            | "ldconfig"
-            | "modprobe"
-            | "lsmod"
-            | "sysctl"
-            | "ufw"
-            | "iptables"
-            | "ip"
-            | "pgrep"
-            | "pkill"
-            | "killall"
-            | "pidof"
-            | "ps"
-            | "free"
-            | "sync"
-            | "clear"
-            | "gsettings"
-            | "ping"
-            | "reboot"
-            | "shutdown"
-            | "udevadm"
-            | "getconf"
-            | "df"
-    )
+    const NAMES: &str = "apt apt-get apt-cache apt-mark aptitude add-apt-repository dpkg dpkg-query dpkg-reconfigure \
+        dpkg-divert yum dnf microdnf tdnf zypper rpm apk pacman snap flatpak brew systemctl service rc-update \
+        update-rc.d chkconfig journalctl useradd usermod userdel adduser deluser groupadd groupmod groupdel addgroup \
+        gpasswd passwd chpasswd chsh id getent groups whoami uname arch hostname hostnamectl timedatectl date nproc \
+        lsb_release locale locale-gen update-locale update-alternatives alternatives update-ca-certificates \
+        update-initramfs update-grub ldconfig modprobe lsmod sysctl ufw iptables ip pgrep pkill killall pidof ps free \
+        sync clear gsettings ping reboot shutdown udevadm getconf df";
+    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| NAMES.split(' ').collect());
+    SET.contains(name)
 }
 
 impl Tracer<'_> {
@@ -137,6 +64,7 @@ impl Tracer<'_> {
         for written in &lookup.texts {
             self.take_mentions(written, "reads");
         }
+        self.note_edit(&text.into());
         // A path at which there is nothing yet may be where the program writes.
         if text.starts_with('/') && !lookup.missing.is_empty() {
             self.report_other_case(&lookup);
@@ -147,7 +75,9 @@ impl Tracer<'_> {
 
     pub(super) fn system_tool(&mut self, arguments: &[Field]) -> Flow {
         let is_path = |text: &str| {
-            text.contains('/') || matches!(extension(text), "deb" | "rpm" | "apk" | "snap" | "conf" | "zst")
+            let is_file = matches!(extension(text), "deb" | "rpm" | "apk" | "snap" | "conf" | "zst");
+            // What starts with a plus is a format of `date`.
+            (text.contains('/') || is_file) && !text.starts_with('+')
         };
         for paths in arguments.iter().filter_map(|argument| argument.value.filter(is_path)) {
             self.operand(&paths);
@@ -197,8 +127,15 @@ impl Tracer<'_> {
         for (name, site) in self.exports.clone() {
             let exported = self.state.variable(&name).filter(|variable| variable.exported.possible());
             let Some(value) = exported.map(|variable| variable.data.scalar()) else { continue };
-            for path in self.mentioned(&value) {
-                let Some(found) = self.inside(&path).and_then(|relative| self.ledger.probe(&relative)) else {
+            let relative =
+                value.texts().filter(|text| is_dotted(text)).flat_map(|text| self.absolute(text)).collect();
+            for path in [relative, self.mentioned(&value)].concat() {
+                let known = if has_gap(&path) {
+                    known_start(&path).rsplit_once('/').unwrap_or_default().0
+                } else {
+                    &path
+                };
+                let Some(found) = self.inside(known).and_then(|relative| self.ledger.probe(&relative)) else {
                     continue;
                 };
                 let is_prefix = (&site.file, site.line) == (&self.ledger.site.file, self.ledger.site.line);
