@@ -10,7 +10,7 @@ if ! id box >/dev/null 2>&1; then
 fi
 
 install -m 440 "$TMPL_SRC/guest-scripts/linux/sudoers" /etc/sudoers.d/box
-visudo --check --quiet
+visudo --check --quiet --file /etc/sudoers.d/box
 install -m 644 "$TMPL_SRC/guest-scripts/linux/gitconfig" /etc/gitconfig
 
 # Logins through su, sudo or ssh take their locale from here, not from the template's [env].

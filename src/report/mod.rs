@@ -45,6 +45,7 @@ impl<'a> Row<'a> {
     pub fn of(plan: &'a Plan, status: &'a Status) -> Self {
         let due = match &status.usable {
             _ if !status.needs_work() => None,
+            _ if status.held => Some(Due::Renew),
             None => Some(Due::Build),
             Some(_) if matches!(status.state, State::Unverified | State::Failed) => Some(Due::Verify),
             Some(_) if status.state == State::Current => Some(Due::Renew),

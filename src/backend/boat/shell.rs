@@ -48,6 +48,8 @@ struct Tail {
     offset: u64,
     /// The start of an encoded line.
     held: String,
+    /// What sudo or the launcher had to say. It is no part of the output, but may explain a failure.
+    aside: String,
 }
 
 impl Shell {
@@ -172,12 +174,12 @@ impl Shell {
                 .query("stdoutOffset", out.offset)
                 .query("stderrOffset", err.offset);
             let now: Progress = call.json().await.map_err(|refusal| self.explain(refusal))?;
+            let failed = now.exit_code.is_some_and(|code| code != 0);
+            let errors = if split { Stream::Err } else { Stream::Out };
             let news = [
                 (Stream::Out, out.take(now.stdout, now.stdout_next_offset, split)),
-                (
-                    if split { Stream::Err } else { Stream::Out },
-                    err.take(now.stderr, now.stderr_next_offset, split),
-                ),
+                (errors, err.take(now.stderr, now.stderr_next_offset, true)),
+                (errors, if failed { std::mem::take(&mut err.aside).into_bytes() } else { Vec::new() }),
             ];
             for (stream, bytes) in news.iter().filter(|(_, bytes)| !bytes.is_empty()) {
                 output(*stream, bytes)?;
@@ -260,13 +262,14 @@ impl Tail {
         }
         self.held += &text;
         let whole: String = self.held.drain(..self.held.rfind('\n').map_or(0, |end| end + 1)).collect();
-        // Other lines are what sudo or the launcher had to say.
-        let decode = |line: &str| {
-            let decoded =
-                line.strip_prefix('=').and_then(|line| BASE64_STANDARD.decode(line.trim_end()).ok());
-            decoded.unwrap_or_else(|| line.into())
-        };
-        whole.split_inclusive('\n').flat_map(decode).collect()
+        let mut bytes = Vec::new();
+        for line in whole.split_inclusive('\n') {
+            match line.strip_prefix('=').and_then(|line| BASE64_STANDARD.decode(line.trim_end()).ok()) {
+                Some(decoded) => bytes.extend(decoded),
+                None => self.aside += line,
+            }
+        }
+        bytes
     }
 }
 

@@ -1,4 +1,4 @@
-"""A strict stand-in for boat.dev: `python3 -m server TMPL [BASE [BACKEND]]`, in tests/boat.
+"""A strict stand-in for boat.dev: `python3 -m server TMPL [BASE]`, in tests/boat.
 
 It prints its address and key, then takes one JSON order a line on stdin, and ends when that closes.
 """
@@ -62,8 +62,8 @@ def keep_time(account: Account) -> None:
             account.tick()
 
 
-def main(tmpl: str, base: str = "small", backend: str = "local") -> None:
-    account = Account(Base(tmpl, base, backend))
+def main(tmpl: str, base: str = "small") -> None:
+    account = Account(Base(tmpl, base))
     threading.excepthook = lambda failure: account.violations.append(f"the server failed: {failure.exc_value!r}")
     threading.Thread(target=Service(account).serve_forever, daemon=True).start()
     threading.Thread(target=keep_time, args=[account], daemon=True).start()

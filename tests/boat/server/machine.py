@@ -18,6 +18,14 @@ BASE = Path(__file__).parent.parent / "base"
 # Outlives the tests, so that the base is bootstrapped once.
 WORKSHOP = Path(f"/var/tmp/tmpl-boat-look-alike-{os.getuid()}")
 
+# systemd takes over the cgroup that it finds itself in, so that must hold none of the host's processes, which show as 0.
+INIT = """
+mount -t cgroup2 none /sys/fs/cgroup
+while read -r pid; do [ "$pid" != 0 ]; done </sys/fs/cgroup/cgroup.procs
+exec /sbin/init
+"""
+AFTER_BOOT = 'until [ -e /run/dbus/system_bus_socket ]; do sleep 0.1; done; systemctl -q is-system-running --wait; exec "$@"'
+
 
 def copy_if_changed(source: str, target: str) -> None:
     """Other servers are reading these files."""
@@ -26,9 +34,9 @@ def copy_if_changed(source: str, target: str) -> None:
 
 
 class Base:
-    def __init__(self, tmpl: str, template: str, backend: str) -> None:
+    def __init__(self, tmpl: str, template: str) -> None:
         self.template = template
-        self.command = [tmpl, "-C", str(WORKSHOP / "project"), "--backend", backend, "--quiet"]
+        self.command = [tmpl, "-C", str(WORKSHOP / "project"), "--backend", "local", "--quiet"]
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("TMPL_")}
         self.environment |= {"TMPL_HOME": str(WORKSHOP / "home"), "TMPL_APT_SNAPSHOT": "off"}
         WORKSHOP.mkdir(exist_ok=True)
@@ -40,6 +48,16 @@ class Base:
                 self.tmpl("lock", "--update") and self.tmpl("build", template)
             ):
                 sys.exit("cannot build the look-alike of boat's base")
+        self.image = self.import_image() if template == "full" else None
+
+    def import_image(self) -> str:
+        export = [*self.command, "export", self.template, "--format", "rootfs", "--output", "-"]
+        with subprocess.Popen(export, env=self.environment, stdout=subprocess.PIPE) as tar:
+            return subprocess.check_output(["docker", "import", "-"], stdin=tar.stdout, text=True).strip()
+
+    def close(self) -> None:
+        if self.image:
+            subprocess.run(["docker", "image", "rm", self.image], check=True, stdout=subprocess.DEVNULL)
 
     def tmpl(self, *words: str) -> bool:
         done = subprocess.run(
@@ -52,9 +70,15 @@ class Base:
 
 class Machine:
     def __init__(self, base: Base, network: bool) -> None:
-        options = ["--sudo", "--user", "root", *(["--network"] if network else [])]
+        self.container = None
+        if not base.image:
+            options = ["--sudo", "--user", "root", *(["--network"] if network else [])]
+            enter = [*base.command, "run", base.template, *options, "--"]
+        else:
+            self.container = boot_container(base.image)
+            enter = ["docker", "exec", "--interactive", self.container, "sh", "-c", AFTER_BOOT, "sh"]
         self.process = subprocess.Popen(
-            [*base.command, "run", base.template, *options, "--", "python3", "-IBS", "-c", AGENT],
+            [*enter, "python3", "-IBS", "-c", AGENT],
             env=base.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -73,3 +97,13 @@ class Machine:
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.close()
         self.process.wait()
+        if self.container:
+            subprocess.run(["docker", "rm", "--force", self.container], check=True, stdout=subprocess.DEVNULL)
+
+
+def boot_container(image: str) -> str:
+    """A `local` fork cannot run systemd or Docker. This one has only its loopback, and nothing of the host's."""
+    options = "--detach --pull never --network none --add-host snapshot.ubuntu.com:127.0.0.1 --cgroupns private"
+    options += " --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt seccomp=unconfined --env container=docker"
+    options += " --security-opt apparmor=unconfined --tmpfs /run:exec --tmpfs /tmp:exec --entrypoint sh"
+    return subprocess.check_output(["docker", "run", *options.split(), image, "-ec", INIT], text=True).strip()

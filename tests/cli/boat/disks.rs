@@ -132,7 +132,8 @@ fn the_checks_meet_what_a_snapshot_keeps_and_not_what_the_build_left() {
         mkdir -p /home/user/.cache /opt/draft; touch /home/user/.cache/a /var/cache/b /var/lib/c /opt/draft/d
         echo 'echo ours' >/usr/local/bin/xdg-open; rm /usr/local/bin/cua-driver; echo printed"""
         [[step]]
-        run = "mv /opt/draft /opt/renamed"
+        run = "mv /opt/draft /opt/renamed; touch /opt/cache/e"
+        cache = ["/opt/cache"]
         [[check]]
         name = "home's cache"
         run = "test -e /home/user/.cache/a"
@@ -146,7 +147,7 @@ fn the_checks_meet_what_a_snapshot_keeps_and_not_what_the_build_left() {
         name = "the rest"
         run = """
         test -e /var/lib/c; test $(xdg-open) = ours; test ! -e /usr/local/bin/cua-driver
-        test ! -e /usr/sbin/policy-rc.d; test -z "$(grep -rl print[e]d /home/user/.ascii)"
+        test ! -e /opt/cache/e; test ! -e /usr/sbin/policy-rc.d; test -z "$(grep -rl print[e]d /home/user/.ascii)"
         cd /etc/apt; test "$(ls sources.list.d)" = tmpl.sources; test -e sources.set-aside/docker.list
         grep -E '^URIs: http://snapshot.ubuntu.com/ubuntu/[0-9]{8}T000000Z$' sources.list.d/tmpl.sources"""
         "#,

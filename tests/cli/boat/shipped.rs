@@ -1,1 +1,59 @@
-//! The shipped `linux` on a machine that is dressed as boat's.
+//! The shipped templates on boat, and `linux` on a machine with systemd and Docker that is dressed as boat's.
+
+use serde_json::json;
+
+use crate::support::Project;
+use crate::support::boat::Boat;
+
+fn shipped(boat: &Boat) -> Project {
+    let mut project = Project::shipped();
+    boat.serve(&mut project);
+    project.set_env("TMPL_BACKEND", "boat");
+    project
+}
+
+#[test]
+fn the_shipped_templates_fit_a_trial_account() {
+    let boat = Boat::start(json!({ "plan": "trial" }));
+    let project = shipped(&boat);
+    let forecast = boat.costs(0, &project, "build --dry-run --accept android-sdk").ok();
+    forecast
+        .says("8 starts needed")
+        .says("run: boat's machine")
+        .never_says("Docker and sshd")
+        .never_says("run: Chromium");
+}
+
+const CHILD: &str = r#"
+from = "linux"
+step = [{ packages = ["greeting"] }, { run = "rm /etc/systemd/system/{,*.wants/}extra.service" }]
+fork.start = "test ! -e /var/lib/ascii-lazy/active; cat /proc/self/cgroup >>/opt/started"
+
+[[check]]
+name = "boat's machine is fit for box"
+run = """
+set -x
+test "$(id -u) $(cat /usr/share/greeting)" = "1001 hello"
+test "$(grep ^0: /opt/started)" = 0::/system.slice/tmpl-start.service
+test "$(sudo su - box -c 'echo ${CARGO_HOME-none} $RUSTUP_HOME')" = "none /usr/local/rustup"
+test "$(sudo su - user -c 'echo $CARGO_HOME')" = /usr/local/cargo
+test ! -L /usr/local/bin/node; node
+test ! -e /usr/share/dbus-1/services/org.freedesktop.secrets.service
+test "$(systemctl is-enabled apt-daily-upgrade.timer)" = masked
+"""
+"#;
+
+#[test]
+#[ignore = "run by scripts/test-boat"]
+fn linux_builds_and_passes_every_check_on_a_look_alike_of_the_base() {
+    let boat = Boat::with_base("full");
+    let project = shipped(&boat);
+    project.write("templates/app.toml", CHILD);
+    boat.costs(4, &project, "build app").ok().says("✓ app: check box runs a container").never_says("warning");
+
+    // Without the mending, the look-alike's faults show.
+    project.write("templates/bare.toml", "from = 'app'\nstep = [{ run = 'rm /etc/tmpl/boat.d/mend' }]");
+    let bare = project.tmpl("build bare").exits(1).says("`no unit has failed` of");
+    bare.says("extra.service").says("`box runs a container` of");
+    boat.assert_only_builds(3);
+}

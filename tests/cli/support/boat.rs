@@ -36,15 +36,15 @@ pub fn project() -> Project {
 impl Boat {
     /// `switches` are those of `switches.py`.
     pub fn start(switches: Value) -> Self {
-        let boat = Self::with_base("small", "local");
+        let boat = Self::with_base("small");
         boat.turn(switches);
         boat
     }
 
     /// Its sandboxes are forks of a template in `tests/boat/base`.
-    pub fn with_base(template: &str, backend: &str) -> Self {
+    pub fn with_base(template: &str) -> Self {
         let mut command = python("server");
-        command.args([env!("CARGO_BIN_EXE_tmpl"), template, backend]);
+        command.args([env!("CARGO_BIN_EXE_tmpl"), template]);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("run scripts/setup");
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
