@@ -187,7 +187,7 @@ impl Scope<'_> {
         let start = match code {
             Code::Script(path) => Start::Script { path: path.clone(), args: args.clone() },
             Code::Scripts(patterns) => Start::Scripts { patterns: patterns.clone(), args: args.clone() },
-            Code::Inline(text) => Start::Inline { text: text.clone() },
+            Code::Inline(text) => Start::Inline { text: text.clone(), args: args.clone() },
         };
         self.trace(job, start, process)?;
         // Only what is hashed may reach the guest, and a size is hashed only where it is read.

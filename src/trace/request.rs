@@ -16,7 +16,7 @@ pub enum Start {
     /// Paths or globs. Each match is run in order, as a process of its own.
     Scripts { patterns: Vec<String>, args: Vec<String> },
     /// Shell text whose first line is the origin's line.
-    Inline { text: String },
+    Inline { text: String, args: Vec<String> },
     /// A file or folder that is named outright.
     Data { path: ProjectPath },
 }

@@ -23,7 +23,7 @@ pub fn run<'a>(tree: &'a Tree, request: &'a Request, exploring: bool) -> Result<
             Start::Script { args, .. } | Start::Scripts { args, .. } => {
                 scripts.iter().for_each(|script| tracer.run_script(script, args));
             }
-            Start::Inline { text } => tracer.run_inline(text),
+            Start::Inline { text, args } => tracer.run_inline(text, args),
             Start::Data { .. } => {}
         }
         // A file that the step runs is shipped as executable, which an earlier `[ -x … ]` could not know.
@@ -67,7 +67,7 @@ fn outright(ledger: &mut Ledger) -> Result<Vec<String>> {
                 scripts.extend(found.into_iter().map(|found| found.spelt));
             }
         }
-        Start::Inline { text } => {
+        Start::Inline { text, .. } => {
             if !request.follow {
                 ledger.mention_variables(text.as_bytes());
             }

@@ -128,6 +128,13 @@ fn the_inputs_are_drawn() {
 }
 
 #[test]
+fn inline_code_is_traced_with_its_arguments() {
+    let project = site();
+    project.app("[[step]]\nrun = 'cat \"$TMPL_SRC/s/${1:-wayland}.conf\"'\nargs = ['x11']");
+    assert_eq!(project.tmpl("inputs app").ok().stdout, "s/x11.conf\n");
+}
+
+#[test]
 fn a_list_keeps_its_target_and_ignores_contents() {
     let project = site();
     project.tmpl("inputs --write --arch arm64").ok().says("wrote fingerprints/app.txt");

@@ -191,6 +191,7 @@ fn operands_and_option_values() {
         ("jq -r --arg k v .node a", "a"),
         ("sed -f a -e s/b/c/ /etc/list", "a"),
         ("grep a b; awk -f c d", "b c d"),
+        ("git config -f a --list; git commit -F $src/b", "a b"),
         ("sed \"/x/r $src/a\" /etc/b", "a"),
         ("tool --key=$src/a -f$src/b @$src/c", "a b c"),
         ("tool --key=a -fb @c", "a b c"),

@@ -82,6 +82,7 @@ fn files_made_at_run_time_are_no_inputs() {
         ("mkdir -p out/x; guest >out/x/f; cat out/x/f", ""),
         ("until [ -f done ]; do tool; done; cat a", "a"),
         ("tool; for n in {00..99}; do [ -f $n ] && [ $n = 50 ] && cat a; done", ""),
+        ("tool --out=$src/new; tool -o new.txt; cat $src/new $src/new.txt", ""),
         ("echo x >a; cat a", ""),
         ("echo x >>a; cat a", "a"),
         ("guest && echo x >a; cat a", "a"),
@@ -141,9 +142,19 @@ fn comments_and_messages() {
         ("echo a b | xargs cat", "a b"),
         ("printf '%s\\n' x y | xargs -I{} cp conf/{}.conf /etc", "conf/x.conf conf/y.conf"),
         ("cat $(echo a)", "a"),
+        ("cat $(echo $src/a:$src/b | tr : '\\n')", "a b"),
+        ("i=$(expr 3 - 2); cat parts/$i.sh", "parts/1.sh"),
         ("echo a#b; cat c", "c"),
         ("date +\"[%T] in $src\"", ""),
     ]);
+}
+
+#[test]
+fn a_path_that_a_program_rewrites_may_be_any_in_its_folder() {
+    for rewrite in ["echo $p | tr x y", "echo $p | sed s/x/y/", "expr $p : '\\(.*\\)x'"] {
+        let code = format!("p=$src/conf/x.conf; cat \"$({rewrite})\"");
+        Kit::new().with("--cwd /").run(&code).reads(CONF).says("all of `conf`");
+    }
 }
 
 #[test]
@@ -253,4 +264,5 @@ fn the_search_path() {
         ("PATH=$src/bin:$PATH; command -v other >/dev/null; guest", "bin/other"),
         ("helper", ""),
     ]);
+    Kit::new().with("--env PATH=/tmpl/src/lib:/bin").check(&[("guest; log.sh", "lib/log.sh")]);
 }

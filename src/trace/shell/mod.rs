@@ -115,7 +115,9 @@ impl<'a> Tracer<'a> {
         let mount = request.mount.trim_end_matches('/');
         let mut exports = BTreeMap::new();
         for (name, value) in &request.env {
-            if value.as_ref().is_some_and(|value| value.contains(mount)) && name != "TMPL_SRC" {
+            if value.as_ref().is_some_and(|value| value.contains(mount))
+                && !matches!(&**name, "TMPL_SRC" | "PATH")
+            {
                 exports.insert(name.into(), ledger.site.clone());
             }
             let unknown = if name == "HOME" { "/home/\0".into() } else { Value::unknown() };
@@ -168,12 +170,13 @@ impl<'a> Tracer<'a> {
         self.state = start;
     }
 
-    pub fn run_inline(&mut self, text: &str) {
+    pub fn run_inline(&mut self, text: &str, arguments: &[String]) {
+        let arguments: Vec<Field> = arguments.iter().map(|argument| Field::new(argument.as_str())).collect();
         self.fuel += text.len() * FUEL_PER_BYTE;
         let text = crate::tree::normalised(text.as_bytes());
         let script = parse(&String::from_utf8_lossy(&text), self.ledger.site.line);
         self.in_process(|tracer| {
-            tracer.start_shell(false, "bash".into(), &[]);
+            tracer.start_shell(false, "bash".into(), &arguments);
             tracer.shell().options[Setting::Errexit as usize] = Truth::Yes;
             tracer.script(&script, Some(&ProjectPath::root()))
         });

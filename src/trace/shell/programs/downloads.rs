@@ -7,7 +7,7 @@ use crate::trace::shell::fields::{Count, Field};
 use crate::trace::shell::flow::Flow;
 use crate::trace::shell::lookup::Intent;
 use crate::trace::shell::value::Value;
-use crate::trace::text::{basename, joined};
+use crate::trace::text::{basename, has_gap, joined};
 
 impl Tracer<'_> {
     pub(super) fn download(&mut self, name: &str, arguments: &[Field]) -> Flow {
@@ -71,9 +71,10 @@ impl Tracer<'_> {
                 }
                 // The rest work on a repository, and `.git` is never shipped. They may still be given a file.
                 _ => {
-                    for path in rest.iter().flat_map(|word| tracer.mentioned(&word.value)).collect::<Vec<_>>()
-                    {
-                        tracer.read_if_there(&path.into(), Intent::Folder, Extent::Presence, "reads");
+                    let mut paths: Vec<Value> = rest.iter().map(|word| word.value.clone()).collect();
+                    paths.extend(rest.iter().flat_map(|word| tracer.mentioned(&word.value)).map(Value::from));
+                    for path in paths.iter().filter_map(|path| path.filter(|path| !has_gap(path))) {
+                        tracer.read_if_there(&path, Intent::Operand, Extent::Presence, "reads");
                     }
                 }
             }

@@ -7,8 +7,9 @@ use crate::trace::shell::builtins::read::lines;
 use crate::trace::shell::fields::{self, Count, Field};
 use crate::trace::shell::flow::Flow;
 use crate::trace::shell::lookup::Intent;
-use crate::trace::shell::state::Stream;
+
 use crate::trace::shell::value::Value;
+use crate::trace::syntax::{Escapes, unescape};
 use crate::trace::text::{NUL, dirname, has_gap, joined};
 use crate::tree::Entry;
 
@@ -181,21 +182,25 @@ impl Tracer<'_> {
         }
     }
 
-    /// For programs that open no file, such as `tr`.
-    pub(super) fn transform_input(&mut self) -> Flow {
-        let printed = match self.state.inputs.get(&0).cloned() {
-            Some(stream @ Stream::Text { .. }) if self.state.output.is_some() => {
-                let text = self.stream_text(&stream);
-                // Lines often go through `tr` only to have their ends changed.
-                let words = text
-                    .flat_map(|text| text.split([' ', '\n', NUL]).filter(|word| self.names_project(word)));
-                if words.known() == Some("") {
-                    Value::unknown()
-                } else {
-                    words.union(&Value::unknown()).several_if(true)
-                }
-            }
-            _ => Value::unknown(),
+    /// `tr`
+    pub(super) fn translate(&mut self, arguments: &[Field]) -> Flow {
+        if self.state.output.is_none() {
+            return self.opaque_status();
+        }
+        let text = self.input_text();
+        let is_separators = |set: &Field| {
+            let plain = |set: &str| unescape(set, Escapes::C, NUL);
+            set.known()
+                .is_some_and(|set| !plain(set).contains(|c: char| c.is_alphanumeric() || "/._-".contains(c)))
+        };
+        // Lines often go through it only to have their ends changed.
+        let printed = if Options::parse(arguments, "").operands.iter().all(is_separators) {
+            let words = text
+                .flat_map(|text| text.split(|c: char| c.is_whitespace() || c == NUL || ":,;".contains(c)));
+            let paths = words.filter(|word| self.names_project(word));
+            paths.map_or_else(Value::unknown, |paths| paths.union(&Value::unknown()).several_if(true))
+        } else {
+            self.derived_from(&text)
         };
         self.print(&printed);
         self.opaque_status()

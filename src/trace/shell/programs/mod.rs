@@ -45,7 +45,9 @@ fn model(name: &str) -> Option<Model> {
             |tracer, name, arguments| tracer.unpack(name, arguments)
         }
         "dirname" | "basename" => |tracer, name, arguments| tracer.path_part(name, arguments),
-        "realpath" | "readlink" => |tracer, name, arguments| tracer.resolve_path(name, arguments),
+        "realpath" | "readlink" | "grealpath" | "greadlink" => {
+            |tracer, name, arguments| tracer.resolve_path(name.trim_start_matches('g'), arguments)
+        }
         "mktemp" => |tracer, _, arguments| tracer.mktemp(arguments),
         "ls" => |tracer, _, arguments| tracer.ls(arguments),
         "seq" => |tracer, _, arguments| tracer.seq(arguments),
@@ -57,7 +59,9 @@ fn model(name: &str) -> Option<Model> {
         "true" | "false" | "echo" | "printf" | "test" | "[" | "pwd" | "which" => {
             |tracer, name, arguments| tracer.builtin(name, arguments).unwrap_or_default()
         }
-        "logger" | "sleep" | "tput" | "expr" | "tr" => |tracer, _, _| tracer.transform_input(),
+        "tr" => |tracer, _, arguments| tracer.translate(arguments),
+        "expr" => |tracer, _, arguments| tracer.expr(arguments),
+        "logger" | "sleep" | "tput" => |tracer, _, _| tracer.opaque(),
         _ if wrappers::is_wrapper(name) => |tracer, name, arguments| tracer.wrapper(name, arguments),
         _ if filters::is_filter(name) => |tracer, name, arguments| tracer.filter(name, arguments),
         _ if unknown::takes_names(name) => |tracer, _, arguments| tracer.system_tool(arguments),

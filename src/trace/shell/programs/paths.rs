@@ -3,7 +3,7 @@
 use super::Options;
 use crate::trace::shell::Tracer;
 use crate::trace::shell::access::Extent;
-use crate::trace::shell::fields::{Count, Field};
+use crate::trace::shell::fields::{self, Count, Field};
 use crate::trace::shell::flow::Flow;
 use crate::trace::shell::lookup::Intent;
 use crate::trace::shell::truth::Truth;
@@ -256,6 +256,20 @@ impl Tracer<'_> {
             &(0..turns).map(|turn| format!("{:0width$}\n", first + turn * step)).collect::<String>().into(),
         );
         self.outcome(true)
+    }
+
+    pub(super) fn expr(&mut self, arguments: &[Field]) -> Flow {
+        let is_sum = |word: &Field| {
+            word.known().is_some_and(|text| {
+                matches!(text, "+" | "-" | "*" | "/" | "%")
+                    || text.parse::<i64>().is_ok_and(|n| n.to_string() == text)
+            })
+        };
+        let text = fields::joined(arguments, " ");
+        let number = arguments.iter().all(is_sum).then(|| self.arithmetic(&text)).flatten();
+        let printed = number.map_or_else(|| self.derived_from(&text), |number| number.to_string().into());
+        self.print_line(&printed, Count::One);
+        self.opaque_status()
     }
 
     pub(super) fn printenv(&mut self, arguments: &[Field]) -> Flow {

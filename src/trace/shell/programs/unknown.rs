@@ -41,6 +41,13 @@ impl Tracer<'_> {
             }
             if self.names_project(text) && (targets.len() == before || text.matches(self.mount).count() > 1) {
                 targets.extend(self.take_mentions(&text.into(), "reads"));
+                for path in
+                    self.mentioned(&text.into()).into_iter().filter(|path| !has_gap(path) && path != text)
+                {
+                    if self.inside(&path).is_some_and(|relative| self.ledger.probe(&relative).is_none()) {
+                        self.create(&path.into());
+                    }
+                }
             }
             let attached = text
                 .strip_prefix('@')
@@ -69,6 +76,8 @@ impl Tracer<'_> {
         if text.starts_with('/') && !lookup.missing.is_empty() {
             self.report_other_case(&lookup);
             self.create(&text.into());
+        } else if !lookup.missing.is_empty() && text.contains(['.', '/']) && !has_gap(text) {
+            self.change(&text.into(), |change| change.made = true);
         }
         lookup.targets
     }
