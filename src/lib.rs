@@ -8,6 +8,7 @@ mod backend;
 mod build;
 mod cli;
 mod digest;
+mod dockerfile;
 mod error;
 mod guest;
 mod home;

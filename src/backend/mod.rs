@@ -2,7 +2,7 @@
 //! `build` is written once, against these traits.
 
 mod boat;
-mod docker;
+pub mod docker;
 mod freight;
 #[cfg(target_os = "linux")]
 pub mod local;

@@ -13,7 +13,15 @@ use crate::guest::{self, CHORE_TIMEOUT};
 use crate::project::Source;
 
 impl Run<'_> {
-    pub(super) async fn base_origin(&self) -> Result<Origin<'static>> {
+    pub(super) async fn base_origin(&self, log: &mut Log) -> Result<Origin<'static>> {
+        let Some(recipe) = &self.plan.base.recipe else {
+            return self.site.interrupt().guard(self.ready_made()).await;
+        };
+        let built = self.dockerfile_root(recipe, log).await;
+        built.map(Origin::Rootfs).map_err(|error| error.at(&self.plan.base.image.place))
+    }
+
+    async fn ready_made(&self) -> Result<Origin<'static>> {
         let base = &self.plan.base;
         let mut spool = self.site.home().spool()?;
         let doing = || "cannot write the base";
@@ -30,7 +38,8 @@ impl Run<'_> {
                 Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
             }
             (Source::Provider(_), _) => return Ok(Origin::Provider),
-            (Source::Oci(source), _) => self.site.oci_bases().rootfs(source, base.lock.as_ref()).await,
+            (Source::Oci(source), _) => self.image_root(&source.name).await,
+            (Source::Dockerfile(_), _) => Err(Error::failed("its Dockerfile has not been read")),
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
                     for (_, content) in base.shipment.files() {

@@ -41,6 +41,10 @@ impl<'a> Run<'a> {
 
         let mut receipt = self.blank_receipt(build, parent);
         receipt.unpinned.extend(plan.base.provider().map(|backend| format!("{backend}'s own machine")));
+        if plan.base.recipe.as_ref().is_some_and(|recipe| recipe.reading.fetches) {
+            let image = &plan.base.image.name;
+            receipt.unpinned.insert(format!("whatever the Dockerfile of image `{image}` fetched by itself"));
+        }
         let mut top = parent.map(|parent| parent.snapshot.clone());
         let mut missed = Vec::new();
         for (index, group) in units.chunks(per_layer).enumerate() {
@@ -191,11 +195,12 @@ impl<'a> Run<'a> {
                 &secrets,
             )
         };
-        let mut log = Some(open_log(group[0], &receipt.build)?);
+        let mut log = open_log(group[0], &receipt.build)?;
         let origin = match top {
             Some(top) => Origin::Snapshot(top),
-            None => self.site.interrupt().guard(self.base_origin()).await?,
+            None => self.base_origin(&mut log).await?,
         };
+        let mut log = Some(log);
         self.site.interrupt().check()?;
         let machine = self.site.backend.start(origin, &spec).await?;
 

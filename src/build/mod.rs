@@ -8,6 +8,7 @@ mod construct;
 mod evidence;
 mod failure;
 mod forecast;
+mod images;
 mod inspect;
 mod job;
 mod journal;

@@ -13,9 +13,8 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
-use crate::oci::Bases;
-use crate::pin::Lock;
-use crate::plan::{self, Plan, Wish};
+use crate::pin::{Lock, OciSource};
+use crate::plan::{self, Base, Plan, Recipe, Wish};
 use crate::project::{Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
@@ -128,18 +127,27 @@ impl Workspace {
         Ok((plans, statuses))
     }
 
-    pub fn oci_bases(&self) -> Bases<'_> {
-        Bases::new(self.downloads(), self.home(), self.ui(), self.setting.arch)
+    /// An image with its lock as that is on disk now.
+    pub fn base(&self, image: &Image) -> Result<Base> {
+        Base::new(&self.project, &self.tree, image, self.setting.arch)
     }
 
-    /// A lock of an image as it is today.
-    pub async fn fresh_lock(&self, image: &Image) -> Result<Lock> {
+    /// A lock of an image as it is today. Unless it is to `update`, the images that its old lock pins stay.
+    pub async fn fresh_lock(&self, base: &Base, update: bool) -> Result<Lock> {
+        let file = base.image.lock_file();
+        let kept = Lock::read(&self.project.folder.join(&file), &file)?.filter(|_| !update);
         let lock = async {
-            match &image.source {
-                Source::Bootstrap(bootstrap) => self.archives().lock(bootstrap, self.setting.arch).await,
-                Source::Oci(source) => self.oci_bases().lock(source, self.archives()).await,
-                Source::Provider(provider) => Ok(provider.lock(jiff::Timestamp::now())),
-                Source::Rootfs(_) => Err(Error::usage(format!("image `{}` needs no lock", image.name))),
+            match (&base.image.source, &base.recipe) {
+                (_, Some(Recipe { reading, source, .. })) => {
+                    self.lock_images(&reading.images, reading.root.as_ref(), &source.apt, kept.as_ref(), true)
+                        .await
+                }
+                (Source::Oci(OciSource { name, apt }), _) => {
+                    self.lock_images(std::slice::from_ref(name), Some(name), apt, kept.as_ref(), false).await
+                }
+                (Source::Bootstrap(bootstrap), _) => self.archives().lock(bootstrap, self.setting.arch).await,
+                (Source::Provider(provider), _) => Ok(provider.lock(jiff::Timestamp::now())),
+                _ => Err(Error::usage(format!("image `{}` needs no lock", base.image.name))),
             }
         };
         self.interrupt().guard(lock).await
@@ -160,11 +168,10 @@ impl Workspace {
             }
             let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
             let path = self.project.folder.join(&file);
-            if !Lock::read(&path, &file)?
-                .is_some_and(|lock| image.source.is_pinned_by(&lock, self.setting.arch))
-            {
+            let base = self.base(image)?;
+            if !base.pinned() {
                 let task = self.ui().task(format!("{}: write {file}", image.name));
-                let lock = self.fresh_lock(image).await;
+                let lock = self.fresh_lock(&base, false).await;
                 task.finish(lock.is_ok());
                 lock.map_err(|error| error.at(&image.place))?.write(&path)?;
             }

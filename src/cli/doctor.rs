@@ -9,6 +9,7 @@ use crate::backend::{self, Finding};
 use crate::build::Workspace;
 use crate::error::{Context, Error, Kind, Result};
 use crate::project::{Project, Source};
+use crate::registry::Seek;
 use crate::target::BackendKind;
 
 const LEAST_FREE_BYTES: u64 = 2 << 30;
@@ -36,6 +37,10 @@ pub async fn run(app: &App) -> Result<Code> {
                 signed.map(|_| "serve a signed archive".into()),
             ));
         }
+    }
+    if let Some((registry, template)) = site.registry().zip(site.project.templates.keys().next()) {
+        let read = app.interrupt.guard(registry.read(template, Seek::Nothing, &[])).await;
+        findings.push(needed("registry", read.map(|_| "can be read".into())));
     }
     // Without `--backend` the others are tried too, as things that one could use.
     let others = BackendKind::value_variants()

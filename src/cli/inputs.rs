@@ -89,6 +89,10 @@ pub fn listing(plan: &Plan) -> BTreeSet<String> {
             };
         }
     }
+    if plan.base.recipe.is_some() {
+        let items = plan.base.shipment.items.iter().filter(|(_, item)| !matches!(item, Item::Folder));
+        paths.extend(items.map(|(path, _)| path.to_string()));
+    }
     // In reverse, so that a folder meets those inside it first.
     for folder in folders.into_iter().rev() {
         if !paths.range(folder.clone()..).next().is_some_and(|path| path.starts_with(&folder)) {

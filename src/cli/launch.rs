@@ -8,9 +8,11 @@ use super::pick::Pick;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
 use crate::build::{self, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
+use crate::home::Home;
 use crate::plan::{Fork, size_of};
 use crate::project::{self, Cache, Project, Requirement};
 use crate::receipt::{BuildId, SnapshotId};
+use crate::store::remove_if_present;
 
 #[derive(clap::Args)]
 pub struct LaunchArgs {
@@ -81,14 +83,10 @@ impl Launch {
     pub async fn prepare(app: &App, args: LaunchArgs) -> Result<Self> {
         let here = app.folder()?;
         let mounts = args.mount.iter().map(|mount| mount.resolve(&here)).collect::<Result<Vec<_>>>()?;
-        let mut project = Project::find(&here)?;
-        let pick = match (args.pick, &args.image) {
-            (Some(pick), _) => pick,
-            (None, image) => {
-                Pick { name: project.add_bare(image.as_deref().unwrap_or_default())?, build: None }
-            }
+        let (site, pick) = match args.pick {
+            Some(pick) => (app.workspace()?, pick),
+            None => bare(app, args.image.as_deref().unwrap_or_default(), args.build)?,
         };
-        let site = app.workspace_of(project)?;
         let (_, lineage) = site.project.lineage(&pick.name, site.kind)?;
         let mut spec = Spec {
             network: args.network,
@@ -148,6 +146,29 @@ impl Launch {
             Err(error) => with_cleanup(Err(error), machine.discard().await),
         }
     }
+}
+
+/// A project with one more template, which is `image` and nothing else. A reference needs no project, and
+/// keeps its first pin until it is asked to be `fresh`.
+fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, Pick)> {
+    let (here, is_reference) = (app.folder()?, image.contains([':', '/']));
+    let mut project = match Project::locate(&here) {
+        None if is_reference => Project::bare("tmpl", &here)?,
+        _ => Project::find(&here)?,
+    };
+    let mut image = image.to_owned();
+    if is_reference {
+        let added = project.add_reference(&image, &Home::from_env()?.folder("references")?)?;
+        if fresh {
+            remove_if_present(added.lock_file().as_ref())?;
+        }
+        image.clone_from(&added.name);
+    }
+    let pick = Pick { name: project.add_bare(&image)?, build: None };
+    let mut site = app.workspace_of(project)?;
+    // Nobody else has a use for this build.
+    site.project.settings.registry = None;
+    Ok((site, pick))
 }
 
 async fn bring_up_to_date(site: &Workspace, name: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::apt::Change;
 use crate::build::Workspace;
 use crate::error::{Error, Kind, Result, nearest};
 use crate::oci::Sha;
-use crate::pin::{AptPin, Lock};
+use crate::pin::AptPin;
 use crate::project::{Image, Source};
 use crate::registry::Seek;
 
@@ -27,8 +27,8 @@ pub struct Args {
 struct Outcome {
     name: String,
     state: State,
-    /// The new digest of an OCI image that moved.
-    digest: Option<Sha>,
+    /// The OCI images that moved, each with its new digest.
+    digests: BTreeMap<String, Sha>,
     /// The suites whose indexes moved.
     suites: Vec<String>,
     /// Absent if they could not be compared.
@@ -80,7 +80,7 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
     let outcome = |state| Outcome {
         name: image.name.clone(),
         state,
-        digest: None,
+        digests: BTreeMap::new(),
         suites: Vec::new(),
         packages: Some(Vec::new()),
     };
@@ -101,12 +101,13 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
     let path = site.project.folder.join(&file);
 
     let _turn = site.lock(&format!("{}+{}", site.project.name, image.name), &file).await?;
-    let old = Lock::read(&path, &file)?.filter(|lock| image.source.is_pinned_by(lock, arch));
+    let base = site.base(image)?;
+    let old = base.lock.clone();
     if old.is_some() && !update {
         return Ok(outcome(State::Unchanged));
     }
     let task = site.ui().task(format!("{}: see what it is today", image.name));
-    let new = site.fresh_lock(image).await;
+    let new = site.fresh_lock(&base, update).await;
     task.finish(new.is_ok());
     let new = new?;
 
@@ -116,7 +117,8 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
             return Ok(Outcome { state: State::Unchanged, ..outcome });
         }
         outcome.state = State::Moved;
-        outcome.digest = new.oci().filter(|_| old.oci() != new.oci()).map(|image| image.digest);
+        let moved = new.images().iter().filter(|image| !old.images().contains(image));
+        outcome.digests = moved.map(|image| (image.reference.clone(), image.digest)).collect();
         let same_archive = |(old, new): &(&AptPin, &AptPin)| old.archive.suite == new.archive.suite;
         if let Some((old, new)) = old.apt().zip(new.apt()).filter(same_archive) {
             outcome.suites = new.moved_since(old)?;
@@ -147,13 +149,13 @@ async fn changes(site: &Workspace, image: &Image, old: &AptPin, new: &AptPin) ->
 
 impl Outcome {
     fn lines(&self) -> Vec<String> {
-        let image = self.digest.map(|digest| format!("the image to {digest}"));
-        let moved = image.into_iter().chain(self.suites.clone()).collect::<Vec<_>>().join(", ");
+        let image = self.digests.iter().map(|(name, digest)| format!("{name} to {digest}"));
+        let moved = image.chain(self.suites.clone()).collect::<Vec<_>>().join(", ");
         let summary = match self.state {
             State::Written => "locked".into(),
             State::Unchanged => "unchanged".into(),
             State::NotNeeded => "needs no lock".into(),
-            State::Moved if self.digest.is_none() && self.packages.as_ref().is_some_and(Vec::is_empty) => {
+            State::Moved if self.digests.is_empty() && self.packages.as_ref().is_some_and(Vec::is_empty) => {
                 format!("moved {moved}; no package changes")
             }
             State::Moved => format!("moved {moved}"),

@@ -22,6 +22,8 @@ if [ "$(id -u)" != 0 ]; then
     exec "$@"
 fi
 
+# A base need not have /tmp, and a layer then has at most a place to mount one. A read-only root stays as it is.
+[ -k /tmp ] || { mkdir -p /tmp && chmod 1777 /tmp; } 2>/dev/null || :
 # A container that is restarted still has its /run.
 rm -f /run/tmpl-ready
 (cd / && exec /bin/sh /etc/tmpl/boot) || {

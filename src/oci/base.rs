@@ -1,20 +1,22 @@
-//! An image with the key `oci`: pinning it, and making a root file system of it.
+//! A base in a registry: pinning it, and getting its layers.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 
+use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::blob::{copy, expand, in_background};
-use super::client::{Image, other_platform};
+use super::client::other_platform;
 use super::documents::{Descriptor, Sha};
 use super::layer::Flat;
 use super::{Client, Reference};
-use crate::apt::Archives;
-use crate::error::{Context, Error, Kind, Result};
+use crate::backend::Incoming;
+use crate::digest::Digest;
+use crate::error::{Context, Result};
 use crate::home::Home;
 use crate::net::Downloads;
-use crate::pin::{AptChoice, Bootstrap, Distribution, Lock, OciPin, OciSource};
+use crate::pin::{Bootstrap, Distribution, OciPin};
 use crate::target::Arch;
 use crate::ui::Ui;
 
@@ -27,66 +29,62 @@ pub struct Bases<'a> {
     arch: Arch,
 }
 
+/// An image whose layers have yet to be fetched.
+pub struct Offer<'a> {
+    pub config: Vec<u8>,
+    pub layers: Vec<Box<dyn Incoming + 'a>>,
+}
+
+struct BaseLayer<'a> {
+    bases: &'a Bases<'a>,
+    repository: Reference,
+    blob: Descriptor,
+    diff_id: Digest,
+}
+
 impl<'a> Bases<'a> {
     pub fn new(downloads: &'a Downloads, home: &'a Home, ui: &Ui, arch: Arch) -> Self {
         Self { client: Client::new(home, ui), downloads, home, arch }
     }
 
     /// Pins what the name stands for now, for every architecture that it has.
-    pub async fn lock(&self, source: &OciSource, archives: &Archives) -> Result<Lock> {
-        let top = self.client.existing(&source.reference).await?;
-        let chosen = self.client.choose(&source.reference, &top.manifest, self.arch).await?;
-        let image = chosen.map_err(|has| other_platform(&source.reference, self.arch, &has))?;
+    pub async fn pin(&self, reference: &Reference) -> Result<OciPin> {
+        let top = self.client.existing(reference).await?;
+        let chosen = self.client.choose(reference, &top.manifest, self.arch).await?;
+        let image = chosen.map_err(|has| other_platform(reference, self.arch, &has))?;
         let mut pin = OciPin {
-            reference: source.reference.to_string(),
+            reference: reference.to_string(),
             digest: top.descriptor.digest,
-            detect_apt: source.apt == AptChoice::Detect,
+            daemon: false,
+            detect_apt: false,
             env: [(self.arch, image.config.env())].into(),
         };
         for arch in [Arch::Amd64, Arch::Arm64].into_iter().filter(|arch| *arch != self.arch) {
-            if let Ok(other) = self.client.choose(&source.reference, &top.manifest, arch).await? {
+            if let Ok(other) = self.client.choose(reference, &top.manifest, arch).await? {
                 pin.env.insert(arch, other.config.env());
             }
         }
-        let archive = match &source.apt {
-            AptChoice::Detect => apt_archive(&self.flatten(&source.reference, image).await?),
-            AptChoice::Given(archive) => Some(Bootstrap::clone(archive)),
-            AptChoice::None => None,
+        Ok(pin)
+    }
+
+    pub async fn offer(&self, pinned: &Reference) -> Result<Offer<'_>> {
+        let image = self.client.image(pinned, self.arch).await?;
+        let layer = |(blob, diff_id)| {
+            Box::new(BaseLayer { bases: self, repository: pinned.clone(), blob, diff_id }) as _
         };
-        let Some(archive) = archive else { return Ok(Lock::of_oci(pin, None)) };
-        let apt = archives.lock(&archive, self.arch).await.map_err(|error| match error.kind() {
-            Kind::Interrupted => error,
-            _ => error.hint("to use the image with its own apt sources, unpinned, give it `apt = false`"),
-        })?;
-        Ok(Lock::of_oci(pin, apt.apt().cloned()))
+        Ok(Offer { config: image.config_bytes, layers: image.layers.into_iter().map(layer).collect() })
     }
 
-    /// A plain tar of the whole root, safe to unpack and rewound.
-    pub async fn rootfs(&self, source: &OciSource, lock: Option<&Lock>) -> Result<File> {
-        let unpinned = || Error::usage("its lock pins no image").hint("run `tmpl lock --update`");
-        let Sha(digest) = lock.and_then(Lock::oci).ok_or_else(unpinned)?.digest;
-        let reference = source.reference.pinned(digest);
-        let mut flat = self.flatten(&reference, self.client.image(&reference, self.arch).await?).await?;
-        if lock.and_then(Lock::apt).is_some() {
-            // apt would keep lists that are newer than the pin, without a word.
-            flat.empty(b"var/lib/apt/lists");
-        }
-        let mut tar = self.home.spool()?;
-        in_background(move || {
-            flat.write(&tar).and_then(|()| tar.rewind()).map(|()| tar).context(|| "cannot write the base")
-        })
-        .await
-    }
-
-    async fn flatten(&self, repository: &Reference, image: Image) -> Result<Flat> {
-        let fetch =
-            async |(blob, diff_id)| expand(self.blob(repository, &blob).await?, diff_id, self.home).await;
+    /// The file system that an image shows.
+    pub async fn root(&self, pinned: &Reference) -> Result<Flat> {
+        let image = self.client.image(pinned, self.arch).await?;
+        let fetch = async |(blob, diff_id)| self.tar(pinned, &blob, diff_id).await;
         let add = async |mut flat: Flat, tar| in_background(move || flat.add(tar).map(|()| flat)).await;
         stream::iter(image.layers).map(fetch).buffered(DOWNLOADS).try_fold(Flat::default(), add).await
     }
 
     /// Through the cache of downloads, since locking reads the layers and building reads them again.
-    async fn blob(&self, repository: &Reference, blob: &Descriptor) -> Result<File> {
+    async fn tar(&self, repository: &Reference, blob: &Descriptor, diff_id: Digest) -> Result<File> {
         let Sha(digest) = blob.digest;
         let path = match self.downloads.cached(digest).await? {
             Some(path) => path,
@@ -95,12 +93,25 @@ impl<'a> Bases<'a> {
                 self.downloads.derive("a layer", digest, |cached| copy(file, cached)).await?
             }
         };
-        File::open(&path).context(|| format!("cannot read {}", path.display()))
+        expand(File::open(&path).context(|| format!("cannot read {}", path.display()))?, diff_id, self.home)
+            .await
+    }
+}
+
+#[async_trait(?Send)]
+impl Incoming for BaseLayer<'_> {
+    fn diff_id(&self) -> Digest {
+        self.diff_id
+    }
+
+    async fn fetch(&self) -> Result<File> {
+        let tar = self.bases.tar(&self.repository, &self.blob, self.diff_id).await?;
+        in_background(move || super::layer::vet(&tar).map(|()| tar)).await
     }
 }
 
 /// The archive of a Debian or Ubuntu image that has apt, with the suites that its sources add.
-fn apt_archive(root: &Flat) -> Option<Bootstrap> {
+pub fn apt_archive(root: &Flat) -> Option<Bootstrap> {
     let read = |path: &str| {
         let mut text = String::new();
         root.open(path)?.take(1 << 20).read_to_string(&mut text).ok().map(|_| text)

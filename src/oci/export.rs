@@ -13,7 +13,7 @@ use super::config::Documents;
 use super::documents::{Annotations, Descriptor, Manifest};
 use super::gzip::gzip;
 use super::layer::Flat;
-use crate::backend::Backend;
+use crate::backend::{Backend, Outgoing};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::home::Home;
@@ -115,17 +115,22 @@ pub async fn write_rootfs(
     out: &File,
 ) -> Result<()> {
     let doing = || "cannot write the root file system";
+    let flat = flatten(backend.export_layers(receipt).await?, home).await?;
+    let out = out.try_clone().context(doing)?;
+    in_background(move || pack(&flat, packing, out).context(doing)).await
+}
+
+pub async fn flatten(layers: Vec<Box<dyn Outgoing>>, home: &Home) -> Result<Flat> {
     let mut flat = Flat::default();
-    for layer in backend.export_layers(receipt).await? {
+    for layer in layers {
         let (plain, tar) = (layer.open().await?, home.spool()?);
         flat = in_background(move || {
-            copy(plain, &tar).context(doing)?;
+            copy(plain, &tar).context(|| "cannot read a layer")?;
             flat.add(tar).map(|()| flat)
         })
         .await?;
     }
-    let out = out.try_clone().context(doing)?;
-    in_background(move || pack(&flat, packing, out).context(doing)).await
+    Ok(flat)
 }
 
 fn pack(flat: &Flat, packing: Packing, out: File) -> io::Result<()> {

@@ -12,10 +12,10 @@ pub mod layer;
 mod reference;
 mod sbom;
 
-pub use base::Bases;
+pub use base::{Bases, Offer, apt_archive};
 pub use client::Client;
 pub use config::{Documents, ImageConfig, Stamp, config_file, image_config};
 pub use documents::Sha;
-pub use export::{Packing, write_archive, write_rootfs};
+pub use export::{Packing, flatten, write_archive, write_rootfs};
 pub use reference::Reference;
 pub use sbom::sbom;

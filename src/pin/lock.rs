@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AptChoice, Bootstrap, OciPin, OciSource};
+use super::{AptChoice, Bootstrap, ImageName, OciPin};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result};
 use crate::home::write_durably;
@@ -23,7 +23,9 @@ pub struct Lock {
     version: u32,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     env: BTreeMap<String, String>,
-    oci: Option<OciPin>,
+    /// An `oci` base, or the images that a Dockerfile names.
+    #[serde(default, rename = "image", skip_serializing_if = "Vec::is_empty")]
+    images: Vec<OciPin>,
     apt: Option<AptPin>,
 }
 
@@ -50,11 +52,16 @@ pub struct IndexPin {
 
 impl Lock {
     pub fn of_bootstrap(apt: AptPin) -> Self {
-        Self { version: VERSION, env: [("PATH".into(), PATH.into())].into(), oci: None, apt: Some(apt) }
+        Self {
+            version: VERSION,
+            env: [("PATH".into(), PATH.into())].into(),
+            images: Vec::new(),
+            apt: Some(apt),
+        }
     }
 
-    pub fn of_oci(image: OciPin, apt: Option<AptPin>) -> Self {
-        Self { version: VERSION, env: BTreeMap::new(), oci: Some(image), apt }
+    pub fn of_images(images: Vec<OciPin>, apt: Option<AptPin>) -> Self {
+        Self { version: VERSION, env: BTreeMap::new(), images, apt }
     }
 
     /// `None` if there is no such file.
@@ -108,30 +115,44 @@ impl Lock {
         })
     }
 
-    pub fn fits_oci(&self, source: &OciSource, arch: Arch) -> bool {
-        let same =
-            |pin: &&OciPin| pin.reference == source.reference.to_string() && pin.env.contains_key(&arch);
-        self.oci.as_ref().filter(same).is_some_and(|pin| match &source.apt {
-            AptChoice::Detect => pin.detect_apt,
-            AptChoice::Given(archive) => self.fits(archive, arch),
-            AptChoice::None => self.apt.is_none(),
-        })
+    /// Whether it pins just these images, and the apt archive that goes with the `root` among them.
+    pub fn fits_images(
+        &self,
+        names: &[ImageName],
+        root: Option<&ImageName>,
+        apt: &AptChoice,
+        arch: Arch,
+    ) -> bool {
+        self.images.len() == names.len()
+            && names.iter().all(|name| self.image(name, arch).is_some())
+            && self.fits_apt(root, apt, arch)
     }
 
-    /// The base's `ENV`.
-    pub fn env(&self, arch: Arch) -> BTreeMap<String, String> {
-        let mut env = self.oci.as_ref().and_then(|image| image.env.get(&arch)).unwrap_or(&self.env).clone();
-        env.entry("PATH".into()).or_insert_with(|| PATH.into());
-        env
+    pub fn fits_apt(&self, root: Option<&ImageName>, apt: &AptChoice, arch: Arch) -> bool {
+        match (apt, root) {
+            (AptChoice::Detect, Some(root)) => self.image(root, arch).is_some_and(|pin| pin.detect_apt),
+            (AptChoice::Given(archive), _) => self.fits(archive, arch),
+            _ => self.apt.is_none(),
+        }
+    }
+
+    /// The `ENV` of a base that tmpl makes. An image's is in its own pin.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
     }
 
     /// Exactly what a fingerprint covers of this lock. An apt pin is the same for every architecture.
     pub fn fields(&self, arch: Arch) -> BTreeMap<String, String> {
-        let Self { version: _, env: _, oci, apt } = self;
+        let Self { version: _, env, images, apt } = self;
         let mut fields: BTreeMap<_, _> =
-            self.env(arch).into_iter().map(|(name, value)| (format!("env:{name}"), value)).collect();
-        // Not its name, so that a mirror of the image gives the same fingerprint.
-        fields.extend(oci.iter().map(|image| ("oci".into(), image.digest.to_string())));
+            env.iter().map(|(name, value)| (format!("env:{name}"), value.clone())).collect();
+        for (position, image) in images.iter().enumerate() {
+            // Not its name, so that a mirror of the image gives the same fingerprint.
+            let key = if position == 0 { "image".into() } else { format!("image {}", position + 1) };
+            let env = image.env.get(&arch).into_iter().flatten();
+            fields.extend(env.map(|(name, value)| (format!("{key} env:{name}"), value.clone())));
+            fields.insert(key, image.digest.to_string());
+        }
         if let Some(AptPin { date, architectures: _, archive, indexes }) = apt {
             fields.extend(archive.fields().into_iter().map(|(name, value)| (name.to_owned(), value)));
             fields
@@ -144,8 +165,12 @@ impl Lock {
         fields
     }
 
-    pub fn oci(&self) -> Option<&OciPin> {
-        self.oci.as_ref()
+    pub fn images(&self) -> &[OciPin] {
+        &self.images
+    }
+
+    pub fn image(&self, name: &ImageName, arch: Arch) -> Option<&OciPin> {
+        self.images.iter().find(|pin| pin.reference == name.to_string() && pin.env.contains_key(&arch))
     }
 
     pub fn apt(&self) -> Option<&AptPin> {

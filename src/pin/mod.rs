@@ -9,5 +9,5 @@ mod provider;
 pub use bootstrap::{Bootstrap, Snapshot, Source};
 pub use distribution::Distribution;
 pub use lock::{AptPin, IndexPin, Lock};
-pub use oci::{AptChoice, OciPin, OciSource};
+pub use oci::{AptChoice, ImageName, OciPin, OciSource};
 pub use provider::Provider;

@@ -13,8 +13,38 @@ use crate::target::Arch;
 
 #[derive(Clone, Debug)]
 pub struct OciSource {
-    pub reference: Reference,
+    pub name: ImageName,
     pub apt: AptChoice,
+}
+
+/// An image in a registry, or in Docker.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ImageName {
+    pub reference: Reference,
+    /// What to ask a daemon for, which completes names in its own way.
+    pub written: String,
+    /// No registry is to be asked.
+    pub daemon: bool,
+}
+
+const DAEMON: &str = "docker-daemon:";
+
+impl TryFrom<String> for ImageName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.trim().strip_prefix(DAEMON);
+        let reference: Reference = name.unwrap_or(&text).parse()?;
+        let written = name.unwrap_or(&text).trim().rsplit("://").next().unwrap_or_default().to_owned();
+        Ok(Self { reference, daemon: name.is_some() || written.starts_with("sha256:"), written })
+    }
+}
+
+impl fmt::Display for ImageName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.daemon { write!(f, "{DAEMON}{}", self.written) } else { self.reference.fmt(f) }
+    }
 }
 
 /// Which apt archive is pinned beside the image.
@@ -32,6 +62,11 @@ pub struct OciPin {
     pub reference: String,
     /// Of the index, which fixes the image of every architecture.
     pub digest: Sha,
+    /// Only a daemon has it, and `digest` is its id there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub daemon: bool,
+    /// The lock's apt archive, or its lack of one, is what this image was found to have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub detect_apt: bool,
     /// `ENV`, for each architecture that there is an image for.
     pub env: BTreeMap<Arch, BTreeMap<String, String>>,

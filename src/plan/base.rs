@@ -1,10 +1,10 @@
 //! An image with its pin: what the first step of a chain starts from.
 
 use super::manifest::{SCHEME, Section};
-use super::{Item, Plan, Reason, Shipment};
+use super::{Item, Plan, Reason, Recipe, Shipment};
 use crate::error::Result;
 use crate::guest;
-use crate::pin::Lock;
+use crate::pin::{ImageName, Lock, OciSource};
 use crate::project::{Env, Image, Project, Source};
 use crate::target::{Arch, BackendKind, Target};
 use crate::tree::{Role, Tree};
@@ -16,26 +16,48 @@ pub struct Base {
     /// The project files that the image is made of.
     pub shipment: Shipment,
     pub env: Env,
+    pub recipe: Option<Recipe>,
 }
 
 impl Base {
-    pub(super) fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
-        let mut shipment = Shipment::default();
-        let lock = match &image.source {
-            Source::Bootstrap(_) | Source::Oci(_) | Source::Provider(_) => {
-                let file = image.lock_file();
-                Lock::read(&project.folder.join(&file), &file)?
-                    .filter(|lock| image.source.is_pinned_by(lock, arch))
+    pub fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
+        let file = image.lock_file();
+        let lock =
+            if image.source.needs_lock() { Lock::read(&project.folder.join(&file), &file)? } else { None };
+        let env_of = |name: &ImageName| {
+            lock.as_ref()
+                .and_then(|lock| Some(lock.image(name, arch)?.env[&arch].clone()))
+                .unwrap_or_default()
+        };
+        let (mut shipment, mut env, mut recipe) = (Shipment::default(), guest::plain_env(), None);
+        let fits = match &image.source {
+            Source::Bootstrap(archive) => {
+                lock.as_ref().is_some_and(|it| it.images().is_empty() && it.fits(archive, arch))
+            }
+            Source::Provider(provider) => lock.as_ref().is_some_and(|lock| provider.fits(lock)),
+            Source::Oci(OciSource { name, apt }) => {
+                env.extend(env_of(name));
+                lock.as_ref()
+                    .is_some_and(|it| it.fits_images(std::slice::from_ref(name), Some(name), apt, arch))
+            }
+            Source::Dockerfile(source) => {
+                let own_lock = project.folder.join(&file);
+                let planned = Recipe::new(tree, source, &own_lock, arch, &env_of, &mut shipment);
+                let Recipe { reading, .. } = recipe.insert(planned.map_err(|error| error.at(&image.place))?);
+                env.clone_from(&reading.env);
+                lock.as_ref().is_some_and(|it| {
+                    it.fits_images(&reading.images, reading.root.as_ref(), &source.apt, arch)
+                })
             }
             Source::Rootfs(path) => {
                 let content = tree.content(path, Role::Data).map_err(|error| error.at(&image.place))?;
                 shipment.items.insert(path.clone(), Item::File { content, executable: false });
-                None
+                false
             }
         };
-        let mut env = guest::plain_env();
-        env.extend(lock.iter().flat_map(|lock| lock.env(arch)));
-        Ok(Self { image: image.clone(), lock, shipment, env })
+        let lock = lock.filter(|_| fits);
+        env.extend(lock.iter().flat_map(|lock| lock.env().clone()));
+        Ok(Self { image: image.clone(), lock, shipment, env, recipe })
     }
 
     pub fn pinned(&self) -> bool {
@@ -69,6 +91,7 @@ impl Base {
             return section;
         }
         self.shipment.describe(&mut section);
+        self.recipe.iter().for_each(|recipe| recipe.describe(&mut section));
         for (name, value) in self.lock.iter().flat_map(|lock| lock.fields(target.arch)) {
             section.set(format!("pin:{name}"), value);
         }

@@ -6,6 +6,7 @@ mod fork;
 mod job;
 mod manifest;
 mod reason;
+mod recipe;
 mod render;
 mod shipment;
 
@@ -19,6 +20,7 @@ pub use fork::Fork;
 pub use job::{Job, Work};
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Change, Reason, check_differences, differences};
+pub use recipe::Recipe;
 pub use shipment::{Item, Shipment};
 
 use crate::digest::Digest;

@@ -5,10 +5,9 @@ use toml::Spanned;
 
 use super::document::Document;
 use super::step::project_path;
+use super::values::{self, Env, Located, RawEnv};
 use crate::error::{Error, Place, Result};
-use crate::oci::Reference;
-use crate::pin::{AptChoice, Bootstrap, Lock, OciSource};
-use crate::target::Arch;
+use crate::pin::{AptChoice, Bootstrap, ImageName, OciSource};
 use crate::tree::ProjectPath;
 
 #[derive(Clone, Debug)]
@@ -16,15 +15,33 @@ pub struct Image {
     pub name: String,
     pub source: Source,
     pub place: Place,
+    /// Relative to the project's folder, unless it is no part of the project.
+    pub(super) lock_file: String,
 }
 
 #[derive(Clone, Debug)]
 pub enum Source {
     Bootstrap(Bootstrap),
     Oci(OciSource),
+    Dockerfile(Box<Dockerfile>),
     /// A tarball in the project, hashed like an input.
     Rootfs(ProjectPath),
     Provider(crate::pin::Provider),
+}
+
+#[derive(Clone, Debug)]
+pub struct Dockerfile {
+    pub text: DockerfileText,
+    pub context: ProjectPath,
+    pub args: Env,
+    pub target: Option<String>,
+    pub apt: AptChoice,
+}
+
+#[derive(Clone, Debug)]
+pub enum DockerfileText {
+    File(ProjectPath),
+    Inline(Located<String>),
 }
 
 #[derive(Deserialize)]
@@ -33,7 +50,12 @@ struct RawImage {
     #[serde(rename = "description")]
     _description: Option<String>,
     bootstrap: Option<Spanned<Bootstrap>>,
-    oci: Option<Spanned<Reference>>,
+    oci: Option<Spanned<ImageName>>,
+    dockerfile: Option<Spanned<String>>,
+    dockerfile_inline: Option<Spanned<String>>,
+    context: Option<Spanned<String>>,
+    args: Option<Spanned<RawEnv>>,
+    target: Option<Spanned<String>>,
     apt: Option<Spanned<AptChoice>>,
     rootfs: Option<Spanned<String>>,
     provider: Option<Spanned<crate::pin::Provider>>,
@@ -42,16 +64,6 @@ struct RawImage {
 impl Source {
     pub fn needs_lock(&self) -> bool {
         !matches!(self, Self::Rootfs(_))
-    }
-
-    /// Whether that is a lock of this source, and covers that architecture.
-    pub fn is_pinned_by(&self, lock: &Lock, arch: Arch) -> bool {
-        match self {
-            Self::Bootstrap(bootstrap) => lock.oci().is_none() && lock.fits(bootstrap, arch),
-            Self::Oci(source) => lock.fits_oci(source, arch),
-            Self::Provider(provider) => provider.fits(lock),
-            Self::Rootfs(_) => false,
-        }
     }
 }
 
@@ -62,14 +74,42 @@ impl Image {
         if let Some(bootstrap) = raw.bootstrap {
             sources.push((document.place(bootstrap.span()), Source::Bootstrap(bootstrap.into_inner())));
         }
-        if let Some(reference) = raw.oci {
-            let (place, apt) = (document.place(reference.span()), raw.apt.map(Spanned::into_inner));
-            let source =
-                OciSource { reference: reference.into_inner(), apt: apt.unwrap_or(AptChoice::Detect) };
-            sources.push((place, Source::Oci(source)));
-        } else if let Some(apt) = raw.apt {
-            let error = Error::usage("`apt` goes only with `oci`").at(&document.place(apt.span()));
-            return Err(error.hint("remove it"));
+        let from_dockerfile = raw.dockerfile.is_some() || raw.dockerfile_inline.is_some();
+        let belongs = [
+            (
+                "apt",
+                raw.apt.as_ref().map(Spanned::span).filter(|_| raw.oci.is_none()),
+                "`oci` or a Dockerfile",
+            ),
+            ("context", raw.context.as_ref().map(Spanned::span), "a Dockerfile"),
+            ("args", raw.args.as_ref().map(Spanned::span), "a Dockerfile"),
+            ("target", raw.target.as_ref().map(Spanned::span), "a Dockerfile"),
+        ];
+        if let Some((key, Some(span), with)) =
+            belongs.into_iter().find(|it| it.1.is_some() && !from_dockerfile)
+        {
+            let error = Error::usage(format!("`{key}` goes only with {with}"));
+            return Err(error.at(&document.place(span)).hint("remove it"));
+        }
+        let apt = raw.apt.map_or(AptChoice::Detect, Spanned::into_inner);
+        if let Some(name) = raw.oci {
+            let Located { value: name, place } = document.locate(name);
+            sources.push((place, Source::Oci(OciSource { name, apt: apt.clone() })));
+        }
+        let context = raw.context.map(|path| project_path(document, path)).transpose()?;
+        let (args, target) = (raw.args.map(Spanned::into_inner), raw.target.map(Spanned::into_inner));
+        let dockerfile = |text, folder: Option<ProjectPath>| {
+            let context = context.clone().or(folder).unwrap_or_else(ProjectPath::root);
+            let (args, target) = (values::env(args.clone().unwrap_or_default()), target.clone());
+            Source::Dockerfile(Box::new(Dockerfile { text, context, args, target, apt: apt.clone() }))
+        };
+        if let Some(path) = raw.dockerfile {
+            let (place, path) = (document.place(path.span()), project_path(document, path)?);
+            sources.push((place, dockerfile(DockerfileText::File(path.clone()), path.parent())));
+        }
+        if let Some(text) = raw.dockerfile_inline {
+            let place = document.place(text.span());
+            sources.push((place, dockerfile(DockerfileText::Inline(document.locate_text(text)), None)));
         }
         if let Some(path) = raw.rootfs {
             sources.push((document.place(path.span()), Source::Rootfs(project_path(document, path)?)));
@@ -78,15 +118,14 @@ impl Image {
             sources.push((document.place(provider.span()), Source::Provider(provider.into_inner())));
         }
         match sources.pop() {
-            Some((place, source)) if sources.is_empty() => Ok(Self { name: name.to_owned(), source, place }),
+            Some((place, source)) if sources.is_empty() => Ok(Self { name: name.to_owned(), source, place, lock_file: format!("images/{name}.lock") }),
             other => Err(Error::usage("an image has exactly one source")
                 .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
-                .hint("give one of `bootstrap`, `oci`, `provider` and `rootfs`")),
+                .hint("give one of `bootstrap`, `oci`, `dockerfile`, `dockerfile_inline`, `provider` and `rootfs`")),
         }
     }
 
-    /// Relative to the project's folder.
     pub fn lock_file(&self) -> String {
-        format!("images/{}.lock", self.name)
+        self.lock_file.clone()
     }
 }

@@ -19,14 +19,16 @@ use std::path::{Path, PathBuf};
 pub use boat::BoatSettings;
 pub use cache::Cache;
 pub use docker::DockerSettings;
-pub use image::{Image, Source};
+pub use image::{Dockerfile, DockerfileText, Image, Source};
 pub use registry::RegistryName;
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
 pub use values::{Env, Located, check_name, duration, guest_path, name_from, user};
 
-use crate::error::{Context, Error, Result, nearest};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Place, Result, nearest};
+use crate::pin::{AptChoice, ImageName, OciSource};
 use crate::target::BackendKind;
 use document::Document;
 
@@ -98,6 +100,18 @@ impl Project {
         })
     }
 
+    /// Adds an image that no file of the project names, with its lock in `folder`. Returns the image.
+    pub fn add_reference(&mut self, text: &str, folder: &Path) -> Result<&Image> {
+        let image = ImageName::try_from(text.to_owned())
+            .map_err(|why| Error::usage(why).hint("correct `--image`"))?;
+        let last = image.reference.repository.rsplit('/').next().unwrap_or_default();
+        let name = name_from(&format!("{last:.32}-{}", Digest::of(image.to_string()).short()));
+        let lock_file = folder.join(format!("{name}.lock")).to_string_lossy().into_owned();
+        let source = Source::Oci(OciSource { name: image, apt: AptChoice::None });
+        let image = Image { name: name.clone(), source, place: Place::new("--image", 1), lock_file };
+        Ok(self.images.entry(name).or_insert(image))
+    }
+
     /// Adds a template that is an image and nothing more, and returns its name.
     pub fn add_bare(&mut self, image: &str) -> Result<String> {
         if !self.images.contains_key(image) {
@@ -106,7 +120,10 @@ impl Project {
                 error,
                 image,
                 self.images.keys(),
-                &format!("write images/{}.toml", name_from(image)),
+                &format!(
+                    "write images/{0}.toml, or name a registry's image with its tag, as {0}:latest",
+                    name_from(image)
+                ),
             ));
         }
         let name = name_from(&format!("bare.{image}"));
@@ -172,7 +189,7 @@ fn load_all<T>(
     names
         .map(|name| {
             let file = format!("{kind}/{name}.toml");
-            check_name(name).map_err(|error| error.at(&crate::error::Place::new(&file, 1)))?;
+            check_name(name).map_err(|error| error.at(&Place::new(&file, 1)))?;
             Ok((name.to_owned(), load(name, &Document::read(folder, &file)?)?))
         })
         .collect()

@@ -1,7 +1,7 @@
 //! A build's layers to a registry and from it. Only those travel that the other side lacks.
 
 use std::fs::{self, File};
-use std::io::{Seek, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -127,12 +127,8 @@ impl Incoming for Remote<'_> {
     async fn fetch(&self) -> Result<File> {
         let Self { registry, repository, blob, diff_id } = self;
         let packed = registry.client.download(repository, blob).await?;
-        let mut tar = expand(packed, *diff_id, &registry.setting.home).await?;
+        let tar = expand(packed, *diff_id, &registry.setting.home).await?;
         registry.remember(*diff_id, blob)?;
-        in_background(move || {
-            layer::vet(&tar)?;
-            tar.rewind().map(|()| tar).context(|| "cannot read a layer")
-        })
-        .await
+        in_background(move || layer::vet(&tar).map(|()| tar)).await
     }
 }

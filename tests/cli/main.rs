@@ -2,16 +2,21 @@
 
 mod android;
 mod bad_input;
+mod bases;
 mod boat;
 mod building;
 mod certificates;
+mod compose;
 mod conformance;
 mod crashes;
+mod daemons;
 mod docker;
+mod dockerfiles;
 mod downloads;
 mod editors;
 mod examples;
 mod explanations;
+mod export;
 mod fingerprints;
 mod forks;
 mod isolation;

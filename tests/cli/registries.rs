@@ -189,6 +189,7 @@ fn credentials_come_from_dockers_file_or_its_helper() {
     project.tmpl("build").exits(1).says("no credentials were found").says("docker login");
     registry.log_in(&mut project, "wrong-horse");
     project.tmpl("build").exits(1).says("401").says("config.json").never_says("horse");
+    project.tmpl("doctor --backend local").exits(1).says("✗ registry: ");
     registry.log_in(&mut project, PASSWORD);
     project.tmpl("build --verbose").ok().never_says("horse");
 

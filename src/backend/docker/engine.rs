@@ -102,6 +102,11 @@ impl Engine {
         Ok(Facts { product, podman, arch: version.arch.unwrap_or_default(), info })
     }
 
+    /// The start of a call's path, once `facts` has been asked.
+    pub fn prefix(&self) -> &str {
+        self.prefix.get().map_or("", String::as_str)
+    }
+
     /// For `map_err`. `what` completes "Docker cannot …".
     pub fn cannot(&self, what: impl AsRef<str>) -> impl Fn(Fault) -> Error {
         move |fault| explain(&self.endpoint, what.as_ref(), &fault)

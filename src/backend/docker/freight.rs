@@ -1,7 +1,7 @@
 //! Layers out of the daemon and into it, as the archives of `docker save` and `docker load`.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tar::EntryType;
 use tokio::sync::OnceCell;
@@ -16,11 +17,15 @@ use tokio::sync::OnceCell;
 use super::files::header;
 use super::layers::fresh_tag;
 use super::{Site, names};
+use crate::archive::decompress;
 use crate::backend::{Incoming, Outgoing};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::oci::{self, Sha};
+use crate::oci::blob::{copy, in_background};
+use crate::oci::{self, Sha, layer};
 use crate::receipt::{Notes, Receipt, SnapshotId, to_json};
+
+const DOWNLOADS: usize = 3;
 
 /// The API gives only a whole image, so that is fetched once, when the first layer is wanted.
 struct Saved {
@@ -32,7 +37,8 @@ struct Saved {
 struct SavedLayer {
     saved: Rc<Saved>,
     index: usize,
-    diff_id: Digest,
+    /// The digest of the tar as the daemon has it.
+    stored: Digest,
 }
 
 /// A part of a file, with a position of its own.
@@ -52,8 +58,7 @@ pub struct Parcel {
 impl Site {
     pub(super) async fn outgoing(self: &Rc<Self>, image: &str) -> Result<Vec<Box<dyn Outgoing>>> {
         let saved = Rc::new(Saved { site: self.clone(), image: image.to_owned(), layers: OnceCell::new() });
-        self.hold(image).await?;
-        let layer = |(index, diff_id)| Box::new(SavedLayer { saved: saved.clone(), index, diff_id }) as _;
+        let layer = |(index, stored)| Box::new(SavedLayer { saved: saved.clone(), index, stored }) as _;
         Ok(self.diff_ids(image).await?.into_iter().enumerate().map(layer).collect())
     }
 
@@ -62,49 +67,74 @@ impl Site {
         receipt: &Receipt,
         layers: &[Box<dyn Incoming + '_>],
     ) -> Result<SnapshotId> {
-        self.engine.facts().await?;
-        let diff_ids: Vec<_> = layers.iter().map(|layer| layer.diff_id()).collect();
+        let mut diff_ids = self.present(layers).await?;
+        let present = diff_ids.len();
+        for layer in &layers[present..] {
+            self.note_leaving(layer.diff_id(), layer.diff_id())?;
+            diff_ids.push(layer.diff_id());
+        }
         let mut config: Value =
             serde_json::from_slice(&oci::config_file(receipt, &diff_ids)?).context(|| "cannot read JSON")?;
         for (name, value) in self.layer_labels(None, None, &Notes::default())? {
             config["config"]["Labels"][name] = value.into();
         }
         let name = format!("{}:{}", self.names.store(), fresh_tag("layer"));
-        self.load_layers(&name, &to_json(&config)?, layers).await?;
+        self.load_layers(&name, &to_json(&config)?, layers, present).await?;
         let id = self.id_of(&name).await?;
         self.hold(&id).await.map(|()| SnapshotId(id))
     }
 
-    /// Makes the image `name`, fetching only the layers that the daemon lacks where it can tell.
+    /// The daemon's own names for the lowest of these layers, as far as one of its builds has them.
+    async fn present(&self, layers: &[Box<dyn Incoming + '_>]) -> Result<Vec<Digest>> {
+        let facts = self.engine.facts().await?;
+        // Only Docker's own store looks for a layer before it opens the layer's file.
+        if facts.podman
+            || facts.info.driver_status.iter().flatten().flatten().any(|it| it.contains("containerd"))
+        {
+            return Ok(Vec::new());
+        }
+        let mut best = Vec::new();
+        for image in self.images(&[names::NOTES.into()]).await?.iter().filter(|it| it.repo_tags.len() > 1) {
+            // Another run may have removed it since the listing.
+            let mut has = self.diff_ids(&image.id).await.unwrap_or_default();
+            let same = |stored: Digest, wanted| self.leaves_as(stored).unwrap_or(stored) == wanted;
+            has.truncate(
+                has.iter().zip(layers).take_while(|(has, layer)| same(**has, layer.diff_id())).count(),
+            );
+            if has.len() > best.len() {
+                self.hold(&image.id).await?;
+                best = has;
+            }
+        }
+        Ok(best)
+    }
+
+    /// Makes the image `name`. The daemon has the first `present` of its layers.
     pub(super) async fn load_layers(
         &self,
         name: &str,
         config: &[u8],
         layers: &[Box<dyn Incoming + '_>],
+        present: usize,
     ) -> Result<()> {
-        let facts = self.engine.facts().await?;
-        // Only Docker's own store looks for a layer before it opens the layer's file.
-        let lenient = !facts.podman
-            && !facts.info.driver_status.iter().flatten().flatten().any(|it| it.contains("containerd"));
-        let mut present = 0;
-        for image in if lenient { self.images(&[names::NOTES.into()]).await? } else { Vec::new() } {
-            if image.repo_tags.len() > 1 {
-                self.hold(&image.id).await?;
-                let has = self.diff_ids(&image.id).await.unwrap_or_default();
-                present = present
-                    .max(has.iter().zip(layers).take_while(|(has, layer)| **has == layer.diff_id()).count());
-            }
-        }
         let mut parcel = Parcel::new(self.setting.home.spool()?);
-        for (index, layer) in layers.iter().enumerate() {
-            if index < present {
-                parcel.layer(0, io::empty())?;
-            } else {
-                let tar = layer.fetch().await?;
-                parcel.layer(tar.metadata().context(|| "cannot read a layer")?.len(), tar)?;
-            }
+        (0..present).try_for_each(|_| parcel.layer(0, io::empty()))?;
+        let mut tars = stream::iter(&layers[present..]).map(|layer| layer.fetch()).buffered(DOWNLOADS);
+        while let Some(tar) = tars.try_next().await? {
+            let size = tar.metadata().context(|| "cannot read a layer")?.len();
+            parcel = in_background(move || parcel.layer(size, tar).map(|()| parcel)).await?;
         }
         self.load(parcel.finish(name, config)?, "the image").await
+    }
+
+    /// A layer leaves without apt's lists, and so may leave under another digest than the daemon's.
+    fn leaves_as(&self, stored: Digest) -> Option<Digest> {
+        fs::read_to_string(self.folder("diffs").ok()?.join(stored.to_string())).ok()?.parse().ok()
+    }
+
+    fn note_leaving(&self, stored: Digest, diff_id: Digest) -> Result<()> {
+        let note = self.folder("diffs")?.join(stored.to_string());
+        fs::write(&note, diff_id.to_string()).context(|| format!("cannot write {}", note.display()))
     }
 
     async fn diff_ids(&self, image: &str) -> Result<Vec<Digest>> {
@@ -144,7 +174,11 @@ impl Parcel {
 #[async_trait(?Send)]
 impl Outgoing for SavedLayer {
     fn diff_id(&self) -> Option<Digest> {
-        Some(self.diff_id)
+        self.saved.site.leaves_as(self.stored)
+    }
+
+    fn remember(&self, diff_id: Digest) -> Result<()> {
+        self.saved.site.note_leaving(self.stored, diff_id)
     }
 
     async fn open(&self) -> Result<Box<dyn Read + Send>> {
@@ -156,13 +190,36 @@ impl Outgoing for SavedLayer {
             index(spool).context(doing)
         };
         let slice = layers.get_or_try_init(save).await?.get(self.index).cloned();
-        let mut tar = BufReader::with_capacity(1 << 18, slice.ok_or_else(|| Error::failed(doing()))?);
-        // The containerd store hands layers over as it keeps them.
-        Ok(match tar.fill_buf().context(doing)? {
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(tar)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(tar).context(doing)?),
-            _ => Box::new(tar),
+        let (slice, spool) = (slice.ok_or_else(|| Error::failed(doing()))?, site.setting.home.spool()?);
+        in_background(move || {
+            let Slice { file, position, end } = slice.plain(spool).context(|| "cannot unpack a layer")?;
+            let parts = layer::without_apt_lists(&file, position..end)?.into_iter();
+            let parts = parts.map(|part| Slice { file: file.clone(), position: part.start, end: part.end });
+            Ok(Box::new(Parts(parts.rev().collect())) as _)
         })
+        .await
+    }
+}
+
+/// Slices that are read one after the other, the last first.
+struct Parts(Vec<Slice>);
+
+impl Read for Parts {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.0.pop_if(|slice| slice.position >= slice.end).is_some() {}
+        self.0.last_mut().map_or(Ok(0), |slice| slice.read(buffer))
+    }
+}
+
+impl Slice {
+    /// The containerd store hands layers over as it keeps them, which may be compressed.
+    fn plain(self, mut spool: File) -> io::Result<Self> {
+        let mut tar = BufReader::with_capacity(1 << 18, self.clone());
+        if !matches!(tar.fill_buf()?, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..]) {
+            return Ok(self);
+        }
+        copy(decompress(tar)?, &spool)?;
+        Ok(Self { position: 0, end: spool.stream_position()?, file: Arc::new(spool) })
     }
 }
 

@@ -19,6 +19,8 @@ use super::{Site, config};
 use crate::backend::{Freed, Freeze, Layer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::oci::blob::in_background;
+use crate::oci::layer::Flat;
 use crate::receipt::{Notes, SnapshotId, read_versioned};
 use crate::store::remove_if_present;
 
@@ -112,18 +114,24 @@ impl Site {
 
     /// Makes an image of a root file system, and returns its name. It becomes a layer's unlisted parent.
     pub(super) async fn import(&self, tar: File, machine: &str) -> Result<String> {
-        let tag = names::machine(machine);
+        let name = format!("{}:{}", self.names.store(), names::machine(machine));
         let options = CreateImageOptions {
             from_src: Some("-".into()),
-            repo: Some(self.names.store()),
-            tag: Some(tag.clone()),
+            // Podman ignores a tag that is given apart.
+            repo: Some(name.clone()),
             platform: format!("linux/{}", self.setting.arch),
             ..Default::default()
         };
-        let body = bollard::body_try_stream(chunks(tar));
+        // Docker refuses a tar that has a name twice, as one made of packages does.
+        let (mut root, mut once) = (Flat::default(), self.setting.home.spool()?);
+        let once = in_background(move || {
+            root.add(tar)?;
+            root.write(&once).and_then(|()| once.rewind()).map(|()| once).context(|| "cannot write the base")
+        });
+        let body = bollard::body_try_stream(chunks(self.setting.interrupt.guard(once).await?));
         let progress = self.engine.patient().create_image(Some(options), Some(body), None);
         progress.try_collect::<Vec<_>>().await.map_err(self.engine.cannot("import the base"))?;
-        Ok(format!("{}:{tag}", self.names.store()))
+        Ok(name)
     }
 
     /// As `docker load`.

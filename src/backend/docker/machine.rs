@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use super::config::is_sandbox;
 use super::engine::if_found;
 use super::mounts::Loan;
-use super::{FOREIGN, Site, names};
+use super::{Site, names};
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Origin, Proxied, Purpose, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::receipt::{Isolation, SnapshotId};
@@ -95,9 +95,8 @@ impl Container {
             Origin::Provider => return Err(Error::usage("Docker has no machine of a provider")),
             Origin::Rootfs(tar) => site.import(tar, &self.id).await?,
             Origin::Snapshot(snapshot) => {
-                let foreign = snapshot.0.strip_prefix(FOREIGN);
-                self.parent = foreign.is_none().then(|| snapshot.clone());
-                foreign.unwrap_or(&snapshot.0).to_owned()
+                self.parent = Some(snapshot.clone());
+                snapshot.0.clone()
             }
         };
         let mut labels = site.names.labels([(names::MACHINE, self.id.clone())]);

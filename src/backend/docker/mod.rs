@@ -3,6 +3,7 @@
 //! Everything goes through the daemon's API, so it may be in a virtual machine or on another host, and
 //! nothing here needs Linux. The daemon is the record: the home holds only locks.
 
+mod builder;
 mod caches;
 mod compose;
 mod config;
@@ -22,6 +23,7 @@ mod names;
 mod records;
 mod sweep;
 mod tunnel;
+mod workshop;
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
@@ -38,13 +40,12 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::project::DockerSettings;
 use crate::receipt::{Receipt, Record, SnapshotId};
-use crate::target::Size;
+use crate::target::{Arch, Size};
 use engine::Engine;
 use machine::Container;
 use names::Names;
 
-/// Marks a snapshot's id as that of an image which tmpl did not make, and which is no layer's parent.
-const FOREIGN: &str = "base:";
+pub use workshop::{Order, Supply, Workshop};
 
 pub struct Docker {
     setting: Setting,
@@ -118,6 +119,13 @@ impl Backend for Docker {
                 );
             }
         }
+        if self.setting.arch != Arch::HOST && !self.site()?.engine.facts().await?.runs(self.setting.arch) {
+            let arch = self.setting.arch;
+            add(
+                format!("this Docker does not run {arch}"),
+                "set DOCKER_HOST to one that does, or use `--backend qemu`",
+            );
+        }
         if need.kvm {
             #[cfg(target_os = "linux")]
             if self.site()?.engine.endpoint.socket().is_some() {
@@ -166,6 +174,7 @@ impl Backend for Docker {
     }
 
     async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+        self.site()?.hold(&receipt.snapshot.0).await?;
         self.site()?.outgoing(&receipt.snapshot.0).await
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
 use bollard::query_parameters::{
-    ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
-    RemoveVolumeOptions,
+    ListContainersOptions, ListImagesOptions, ListNetworksOptions, ListVolumesOptions,
+    RemoveContainerOptions, RemoveVolumeOptions,
 };
 
 use super::engine::{if_found, labelled, status};
@@ -30,8 +30,7 @@ impl Site {
     pub(super) async fn sweep(&self) -> Result<()> {
         let mut outcome = Ok(());
         for claim in Scratch::abandoned(&self.setting.home.path(self.relative("machines")))? {
-            outcome =
-                with_cleanup(outcome, self.remove_machine(&claim.id).await.and_then(|()| release(claim)));
+            outcome = with_cleanup(outcome, self.clear(claim).await);
         }
         let filters = labelled([self.names.filter(), names::MACHINE.into()]);
         let networks = async {
@@ -69,6 +68,27 @@ impl Site {
             outcome = with_cleanup(outcome, self.remove_machine(&id).await);
         }
         outcome
+    }
+
+    /// Removes all that was made under a claim, a Dockerfile's images included.
+    pub(super) async fn clear(&self, claim: Scratch) -> Result<()> {
+        self.remove_machine(&claim.id).await?;
+        let prefix = self.scaffolding(&claim.id);
+        let filters = Some([("reference".to_owned(), vec![format!("{prefix}*")])].into());
+        let images =
+            self.engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
+        let tags =
+            images.map_err(self.engine.cannot("list its images"))?.into_iter().flat_map(|it| it.repo_tags);
+        // In reverse, so that a result goes before the images that it stands on.
+        for tag in tags.filter(|tag| tag.starts_with(&prefix)).collect::<BTreeSet<_>>().iter().rev() {
+            self.untag(tag).await?;
+        }
+        release(claim)
+    }
+
+    /// How the names begin of the images that exist only while a Dockerfile is built.
+    pub(super) fn scaffolding(&self, id: &str) -> String {
+        format!("{}:{}-", self.names.store(), names::machine(id))
     }
 
     pub(super) async fn detached(&self) -> Result<Vec<(String, Tenancy)>> {

@@ -13,7 +13,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result};
-use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, join, split, travels};
+use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, join, split, travels};
 
 /// The kernel's limit for a list of attributes, and for a value.
 const MAX_XATTR: usize = 64 << 10;
@@ -76,6 +76,9 @@ impl Packer<'_> {
         }
         if file.file_type().is_char_device() && file.rdev() == 0 {
             return self.mark(join(folder, &[WHITEOUT, last].concat())).map(|()| false);
+        }
+        if file.is_file() && is_apt_list(name) {
+            return Ok(false);
         }
         let Some(kind) = self.kind(path, name, &file)? else { return Ok(false) };
         let mut xattrs = self.xattrs(path)?;

@@ -44,6 +44,7 @@ pub struct Fetched {
 /// One architecture's image.
 pub struct Image {
     pub config: ConfigFile,
+    pub config_bytes: Vec<u8>,
     /// Lowest first, each with the digest of its plain tar.
     pub layers: Vec<(Descriptor, Digest)>,
 }
@@ -113,7 +114,8 @@ impl Client {
             let platforms = manifest.manifests.into_iter().filter_map(|entry| entry.platform);
             return Ok(Err(platforms.filter(|platform| platform.os != "unknown").collect()));
         };
-        let config: ConfigFile = parse(&self.small_blob(repository, config).await?, repository)?;
+        let config_bytes = self.small_blob(repository, config).await?;
+        let config: ConfigFile = parse(&config_bytes, repository)?;
         if config.platform != wanted {
             return Ok(Err(vec![config.platform]));
         }
@@ -121,7 +123,7 @@ impl Client {
             return Err(unreadable(repository, "its manifest and its configuration count other layers"));
         }
         let layers = manifest.layers.into_iter().zip(config.rootfs.diff_ids.iter().map(|id| id.0)).collect();
-        Ok(Ok(Image { config, layers }))
+        Ok(Ok(Image { config, config_bytes, layers }))
     }
 
     pub async fn image(&self, reference: &Reference, arch: Arch) -> Result<Image> {

@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use tar::{EntryType, Header};
 
 pub use flatten::Flat;
-pub use scan::scan;
+pub use scan::{scan, without_apt_lists};
 
 use crate::error::{Error, Result};
 
@@ -55,6 +55,14 @@ pub fn travels(xattr: &str) -> bool {
     xattr == "security.capability"
         || xattr.starts_with("system.posix_acl_")
         || (xattr.starts_with("user.") && !xattr.starts_with("user.overlay."))
+}
+
+pub const APT_LISTS: &[u8] = b"var/lib/apt/lists";
+
+/// Every build's seal removes these, so no image need carry them in the layers beneath.
+pub fn is_apt_list(name: &[u8]) -> bool {
+    let (folder, last) = split(name);
+    folder == APT_LISTS && !last.starts_with(b".")
 }
 
 /// The folder of a name, and its last part.

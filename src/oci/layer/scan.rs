@@ -3,11 +3,12 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use tar::{EntryType, Header};
 
-use super::{Entry, Kind, XATTR, refused, travels};
+use super::{Entry, Kind, XATTR, is_apt_list, refused, travels};
 use crate::error::{Error, Result};
 
 const BLOCK: u64 = 512;
@@ -29,6 +30,24 @@ pub fn scan(tar: &File) -> impl Iterator<Item = Result<Entry>> {
             other => other,
         })
         .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.name.is_empty()))
+}
+
+/// The parts that make up the tar at `whole`, less apt's lists.
+pub fn without_apt_lists(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64>>> {
+    let (mut parts, mut from, mut offset) = (Vec::new(), whole.start, whole.start);
+    while offset < whole.end {
+        let start = offset;
+        let Some(Entry { name, kind, .. }) = next(file, &mut offset)? else { break };
+        match kind {
+            Kind::HardLink(original) if is_apt_list(&original) => return Ok(vec![whole]),
+            Kind::File { .. } if is_apt_list(&name) => {
+                parts.push(std::mem::replace(&mut from, offset)..start)
+            }
+            _ => {}
+        }
+    }
+    parts.push(from..whole.end);
+    Ok(parts)
 }
 
 fn next(tar: &File, offset: &mut u64) -> Result<Option<Entry>> {

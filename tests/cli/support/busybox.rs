@@ -41,3 +41,22 @@ pub fn header(kind: EntryType, mode: u32, owner: u64, size: usize) -> Header {
     header.set_size(size as u64);
     header
 }
+
+/// A plain tar of `NAME/` for a folder, `NAME -> TARGET` for a link, and `NAME=TEXT` or `NAME` for a
+/// file. Names are written as they are given, however wrong.
+pub fn layer(entries: &[&str]) -> Vec<u8> {
+    let mut tar = Builder::new(Vec::new());
+    for entry in entries {
+        let (name, kind, text) = match (entry.split_once(" -> "), entry.split_once('=')) {
+            (Some((name, _)), _) => (name, EntryType::Symlink, ""),
+            (_, Some((name, text))) => (name, EntryType::Regular, text),
+            _ => (*entry, if entry.ends_with('/') { EntryType::Directory } else { EntryType::Regular }, ""),
+        };
+        let mut header = header(kind, 0o755, 0, text.len());
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_link_name_literal(entry.split_once(" -> ").unwrap_or_default().1).unwrap();
+        header.set_cksum();
+        tar.append(&header, text.as_bytes()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}

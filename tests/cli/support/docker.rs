@@ -38,11 +38,13 @@ impl Daemon {
                 "pidfile": folder.join("pid"),
                 "hosts": [format!("unix://{}/socket", folder.display())],
                 "containerd-namespace": folder.file_name().unwrap().to_str(),
-                "runtimes": { "runsc": { "path": "/usr/bin/runsc" } },
+                // On newer kernels, Debian 12's runsc takes any network namespace for the host's and will not
+                // start its own stack there. "host" is the container's namespace.
+                "runtimes": { "runsc": { "path": "/usr/bin/runsc", "runtimeArgs": ["--network=host"] } },
             });
             fs::write(folder.join("daemon.json"), config.to_string()).unwrap();
             let mut dockerd = Command::new("unshare");
-            dockerd.args(["--net", "dockerd", "--config-file"]).arg(folder.join("daemon.json"));
+            dockerd.args(["--net", "--mount", "dockerd", "--config-file"]).arg(folder.join("daemon.json"));
             dockerd
         })
     }
@@ -102,11 +104,21 @@ impl Daemon {
         self.docker(words).ok().stdout.lines().map(String::from).collect()
     }
 
-    /// A project's containers, networks, and volumes other than caches.
+    /// Makes an image of a root file system, as someone's `docker build` might have.
+    pub fn import(&self, project: &Project, tar: &[u8], name: &str) {
+        let file = project.beside("import.tar");
+        fs::write(&file, tar).unwrap();
+        self.docker(&format!("import --change 'ENV ORIGIN=daemon' {} {name}", file.display())).ok();
+    }
+
+    /// A project's containers, networks, volumes other than caches, and images of work in progress.
     pub fn inventory(&self, project: &str) -> Vec<String> {
         let filter = format!("--filter label=tmpl.project={project} --filter label=tmpl.machine");
         let listings = ["ps --all --format {{.Names}}", "volume ls --quiet", "network ls --format {{.Name}}"];
-        listings.iter().flat_map(|listing| self.lines(&format!("{listing} {filter}"))).collect()
+        let scaffolding =
+            format!("images --format {{{{.Tag}}}} --filter reference=tmpl.local/{project}:tmpl-*");
+        let listings = listings.iter().map(|listing| format!("{listing} {filter}")).chain([scaffolding]);
+        listings.flat_map(|listing| self.lines(&listing)).collect()
     }
 }
 

@@ -26,6 +26,10 @@ use rustix::process::{Pid, Signal, kill_process};
 pub use output::Output;
 pub use project::Project;
 
+/// This machine's, as OCI spells it, and one that is not.
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const OTHER_ARCH: &str = if cfg!(target_arch = "aarch64") { "amd64" } else { "arm64" };
+
 /// Waits for a condition. The deadline is there only so that a broken test ends.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {

@@ -1,23 +1,34 @@
 //! Files into and out of a guest. This runs inside it, so no path or link can lead to the host.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::inotify;
+use rustix::fs::{XattrFlags, inotify, lsetxattr};
 use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result};
+use crate::oci::layer::scan;
 
 pub fn unpack(tar: File, folder: &Path) -> Result<()> {
-    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 18, tar));
+    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 18, &tar));
     archive.set_preserve_permissions(true);
     archive.set_preserve_ownerships(true);
     archive.set_unpack_xattrs(true);
-    fs::create_dir_all(folder)
-        .and_then(|()| archive.unpack(folder))
-        .context(|| "cannot put files in the guest")
+    let doing = || "cannot put files in the guest";
+    fs::create_dir_all(folder).and_then(|()| archive.unpack(folder)).context(doing)?;
+    // The crate drops a value that holds a newline, as the bytes of some capabilities do.
+    for entry in scan(&tar) {
+        let entry = entry?;
+        for (name, value) in entry.xattrs.iter().filter(|(_, value)| value.contains(&b'\n')) {
+            lsetxattr(folder.join(OsStr::from_bytes(&entry.name)), name, value, XattrFlags::empty())
+                .context(doing)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn pack(path: &Path, tar: File, limit: u64) -> Result<()> {

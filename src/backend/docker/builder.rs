@@ -1,0 +1,90 @@
+//! Has BuildKit build a Dockerfile. bollard reads its progress only with a whole gRPC stack, and this
+//! needs one request and two fields of a message.
+
+use std::collections::HashSet;
+use std::fs::File;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use super::engine::chunks;
+use super::{Order, Site};
+use crate::error::{Context, Error, Result};
+use crate::net;
+
+pub async fn build(
+    site: &Site,
+    order: &Order<'_>,
+    context: File,
+    name: &str,
+    log: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let endpoint = &site.engine.endpoint;
+    let (client, host) = match endpoint.socket() {
+        Some(socket) => (net::client_with(|it| it.no_proxy().unix_socket(socket))?, "docker"),
+        None => (net::client_with(|it| it.no_proxy())?, endpoint.host.trim_start_matches("tcp://")),
+    };
+    let (args, labels) = (json!(order.args).to_string(), json!(site.names.labels([])).to_string());
+    let query = [
+        ("version", "2"),
+        ("forcerm", "1"),
+        ("t", name),
+        ("target", order.target),
+        ("buildargs", &args),
+        ("labels", &labels),
+    ];
+    let request = client.post(format!("http://{host}{}/build", site.engine.prefix())).query(&query);
+    let request =
+        request.header("content-type", "application/x-tar").body(reqwest::Body::wrap_stream(chunks(context)));
+    let doing = || format!("Docker at {endpoint} broke off when asked to build");
+    let mut response = request.send().await.map_err(reqwest::Error::without_url).context(doing)?;
+
+    let (mut pending, mut named) = (Vec::new(), HashSet::new());
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url).context(doing)? {
+        pending.extend_from_slice(&chunk);
+        while let Some(end) = memchr::memchr(b'\n', &pending) {
+            let said: Value = serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
+            if let Some(why) = said["error"].as_str().or(said["message"].as_str()) {
+                return Err(Error::failed(format!("the Dockerfile failed: {}", why.trim())));
+            }
+            // Podman's builder writes plain text.
+            said["stream"].as_str().map_or(Ok(()), |text| log(text.as_bytes()))?;
+            let trace =
+                said["aux"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
+            for step in fields(&trace, STEPS).flat_map(|step| fields(step, STEP_NAME)) {
+                if named.insert(step.to_vec()) {
+                    log(&[step, b"\n"].concat())?;
+                }
+            }
+            fields(&trace, LOGS).flat_map(|entry| fields(entry, LOG_TEXT)).try_for_each(&mut *log)?;
+        }
+    }
+    response.error_for_status().map(drop).map_err(reqwest::Error::without_url).context(doing)
+}
+
+// Field numbers in BuildKit's `StatusResponse`, `Vertex` and `VertexLog`.
+const STEPS: u64 = 1;
+const LOGS: u64 = 3;
+const STEP_NAME: u64 = 3;
+const LOG_TEXT: u64 = 4;
+
+/// The bytes of each field with this number in a protobuf message, as far as that can be read.
+fn fields(mut message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        loop {
+            let (key, value) = (varint(&mut message)?, varint(&mut message)?);
+            match key & 7 {
+                0 => {}
+                2 if key >> 3 == number => return message.split_off(..value as usize),
+                2 => _ = message.split_off(..value as usize)?,
+                _ => return None,
+            }
+        }
+    })
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let digits = bytes.split_off(..=bytes.iter().position(|byte| byte & 0x80 == 0)?)?;
+    Some(digits.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+}

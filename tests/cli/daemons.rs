@@ -1,0 +1,87 @@
+//! Daemons other than the machine's own: a dockerd that has gVisor, and Podman's socket.
+
+use crate::conformance::Subject;
+use crate::docker::{self, subject_on};
+use crate::support::docker::Daemon;
+
+mod gvisor {
+    use super::*;
+
+    fn subject() -> Subject {
+        subject_on(&Daemon::with_gvisor())
+    }
+
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn forks_and_checks_use_gvisor_unless_told_otherwise() {
+        let project = subject();
+        project.app("step = [{ run = 'touch /opt/kept' }]\ncheck = [{ run = 'test -e /opt/kept' }]");
+        project.tmpl("build").ok();
+        let host = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+        let receipt = project.tmpl("show app --json").ok().json();
+        let checked = &receipt["proofs"][0]["checks"][1]["isolation"];
+        assert_eq!([&receipt["steps"][1]["isolation"]["runtime"], &checked["runtime"]], ["runc", "runsc"]);
+        assert_ne!(checked["kernel"], host.trim());
+        assert_eq!(checked["kernel"], project.in_fork("uname -r").trim());
+        project.tmpl("run app -- dmesg").ok().says("gVisor");
+
+        assert_eq!(project.tmpl("run app --runtime runc -- uname -r").ok().stdout, host);
+        project.write("tmpl.toml", project.read("tmpl.toml") + "docker.runtime = 'runc'");
+        assert_eq!(project.in_fork("uname -r"), host);
+        project.assert_tidy();
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn a_fork_has_what_it_asks_for() {
+        docker::forks_have_what_they_ask_for(&subject());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn services_are_reached() {
+        crate::compose::services_come_and_go_with_a_fork(&Daemon::with_gvisor());
+    }
+}
+
+mod podman {
+    use super::*;
+
+    fn subject() -> Subject {
+        subject_on(&Daemon::podman())
+    }
+
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn a_fork_has_what_it_asks_for() {
+        docker::forks_have_what_they_ask_for(&subject());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn a_dockerfile_is_built() {
+        crate::dockerfiles::stages_are_built_on_pinned_images(&Daemon::podman());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn a_build_is_adopted() {
+        let (registry, first) = (crate::support::registry::Registry::start(), subject());
+        first.app("step = [{ run = 'echo kept >/opt/value; rm /bin/vi' }]");
+        registry.share(&first);
+        first.tmpl("build").ok();
+        let mut second = first.on_another_runner();
+        let _tenant = Daemon::podman().host(&mut second);
+        assert_eq!(second.in_fork("test ! -e /bin/vi; cat /opt/value"), "kept\n");
+    }
+}

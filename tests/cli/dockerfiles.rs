@@ -1,0 +1,179 @@
+//! Dockerfiles as bases: what is hashed of them, and what BuildKit makes of them.
+
+use std::os::unix::fs::symlink;
+use std::rc::Rc;
+
+use rustix::process::Signal;
+
+use crate::support::busybox::{ROOTFS, layer};
+use crate::support::docker::{Daemon, Tenant};
+use crate::support::registry::Registry;
+use crate::support::{ARCH, Output, Project, signal, wait_for_line};
+
+fn with_dockerfile(text: &str) -> Project {
+    let project = Project::with_app("");
+    project.write("images/busybox.toml", "dockerfile = 'kit/Dockerfile'\n");
+    project.write("kit/Dockerfile", text);
+    project
+}
+
+/// A Dockerfile that is `rest` on an image of the daemon's.
+fn on_the_daemons(rest: &str) -> (Project, Tenant) {
+    let mut project = with_dockerfile("");
+    let (docker, name) = (Daemon::of_machine().host(&mut project), format!("127.0.0.1:1/{}", project.name()));
+    docker.import(&project, &ROOTFS, &name);
+    project.write("kit/Dockerfile", format!("FROM {name}\n{rest}"));
+    (project, docker)
+}
+
+#[test]
+fn only_the_files_that_are_named_are_inputs() {
+    let project = with_dockerfile(
+        "ARG PART=a\r
+        FROM scratch AS unused\nCOPY unused /
+        FROM scratch AS tools\nCOPY [\"two words\", \"/\"]
+        FROM scratch\nARG PART\nENV SRC=src
+        COPY --chown=1 $SRC/ conf/${PART}*.ini \\\n  # not this\n  link /opt/
+        COPY --from=tools unused /
+        ADD http://localhost/unused /
+        RUN --mount=type=cache,target=/unused --mount=source=bound,target=/x <<END\nCOPY unused /\nEND",
+    );
+    let named = ["bound/f", "conf/a1.ini", "real", "src/deep/keep.log", "src/main.c", "two words"];
+    for file in named.iter().chain(&["unused", "conf/b1.ini", "src/deep/x.log", "src/tmp/y", "src/.git/HEAD"])
+    {
+        project.write(&format!("kit/{file}"), "");
+    }
+    symlink("real", project.path("kit/link")).unwrap();
+    project.write("kit/.dockerignore", "# logs\r\n**/*.log\r\n/src/tmp/\r\n!src/*/keep.log\r\n");
+    project.write(".gitignore", "*.c");
+    let mut expected: Vec<_> =
+        named.iter().chain(&["Dockerfile", "link"]).map(|it| format!("kit/{it}\n")).collect();
+    expected.sort();
+    assert_eq!(project.tmpl("inputs app").ok().stdout, expected.concat());
+
+    project.tmpl("lock").ok();
+    let mut last = project.tmpl("fingerprint app").ok().stdout;
+    for (file, text, matters) in [
+        ("kit/unused", "x", false),
+        ("kit/src/new.log", "", false),
+        ("kit/conf/a2.ini", "", true),
+        ("kit/real", "x", true),
+        ("images/busybox.toml", "dockerfile = 'kit/Dockerfile'\nargs.PART = 'b'", true),
+    ] {
+        project.write(file, text);
+        let now = project.tmpl("fingerprint app").ok().stdout;
+        assert_eq!(std::mem::replace(&mut last, now) != last, matters, "{file}");
+    }
+    project.tmpl("inputs app").ok().says("conf/b1.ini").never_says("a1.ini");
+}
+
+#[test]
+fn a_mistake_is_told_with_its_line() {
+    for (text, message) in [
+        ("RUN true", "Dockerfile:1: a Dockerfile begins with FROM"),
+        ("FROM scratch\n\nCOPY absent /", "Dockerfile:3: "),
+        ("FROM scratch\nCOPY hidden /", "Dockerfile:2: `.dockerignore` leaves out `kit/hidden`"),
+        ("FROM scratch\nCOPY out /", "leads out of the context"),
+        ("FROM scratch\nCOPY one", "needs a source and a destination"),
+        ("FROM scratch AS a\nCOPY --from=a x /", "needs itself"),
+        ("FROM scratch\nRUN <<END", "no line ends `<<END`"),
+        ("FROM --platform=linux/s390x scratch", "this stage is for linux/s390x"),
+        ("FROM $UNSET", "not an image's name"),
+    ] {
+        let project = with_dockerfile(text);
+        project.write("kit/hidden", "");
+        project.write("kit/.dockerignore", "hidden");
+        symlink("../tmpl.toml", project.path("kit/out")).unwrap();
+        project.tmpl("inputs").exits(2).says(message);
+    }
+}
+
+pub fn stages_are_built_on_pinned_images(daemon: &Rc<Daemon>) {
+    let registry = Registry::start();
+    let publish = |version| {
+        let top = layer(&[&format!("opt/version={version}\n")]);
+        registry.put_image("base", "1", ARCH, &["FROM_BASE=base"], &[&ROOTFS, &top])
+    };
+    publish("one");
+    registry.put_image("extra", "1", ARCH, &[], &[&layer(&["extra=extra\n"])]);
+    let mut project = with_dockerfile(&format!(
+        "ARG HOST={}
+        FROM 127.0.0.1:1/never-needed
+        FROM $HOST/base:1 AS maker
+        RUN --mount=source=data/bound,target=/bound cat /bound >/made
+        FROM $HOST/base:1 AS wanted
+        ARG WORD
+        ENV SAID=\"$WORD $FROM_BASE\"
+        COPY --from=1 /made /opt/
+        COPY data /opt/data
+        VOLUME /opt
+        USER box
+        FROM scratch",
+        registry.host
+    ));
+    project.write(
+        "images/busybox.toml",
+        "dockerfile = 'kit/Dockerfile'\ntarget = 'wanted'\nargs.WORD = \"it's $x\"",
+    );
+    project.app("step = [{ run = 'echo $SAID >/opt/said' }]");
+    for file in ["bound", "secret"] {
+        project.write(&format!("kit/data/{file}"), format!("{file}\n"));
+    }
+    project.write("kit/.dockerignore", "*/secret");
+    let docker = daemon.host(&mut project);
+    project.tmpl("lock").ok();
+    publish("two");
+    project.tmpl("build --locked").ok();
+    assert_eq!(
+        project.in_fork("cd /opt; cat version made said; ls data"),
+        "one\nbound\nit's $x base\nbound\n"
+    );
+    project.tmpl("show app").ok().says("whatever the Dockerfile of image `busybox` fetched");
+    project.write("kit/data/bound", "other\n");
+    assert_eq!(project.tmpl("why app").ok().stdout, "changed: kit/data/bound\n");
+
+    // Another image moves no pin that was there. Any backend can build on the result.
+    project.replace(
+        "kit/Dockerfile",
+        "USER box",
+        &format!("COPY --from={}/extra:1 extra /opt/", registry.host),
+    );
+    project.tmpl("build --locked").exits(2).says("no lock that fits");
+    let seen = project.tmpl("run app --build --backend local -- cat /opt/version /opt/extra");
+    assert_eq!(seen.ok().stdout, "one\nextra\n");
+    assert_eq!(docker.leftovers(), [""; 0]);
+}
+
+#[test]
+fn stages_stand_on_pinned_images_and_get_only_their_files() {
+    stages_are_built_on_pinned_images(&Daemon::of_machine());
+}
+
+#[test]
+fn an_inline_dockerfile_that_copies_everything_stays_current() {
+    let (mut project, _docker) = on_the_daemons("COPY . /opt/all");
+    project.set_env("TMPL_BACKEND", "local");
+    project.write(
+        "images/busybox.toml",
+        format!("dockerfile_inline = '''\n{}'''", project.read("kit/Dockerfile")),
+    );
+    project.write(".dockerignore", "*\n!images\nimages/*.tar");
+    project.tmpl("build").ok();
+    project.tmpl("status --check").ok();
+    assert_eq!(project.in_fork("find /opt/all -type f"), "/opt/all/images/busybox.toml\n");
+}
+
+#[test]
+fn a_dockerfile_that_fails_or_is_interrupted_leaves_nothing() {
+    let (project, docker) = on_the_daemons("RUN echo \"last\" words; exit 3");
+    project.tmpl("build").exits(1).says("the Dockerfile failed").says("last words");
+    assert_eq!(docker.leftovers(), [""; 0]);
+
+    project.replace("kit/Dockerfile", "exit 3", "sleep 600");
+    let mut build = project.spawn("build --verbose");
+    wait_for_line(build.stderr.as_mut().unwrap(), "last words");
+    signal(&build, Signal::INT);
+    Output::from(build.wait_with_output().unwrap()).exits(130);
+    assert_eq!(docker.leftovers(), [""; 0]);
+    assert_eq!(docker.images(), [format!("127.0.0.1:1/{}:latest", project.name())]);
+}
