@@ -32,11 +32,11 @@ mod trace;
 mod tree;
 mod ui;
 
-/// The `tmpl` command. It must be the first thing that a program does, since the `local` backend
-/// runs the program again as its helper.
+/// The `tmpl` command. It must be the first thing that a program does, since the `local` and
+/// `qemu` backends run the program again as their helpers.
 pub fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
-    if let Some(exit) = backend::local::become_helper_if_asked() {
+    if let Some(exit) = backend::local::become_helper_if_asked().or_else(backend::qemu::play_part_if_asked) {
         return exit;
     }
     cli::main()

@@ -31,10 +31,10 @@ const NOT_NEEDED_YET: [&str; 4] =
 
 impl Archives {
     /// Writes a plain tar of the base's packages, both unpacked and as `/tmpl/debs/NAME.deb`.
-    pub async fn bootstrap(&self, pin: &AptPin, arch: Arch, out: File) -> Result<()> {
+    pub async fn bootstrap(&self, pin: &AptPin, arch: Arch, extra: &[&str], out: File) -> Result<()> {
         let pinned = Pinned::new(self, pin, arch)?;
         let catalogue = Catalogue::open(&pinned).await?;
-        let packages: Vec<_> = catalogue.base()?.into_values().collect();
+        let packages: Vec<_> = catalogue.base(extra)?.into_values().collect();
         let debs = self.open_all(&catalogue, &packages).await?;
 
         let mut files = vec![

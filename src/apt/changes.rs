@@ -58,7 +58,7 @@ impl Archives {
         let catalogue = Catalogue::open(&pinned).await?;
         let mut packages = Vec::new();
         if installed.is_empty() {
-            packages.extend(catalogue.base()?.into_values());
+            packages.extend(catalogue.base(&[])?.into_values());
         }
         for name in installed.keys() {
             packages.extend(catalogue.newest(name)?);

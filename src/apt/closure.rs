@@ -44,21 +44,22 @@ impl<'a> Catalogue<'a> {
         Ok(self.find("Package", name)?.into_iter().min_by(|a, b| version::compare(b.version(), a.version())))
     }
 
-    /// The essential packages, apt and the archive's keys, with all that they depend on. By name.
-    pub fn base(&self) -> Result<BTreeMap<String, Package<'a>>> {
+    /// The essential packages, apt, the archive's keys and `extra`, with all that they depend on. By name.
+    pub fn base(&self, extra: &[&str]) -> Result<BTreeMap<String, Package<'a>>> {
         let archive = &self.pinned.pin.archive;
         let mut chosen = BTreeMap::new();
         for marked in self.find("Essential", "yes")? {
             let newest = self.newest(marked.name())?.filter(|newest| newest.stanza.get("Essential") == "yes");
             chosen.extend(newest.map(|package| (package.name().to_owned(), package)));
         }
-        let apt = self.newest("apt")?.ok_or_else(|| {
-            Error::failed(format!("{} has no package `apt` for {}", archive.suite, self.pinned.arch))
-                .hint("check the image's `suite` and `components`")
-        })?;
-        for package in [Some(apt), self.newest(&archive.keyring_package())?].into_iter().flatten() {
+        for name in ["apt"].iter().chain(extra) {
+            let package = self.newest(name)?.ok_or_else(|| {
+                Error::failed(format!("{} has no package `{name}` for {}", archive.suite, self.pinned.arch))
+                    .hint("check the image's `suite` and `components`")
+            })?;
             chosen.insert(package.name().to_owned(), package);
         }
+        chosen.extend(self.newest(&archive.keyring_package())?.map(|keys| (keys.name().to_owned(), keys)));
 
         let mut queue: VecDeque<_> = chosen.values().cloned().collect();
         while let Some(package) = queue.pop_front() {

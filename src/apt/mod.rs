@@ -27,3 +27,4 @@ pub use changes::Change;
 pub use guest::{BOOTSTRAP_SCRIPT, PACKAGES_SCRIPT, guest_config, sources};
 pub use mirrors::Mirrors;
 pub use proxy::{Proxy, Served};
+pub use version::compare as compare_versions;

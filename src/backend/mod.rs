@@ -7,6 +7,8 @@ mod freight;
 #[cfg(target_os = "linux")]
 pub mod local;
 mod machine;
+#[cfg(target_os = "linux")]
+pub mod qemu;
 mod spec;
 
 use std::time::Duration;
@@ -15,7 +17,7 @@ use async_trait::async_trait;
 
 pub use freight::{Incoming, Outgoing};
 pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
-pub use spec::{Mount, Origin, Purpose, Spec, Tenancy};
+pub use spec::{Contents, Mount, Origin, Purpose, Spec, Tenancy};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -42,9 +44,12 @@ pub fn open(kind: BackendKind, project: &Project, setting: Setting) -> Result<Bo
     match kind {
         #[cfg(target_os = "linux")]
         BackendKind::Local => Ok(Box::new(local::Local::new(setting))),
+        #[cfg(target_os = "linux")]
+        BackendKind::Qemu => Ok(Box::new(qemu::Qemu::new(setting, project.settings.qemu.clone()))),
         BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, setting))),
         BackendKind::Docker => Ok(Box::new(docker::Docker::new(setting, project.settings.docker.clone()))),
-        other => Err(Error::usage(format!("this tmpl has no {other} backend")).hint("use `--backend local`")),
+        #[cfg(not(target_os = "linux"))]
+        other => Err(Error::usage(format!("the {other} backend needs Linux")).hint("use `--backend docker`")),
     }
 }
 
@@ -72,6 +77,12 @@ pub trait Backend {
 
     /// For `check`: reads all of a build, and drops it if it is no longer what was stored.
     async fn scrub(&self, _receipt: &Receipt) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes forks of a proved build quick to start, where that takes work. It is only a cache, so what
+    /// fails or passes `timeout` is a warning. The pipeline never drops this half way.
+    async fn warm(&self, _snapshot: &SnapshotId, _spec: &Spec, _timeout: Duration) -> Result<()> {
         Ok(())
     }
 
@@ -109,6 +120,12 @@ pub trait Backend {
         _layers: &[Box<dyn Incoming + '_>],
     ) -> Result<SnapshotId> {
         Err(freight::unsupported())
+    }
+
+    /// Writes a build as a qcow2 disk that boots by itself. It watches for Ctrl-C, and is never dropped half way.
+    async fn export_disk(&self, _receipt: &Receipt, _out: &std::fs::File) -> Result<()> {
+        Err(Error::usage("only a build of the qemu backend can become a disk")
+            .hint("build and export it with `--backend qemu`"))
     }
 
     /// What `resolve` prints: the handle by which others fork this build.

@@ -17,6 +17,15 @@ pub enum Origin<'a> {
     Rootfs(File),
     /// The backend's own machine.
     Provider,
+    /// For a backend that boots its machines: a disk of this many bytes.
+    Disk(Contents, u64),
+}
+
+pub enum Contents {
+    /// As for `Origin::Rootfs`, with a kernel in it.
+    Tar(File),
+    /// A qcow2 file, which must not be changed.
+    Image(PathBuf),
 }
 
 /// A backend that cannot give one of these refuses it in words.
@@ -35,6 +44,8 @@ pub struct Spec {
     pub runtime: Option<String>,
     /// A Compose file whose services run beside the machine. Only Docker is ever given one.
     pub compose: Option<PathBuf>,
+    /// The file to keep its console in, if it has one.
+    pub console: Option<PathBuf>,
     /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
     pub tenancy: Option<Tenancy>,
 }
@@ -52,6 +63,7 @@ impl Spec {
             read_only: false,
             runtime: None,
             compose: None,
+            console: None,
             tenancy: None,
         }
     }

@@ -26,16 +26,24 @@ impl Run<'_> {
         let mut spool = self.site.home().spool()?;
         let doing = || "cannot write the base";
         let tar = match (&base.image.source, base.lock.as_ref().and_then(|lock| lock.apt())) {
-            (Source::Bootstrap(_), Some(pin)) => {
+            (Source::Bootstrap(archive), Some(pin)) => {
                 let written = self
                     .site
                     .archives()
-                    .bootstrap(pin, self.plan.target.arch, spool.try_clone().context(doing)?)
+                    .bootstrap(
+                        pin,
+                        self.plan.target.arch,
+                        &self.extra_packages(archive),
+                        spool.try_clone().context(doing)?,
+                    )
                     .await;
                 written.and_then(|()| spool.rewind().context(doing)).map(|()| spool)
             }
             (Source::Bootstrap(_), None) => {
                 Err(Error::usage("its lock pins no apt archive").hint("run `tmpl lock --update`"))
+            }
+            (Source::Cloud(cloud), _) => {
+                return self.cloud_origin(cloud).await.map_err(|error| error.at(&base.image.place));
             }
             (Source::Provider(_), _) => return Ok(Origin::Provider),
             (Source::Oci(source), _) => self.image_root(&source.name).await,
@@ -55,8 +63,11 @@ impl Run<'_> {
 
     pub(super) async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
         let image = &self.plan.base.image;
-        if matches!(image.source, Source::Bootstrap(_)) {
-            let timeout = CHORE_TIMEOUT * 6;
+        // A base that boots may have been installed on its way to the disk.
+        let installed =
+            async || chore(machine, ["test", "!", "-e", "/tmpl/debs"].map(String::from).into()).await.is_ok();
+        if matches!(image.source, Source::Bootstrap(_)) && !(self.boots() && installed().await) {
+            let timeout = CHORE_TIMEOUT * 6 * machine.slowdown();
             let command = Command {
                 argv: guest::BOOTSTRAP.argv([""; 0]),
                 env: guest::plain_env(),
@@ -73,6 +84,14 @@ impl Run<'_> {
                 return Err(failure::with_output(error.at(&image.place), &log.tail()?)
                     .detail(format!("log: {}", log.path.display())));
             }
+            if self.boots() {
+                chore(machine, guest::qemu::MACHINE.argv([""; 0]))
+                    .await
+                    .map_err(|error| error.at(&image.place))?;
+            }
+        }
+        if matches!(image.source, Source::Cloud(_)) {
+            self.settle_cloud(machine, log).await.map_err(|error| error.at(&image.place))?;
         }
         if self.plan.base.provider().is_some() {
             self.pin_provider(machine).await.map_err(|error| error.at(&image.place))?;

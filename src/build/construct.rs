@@ -181,6 +181,9 @@ impl<'a> Run<'a> {
         let spec = Spec {
             network: jobs().any(|job| job.network),
             caches: jobs().flat_map(|job| job.caches.iter().cloned()).collect(),
+            console: Some(
+                self.site.home().path(self.log_file(group[0], &receipt.build)).with_extension("console.log"),
+            ),
             ..self.spec(Purpose::Build)
         };
         let mut secrets = Secrets::default();
@@ -198,11 +201,17 @@ impl<'a> Run<'a> {
         let mut log = open_log(group[0], &receipt.build)?;
         let origin = match top {
             Some(top) => Origin::Snapshot(top),
-            None => self.base_origin(&mut log).await?,
+            None => self.onto_disk(self.base_origin(&mut log).await?, &mut log).await?,
         };
         let mut log = Some(log);
         self.site.interrupt().check()?;
-        let machine = self.site.backend.start(origin, &spec).await?;
+        let place = group[0].job.map_or(&self.plan.base.image.place, |job| &job.place);
+        let machine = self.site.backend.start(origin, &spec).await.map_err(|error| {
+            match self.boots() && error.kind() != Kind::Interrupted {
+                true => error.at(place),
+                false => error,
+            }
+        })?;
 
         let mut notes = Notes { isolation: machine.isolation(), ..Notes::default() };
         let mut draft = receipt.clone();

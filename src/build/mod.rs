@@ -5,6 +5,7 @@ mod base;
 mod boot;
 mod certificates;
 mod construct;
+mod disk;
 mod evidence;
 mod failure;
 mod forecast;
@@ -39,6 +40,7 @@ pub use status::{State, Status};
 pub use workspace::Workspace;
 
 use crate::backend::Checkpoints;
+use crate::backend::Purpose;
 use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, Reason};
@@ -272,6 +274,14 @@ impl<'a> Run<'a> {
         if !receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|proof| proof.passed) {
             outcome.errors = timed(&mut outcome.seconds.verify, self.verify(&mut receipt)).await?;
             outcome.did(Action::Verified);
+        }
+        if outcome.errors.is_empty() && outcome.action != Action::Current {
+            let spec = self.spec(Purpose::Fork);
+            timed(
+                &mut outcome.seconds.publish,
+                site.backend.warm(&receipt.snapshot, &spec, plan.save_timeout),
+            )
+            .await?;
         }
         if outcome.action == Action::Built
             && outcome.errors.is_empty()

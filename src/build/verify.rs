@@ -67,7 +67,10 @@ impl<'a> Run<'a> {
         let name = if network { "start a fork with the network" } else { "start a fork" };
         let task = site.ui().task(format!("{}: {name}", plan.name));
         site.interrupt().check()?;
-        let spec = Spec { network, compose: site.services(&plan.fork)?, ..self.spec(Purpose::Check) };
+        let console = format!("check-00-{}.console.log", name_from(name));
+        let console = Some(self.journal.page(&receipt.build).join(console));
+        let spec =
+            Spec { network, console, compose: site.services(&plan.fork)?, ..self.spec(Purpose::Check) };
         let machine = site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
 
         let earlier = findings.failures.len();

@@ -15,7 +15,7 @@ use crate::interrupt::Interrupt;
 use crate::net::Downloads;
 use crate::pin::{Lock, OciSource};
 use crate::plan::{self, Base, Plan, Recipe, Wish};
-use crate::project::{Image, Project, Source};
+use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
 use crate::tree::Tree;
@@ -145,7 +145,7 @@ impl Workspace {
                 (Source::Oci(OciSource { name, apt }), _) => {
                     self.lock_images(std::slice::from_ref(name), Some(name), apt, kept.as_ref(), false).await
                 }
-                (Source::Bootstrap(bootstrap), _) => self.archives().lock(bootstrap, self.setting.arch).await,
+                (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => self.archives().lock(archive, self.setting.arch).await,
                 (Source::Provider(provider), _) => Ok(provider.lock(jiff::Timestamp::now())),
                 _ => Err(Error::usage(format!("image `{}` needs no lock", base.image.name))),
             }

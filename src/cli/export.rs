@@ -41,6 +41,8 @@ enum Format {
     Oci,
     /// A flat tarball, compressed if FILE ends in .gz, .xz or .zst
     Rootfs,
+    /// A disk that boots by itself, of a build of the qemu backend
+    Qcow2,
     /// The packages and downloads, in CycloneDX
     #[value(alias = "cyclonedx")]
     Sbom,
@@ -83,7 +85,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
             in_background(move || draft.deliver().context(|| format!("cannot write {shown}"))).await?;
         Ok((digest.map(Sha), bytes))
     };
-    let written = site.interrupt().guard(work).await;
+    // A disk is made in a machine, which must be left to end in order.
+    let written = if args.format == Format::Qcow2 { work.await } else { site.interrupt().guard(work).await };
     task.finish(written.is_ok());
     let (digest, bytes) = written?;
     if !to_stdout {
@@ -108,6 +111,7 @@ async fn write(site: &Workspace, receipt: &Receipt, args: &Args, mut out: &File)
         Format::Rootfs => {
             oci::write_rootfs(backend, receipt, site.home(), Packing::for_name(&args.output), out).await?;
         }
+        Format::Qcow2 => backend.export_disk(receipt, out).await?,
         Format::Sbom => {
             let sbom = oci::sbom(receipt, &ancestors(site, receipt).await?);
             out.write_all(format!("{sbom:#}\n").as_bytes())

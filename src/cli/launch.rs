@@ -136,6 +136,11 @@ impl Launch {
     pub async fn start(&self) -> Result<Box<dyn Machine>> {
         let Self { site, spec, .. } = self;
         site.backend.sweep().await?;
+        if self.fork.is_some() {
+            site.backend
+                .warm(&self.snapshot, spec, site.project.template(&spec.template)?.save_timeout)
+                .await?;
+        }
         let machine = site.backend.start(Origin::Snapshot(&self.snapshot), spec).await?;
         let booted = match &self.fork {
             Some(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,

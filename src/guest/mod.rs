@@ -2,6 +2,7 @@
 //! Each is hashed into the steps that use it: a change to its code makes users' templates stale.
 
 pub mod boat;
+pub mod qemu;
 
 use std::time::Duration;
 

@@ -31,9 +31,10 @@ impl Base {
         };
         let (mut shipment, mut env, mut recipe) = (Shipment::default(), guest::plain_env(), None);
         let fits = match &image.source {
-            Source::Bootstrap(archive) => {
+            Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }) => {
                 lock.as_ref().is_some_and(|it| it.images().is_empty() && it.fits(archive, arch))
             }
+            Source::Cloud(_) => false,
             Source::Provider(provider) => lock.as_ref().is_some_and(|lock| provider.fits(lock)),
             Source::Oci(OciSource { name, apt }) => {
                 env.extend(env_of(name));
@@ -74,6 +75,9 @@ impl Base {
         let name = &self.image.name;
         let problem = match self.provider() {
             Some(own) if own != backend => format!("image `{name}` is {own}'s own machine"),
+            None if backend != BackendKind::Qemu && matches!(self.image.source, Source::Cloud(_)) => {
+                format!("image `{name}` is a disk, which only qemu can boot")
+            }
             None if backend == BackendKind::Boat => format!("boat has no custom images, such as `{name}`"),
             _ => return None,
         };
@@ -97,6 +101,17 @@ impl Base {
         }
         if matches!(self.image.source, Source::Bootstrap(_)) {
             section.uses(&[guest::BOOTSTRAP]);
+        }
+        if target.backend == BackendKind::Qemu {
+            section.set("disk", self.image.disk);
+            if let Source::Bootstrap(archive) = &self.image.source {
+                section.set_list("packages", &guest::qemu::packages(archive));
+                section.uses(&[guest::qemu::MACHINE]);
+            }
+        }
+        if let Source::Cloud(cloud) = &self.image.source {
+            section.set("cloud", cloud.sha256);
+            section.uses(&[guest::qemu::CLOUD]);
         }
         if self.provider().is_some() {
             section.uses(&guest::boat::HASHED);

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::disk::{Cloud, DiskSize};
 use super::document::Document;
 use super::step::project_path;
 use super::values::{self, Env, Located, RawEnv};
@@ -17,6 +18,8 @@ pub struct Image {
     pub place: Place,
     /// Relative to the project's folder, unless it is no part of the project.
     pub(super) lock_file: String,
+    /// The bytes of its disk, on a backend that gives it one.
+    pub disk: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +30,7 @@ pub enum Source {
     /// A tarball in the project, hashed like an input.
     Rootfs(ProjectPath),
     Provider(crate::pin::Provider),
+    Cloud(Cloud),
 }
 
 #[derive(Clone, Debug)]
@@ -59,17 +63,20 @@ struct RawImage {
     apt: Option<Spanned<AptChoice>>,
     rootfs: Option<Spanned<String>>,
     provider: Option<Spanned<crate::pin::Provider>>,
+    cloud: Option<Spanned<Cloud>>,
+    #[serde(default)]
+    disk: DiskSize,
 }
 
 impl Source {
     pub fn needs_lock(&self) -> bool {
-        !matches!(self, Self::Rootfs(_))
+        !matches!(self, Self::Rootfs(_) | Self::Cloud(Cloud { apt: None, .. }))
     }
 }
 
 impl Image {
     pub(super) fn load(name: &str, document: &Document) -> Result<Self> {
-        let raw: RawImage = document.parse()?;
+        let mut raw: RawImage = document.parse()?;
         let mut sources = Vec::new();
         if let Some(bootstrap) = raw.bootstrap {
             sources.push((document.place(bootstrap.span()), Source::Bootstrap(bootstrap.into_inner())));
@@ -78,8 +85,8 @@ impl Image {
         let belongs = [
             (
                 "apt",
-                raw.apt.as_ref().map(Spanned::span).filter(|_| raw.oci.is_none()),
-                "`oci` or a Dockerfile",
+                raw.apt.as_ref().map(Spanned::span).filter(|_| raw.oci.is_none() && raw.cloud.is_none()),
+                "`oci`, `cloud` or a Dockerfile",
             ),
             ("context", raw.context.as_ref().map(Spanned::span), "a Dockerfile"),
             ("args", raw.args.as_ref().map(Spanned::span), "a Dockerfile"),
@@ -90,6 +97,19 @@ impl Image {
         {
             let error = Error::usage(format!("`{key}` goes only with {with}"));
             return Err(error.at(&document.place(span)).hint("remove it"));
+        }
+        if let Some(cloud) = raw.cloud {
+            let apt = match raw.apt.take().map(|apt| (document.place(apt.span()), apt.into_inner())) {
+                Some((place, AptChoice::Detect)) => {
+                    let error = Error::usage("a cloud image's release cannot be detected").at(&place);
+                    return Err(
+                        error.hint("name it: `apt = { distribution = \"debian\", suite = \"trixie\" }`")
+                    );
+                }
+                Some((_, AptChoice::Given(archive))) => Some(archive),
+                _ => None,
+            };
+            sources.push((document.place(cloud.span()), Source::Cloud(Cloud { apt, ..cloud.into_inner() })));
         }
         let apt = raw.apt.map_or(AptChoice::Detect, Spanned::into_inner);
         if let Some(name) = raw.oci {
@@ -118,10 +138,16 @@ impl Image {
             sources.push((document.place(provider.span()), Source::Provider(provider.into_inner())));
         }
         match sources.pop() {
-            Some((place, source)) if sources.is_empty() => Ok(Self { name: name.to_owned(), source, place, lock_file: format!("images/{name}.lock") }),
-            other => Err(Error::usage("an image has exactly one source")
+            Some((place, source)) if sources.is_empty() => {
+                let lock_file = format!("images/{name}.lock");
+                Ok(Self { name: name.to_owned(), source, place, lock_file, disk: raw.disk.0 })
+            }
+            other => {
+                let kinds = "`bootstrap`, `cloud`, `oci`, `dockerfile`, `dockerfile_inline`, `provider` and `rootfs`";
+                Err(Error::usage("an image has exactly one source")
                 .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
-                .hint("give one of `bootstrap`, `oci`, `dockerfile`, `dockerfile_inline`, `provider` and `rootfs`")),
+                .hint(format!("give one of {kinds}")))
+            }
         }
     }
 

@@ -2,10 +2,12 @@
 
 mod boat;
 mod cache;
+mod disk;
 mod docker;
 mod document;
 mod image;
 mod mirrors;
+mod qemu;
 mod registry;
 mod settings;
 mod step;
@@ -18,8 +20,10 @@ use std::path::{Path, PathBuf};
 
 pub use boat::BoatSettings;
 pub use cache::Cache;
+pub use disk::Cloud;
 pub use docker::DockerSettings;
 pub use image::{Dockerfile, DockerfileText, Image, Source};
+pub use qemu::QemuSettings;
 pub use registry::RegistryName;
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};

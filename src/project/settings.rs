@@ -26,6 +26,7 @@ pub struct Settings {
     pub boat: super::BoatSettings,
     pub mirrors: Mirrors,
     pub docker: super::DockerSettings,
+    pub qemu: super::QemuSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -19,7 +19,9 @@ use super::{if_present, names_in, remove_if_present};
 use crate::backend::Layer;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::receipt::{BuildId, Notes, SnapshotId, random_id, read_versioned, to_json, unless_damaged};
+use crate::receipt::{
+    BuildId, Notes, Record, SnapshotId, random_id, read_versioned, to_json, unless_damaged,
+};
 
 const FORMAT: u32 = 1;
 const ROOT: &str = "root";
@@ -88,6 +90,15 @@ impl Layers {
             chain.push(parent);
         }
         Ok((chain, lock))
+    }
+
+    /// Leaves out the builds that have lost a layer.
+    pub fn whole_builds(&self, record: Record) -> Result<Record> {
+        let mut builds = Vec::new();
+        for receipt in record.builds {
+            builds.extend(unless_damaged(self.chain(&receipt.snapshot))?.map(|_| receipt));
+        }
+        Ok(Record { builds, ..record })
     }
 
     /// Makes a layer of the folder `staged`, which must be on the store's file system.

@@ -26,6 +26,7 @@ mod locks;
 mod mirrors;
 mod pins;
 mod pipelines;
+mod qemu;
 mod registries;
 mod reports;
 mod since;

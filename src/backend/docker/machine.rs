@@ -92,6 +92,7 @@ impl Container {
     async fn boot(&mut self, origin: Origin<'_>, spec: &Spec) -> Result<()> {
         let site = self.site.clone();
         let image = match origin {
+            Origin::Disk(..) => return Err(Error::usage("Docker cannot boot a disk")),
             Origin::Provider => return Err(Error::usage("Docker has no machine of a provider")),
             Origin::Rootfs(tar) => site.import(tar, &self.id).await?,
             Origin::Snapshot(snapshot) => {

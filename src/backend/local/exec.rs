@@ -83,16 +83,7 @@ pub async fn run(channel: Channel, command: &Command, Io { output, input }: Io<'
 
 async fn start(channel: &Channel, command: &Command) -> Result<Streams> {
     let doing = || "cannot make the command's pipes";
-    let mut env = command.env.clone();
-    env.extend(command.secrets.expose().map(|(name, value)| (name.to_owned(), value.to_owned())));
-    let request = Request::Exec(Program {
-        argv: command.argv.clone(),
-        env,
-        user: command.user.clone(),
-        cwd: command.cwd.clone().unwrap_or_else(|| "/".into()),
-        confined: command.confined,
-        terminal: command.terminal,
-    });
+    let request = Request::Exec(Program::of(command));
     let ours = |fd: OwnedFd| -> Result<_> {
         ioctl_fionbio(&fd, true).context(doing)?;
         super::sys::register(fd).map(Some).context(doing)

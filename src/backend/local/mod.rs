@@ -12,7 +12,7 @@ mod exec;
 mod forks;
 mod freight;
 mod helper;
-mod host;
+pub(super) mod host;
 mod identity;
 mod init;
 mod machine;
@@ -24,6 +24,18 @@ pub mod sys;
 mod unpack;
 mod upkeep;
 mod watch;
+
+/// What the `qemu` backend does in the same way, on the host and in its guests.
+pub(super) mod shared {
+    pub use super::cgroup::memory_kills;
+    pub use super::channel::Channel;
+    pub use super::exec::winsize;
+    pub use super::helper::reply;
+    pub use super::init::mounts::names;
+    pub use super::init::spawn::spawn;
+    pub use super::init::{connect, files};
+    pub use super::protocol::{Program, Refusal, Reply};
+}
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
@@ -40,7 +52,7 @@ use super::{
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
-use crate::receipt::{BuildId, Receipt, Record, SnapshotId, unless_damaged};
+use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::store::{Layers, Records, Scratch};
 use census::Depth;
 use identity::Identity;
@@ -152,13 +164,7 @@ impl Backend for Local {
     }
 
     async fn record(&self, template: &str) -> Result<Record> {
-        let mut record = self.0.records.read(template)?;
-        let mut whole = Vec::new();
-        for receipt in record.builds {
-            whole.extend(unless_damaged(self.0.layers.chain(&receipt.snapshot))?.map(|_| receipt));
-        }
-        record.builds = whole;
-        Ok(record)
+        self.0.layers.whole_builds(self.0.records.read(template)?)
     }
 
     async fn keep(&self, receipt: &Receipt) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Window;
+use crate::backend::{Command, Window};
 use crate::error::Error;
 use crate::project::Env;
 use crate::secret::Secrets;
@@ -109,6 +109,21 @@ pub struct Program {
     pub cwd: String,
     pub confined: bool,
     pub terminal: Option<Window>,
+}
+
+impl Program {
+    pub fn of(command: &Command) -> Self {
+        let mut env = command.env.clone();
+        env.extend(command.secrets.expose().map(|(name, value)| (name.to_owned(), value.to_owned())));
+        Self {
+            argv: command.argv.clone(),
+            env,
+            user: command.user.clone(),
+            cwd: command.cwd.clone().unwrap_or_else(|| "/".into()),
+            confined: command.confined,
+            terminal: command.terminal,
+        }
+    }
 }
 
 impl From<Error> for Refusal {

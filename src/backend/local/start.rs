@@ -64,6 +64,7 @@ impl Sandbox {
         make_folders(folder).context(doing)?;
         let (lowers, source) = match origin {
             Origin::Rootfs(tar) => (vec![folder.join("root")], tar.try_clone().context(doing)?),
+            Origin::Disk(..) => return Err(Error::usage("the local backend cannot boot a disk")),
             Origin::Provider => return Err(Error::usage("the local backend has no machine of a provider")),
             Origin::Snapshot(top) => {
                 let (chain, lock) = store.layers.chain(top)?;

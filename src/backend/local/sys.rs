@@ -160,12 +160,12 @@ pub fn child_signals() -> io::Result<OwnedFd> {
 }
 
 /// Runs `prepare` in the child between fork and exec, with every signal unblocked and at its default.
-/// Only for the init, which has one thread.
+/// Where the process has other threads, `prepare` may allocate but must take no other lock.
 pub fn before_exec(
     command: &mut std::process::Command,
     prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
 ) {
-    // SAFETY: with one thread no lock can be held across the fork, so the child may run any code.
+    // SAFETY: the C library keeps its allocator usable across a fork, and `prepare` takes no other lock.
     unsafe {
         command.pre_exec(move || {
             let mut none = zeroed();
@@ -187,6 +187,23 @@ pub fn kill_all_others() {
     if std::process::id() == 1 {
         // SAFETY: it takes no pointer. It fails only if there is no other process.
         unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}
+
+pub fn set_clock(now: jiff::Timestamp) -> io::Result<()> {
+    let time = libc::timespec { tv_sec: now.as_second(), tv_nsec: now.subsec_nanosecond().into() };
+    // SAFETY: the kernel only reads the structure.
+    checked(unsafe { libc::clock_settime(libc::CLOCK_REALTIME, &time) }).map(drop)
+}
+
+/// Counts the `bits` that were written to `pool` as random, and has the kernel's generator take them in at once.
+pub fn reseed(pool: &std::fs::File, bits: usize) -> io::Result<()> {
+    const RNDADDTOENTCNT: u32 = 0x4004_5201;
+    const RNDRESEEDCRNG: u32 = 0x5207;
+    // SAFETY: the first only reads an int, and the second takes no argument.
+    unsafe {
+        checked(libc::ioctl(pool.as_raw_fd(), RNDADDTOENTCNT as _, &(bits as c_int)))?;
+        checked(libc::ioctl(pool.as_raw_fd(), RNDRESEEDCRNG as _)).map(drop)
     }
 }
 

@@ -30,7 +30,8 @@ pub fn a_failure_leaves_the_published_build_alone(project: &mut Subject) {
 
     let faults = [
         ("echo oops; exit 3'", "failed with exit code 3"),
-        ("sleep 600'\ntimeout = '1s'", "timed out after 1.0 s"),
+        // Ten seconds, where guests are emulated.
+        ("sleep 600'\ntimeout = '1s'", "timed out after 1"),
         (": >/opt/value'", "check `read` of app failed"),
     ];
     for (step, message) in faults {

@@ -4,8 +4,8 @@
 mod binds;
 mod confine;
 pub mod files;
-mod mounts;
-mod spawn;
+pub mod mounts;
+pub mod spawn;
 mod users;
 
 use std::fs::File;
@@ -180,7 +180,7 @@ fn answer(channel: Channel, layout: &Layout, lease: &mut Option<Timestamp>) -> i
     }
 }
 
-fn connect(port: u16) -> Result<TcpStream> {
+pub fn connect(port: u16) -> Result<TcpStream> {
     let attempt =
         |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(2));
     let connected = attempt(Ipv4Addr::LOCALHOST.into())

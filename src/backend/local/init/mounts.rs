@@ -157,7 +157,7 @@ fn pivot() -> rustix::io::Result<()> {
 }
 
 /// `/etc/hosts` is the guest's own, so that a step can edit it. The resolver is the host's, and never kept.
-fn names(resolv_conf: Option<&str>) -> io::Result<()> {
+pub fn names(resolv_conf: Option<&str>) -> io::Result<()> {
     let absent = |path| fs::symlink_metadata(path).is_err();
     if absent("/etc/hosts") {
         fs::create_dir_all("/etc")?;

@@ -44,7 +44,7 @@ pub fn spawn(
     let mut complaints = File::from(stderr.try_clone().context(|| "cannot share the command's stderr")?);
 
     let mut command = Command::new(name);
-    command.args(args).stdin(stdin).stdout(stdout).stderr(stderr);
+    command.env_clear().args(args).stdin(stdin).stdout(stdout).stderr(stderr);
     command
         .envs([("HOME", &account.home), ("USER", &account.name), ("LOGNAME", &account.name)])
         .envs(&program.env);

@@ -1,0 +1,98 @@
+//! The end of a step, in the guest: what must be so before its disk becomes a layer.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use rustix::mount::{MountFlags, mount_remount};
+use rustix::process::{Pid, Signal, kill_process};
+use walkdir::WalkDir;
+
+use super::root::Mounted;
+use super::{await_some, send_all};
+use crate::backend::local::shared::names;
+use crate::backend::qemu::kernel::{self, Kernel, Listing, PLACES};
+use crate::backend::qemu::protocol::{ERR, OUT};
+use crate::error::{Context, Error, Result};
+use crate::secret::Secrets;
+use crate::store::names_in;
+
+/// With less than this left, a step may have lost a write and exited 0 all the same.
+const LEAST_FREE_BYTES: u64 = 4 << 20;
+
+/// Returns the stamp of the guest's newest kernel, having sent that, unless it is `known`.
+pub fn send_kernel(stream: &UnixStream, known: &str) -> Result<Option<String>> {
+    if kernel::newest(&list(&PLACES[..1], 1))?.1 == known {
+        return Ok(None);
+    }
+    let kernel = Kernel::gather(&list(&PLACES, usize::MAX), &|path| fs::read(format!("/{path}")))?;
+    send_all(stream, OUT, &kernel.image[..])
+        .and_then(|()| send_all(stream, ERR, &kernel.modules[..]))
+        .context(|| "cannot send the kernel")?;
+    Ok(Some(kernel.stamp))
+}
+
+fn list(places: &[&str], depth: usize) -> Listing {
+    let entries =
+        places.iter().flat_map(|place| WalkDir::new(format!("/{place}")).max_depth(depth)).flatten();
+    let files = entries.filter(|entry| entry.file_type().is_file());
+    files
+        .filter_map(|file| Some((file.path().to_str()?[1..].to_owned(), file.metadata().ok()?.len())))
+        .collect()
+}
+
+pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<()> {
+    // An init would only start them again. Its disk is kept as a power cut after a flush would leave it.
+    if !mounted.has_init {
+        await_some("the step's processes to end", || (!kill_others()).then_some(()));
+    }
+    names(None).context(|| "cannot give the guest /etc/hosts")?;
+    let disk = rustix::fs::statvfs("/").context(|| "cannot measure the guest's disk")?;
+    if disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES || disk.f_favail < 16 {
+        return Err(Error::failed(
+            "the guest's disk is full, so the step's result may be cut short and was not kept",
+        )
+        .hint("give the image a larger `disk`"));
+    }
+    if !secrets.is_empty() {
+        mounted.kept.iter().try_for_each(|folder| refuse_secrets(folder, mounted, secrets))?;
+    }
+    rustix::fs::sync();
+    for folder in mounted.kept.iter().filter(|_| !mounted.has_init) {
+        mount_remount(*folder, MountFlags::RDONLY, "")
+            .context(|| format!("cannot close the guest's {folder}"))
+            .map_err(|error| error.hint("a step must end with no swap file or loop device in use"))?;
+    }
+    Ok(())
+}
+
+/// Returns whether there were any.
+fn kill_others() -> bool {
+    let numbers =
+        names_in(Path::new("/proc")).unwrap_or_default().into_iter().filter_map(|name| name.parse().ok());
+    // The kernel's own threads have no program.
+    let others = numbers.filter(|&pid: &i32| {
+        pid != 1 && pid as u32 != std::process::id() && fs::read_link(format!("/proc/{pid}/exe")).is_ok()
+    });
+    others.filter_map(Pid::from_raw).filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() > 0
+}
+
+fn refuse_secrets(folder: &str, mounted: &Mounted, secrets: &Secrets) -> Result<()> {
+    let since = mounted.since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64 - 1;
+    let search = || -> io::Result<_> {
+        for entry in WalkDir::new(folder).same_file_system(true) {
+            let entry = entry?;
+            if entry.file_type().is_file()
+                && entry.path().symlink_metadata()?.ctime() >= since
+                && let Some(name) = secrets.find_in(File::open(entry.path())?)?
+            {
+                return Ok(Some(Secrets::leak(name, &entry.path().to_string_lossy())));
+            }
+        }
+        Ok(None)
+    };
+    search().context(|| "cannot search the guest for secrets")?.map_or(Ok(()), Err)
+}

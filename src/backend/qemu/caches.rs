@@ -1,0 +1,84 @@
+//! Caches: `caches/PROJECT/ID/disk.raw` is one more disk of the guest. A file system can be mounted by
+//! only one, so whoever has a cache holds its lock. Its folder's time says when that last was.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::{Store, disks};
+use crate::error::{Context, Result};
+use crate::project::Cache;
+use crate::store::{names_in, remove_if_present};
+
+const DISK: &str = "disk.raw";
+/// An empty file that is as old as the disk.
+const BORN: &str = "born";
+/// `gc` removes a cache that has not been used for this long.
+const IDLE: Duration = Duration::from_secs(14 * 86_400);
+
+impl Store {
+    fn caches(&self) -> String {
+        format!("qemu/caches/{}", self.setting.project)
+    }
+
+    /// Returns the disk, as seen from the folder `machine`, and its lock. It waits for one that is in use.
+    pub(super) async fn open_cache(
+        &self,
+        cache: &Cache,
+        machine: &Path,
+        bytes: u64,
+    ) -> Result<(String, File)> {
+        let doing = || format!("cannot open the cache of {}", cache.path);
+        let place = |key: &str| format!("{}/{}", self.caches(), cache.id(key));
+        let waiting =
+            || self.setting.ui.note(format!("waiting for the guest that has the cache of {}", cache.path));
+        let lock = self.setting.home.lock(&self.cache_lock(&cache.id(&cache.key)), waiting).await?;
+        let folder = self.setting.home.folder(place(&cache.key))?;
+        if !is_fresh(&folder, cache.ttl) {
+            remove_if_present(&folder.join(BORN))?;
+            let fallback = cache
+                .fallback
+                .as_ref()
+                .filter(|key| is_fresh(&self.setting.home.path(place(key)), cache.ttl));
+            let unused = fallback
+                .map(|key| self.setting.home.try_lock(&self.cache_lock(&cache.id(key))))
+                .transpose()?;
+            match fallback.zip(unused.flatten()) {
+                Some((key, _held)) => {
+                    disks::copy_sparse(machine, &self.setting.home.path(place(key)).join(DISK), DISK).await?
+                }
+                None => drop(disks::format(machine, DISK, bytes, 0, &["-m", "0"]).await?),
+            }
+            fs::rename(machine.join(DISK), folder.join(DISK))
+                .and_then(|()| File::create(folder.join(BORN)))
+                .context(doing)?;
+        }
+        File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now())).context(doing)?;
+        Ok((format!("../../../{}/{DISK}", place(&cache.key)), lock))
+    }
+
+    /// The project's caches that are idle, or if `all` just not in use, with the locks that keep them so.
+    pub(super) fn spare_caches(&self, all: bool) -> Result<(Vec<(String, PathBuf)>, Vec<File>)> {
+        let (caches, mut spare) = (self.setting.home.path(self.caches()), (Vec::new(), Vec::new()));
+        for id in names_in(&caches)? {
+            if (all || age(&caches.join(&id)).is_some_and(|age| age > IDLE))
+                && let Some(lock) = self.setting.home.try_lock(&self.cache_lock(&id))?
+            {
+                spare.extend([((format!("cache {id}"), caches.join(id)), lock)]);
+            }
+        }
+        Ok(spare)
+    }
+
+    fn cache_lock(&self, id: &str) -> String {
+        format!("{}+cache+{id}", self.setting.project)
+    }
+}
+
+fn is_fresh(folder: &Path, ttl: Option<Duration>) -> bool {
+    folder.join(DISK).exists() && age(&folder.join(BORN)).is_some_and(|age| ttl.is_none_or(|ttl| age <= ttl))
+}
+
+fn age(path: &Path) -> Option<Duration> {
+    Some(fs::metadata(path).and_then(|file| file.modified()).ok()?.elapsed().unwrap_or_default())
+}

@@ -1,0 +1,206 @@
+//! A running guest, and its end.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use super::disks::{OVERLAY, STAGED};
+use super::forks::Detached;
+use super::keeper::Order;
+use super::kernel::{self, Kernel};
+use super::process::{Process, quote};
+use super::protocol::{OUT, Request};
+use super::start::Ground;
+use super::{Store, exec, host};
+use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
+use crate::error::{Context, Error, Result, with_cleanup};
+use crate::guest::{self, CHORE_TIMEOUT, Script};
+use crate::receipt::{Isolation, SnapshotId};
+use crate::secret::Secrets;
+
+/// The host's loopback, as QEMU's own network shows it.
+const HOST: &str = "10.0.2.2";
+
+pub struct Guest {
+    pub store: Rc<Store>,
+    pub process: Process,
+    /// Absent if another run of tmpl started it.
+    pub ground: Option<Rc<Ground>>,
+    pub isolation: Isolation,
+    pub tenancy: Option<Tenancy>,
+    pub has_caches: bool,
+    /// Where its console is kept once it has ended.
+    pub log: Option<PathBuf>,
+}
+
+impl Guest {
+    pub fn new(store: Rc<Store>, process: Process) -> Self {
+        let isolation = Isolation::default();
+        Self { store, process, ground: None, isolation, tenancy: None, has_caches: false, log: None }
+    }
+
+    /// Runs one of the backend's own scripts as root.
+    pub async fn chore(&self, script: Script, arguments: &[&str], failure: &str) -> Result<()> {
+        let command = Command {
+            argv: script.argv(arguments.iter().copied()),
+            env: guest::plain_env(),
+            timeout: Some(CHORE_TIMEOUT * host::slowdown()),
+            ..Command::default()
+        };
+        let mut printed = Vec::new();
+        let mut keep = |_, bytes: &[u8]| {
+            printed.extend_from_slice(bytes);
+            printed.drain(..printed.len().saturating_sub(8 << 10));
+            Ok(())
+        };
+        match self.exec(&command, Io::capture(&mut keep)).await?.passed() {
+            true => Ok(()),
+            false => Err(quote(Error::failed(failure), &String::from_utf8_lossy(&printed))),
+        }
+    }
+
+    pub async fn remove(mut self) -> Result<()> {
+        self.process.stop().await?;
+        let logged = self.log.as_ref().map_or(Ok(()), |log| {
+            fs::write(log, self.process.console()?).context(|| format!("cannot write {}", log.display()))
+        });
+        with_cleanup(logged, self.store.clear(self.process.scratch))
+    }
+
+    /// Has the guest write everything out, and ends it.
+    pub async fn shut_down(&mut self, secrets: &Secrets) -> Result<()> {
+        self.process.ask::<()>(&Request::Finish(secrets.clone())).await?;
+        self.process.monitor("stop", json!({})).await?;
+        self.process.stop().await
+    }
+
+    async fn keep(&mut self, how: &Freeze<'_>) -> Result<SnapshotId> {
+        let ground = self.ground.clone().ok_or_else(|| Error::failed("a detached fork cannot be kept"))?;
+        let staged = self.process.path(STAGED);
+        // A failed state boots the kernel that it had.
+        if how.key.is_some()
+            && let Some(kernel) = self.new_kernel(&ground.description.stamp).await?
+        {
+            kernel.write(&staged, ground.description.partitions)?;
+        }
+        self.shut_down(how.secrets).await?;
+        // The agent has searched the files. This is for what is on the disk and in none of them.
+        if !how.secrets.is_empty() {
+            let found = File::open(staged.join(OVERLAY)).and_then(|disk| how.secrets.find_in(disk));
+            if let Some(name) = found.context(|| "cannot search the layer for secrets")? {
+                return Err(Secrets::leak(name, "a file's name, or what is left of a removed file"));
+            }
+        }
+        self.store.layers.commit(&staged, ground.parent.as_ref(), how.key, how.notes)
+    }
+
+    async fn new_kernel(&self, stamp: &str) -> Result<Option<Kernel>> {
+        let (mut image, mut modules) = (Vec::new(), Vec::new());
+        let mut keep = |tag, bytes: &[u8]| {
+            let part = if tag == OUT { &mut image } else { &mut modules };
+            part.extend_from_slice(bytes);
+            match part.len() as u64 {
+                ..kernel::MAX_BYTES => Ok(()),
+                _ => Err(Error::failed("the guest's kernel passes the limit of 256 MiB")),
+            }
+        };
+        let mut stream = self.process.open(&Request::Kernel(stamp.to_owned())).await?;
+        let stamp: Option<String> = self.process.answer(&mut stream, &mut keep).await?;
+        Ok(stamp.map(|stamp| Kernel { stamp, image, modules }))
+    }
+
+    async fn lease(&self) -> Result<()> {
+        let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
+        let order = Order::Detach(tenancy.expires);
+        Detached::new(self, tenancy).write(&self.process.scratch.path)?;
+        self.process.order(&order).await.map(drop)
+    }
+}
+
+#[async_trait(?Send)]
+impl Machine for Guest {
+    fn isolation(&self) -> Isolation {
+        self.isolation.clone()
+    }
+
+    fn slowdown(&self) -> u32 {
+        host::slowdown()
+    }
+
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
+        self.process.secrets.borrow_mut().extend(&command.secrets);
+        exec::run(&self.process, command, io).await
+    }
+
+    async fn put(&self, folder: &str, tar: File) -> Result<()> {
+        let (mut reader, mut writer) = self.process.open(&Request::Put(folder.into())).await?.into_split();
+        let send = async {
+            let mut tar = tokio::io::BufReader::with_capacity(1 << 18, tokio::fs::File::from_std(tar));
+            let sent = tokio::io::copy_buf(&mut tar, &mut writer).await;
+            sent.and(writer.shutdown().await)
+        };
+        let mut nothing = |_, _: &[u8]| Ok(());
+        let (sent, answer) = tokio::join!(send, self.process.answer::<()>(&mut reader, &mut nothing));
+        answer.and(sent.context(|| "cannot send files to the guest"))
+    }
+
+    async fn get(&self, path: &str, mut tar: File, limit: u64) -> Result<()> {
+        let mut stream = self.process.open(&Request::Get(path.into(), limit)).await?;
+        // The agent keeps to the limit, but it is the guest's. Its tar has some headers more.
+        let mut room = limit.saturating_mul(2);
+        let mut keep = |_, bytes: &[u8]| {
+            room = room
+                .checked_sub(bytes.len() as u64)
+                .ok_or_else(|| Error::failed("the guest sent too much"))?;
+            tar.write_all(bytes).context(|| format!("cannot keep the guest's {path}"))
+        };
+        self.process.answer(&mut stream, &mut keep).await
+    }
+
+    async fn listen(&self) -> Result<Option<Proxied>> {
+        let doing = || "cannot listen on the loopback";
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
+        let url = format!("http://{HOST}:{}", listener.local_addr().context(doing)?.port());
+        Ok(Some(Proxied { listener, url }))
+    }
+
+    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
+        let mut stream = self.process.open(&Request::Connect(port)).await?;
+        self.process.answer::<()>(&mut stream, &mut |_, _| Ok(())).await?;
+        Ok(Box::new(stream))
+    }
+
+    async fn detach(self: Box<Self>) -> Result<String> {
+        match self.lease().await {
+            Ok(()) => Ok(self.process.scratch.id),
+            Err(error) => with_cleanup(Err(error), self.remove().await),
+        }
+    }
+
+    async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
+        let (interrupt, timeout) = (self.store.setting.interrupt.clone(), how.timeout * host::slowdown());
+        let keep = async {
+            tokio::time::timeout(timeout, self.keep(&how)).await.unwrap_or_else(|_| {
+                Err(Error::failed(format!("saving the disk timed out after {}", crate::ui::seconds(timeout)))
+                    .hint("raise the template's `save_timeout`"))
+            })
+        };
+        let kept = interrupt.guard(keep).await;
+        with_cleanup(kept, self.remove().await)
+    }
+
+    async fn discard(self: Box<Self>) -> Result<()> {
+        if self.has_caches
+            && let Err(error) = self.process.ask::<()>(&Request::Sync).await
+        {
+            self.store.setting.ui.warn(format!("the caches may lack their last writes: {error}"));
+        }
+        self.remove().await
+    }
+}

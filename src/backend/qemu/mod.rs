@@ -1,0 +1,195 @@
+//! The `qemu` backend: whole machines, with a qcow2 overlay per step.
+//!
+//! A guest boots its own kernel directly, with this binary as its first process (`initramfs`, `agent`).
+//! tmpl reaches that over a serial port (`channel`), through the process that owns QEMU (`keeper`).
+
+mod agent;
+mod caches;
+mod channel;
+mod cloud;
+mod disks;
+mod exec;
+mod export;
+mod forks;
+mod hardware;
+mod host;
+mod initramfs;
+mod keeper;
+mod kernel;
+mod machine;
+mod memory;
+mod process;
+mod protocol;
+mod start;
+mod upkeep;
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use super::{
+    Backend, Checkpoints, Finding, Freed, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Tenancy,
+    Traits,
+};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result, with_cleanup};
+use crate::project::QemuSettings;
+use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
+use crate::store::{Layers, Records, Scratch, bytes_below, if_present};
+
+const BUILDS: &str = "qemu/builds";
+const LAYERS: &str = "qemu/layers";
+const MACHINES: &str = "qemu/machines";
+
+pub struct Qemu(Rc<Store>);
+
+/// What the backend shares with its machines.
+struct Store {
+    setting: Setting,
+    settings: QemuSettings,
+    layers: Layers,
+    records: Records,
+    version: OnceCell<String>,
+}
+
+/// If this process was started as a keeper, or in a guest, does that work and returns how to exit.
+pub fn play_part_if_asked() -> Option<ExitCode> {
+    let played = match std::env::args_os().next()?.to_str()? {
+        keeper::NAME => keeper::run().context(|| "cannot keep QEMU"),
+        agent::NAME => agent::run(),
+        initramfs::INIT if std::process::id() == 1 => agent::first_process(),
+        _ => return None,
+    };
+    // In a guest, this goes to the console.
+    Some(played.map_or_else(
+        |error| {
+            eprintln!("tmpl: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+impl Qemu {
+    pub fn new(setting: Setting, settings: QemuSettings) -> Self {
+        let builds = setting.home.path(format!("{BUILDS}/{}/{}", setting.project, setting.arch));
+        Self(Rc::new(Store {
+            layers: Layers::new(setting.home.path(LAYERS)),
+            records: Records { folder: builds, ui: setting.ui.clone() },
+            version: OnceCell::new(),
+            setting,
+            settings,
+        }))
+    }
+}
+
+impl Store {
+    async fn version(&self) -> Result<&str> {
+        let ask = async || {
+            let said = host::QEMU.run(Path::new("/"), ["--version"]).await?;
+            Ok::<_, Error>(said.lines().next().unwrap_or_default().to_owned())
+        };
+        Ok(self.version.get_or_try_init(ask).await?)
+    }
+
+    fn scratch(&self) -> Result<Scratch> {
+        Scratch::new(&self.setting.home.folder(MACHINES)?)
+    }
+
+    /// Nothing may be running in it.
+    fn clear(&self, scratch: Scratch) -> Result<()> {
+        remove_tree(&scratch.path).and_then(|()| scratch.release())
+    }
+
+    fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
+        self.layers.release(top, build)?.iter().try_for_each(|folder| remove_tree(folder))?;
+        self.snapshots(|owner| self.is_orphan(owner))?.iter().try_for_each(|(_, folder)| remove_tree(folder))
+    }
+}
+
+fn remove_tree(folder: &Path) -> Result<()> {
+    if_present(fs::remove_dir_all(folder)).map(drop).context(|| format!("cannot remove {}", folder.display()))
+}
+
+#[async_trait(?Send)]
+impl Backend for Qemu {
+    fn traits(&self) -> Traits {
+        Traits { checkpoints: Checkpoints::EveryStep, isolates_network: true }
+    }
+
+    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
+        Ok(host::obstacles(need, self.0.setting.arch))
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let abandoned = Scratch::abandoned(&self.0.setting.home.path(MACHINES))?;
+        abandoned.into_iter().map(|scratch| self.0.clear(scratch)).fold(Ok(()), with_cleanup)
+    }
+
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
+        self.0.layers.find(parent, key)
+    }
+
+    async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
+        Ok(Box::new(self.0.start(origin, spec).await?))
+    }
+
+    async fn warm(&self, snapshot: &SnapshotId, spec: &Spec, timeout: Duration) -> Result<()> {
+        self.0.warm(snapshot, spec, timeout).await
+    }
+
+    async fn record(&self, template: &str) -> Result<Record> {
+        self.0.layers.whole_builds(self.0.records.read(template)?)
+    }
+
+    async fn keep(&self, receipt: &Receipt) -> Result<()> {
+        self.0.layers.hold(&receipt.snapshot, &receipt.build).and_then(|()| self.0.records.write(receipt))
+    }
+
+    async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        self.0.records.publish(receipt)
+    }
+
+    async fn forget(&self, receipt: &Receipt) -> Result<()> {
+        self.0.records.remove(receipt).and_then(|()| self.0.release(&receipt.snapshot, Some(&receipt.build)))
+    }
+
+    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
+        self.0.release(snapshot, None)
+    }
+
+    async fn export_disk(&self, receipt: &Receipt, out: &File) -> Result<()> {
+        self.0.export(receipt, out).await
+    }
+
+    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+        let forks = self.0.forks()?.into_iter();
+        Ok(forks.filter_map(|guest| Some((guest.process.scratch.id, guest.tenancy?))).collect())
+    }
+
+    async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
+        let found = self.0.forks()?.into_iter().find(|guest| guest.process.scratch.id == id);
+        Ok(Box::new(found.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?))
+    }
+
+    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        self.0.collect(dry_run)
+    }
+
+    async fn disk_usage(&self) -> Result<u64> {
+        bytes_below(&self.0.setting.home.path("qemu"))
+    }
+
+    async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        self.0.drop_caches(dry_run)
+    }
+
+    async fn diagnose(&self) -> Vec<Finding> {
+        self.0.diagnose().await
+    }
+}
