@@ -190,7 +190,10 @@ impl Process {
                         Error::failed("the guest shut down or rebooted")
                     }
                     None => {
-                        return quote(Error::failed(format!("QEMU ended with exit code {code}")), &complaints);
+                        return quote(
+                            Error::failed(format!("QEMU ended with exit code {code}")),
+                            &complaints,
+                        );
                     }
                 }
             }

@@ -1,0 +1,25 @@
+//! The `qemu` backend, on real QEMU. Most stories have a guest of BusyBox and Debian's kernel; those in
+//! `debian` have the shipped `linux`, and are run by `scripts/test-qemu`.
+
+mod bases;
+mod debian;
+mod faults;
+mod forks;
+mod tiny;
+
+mod conformance {
+    use super::tiny;
+    use crate::conformance::Subject;
+
+    fn subject() -> Subject {
+        Subject {
+            project: tiny::project(),
+            every_step: true,
+            isolates_network: true,
+            leftovers: Box::new(tiny::leftovers),
+            _fixtures: Box::new(()),
+        }
+    }
+
+    crate::conformance!(subject);
+}
