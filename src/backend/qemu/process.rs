@@ -166,7 +166,10 @@ impl Process {
             None => Error::failed("the machine ended unexpectedly"),
             Some(Ending::Asked) => return Error::failed("the fork was removed, or its lease ended"),
             Some(Ending::Broken(why)) => Error::failed(format!("QEMU could not be run or reached: {why}")),
-            Some(Ending::Disk { full: true, .. }) => return disk_full(&self.scratch.path),
+            // The signal comes when memory that is a file cannot be given a block.
+            Some(Ending::Disk { full: true, .. } | Ending::Killed(libc::SIGBUS)) => {
+                return disk_full(&self.scratch.path);
+            }
             Some(Ending::Disk { reason, .. }) => {
                 return Error::failed(format!("QEMU cannot read or write the guest's disk: {reason}"))
                     .hint("if a layer is damaged, `tmpl build --force` makes it again");

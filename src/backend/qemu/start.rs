@@ -1,5 +1,6 @@
 //! Starts a machine: cold, or from a memory snapshot, which is made first if need be.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Seek;
 use std::path::{Path, PathBuf};
@@ -20,11 +21,14 @@ use super::{LAYERS, Store, cloud, host, initramfs, memory};
 use crate::backend::{Contents, Machine, Origin, Purpose, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest;
+use crate::project::Cache;
 use crate::receipt::{Isolation, SnapshotId, random_id};
 use crate::store::{if_present, remove_if_present};
 use crate::ui::seconds;
 
 const SCRATCH: &str = "tmp.raw";
+/// Each takes a slot on the PCI bus.
+const MAX_CACHES: usize = 20;
 
 /// What a machine stands on. Paths are relative to a machine's folder.
 pub struct Ground {
@@ -304,7 +308,7 @@ impl Store {
         let mut disks = vec![disks::unflushed(disks::chain(&overlays, &ground.base)), scratch];
         let mut held: Vec<_> =
             ground.lock.iter().map(File::try_clone).collect::<Result<_, _>>().context(doing)?;
-        for cache in &spec.caches {
+        for cache in caches(spec) {
             let (disk, lock) = self.open_cache(cache, folder, bytes).await?;
             disks.push(disks::raw(&disk));
             held.push(lock);
@@ -352,7 +356,7 @@ async fn boot(
             hold: to_save.is_some(),
             network: spec.network,
             scratch: spec.purpose == Purpose::Build,
-            caches: spec.caches.iter().map(|cache| cache.path.clone()).collect(),
+            caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),
         };
         process.ask::<()>(&Request::Boot(boot)).await?;
         if to_save.is_some() {
@@ -360,6 +364,11 @@ async fn boot(
         }
     }
     Ok(release)
+}
+
+/// One for each path, in an order that mounts an outer one first and takes the locks as every other guest does.
+fn caches(spec: &Spec) -> Vec<&Cache> {
+    spec.caches.iter().map(|cache| (&cache.path, cache)).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
 /// For a machine that only boots, to be saved.
@@ -389,6 +398,9 @@ fn refuse_unsupported(spec: &Spec) -> Result<()> {
             refuse(&format!("runtime `{runtime}`"), "leave out `--runtime`")
         }
         _ if !spec.mounts.is_empty() => refuse("mounts", "make a fork with `tmpl fork`, and use `tmpl cp`"),
+        _ if spec.caches.len() > MAX_CACHES => {
+            refuse("room for more than 20 caches", "cache a folder above them")
+        }
         _ if spec.read_only => refuse("read-only forks", "leave out `--read-only`; a fork's disk is its own"),
         _ => host::TOOLS.into_iter().try_for_each(|tool| tool.find().map(drop)),
     }

@@ -11,13 +11,18 @@ use super::bases::serve_image;
 use crate::support::debs::shell;
 use crate::support::{Output, Project};
 
-/// The shipped project with `linux` built, in the home that these stories share.
-fn linux() -> Project {
+/// The shipped project, with the home that these stories share.
+fn shipped() -> Project {
     let mut project = Project::empty();
     project.tmpl("init").ok();
     project.write("tmpl.toml", "project = 'test-qemu'\nbackend = 'qemu'\n");
     project.set_env("TMPL_HOME", std::env::var_os("SHARED_TMPL_HOME").expect("scripts/test-qemu sets it"));
     project.set_env("TMPL_SIZE", "1x3");
+    project
+}
+
+fn linux() -> Project {
+    let project = shipped();
     project.tmpl("build linux").ok();
     project
 }
@@ -54,14 +59,14 @@ fn linux_is_a_whole_machine_and_each_fork_its_own() {
 #[test]
 #[ignore = "run by scripts/test-qemu"]
 fn systemd_runs_start_once_and_its_failure_is_told() {
-    let project = &linux();
-    let template =
-        |start| project.write("templates/app.toml", format!("from = 'bare'\nfork.start = '{start}'"));
-    // Only what this story needs of `linux`'s checks, which take long.
-    let checks = project.read("templates/linux.toml");
-    let names = checks.split("[[check]]\n").skip(1).map(|check| check.lines().next().unwrap());
-    let dropped: String = names.map(|name| format!("[[check]]\n{name}\nwhen = 'false'\n")).collect();
-    project.write("templates/bare.toml", format!("from = 'linux'\n{dropped}"));
+    let project = &shipped();
+    let step = "run = 'cp $TMPL_SRC/guest-scripts/machine/tmpl-start.service /etc/systemd/system; systemctl enable tmpl-start'";
+    let template = |start| {
+        project.write(
+            "templates/app.toml",
+            format!("from = 'debian'\nfork.start = '{start}'\n[[step]]\n{step}"),
+        );
+    };
     template("echo started >>/run/count; cat /run/count; exit 3");
     let failed = project.tmpl("build app").exits(1).says("`start` of app failed");
     assert_eq!(failed.stderr.matches("│ started").count(), 1, "{failed}");
@@ -139,7 +144,7 @@ fn the_export_boots_by_itself_and_is_a_cloud_image() {
 #[test]
 #[ignore = "run by scripts/test-qemu"]
 fn the_local_backends_limits_hold_under_cgroup_v2() {
-    let project = &linux();
+    let project = &shipped();
     let inner = Project::with_app("size = '1x1'");
     fs::copy(env!("CARGO_BIN_EXE_tmpl"), inner.path("tmpl")).unwrap();
     inner.write("limits.sh", include_str!("limits.sh"));
