@@ -25,6 +25,9 @@ const KERNEL_OPTIONS: [&str; 9] = [
     "systemd.mask=serial-getty@ttyS0.service",
 ];
 
+/// An emulator does not speculate, and is slow to clear memory.
+const EMULATED_OPTIONS: &str = " mitigations=off init_on_alloc=0 transparent_hugepage=madvise";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Memory {
     Private,
@@ -68,8 +71,7 @@ impl Hardware {
         );
         let mut arguments: Vec<_> = fixed.split_whitespace().map(String::from).collect();
         let mut add = |option: &str, value: &str| arguments.extend([option, value].map(String::from));
-        // An emulator does not speculate.
-        add("-append", &(KERNEL_OPTIONS.join(" ") + if emulated { " mitigations=off" } else { "" }));
+        add("-append", &(KERNEL_OPTIONS.join(" ") + if emulated { EMULATED_OPTIONS } else { "" }));
         if *resume {
             add("-incoming", "defer");
         } else {
