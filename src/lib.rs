@@ -1,6 +1,5 @@
 //! tmpl builds sandbox templates from shell scripts. Its interface is the `tmpl` command, and this
 //! library offers nothing but that command. `docs/architecture.md` shows the way through.
-#![allow(dead_code, unused_imports)]
 
 mod apt;
 mod archive;

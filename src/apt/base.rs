@@ -1,4 +1,4 @@
-//! Makes the tar from which `BOOTSTRAP_SCRIPT` installs a base, with no tool of the host's.
+//! Makes the tar from which `guest::BOOTSTRAP` installs a base, with no tool of the host's.
 
 use std::fs::File;
 use std::io;

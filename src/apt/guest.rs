@@ -2,10 +2,6 @@
 
 use crate::pin::{AptPin, Bootstrap};
 
-/// Installs the tar that `Archives::bootstrap` wrote. For `/bin/sh`, as root, with no network.
-pub const BOOTSTRAP_SCRIPT: &str = include_str!("../guest/bootstrap.sh");
-/// A `packages` step. For `/bin/sh`, as root, with the packages as arguments.
-pub const PACKAGES_SCRIPT: &str = include_str!("../guest/packages.sh");
 pub(super) const POLICY: &str = include_str!("../guest/apt-policy.sh");
 
 /// The `apt.conf.d` file of a step. It must sort last there, to outweigh the base's own settings.

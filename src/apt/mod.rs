@@ -24,7 +24,7 @@ mod version;
 
 pub use archives::Archives;
 pub use changes::Change;
-pub use guest::{BOOTSTRAP_SCRIPT, PACKAGES_SCRIPT, guest_config, sources};
+pub use guest::{guest_config, sources};
 pub use mirrors::Mirrors;
-pub use proxy::{Proxy, Served};
+pub use proxy::Proxy;
 pub use version::compare as compare_versions;

@@ -8,7 +8,6 @@ use pgp::composed::CleartextSignedMessage;
 use super::stanza::Stanza;
 use crate::digest::Digest;
 use crate::net::Wanted;
-use crate::target::Arch;
 
 /// In order of preference.
 pub const COMPRESSIONS: [&str; 4] = [".xz", ".zst", ".gz", ".bz2"];
@@ -49,10 +48,6 @@ impl Release {
 
     pub fn valid_until(&self) -> Option<Timestamp> {
         time(self.fields.get("Valid-Until"))
-    }
-
-    pub fn has(&self, arch: Arch) -> bool {
-        self.fields.words("Architectures").any(|name| name == arch.as_str())
     }
 
     /// Whether apt installs from it unasked, which it does not from backports.

@@ -1,20 +1,16 @@
 //! Makes a build: the base, then each step that no layer holds already.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Seek;
 
-use super::job::{Errand, chore};
+use super::job::Errand;
 use super::journal::FailedState;
 use super::log::Log;
 use super::{Run, failure};
-use crate::archive::Repack;
-use crate::backend::{Checkpoints, Command, Freeze, Io, Layer, Machine, Origin, Purpose, Spec};
+use crate::backend::{Checkpoints, Freeze, Layer, Machine, Origin, Purpose, Spec};
 use crate::digest::Digest;
-use crate::error::{Context, Error, Kind, Result, with_cleanup};
-use crate::guest;
+use crate::error::{Error, Kind, Result, with_cleanup};
 use crate::plan::Job;
-use crate::project::{Source, name_from};
+use crate::project::name_from;
 use crate::receipt::{self, BuildId, Notes, Parent, Receipt, SnapshotId, StepRecord};
 use crate::secret::Secrets;
 use crate::target::Arch;

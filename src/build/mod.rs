@@ -34,7 +34,7 @@ pub use boot::boot;
 pub use forecast::forecast;
 pub use inspect::inspect;
 pub use job::chore;
-pub use journal::{FailedState, Journal};
+pub use journal::Journal;
 pub use prune::surplus;
 pub use status::{State, Status};
 pub use workspace::Workspace;

@@ -145,7 +145,9 @@ impl Workspace {
                 (Source::Oci(OciSource { name, apt }), _) => {
                     self.lock_images(std::slice::from_ref(name), Some(name), apt, kept.as_ref(), false).await
                 }
-                (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => self.archives().lock(archive, self.setting.arch).await,
+                (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => {
+                    self.archives().lock(archive, self.setting.arch).await
+                }
                 (Source::Provider(provider), _) => Ok(provider.lock(jiff::Timestamp::now())),
                 _ => Err(Error::usage(format!("image `{}` needs no lock", base.image.name))),
             }

@@ -6,7 +6,7 @@ mod lock;
 mod oci;
 mod provider;
 
-pub use bootstrap::{Bootstrap, Snapshot, Source};
+pub use bootstrap::{Bootstrap, Source};
 pub use distribution::Distribution;
 pub use lock::{AptPin, IndexPin, Lock};
 pub use oci::{AptChoice, ImageName, OciPin, OciSource};

@@ -5,7 +5,7 @@ use super::{Item, Plan, Reason, Recipe, Shipment};
 use crate::error::Result;
 use crate::guest;
 use crate::pin::{ImageName, Lock, OciSource};
-use crate::project::{Env, Image, Project, Source};
+use crate::project::{Cloud, Env, Image, Project, Source};
 use crate::target::{Arch, BackendKind, Target};
 use crate::tree::{Role, Tree};
 

@@ -14,7 +14,7 @@ pub struct Cloud {
     pub sha256: Digest,
     /// The archive that is pinned beside it, from the image's `apt` key.
     #[serde(skip)]
-    pub apt: Option<Box<Bootstrap>>,
+    pub apt: Option<Bootstrap>,
 }
 
 /// In bytes, and a whole number of MiB.

@@ -106,7 +106,7 @@ impl Image {
                         error.hint("name it: `apt = { distribution = \"debian\", suite = \"trixie\" }`")
                     );
                 }
-                Some((_, AptChoice::Given(archive))) => Some(archive),
+                Some((_, AptChoice::Given(archive))) => Some(*archive),
                 _ => None,
             };
             sources.push((document.place(cloud.span()), Source::Cloud(Cloud { apt, ..cloud.into_inner() })));
@@ -143,10 +143,11 @@ impl Image {
                 Ok(Self { name: name.to_owned(), source, place, lock_file, disk: raw.disk.0 })
             }
             other => {
-                let kinds = "`bootstrap`, `cloud`, `oci`, `dockerfile`, `dockerfile_inline`, `provider` and `rootfs`";
+                let kinds =
+                    "`bootstrap`, `cloud`, `oci`, `dockerfile`, `dockerfile_inline`, `provider` and `rootfs`";
                 Err(Error::usage("an image has exactly one source")
-                .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
-                .hint(format!("give one of {kinds}")))
+                    .at(&other.map_or_else(|| document.place(0..0), |(place, _)| place))
+                    .hint(format!("give one of {kinds}")))
             }
         }
     }

@@ -112,7 +112,8 @@ impl Project {
         let name = name_from(&format!("{last:.32}-{}", Digest::of(image.to_string()).short()));
         let lock_file = folder.join(format!("{name}.lock")).to_string_lossy().into_owned();
         let source = Source::Oci(OciSource { name: image, apt: AptChoice::None });
-        let image = Image { name: name.clone(), source, place: Place::new("--image", 1), lock_file };
+        let (place, disk) = (Place::new("--image", 1), disk::DiskSize::default().0);
+        let image = Image { name: name.clone(), source, place, lock_file, disk };
         Ok(self.images.entry(name).or_insert(image))
     }
 

@@ -21,7 +21,6 @@ pub use content::{Content, Role, TEXT_LIMIT, normalised};
 pub use links::Resolved;
 pub use past::Past;
 pub use path::ProjectPath;
-pub use walk::Walk;
 
 use crate::error::{Context, Error, Result};
 

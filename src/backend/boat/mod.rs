@@ -46,7 +46,6 @@ pub struct Boat(Rc<Account>);
 struct Account {
     setting: Setting,
     settings: BoatSettings,
-    keep: usize,
     /// Made on first use, so that what needs no account needs no key.
     api: OnceCell<Api>,
     limits: tokio::sync::OnceCell<capacity::Limits>,
@@ -61,7 +60,6 @@ impl Boat {
     pub fn new(project: &Project, setting: Setting) -> Self {
         Self(Rc::new(Account {
             settings: project.settings.boat.clone(),
-            keep: project.settings.keep(),
             api: OnceCell::new(),
             limits: tokio::sync::OnceCell::new(),
             runs: runs::Runs::new(setting.home.clone()),

@@ -114,10 +114,6 @@ impl Name {
         self.verdicts.retain(|old| old.key != verdict.key || old.size != verdict.size);
         self.verdicts.push(verdict);
     }
-
-    pub fn proved(&self) -> bool {
-        self.verdicts.iter().any(|verdict| verdict.passed)
-    }
 }
 
 fn verdict(text: &str, passed: bool) -> Option<Verdict> {

@@ -70,7 +70,11 @@ impl Container {
     pub(super) async fn shell(&self, line: &'static str, args: &[&str]) -> Result<Vec<u8>> {
         let process = self.spawn(Script { name: "tmpl", text: line }.argv(args.iter().copied())).await?;
         let mut printed = Vec::new();
-        self.finish(&process.id, process.output, &mut |bytes| Ok(printed.extend_from_slice(bytes))).await?;
+        self.finish(&process.id, process.output, &mut |bytes| {
+            let _: () = printed.extend_from_slice(bytes);
+            Ok(())
+        })
+        .await?;
         Ok(printed)
     }
 

@@ -1,7 +1,7 @@
 //! An overlay layer as an OCI one, in a helper. The same folder always gives the same bytes.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsRawFd, OwnedFd};

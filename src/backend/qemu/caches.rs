@@ -16,6 +16,9 @@ const BORN: &str = "born";
 /// `gc` removes a cache that has not been used for this long.
 const IDLE: Duration = Duration::from_secs(14 * 86_400);
 
+/// A folder, with what `gc` calls it.
+type Named = (String, PathBuf);
+
 impl Store {
     fn caches(&self) -> String {
         format!("qemu/caches/{}", self.setting.project)
@@ -58,7 +61,7 @@ impl Store {
     }
 
     /// The project's caches that are idle, or if `all` just not in use, with the locks that keep them so.
-    pub(super) fn spare_caches(&self, all: bool) -> Result<(Vec<(String, PathBuf)>, Vec<File>)> {
+    pub(super) fn spare_caches(&self, all: bool) -> Result<(Vec<Named>, Vec<File>)> {
         let (caches, mut spare) = (self.setting.home.path(self.caches()), (Vec::new(), Vec::new()));
         for id in names_in(&caches)? {
             if (all || age(&caches.join(&id)).is_some_and(|age| age > IDLE))

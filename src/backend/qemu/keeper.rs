@@ -103,6 +103,8 @@ pub fn reserve(folder: &std::path::Path) -> io::Result<()> {
     fs::write(folder.join(ENDING), [b' '; 1024])
 }
 
+type Speaker = Box<dyn FnOnce(&mpsc::Sender<Event>) -> io::Result<Event> + Send>;
+
 /// Starts a thread for each thing that can speak. They end with the process.
 fn connect(
     control: &Arc<Control>,
@@ -112,7 +114,7 @@ fn connect(
 ) -> io::Result<(Arc<Channel>, mpsc::Receiver<Event>)> {
     let channel = Channel::new(OwnedFd::from(port.try_clone()?).into());
     let (tell, events) = mpsc::channel();
-    let spawn = |work: Box<dyn FnOnce(&mpsc::Sender<Event>) -> io::Result<Event> + Send>| {
+    let spawn = |work: Speaker| {
         let tell = tell.clone();
         thread::Builder::new().spawn(move || {
             let event = work(&tell).unwrap_or_else(|error| match error.kind() {

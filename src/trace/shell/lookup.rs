@@ -10,7 +10,7 @@ use crate::trace::pattern::Pattern;
 use crate::trace::text::{
     DEEP, GAPS, as_glob, basename, below, dirname, has_gap, joined, known_end, known_start, tidy,
 };
-use crate::tree::{Entry, ProjectPath, Resolved};
+use crate::tree::{ProjectPath, Resolved};
 
 /// Copies of copies are followed this far.
 const MAX_COPIES: usize = 6;

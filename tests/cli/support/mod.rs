@@ -1,6 +1,5 @@
 //! What the stories share: a scratch project, and ways to look at what tmpl did.
 // Each story uses its own part of this.
-#![allow(dead_code)]
 
 pub mod android;
 pub mod apt;
