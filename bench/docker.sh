@@ -1,14 +1,9 @@
 #!/usr/bin/env bash
 # Times tmpl beside Docker's own commands on the `linux` template: a build with nothing to do, and export and push.
-# Needs Docker, docker-registry and GNU time. TMPL names a binary to use, and PORT the registry's port on loopback.
+# PORT is the registry's port on loopback.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-scripts/setup time
-if [[ -z ${TMPL-} ]]; then
-    cargo build --release --locked
-    TMPL=$PWD/target/release/tmpl
-fi
 work=$(mktemp -d /var/tmp/tmpl-bench.XXXXXX)
 name=bench-$$ registry=127.0.0.1:${PORT:-5917} server=
 

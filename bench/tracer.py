@@ -1,8 +1,4 @@
-#!/usr/bin/env python3
-"""Measures `tmpl trace` against its bars, beside `bash -n`, which only parses the same scripts.
-
-Usage: scripts/bench-trace [TMPL]. With no argument, it builds and measures the release binary.
-"""
+"""Measures `tmpl trace` against its bars, beside `bash -n`, which only parses the same scripts."""
 
 import os
 import subprocess
@@ -11,8 +7,6 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-
-REPOSITORY = Path(__file__).resolve().parent.parent
 
 SCRIPT = """\
 #!/usr/bin/env bash
@@ -107,15 +101,5 @@ def bench(trace: list[str], scratch: Path) -> None:
         report(what, measure(trace, scratch / "hostile", 1), "bar: 2 s, 256 MiB")
 
 
-def main() -> None:
-    if len(sys.argv) > 1:
-        tmpl = os.path.abspath(sys.argv[1])
-    else:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPOSITORY, check=True)
-        tmpl = str(REPOSITORY / "target/release/tmpl")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench([tmpl, "trace", "main.sh"], Path(scratch))
-
-
-if __name__ == "__main__":
-    main()
+with tempfile.TemporaryDirectory() as scratch:
+    bench([os.environ["TMPL"], "trace", "main.sh"], Path(scratch))

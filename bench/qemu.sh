@@ -1,14 +1,12 @@
 #!/usr/bin/env bash
 # Times a fork of `linux` on the qemu backend, from the call until it has run `true` and is gone: booted cold, and
-# restored from its memory snapshot. Arguments, such as `--size 1x2`, go to tmpl. TMPL names a binary to use,
-# and RUNS says how many forks of each kind.
+# restored from its memory snapshot. RUNS says how many forks of each kind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[[ -n ${TMPL-} ]] || cargo build --release --locked
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tmpl=("${TMPL:-target/release/tmpl}" -C "$work" --backend qemu "$@")
+tmpl=("$TMPL" -C "$work" --backend qemu)
 "${tmpl[@]}" init >/dev/null 2>&1
 
 # median MEMORY_SNAPSHOTS: in milliseconds. The first fork is not counted, since it may make the snapshot.

@@ -1,0 +1,25 @@
+"""The daily round on a small project, beside BuildKit and Packer."""
+
+from rig import IMAGES, TMPL, compare, docker, docker_import, scratch, seconds, sh
+from workload import CHECK, edit, project
+
+with scratch() as folder:
+    project(folder, scripts=40)
+    docker_import("images/busybox.tar", "busybox", folder)
+    ours = f"{TMPL} build app"
+    build = f"{docker()} build --quiet --network none --file Dockerfile --tag {IMAGES}:app scripts"
+    run = f"{docker()} run --rm --network none {IMAGES}:app"
+    read = "cat /opt/out/system /opt/out/tools /opt/out/service"
+    sh(f"{ours}; {build}; cmp <({TMPL} run app -- {read}) <({run} {read})", folder)
+
+    compare("nothing changed", seconds(ours, folder, 100), "docker build", seconds(build, folder, 30), 15)
+    forked = seconds(f"{TMPL} run app -- true", folder, 100)
+    compare("fork and run true", forked, "docker run --rm", seconds(f"{run} true", folder, 30), 25)
+
+    proved = f"{build} && {run} sh -c '{CHECK}'"
+    one, every = edit("service/parts/2.sh"), edit("lib.sh")
+    time = seconds(ours, folder, 30, one)
+    compare("one script edited", time, "docker build and run", seconds(proved, folder, 15, one), 5)
+    time = seconds(ours, folder, 30, every)
+    compare("every step", time, "docker build and run", seconds(proved, folder, 15, every), 4)
+    compare("every step", time, "packer build", seconds("packer build packer.json", folder, 5, every), 4)
