@@ -18,6 +18,7 @@ use super::process::{Process, quote};
 use super::protocol::{OUT, Request};
 use super::start::Ground;
 use super::{Store, exec, host};
+use crate::backend::local::shared::files;
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, Script};
@@ -139,7 +140,8 @@ impl Machine for Guest {
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        let (mut reader, mut writer) = self.process.open(&Request::Put(folder.into())).await?.into_split();
+        let request = Request::Put(folder.into(), files::awkward_attributes(&tar)?);
+        let (mut reader, mut writer) = self.process.open(&request).await?.into_split();
         let send = async {
             let mut tar = tokio::io::BufReader::with_capacity(1 << 18, tokio::fs::File::from_std(tar));
             let sent = tokio::io::copy_buf(&mut tar, &mut writer).await;

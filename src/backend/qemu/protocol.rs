@@ -34,7 +34,7 @@ pub enum Request {
     /// The rest of the stream is this process's stdin.
     Feed(i32),
     /// The rest of the stream is a tar to unpack in this folder.
-    Put(String),
+    Put(String, Vec<crate::backend::local::shared::files::Attribute>),
     /// The answer comes after this path's tar, of up to this many bytes, as `OUT`.
     Get(String, u64),
     /// After the answer, the stream is a connection to this port of the guest's loopback.

@@ -11,24 +11,36 @@ use rustix::fs::{XattrFlags, inotify, lsetxattr};
 use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result};
-use crate::oci::layer::scan;
+use crate::oci::layer::{Entry, scan};
+
+/// An entry's name, and an attribute's name and value.
+pub type Attribute = (Vec<u8>, String, Vec<u8>);
 
 pub fn unpack(tar: File, folder: &Path) -> Result<()> {
-    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 18, &tar));
+    unpack_stream(&tar, folder, &awkward_attributes(&tar)?)
+}
+
+/// Those that the `tar` crate drops because their values hold a newline, as some capabilities do.
+pub fn awkward_attributes(tar: &File) -> Result<Vec<Attribute>> {
+    let mut found = Vec::new();
+    for entry in scan(tar) {
+        let Entry { name, xattrs, .. } = entry?;
+        let awkward = xattrs.into_iter().filter(|(_, value)| value.contains(&b'\n'));
+        found.extend(awkward.map(|(key, value)| (name.clone(), key, value)));
+    }
+    Ok(found)
+}
+
+pub fn unpack_stream(tar: &File, folder: &Path, awkward: &[Attribute]) -> Result<()> {
+    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 18, tar));
     archive.set_preserve_permissions(true);
     archive.set_preserve_ownerships(true);
     archive.set_unpack_xattrs(true);
     let doing = || "cannot put files in the guest";
     fs::create_dir_all(folder).and_then(|()| archive.unpack(folder)).context(doing)?;
-    // The crate drops a value that holds a newline, as the bytes of some capabilities do.
-    for entry in scan(&tar) {
-        let entry = entry?;
-        for (name, value) in entry.xattrs.iter().filter(|(_, value)| value.contains(&b'\n')) {
-            lsetxattr(folder.join(OsStr::from_bytes(&entry.name)), name, value, XattrFlags::empty())
-                .context(doing)?;
-        }
-    }
-    Ok(())
+    awkward.iter().try_for_each(|(name, key, value)| {
+        lsetxattr(folder.join(OsStr::from_bytes(name)), key, value, XattrFlags::empty()).context(doing)
+    })
 }
 
 pub fn pack(path: &Path, tar: File, limit: u64) -> Result<()> {
