@@ -48,8 +48,9 @@ struct Tail {
     offset: u64,
     /// The start of an encoded line.
     held: String,
-    /// What sudo or the launcher had to say. It is no part of the output, but may explain a failure.
+    /// What sudo or the launcher had to say. It is no part of the output, but explains a launch that failed.
     aside: String,
+    launched: bool,
 }
 
 impl Shell {
@@ -174,12 +175,11 @@ impl Shell {
                 .query("stdoutOffset", out.offset)
                 .query("stderrOffset", err.offset);
             let now: Progress = call.json().await.map_err(|refusal| self.explain(refusal))?;
-            let failed = now.exit_code.is_some_and(|code| code != 0);
             let errors = if split { Stream::Err } else { Stream::Out };
             let news = [
                 (Stream::Out, out.take(now.stdout, now.stdout_next_offset, split)),
                 (errors, err.take(now.stderr, now.stderr_next_offset, true)),
-                (errors, if failed { std::mem::take(&mut err.aside).into_bytes() } else { Vec::new() }),
+                (errors, if now.exit_code.is_some() { err.excuse() } else { Vec::new() }),
             ];
             for (stream, bytes) in news.iter().filter(|(_, bytes)| !bytes.is_empty()) {
                 output(*stream, bytes)?;
@@ -265,11 +265,18 @@ impl Tail {
         let mut bytes = Vec::new();
         for line in whole.split_inclusive('\n') {
             match line.strip_prefix('=').and_then(|line| BASE64_STANDARD.decode(line.trim_end()).ok()) {
-                Some(decoded) => bytes.extend(decoded),
+                Some(decoded) => {
+                    self.launched = true;
+                    bytes.extend(decoded);
+                }
                 None => self.aside += line,
             }
         }
         bytes
+    }
+
+    fn excuse(&mut self) -> Vec<u8> {
+        if self.launched { Vec::new() } else { std::mem::take(&mut self.aside).into_bytes() }
     }
 }
 

@@ -205,6 +205,9 @@ def remove(path: str) -> None:
 
 
 def boot() -> None:
+    # The look-alike is a fork of tmpl's, and boat's machine is not.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink("/run/tmpl-ready")
     if os.path.exists("/opt/ascii/boot"):
         subprocess.run(["/opt/ascii/boot"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
 
