@@ -20,6 +20,7 @@ pub async fn diagnose(site: Result<&Rc<Site>>) -> Vec<Finding> {
     vec![
         finding("Docker", false, Ok(format!("{} at {}", facts.product, site.engine.endpoint))),
         finding("Docker's networking", false, networking(site, facts).await),
+        finding("Docker's storage", true, storage(facts)),
         finding("runsc", site.settings.runtime.is_none(), runtime(site, facts)),
         finding("Compose", true, compose::program().await.map(|_| "installed".into())),
     ]
@@ -41,6 +42,16 @@ async fn networking(site: &Site, facts: &Facts) -> Result<String> {
     let made = site.engine.api.create_network(request).await.map_err(site.engine.cannot("create a network"));
     let removed = site.remove_machine(&claim.id).await.and_then(|()| sweep::release(claim));
     with_cleanup(made, removed).map(|_| "a bridge can be made".into())
+}
+
+fn storage(facts: &Facts) -> Result<String> {
+    match facts.info.driver.as_deref().unwrap_or("unknown") {
+        "fuse-overlayfs" => Err(Error::failed(
+            "with fuse-overlayfs, a folder that a step removes and makes again may keep its old files",
+        )
+        .hint("set `\"storage-driver\": \"overlay2\"` in the daemon's daemon.json")),
+        driver => Ok(format!("the driver is {driver}")),
+    }
 }
 
 fn runtime(site: &Site, facts: &Facts) -> Result<String> {

@@ -12,7 +12,7 @@ const TOOLS: &str = r#"
     chmod 1777 tmp
     printf 'root:x:0:0::/root:/bin/sh\n_apt:x:42:65534::/:/bin/false\n' >etc/passwd
     printf 'root:x:0:\nnogroup:x:65534:\n' >etc/group
-    for name in sh apt-get apt-config apt-key dpkg dpkg-deb dpkg-query dpkg-split gpgv sqv tar busybox; do
+    for name in sh apt-get apt-config apt-key dpkg dpkg-deb dpkg-query dpkg-split gpgv sqv perl tar busybox; do
         command -v "$name" || true
     done >../programs
     ls /usr/lib/apt/methods/* >>../programs
@@ -22,6 +22,7 @@ const TOOLS: &str = r#"
         mkdir -p "${copy%/*}"
         cp -L "$file" "$copy"
     done
+    cp -RL --parents /usr/lib/*/perl-base .
     # In /bin, as in packages from before /usr was merged.
     for name in $(busybox --list); do
         [ -e "usr/bin/$name" ] || ln -s busybox "bin/$name"

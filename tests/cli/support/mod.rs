@@ -1,5 +1,4 @@
 //! What the stories share: a scratch project, and ways to look at what tmpl did.
-// Each story uses its own part of this.
 
 pub mod android;
 pub mod apt;
