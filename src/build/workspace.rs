@@ -9,12 +9,13 @@ use std::sync::Arc;
 use super::{Journal, State, Status};
 use crate::apt::{Archives, Mirrors};
 use crate::backend::{Backend, Setting};
+use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
 use crate::pin::{Lock, OciSource};
-use crate::plan::{self, Base, Plan, Recipe, Wish};
+use crate::plan::{self, Base, Plan, Recall, Recipe, Wish};
 use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
@@ -102,7 +103,21 @@ impl Workspace {
 
     /// Plans the named templates, or all, and their ancestors, parents first.
     pub fn plans(&self, names: &[String]) -> Result<Vec<Rc<Plan>>> {
-        let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size };
+        self.plans_with(names, None)
+    }
+
+    /// The same, from the answers of the last such call where they still hold. They explain no input.
+    pub fn quick_plans(&self, names: &[String]) -> Result<Vec<Rc<Plan>>> {
+        let call = format!("{:?}", (&self.project.folder, names, self.kind, self.setting.arch, self.size));
+        let recall =
+            Recall::open(self.home().path(format!("traces/{}", Digest::of(call).short())), &self.tree);
+        let plans = self.plans_with(names, Some(&recall))?;
+        recall.close(&self.tree);
+        Ok(plans)
+    }
+
+    fn plans_with(&self, names: &[String], recall: Option<&Recall>) -> Result<Vec<Rc<Plan>>> {
+        let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size, recall };
         let plans = plan::plan(&self.project, &self.tree, wish)?;
         let jobs = plans.iter().flat_map(|plan| plan.steps.iter().chain(&plan.checks));
         jobs.flat_map(|job| &job.trace.warnings).for_each(|warning| self.ui().warn(warning.to_string()));
@@ -116,7 +131,7 @@ impl Workspace {
 
     /// Plans, and asks the backend how each plan stands.
     pub async fn survey(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
-        let plans = self.plans(names)?;
+        let plans = self.quick_plans(names)?;
         let mut statuses: Vec<Status> = Vec::new();
         for plan in &plans {
             let parent =

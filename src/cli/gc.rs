@@ -47,6 +47,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let before = gc.usage().await?;
     if !args.dry_run {
         gc.site.backend.sweep().await?;
+        let traces = gc.site.home().path("traces");
+        names_in(&traces)?.iter().try_for_each(|name| remove_if_present(&traces.join(name)))?;
     }
     gc.forget(Some(args.keep.map_or(gc.site.project.settings.keep(), NonZeroUsize::get))).await?;
     gc.freed.extend(gc.site.backend.collect(args.dry_run).await?);

@@ -77,7 +77,7 @@ impl List {
             app.globals.backend.or_else(|| BackendKind::from_str(stated?.0, true).ok()).unwrap_or(site.kind);
         let arch =
             app.globals.arch.or_else(|| Arch::from_str(stated?.1, true).ok()).unwrap_or(site.setting.arch);
-        let wish = Wish { names: &[name.to_owned()], backend, arch, size: site.size };
+        let wish = Wish { names: &[name.to_owned()], backend, arch, size: site.size, recall: None };
         let plans: Vec<Rc<Plan>> = plan::plan(&site.project, &site.tree, wish)?;
         let paths = plans.last().into_iter().flat_map(|plan| listing(plan)).map(|path| path + "\n");
         Ok(Self { file, old, new: format!("# target: {backend}/{arch}\n{}", paths.collect::<String>()) })

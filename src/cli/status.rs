@@ -51,7 +51,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 fn compare(app: &App, site: &Workspace, revision: &str, args: &Args) -> Result<Code> {
-    let plans = site.plans(&args.names)?;
+    let plans = site.quick_plans(&args.names)?;
     let given = Given {
         backend: app.globals.backend,
         arch: site.setting.arch,

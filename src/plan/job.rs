@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::render::{holds, render};
-use super::{Fork, Section, Shipment, overlay_env};
+use super::{Fork, Recall, Section, Shipment, overlay_env};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
@@ -80,6 +80,7 @@ impl Job {
 /// What a template's jobs are planned in.
 pub(super) struct Scope<'a> {
     pub tree: &'a Arc<Tree>,
+    pub recall: Option<&'a Recall>,
     pub target: Target,
     pub env: &'a Env,
     pub template: &'a Template,
@@ -269,7 +270,10 @@ impl Scope<'_> {
         request.inputs.clone_from(&process.inputs);
         request.exclude.clone_from(&process.exclude);
         request.follow = process.trace;
-        job.trace = trace::trace(self.tree, &request)?;
+        job.trace = match self.recall {
+            Some(recall) => recall.trace(self.tree, &request)?,
+            None => trace::trace(self.tree, &request)?,
+        };
         job.shipment = Shipment::of(self.tree, &job.trace)?;
         Ok(())
     }

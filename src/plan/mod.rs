@@ -6,6 +6,7 @@ mod fork;
 mod job;
 mod manifest;
 mod reason;
+mod recall;
 mod recipe;
 mod render;
 mod shipment;
@@ -20,6 +21,7 @@ pub use fork::Fork;
 pub use job::{Job, Work};
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Change, Reason, check_differences, differences};
+pub use recall::Recall;
 pub use recipe::Recipe;
 pub use shipment::{Item, Shipment};
 
@@ -82,6 +84,8 @@ pub struct Wish<'a> {
     pub arch: Arch,
     /// For the named templates. Their ancestors keep their own, and so their proofs.
     pub size: Option<Size>,
+    /// With this, planning is quicker, and inputs may lack their reasons.
+    pub recall: Option<&'a Recall>,
 }
 
 /// Plans the wanted templates and their ancestors, each once, parents first.
@@ -103,7 +107,7 @@ pub fn plan(project: &Project, tree: &Arc<Tree>, wish: Wish) -> Result<Vec<Rc<Pl
                 let target =
                     Target { backend: wish.backend, arch: wish.arch, size: size_of(template, asked)? };
                 let base = bases[&image.name].clone();
-                plans.push(Rc::new(plan_one(tree, &lineage[..=depth], base, parent, target)?));
+                plans.push(Rc::new(plan_one(tree, wish.recall, &lineage[..=depth], base, parent, target)?));
             }
             parent = Some(plans[known.unwrap_or(plans.len() - 1)].clone());
         }
@@ -126,6 +130,7 @@ pub fn size_of(template: &Template, asked: Option<Size>) -> Result<Size> {
 /// Plans the last template of `lineage`.
 fn plan_one(
     tree: &Arc<Tree>,
+    recall: Option<&Recall>,
     lineage: &[&Template],
     base: Rc<Base>,
     parent: Option<Rc<Plan>>,
@@ -138,7 +143,7 @@ fn plan_one(
     }
     let fork = Fork::inherit(lineage, &env);
 
-    let scope = Scope { tree, target, env: &env, template };
+    let scope = Scope { tree, recall, target, env: &env, template };
     let mut steps = Vec::new();
     for step in &template.steps {
         if scope.takes(step.when.as_ref())? {
@@ -156,7 +161,7 @@ fn plan_one(
     for &owner in lineage {
         // A child replaces a check by giving its name, or drops it with `when = "false"` beside that.
         checks.retain(|old| owner.checks.iter().all(|new| new.name.as_ref() != Some(&old.section.name)));
-        let scope = Scope { tree, target, env: &fork.env, template: owner };
+        let scope = Scope { tree, recall, target, env: &fork.env, template: owner };
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
                 checks.push(scope.check(check, &fork)?);

@@ -36,7 +36,7 @@ pub struct Comparison {
 impl Given<'_> {
     pub fn wish<'a>(&self, project: &Project, names: &'a [String]) -> Wish<'a> {
         let backend = self.backend.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
-        Wish { names, backend, arch: self.arch, size: self.size }
+        Wish { names, backend, arch: self.arch, size: self.size, recall: None }
     }
 
     fn licences_lacking<'a>(&self, project: &Project, plan: &'a Plan) -> Vec<&'a String> {

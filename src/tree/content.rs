@@ -43,7 +43,7 @@ impl Tree {
     /// The bytes of a script or another text, as they are on disk.
     pub fn read(&self, path: &ProjectPath) -> Result<Arc<[u8]>> {
         self.bytes.get(path, || {
-            let bytes = self.head(path, TEXT_LIMIT + 1)?;
+            let bytes = self.prefix(path, TEXT_LIMIT + 1)?;
             if bytes.len() as u64 > TEXT_LIMIT {
                 return Err(Error::usage(format!("`{path}` is larger than the limit of 4 MiB"))
                     .hint("split it, or move its data into a file of its own"));
@@ -60,6 +60,12 @@ impl Tree {
 
     /// At most `limit` bytes from the start of a file. They are not kept.
     pub fn head(&self, path: &ProjectPath, limit: u64) -> Result<Vec<u8>> {
+        let bytes = self.prefix(path, limit);
+        self.heads.get(&(path.clone(), limit), || bytes.as_ref().map(Digest::of).map_err(Clone::clone))?;
+        bytes
+    }
+
+    fn prefix(&self, path: &ProjectPath, limit: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(self.size(path)?.min(limit) as usize + 1);
         self.open(path)?.take(limit).read_to_end(&mut bytes).context(|| format!("cannot read `{path}`"))?;
         Ok(bytes)
@@ -72,7 +78,7 @@ impl Tree {
         self.contents.get(&(path.clone(), script), || {
             let affordable = || size <= SMALL_FILE && self.kept.fetch_add(size, Relaxed) + size <= BUDGET;
             if !(script || self.bytes.peek(path).is_some() || affordable()) {
-                let hashed = Digest::of_reader(self.open(path)?);
+                let hashed = self.hash_large(path, self.open(path)?);
                 let (digest, size) = hashed.context(|| format!("cannot read `{path}`"))?;
                 return Ok(Content { digest, size, bytes: None });
             }

@@ -20,6 +20,7 @@ pub(super) struct Git {
     /// The top of the checkout that holds a folder.
     checkouts: Memo<ProjectPath, Option<PathBuf>>,
     indexes: Memo<PathBuf, Arc<Index>>,
+    pub tracked: Memo<ProjectPath, bool>,
 }
 
 impl Tree {
@@ -68,7 +69,11 @@ impl Tree {
     }
 
     /// Whether git tracks `path` or anything below it.
-    fn tracked(&self, path: &ProjectPath) -> Result<bool> {
+    pub(super) fn tracked(&self, path: &ProjectPath) -> Result<bool> {
+        self.git.tracked.get(path, || self.ask_index(path))
+    }
+
+    fn ask_index(&self, path: &ProjectPath) -> Result<bool> {
         // Today's index does not know a file that has been removed since.
         if self.past.as_ref().is_some_and(|past| past.touched.contains(&self.present_path(path))) {
             return Ok(true);

@@ -5,37 +5,47 @@ mod content;
 mod git_index;
 mod ignored;
 mod links;
+mod memo;
 mod past;
 mod path;
+mod sightings;
+mod stamps;
 mod walk;
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
 
 pub use content::{Content, Role, TEXT_LIMIT, normalised};
 pub use links::Resolved;
 pub use past::Past;
 pub use path::ProjectPath;
+pub use sightings::Sightings;
+pub use stamps::Stamp;
 
+use self::memo::Memo;
+use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
     File { executable: bool },
     Folder,
     Link { target: String },
 }
 
+/// A new way of looking at the disk needs a list in `Sightings`.
 pub struct Tree {
     root: PathBuf,
     stats: Memo<ProjectPath, Option<(Entry, u64)>>,
     listings: Memo<ProjectPath, Arc<[String]>>,
     bytes: Memo<ProjectPath, Arc<[u8]>>,
+    heads: Memo<(ProjectPath, u64), Digest>,
+    stamps: stamps::Stamps,
     contents: Memo<(ProjectPath, bool), Content>,
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
     /// How many bytes of data files are kept in memory.
@@ -51,6 +61,8 @@ impl Tree {
             stats: Memo::default(),
             listings: Memo::default(),
             bytes: Memo::default(),
+            heads: Memo::default(),
+            stamps: stamps::Stamps::default(),
             contents: Memo::default(),
             derived: Memo::default(),
             kept: AtomicU64::new(0),
@@ -158,39 +170,6 @@ impl Tree {
     }
 }
 
-#[cfg(unix)]
 fn is_executable(metadata: &fs::Metadata) -> bool {
     std::os::unix::fs::PermissionsExt::mode(&metadata.permissions()) & 0o100 != 0
-}
-
-#[cfg(not(unix))]
-fn is_executable(_: &fs::Metadata) -> bool {
-    false
-}
-
-/// Answers that are worked out once. If two threads race, both get the first one's answer.
-struct Memo<K, V>(Mutex<HashMap<K, V>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Clone + Eq + Hash, V: Clone> Memo<K, V> {
-    fn get(&self, key: &K, compute: impl FnOnce() -> Result<V>) -> Result<V> {
-        if let Some(value) = self.peek(key) {
-            return Ok(value);
-        }
-        let value = compute()?;
-        Ok(self.lock().entry(key.clone()).or_insert(value).clone())
-    }
-
-    fn peek(&self, key: &K) -> Option<V> {
-        self.lock().get(key).cloned()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<K, V>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }

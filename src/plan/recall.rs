@@ -1,0 +1,114 @@
+//! Spares the tracer a question that it has answered. An answer follows from the binary, the request and what
+//! the tree showed, so all are dropped together as soon as one of the tree's sightings differs.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::error::{Place, Result};
+use crate::trace::{self, Chain, Input, Request, Trace, Warning};
+use crate::tree::{ProjectPath, Role, Sightings, Stamp, Tree};
+
+pub struct Recall {
+    file: PathBuf,
+    stamps: Vec<(ProjectPath, Stamp)>,
+    earlier: RefCell<BTreeMap<Digest, Answer>>,
+    used: RefCell<BTreeMap<Digest, Answer>>,
+    traced: Cell<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Page {
+    sightings: Sightings,
+    stamps: Vec<(ProjectPath, Stamp)>,
+    answers: BTreeMap<Digest, Answer>,
+}
+
+/// A trace without its reasons.
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    /// Only warnings can tell who asked.
+    origin: Place,
+    inputs: Vec<(ProjectPath, Role)>,
+    scripts: Vec<ProjectPath>,
+    warnings: Vec<Warning>,
+    variables_read: BTreeSet<String>,
+    left_out: Vec<ProjectPath>,
+}
+
+impl Recall {
+    pub fn open(file: PathBuf, tree: &Tree) -> Self {
+        let page = fs::read_to_string(&file).ok().and_then(|text| {
+            let (_, json) =
+                text.split_once('\n').filter(|(first, json)| seal(json).as_deref() == Some(first))?;
+            serde_json::from_str::<Page>(json).ok()
+        });
+        let (stamps, answers) = page
+            .map(|page| {
+                (page.stamps, if tree.shows(&page.sightings) { page.answers } else { BTreeMap::new() })
+            })
+            .unwrap_or_default();
+        tree.rely_on(&stamps);
+        Self { file, stamps, earlier: answers.into(), used: RefCell::default(), traced: Cell::new(false) }
+    }
+
+    /// The inputs of what this returns may have no reasons.
+    pub fn trace(&self, tree: &Tree, request: &Request) -> Result<Trace> {
+        let key = Digest::of(format!("{:?}", Request { origin: Place::new("", 0), ..request.clone() }));
+        let mut used = self.used.borrow_mut();
+        used.extend(self.earlier.borrow_mut().remove_entry(&key));
+        if let Some(answer) =
+            used.get(&key).filter(|it| it.warnings.is_empty() || it.origin == request.origin)
+        {
+            return Ok(answer.to_trace(request));
+        }
+        let trace = trace::trace(tree, request)?;
+        used.insert(key, Answer::of(&trace, request));
+        self.traced.set(true);
+        Ok(trace)
+    }
+
+    /// It is only a cache, so a home that is absent, full or read-only goes without.
+    pub fn close(self, tree: &Tree) -> Option<()> {
+        let stamps = tree.stamps();
+        if self.traced.get() || stamps != self.stamps {
+            let page = Page { sightings: tree.sightings()?, stamps, answers: self.used.into_inner() };
+            let json = serde_json::to_string(&page).ok()?;
+            _ = fs::create_dir(self.file.parent()?);
+            fs::write(&self.file, format!("{}\n{json}", seal(&json)?)).ok()?;
+        }
+        Some(())
+    }
+}
+
+/// Tells a page from one that was cut short, that two runs wrote at once, or that another tmpl wrote.
+fn seal(json: &str) -> Option<String> {
+    let binary = fs::metadata(std::env::current_exe().ok()?).ok()?;
+    let binary = format!("{} {} {:?}", env!("CARGO_PKG_VERSION"), binary.len(), binary.modified().ok()?);
+    Some(Digest::of_fields([&binary, json]).to_string())
+}
+
+impl Answer {
+    fn of(trace: &Trace, request: &Request) -> Self {
+        let Trace { inputs, scripts, warnings, variables_read, left_out, request: _ } = trace.clone();
+        let inputs = inputs.into_iter().map(|(path, input)| (path, input.role)).collect();
+        Self { origin: request.origin.clone(), inputs, scripts, warnings, variables_read, left_out }
+    }
+
+    fn to_trace(&self, request: &Request) -> Trace {
+        let input = |role| Input { role, chain: Chain::default(), widened: None };
+        Trace {
+            inputs: self.inputs.iter().map(|(path, role)| (path.clone(), input(*role))).collect(),
+            scripts: self.scripts.clone(),
+            warnings: self.warnings.clone(),
+            variables_read: self.variables_read.clone(),
+            left_out: self.left_out.clone(),
+            request: Some(Arc::new(request.clone())),
+        }
+    }
+}
