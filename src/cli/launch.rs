@@ -77,6 +77,7 @@ pub struct Launch {
     snapshot: SnapshotId,
     /// Absent for a failed state, which has not been sealed.
     fork: Option<Fork>,
+    may_be_stale: bool,
 }
 
 impl Launch {
@@ -97,11 +98,11 @@ impl Launch {
             ..Spec::new(&pick.name, Purpose::Fork, size_of(site.project.template(&pick.name)?, site.size)?)
         };
 
-        if args.build || args.image.is_some() {
+        let current = args.build || args.image.is_some();
+        if current {
             bring_up_to_date(&site, &pick.name).await?;
-        } else if !args.failed && pick.build.is_none() {
-            warn_if_stale(&site, &pick).await?;
         }
+        let may_be_stale = !current && !args.failed && pick.build.is_none();
         let (snapshot, build, fork, mut command) = if args.failed {
             let failed =
                 site.journal(&pick.name).last()?.and_then(|last| last.failed_state).ok_or_else(|| {
@@ -129,7 +130,7 @@ impl Launch {
         args.seat.apply(&mut command);
         spec.mounts =
             mounts.into_iter().map(|mount| Mount { writer: command.user.clone(), ..mount }).collect();
-        Ok(Self { site, spec, command, build, snapshot, fork })
+        Ok(Self { site, spec, command, build, snapshot, fork, may_be_stale })
     }
 
     /// Returns the fork once it is ready.
@@ -141,7 +142,14 @@ impl Launch {
                 .warm(&self.snapshot, spec, site.project.template(&spec.template)?.save_timeout)
                 .await?;
         }
-        let machine = site.backend.start(Origin::Snapshot(&self.snapshot), spec).await?;
+        // Planning takes no time of its own while the machine is starting.
+        let judge = async {
+            if self.may_be_stale {
+                warn_if_stale(site, &spec.template).await;
+            }
+        };
+        let (machine, ()) = tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
+        let machine = machine?;
         let booted = match &self.fork {
             Some(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
             None => Ok(()),
@@ -182,8 +190,7 @@ async fn bring_up_to_date(site: &Workspace, name: &str) -> Result<()> {
 }
 
 /// The last good build must stay usable while the project is broken, so this only ever warns.
-async fn warn_if_stale(site: &Workspace, pick: &Pick) -> Result<()> {
-    let name = &pick.name;
+async fn warn_if_stale(site: &Workspace, name: &String) {
     match site.survey(std::slice::from_ref(name)).await {
         Ok((plans, statuses)) => {
             let stale = |(plan, status): (&std::rc::Rc<crate::plan::Plan>, &build::Status)| {
@@ -196,9 +203,9 @@ async fn warn_if_stale(site: &Workspace, pick: &Pick) -> Result<()> {
                     .warn(format!("`{name}` is stale; `tmpl why {name}` says why, and `--build` mends it"));
             }
         }
+        Err(_) if site.interrupt().check().is_err() => {}
         Err(error) => site.ui().warn(format!("cannot tell whether `{name}` is current: {error}")),
     }
-    site.interrupt().check()
 }
 
 #[derive(Clone)]

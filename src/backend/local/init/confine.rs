@@ -10,7 +10,7 @@ use rustix::thread::{
 };
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    SeccompRule, sock_filter,
 };
 
 use crate::backend::local::protocol::Layout;
@@ -113,14 +113,23 @@ fn filters() -> Result<[BpfProgram; 2], BackendError> {
     refused.insert(libc::SYS_socket, vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK as u64)?]);
     // clone3 hides its flags in memory. Told that there is none, the C library falls back to clone.
     let absent = BTreeMap::from([(libc::SYS_clone3, Vec::new())]);
-    Ok([compile(refused, libc::EPERM)?, compile(absent, libc::ENOSYS)?])
+    Ok([compile(refused, libc::EPERM)?, without_x32(compile(absent, libc::ENOSYS)?)])
 }
 
-fn compile(mut rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<BpfProgram, BackendError> {
-    if cfg!(target_arch = "x86_64") {
-        // The x32 ABI has the same calls under other numbers.
-        rules.extend(rules.clone().into_iter().map(|(call, rules)| (call | 0x4000_0000, rules)));
-    }
+fn compile(rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<BpfProgram, BackendError> {
     let arch = std::env::consts::ARCH.try_into()?;
     SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(error as u32), arch)?.try_into()
+}
+
+/// The x32 ABI has the same calls under other numbers. seccompiler cannot compare a call's number, and listing
+/// each twice would add a third of a millisecond to every start.
+fn without_x32(program: BpfProgram) -> BpfProgram {
+    use libc::{BPF_ABS, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let instruction = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let guard = [
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        instruction(BPF_JMP | BPF_JGE, 0x4000_0000, 1),
+        instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
+    ];
+    guard.into_iter().chain(program).collect()
 }
