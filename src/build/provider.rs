@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 use crate::guest;
 use crate::pin::{Lock, Provider};
 use crate::project::Image;
+use crate::receipt::Receipt;
+
+const BASE_VERSION: &str = "cat /home/user/.base-image-version 2>/dev/null || echo unknown";
 
 impl Workspace {
     /// Writes the lock if it is missing, or if it is to move. Returns the one that was there, and the one that is.
@@ -36,5 +39,21 @@ impl Run<'_> {
         let pin = self.plan.base.lock.as_ref().and_then(Lock::apt);
         let pin = pin.ok_or_else(|| Error::usage("its lock has no date").hint("run `tmpl lock --update`"))?;
         chore(machine, guest::boat::BASE.argv([pin.archive.suite.clone(), apt::sources(pin)])).await.map(drop)
+    }
+
+    /// A snapshot holds only its differences from the provider's machine, so a fork may stand on a newer one.
+    pub(super) async fn notice_new_base(&self, machine: &dyn Machine, receipt: &Receipt) -> Result<()> {
+        let Some(then) = receipt.facts.get("boat-base").and_then(|fact| fact.as_str()) else { return Ok(()) };
+        let now = chore(machine, ["/bin/sh", "-c", BASE_VERSION].map(String::from).into()).await?;
+        if now.trim() != then {
+            let oldest = &self.plan.lineage()[0].name;
+            self.site.ui().warn(format!(
+                "boat's base has changed from {then} to {} since `{}` was built, and its checks run on the new one; \
+                 `tmpl lock --update`, or `tmpl build {oldest} --force`, builds on that",
+                now.trim(),
+                self.plan.name
+            ));
+        }
+        Ok(())
     }
 }

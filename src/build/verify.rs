@@ -83,6 +83,9 @@ impl<'a> Run<'a> {
             if !findings.add(&*machine, name, seconds, Vec::new(), booted)? {
                 return Ok(());
             }
+            if !receipt.proofs.is_empty() {
+                site.interrupt().guard(self.notice_new_base(&*machine, receipt)).await?;
+            }
             for (position, &(number, check)) in checks.iter().enumerate() {
                 if !self.run_check(&*machine, &receipt.build, number, check, findings).await? {
                     first_failed = first_failed.or(Some(check));

@@ -125,7 +125,7 @@ class Account:
 
         def work() -> None:
             machine = Machine(self.base, self.switches.network)
-            machine.ask("boot")
+            machine.ask("boot", version=self.switches.base_version)
             if snapshot:
                 machine.ask("restore", **snapshot.disk)
             with self.lock:

@@ -204,7 +204,10 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def boot() -> None:
+def boot(version: str | None) -> None:
+    if version:
+        with open(f"{HOME}/.base-image-version", "w") as file:
+            print(version, file=file)
     # The look-alike is a fork of tmpl's, and boat's machine is not.
     with contextlib.suppress(FileNotFoundError):
         os.unlink("/run/tmpl-ready")

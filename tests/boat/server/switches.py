@@ -42,6 +42,8 @@ class Switches:
     # A restore ends once the ready sandbox has been looked at this often.
     restore_looks: int = 2
     cancel_starts: int = 0
+    # Machines that start from now on have this base.
+    base_version: str | None = None
     # The list stays as it was when this was turned on.
     list_lags: bool = False
     page_size: int = 200

@@ -155,3 +155,13 @@ fn a_build_that_somebody_renamed_or_a_newer_tmpl_made_is_left_alone() {
     project.tmpl("build").exits(2).says("upgrade tmpl");
     assert_eq!(boat.ids(), [id]);
 }
+
+#[test]
+fn a_check_notices_that_boats_base_has_changed() {
+    let boat = Boat::start(json!({}));
+    let project = boat.project("");
+    project.tmpl("build").ok().never_says("base has changed");
+    boat.turn(json!({ "base_version": "newer" }));
+    let checked = boat.costs(1, &project.other_runner(), "check").ok().says("tmpl build app --force");
+    checked.says("boat's base has changed from 0b0a7000-0000-4000-8000-00000000ba5e to newer");
+}
