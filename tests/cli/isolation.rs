@@ -26,13 +26,13 @@ fn root_in_a_guest_has_no_hold_on_the_host() {
         try 'cat /proc/1/environ'
         try 'ls /proc/1/fd/0/'
         try 'test -e /dev/kvm'
-        ps -o comm= | grep -cv -e '^sh$' -e '^ps$' -e '^grep$'
+        set -- /proc/[0-9]*; echo "$# processes"
     "#;
     for project in [Project::new(), Project::new().for_ordinary_user()].map(built) {
         let seen = crate::support::Output::from(
             project.command("run app --sudo -- sh -c").arg(script).output().unwrap(),
         );
-        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n1\n");
+        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n2 processes\n");
         let status = project.in_fork("grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | tr -d '\t0'");
         assert_eq!(status, "CapEff:\nCapBnd:\nNoNewPrivs:1\n");
     }

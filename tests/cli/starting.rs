@@ -31,3 +31,17 @@ fn a_wrong_start_writes_nothing() {
     project.tmpl("init --from setup.sh").exits(2).says("exists already");
     assert!(!project.path("tmpl.toml").exists() && !project.path("new").exists());
 }
+
+#[test]
+fn a_dockerfile_becomes_an_image_and_its_inputs_are_shown() {
+    let project = Project::empty();
+    project.write("web/Dockerfile", "FROM registry.invalid/base:1\nCOPY site.conf /etc/\n");
+    project.write("web/site.conf", "");
+    project.write("web/unread.conf", "");
+    project
+        .tmpl("init --from web/Dockerfile")
+        .ok()
+        .says("reads:\n  web/Dockerfile\n  web/site.conf\n")
+        .never_says("unread");
+    project.tmpl("inputs --check").ok();
+}

@@ -9,9 +9,9 @@ fn sourcing_under_a_root_variable() {
         (r#"source -- "${LIB}"/net.sh"#, "lib/net.sh"),
     ]);
     let unknown = Kit::new().with("--env LIB");
-    unknown.run(r#". "$LIB/log.sh""#).reads("lib/log.sh").says("s/main.sh:2").says("`LIB` is not known");
-    unknown.with("--strict").run(r#". "$LIB/log.sh""#).refuses("`LIB` is not known");
-    Kit::new().run(r#". "$LIB/log.sh""#).reads("").says("`LIB` is not set");
+    unknown.run(r#". "$LIB/log.sh""#).reads("lib/log.sh").says("s/main.sh:2").says("`$LIB` is not known");
+    unknown.with("--strict").run(r#". "$LIB/log.sh""#).refuses("`$LIB` is not known");
+    Kit::new().run(r#". "$LIB/log.sh""#).reads("").says("`$LIB` is not set");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_variable_inside_a_name() {
     ]);
     let kit = Kit::new().with("--env U");
     kit.run(r#"cat "$src/conf/$U""#).reads(CONF).says("s/main.sh:2").says("# tmpl: input");
-    kit.run(r#"cd conf; cat "$U""#).reads(CONF).says("`U` is not known");
+    kit.run(r#"cd conf; cat "$U""#).reads(CONF).says("`$U` is not known");
     kit.run(r#"cat "$src/$U""#).reads_at_least("a lib/README").says("the whole project");
 }
 

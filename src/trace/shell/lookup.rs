@@ -220,7 +220,8 @@ impl Tracer<'_> {
             .glob(&if whole_tail && !is_code { as_glob(folder) } else { pattern.clone() }, Rules::WIDE);
         self.spend(found.len());
         if whole_tail && !found.is_empty() && (!quietly || !self.ledger.has_whole(&found[0].found.path)) {
-            self.ledger.unsure(format!("{because}, so all of `{}` is an input", as_glob(folder)), DECLARE);
+            self.ledger
+                .unsure(format!("{because}, so all of `{}` is an input", as_glob(&tidy(folder))), DECLARE);
         }
         let target = |found: crate::trace::glob::Match| Target {
             spelt: joined(self.mount, &found.spelt),
@@ -253,7 +254,7 @@ impl Tracer<'_> {
     /// Why the current command's words are not known.
     pub fn blame(&self) -> String {
         let mut names: Vec<String> =
-            self.blamed.iter().filter(|(_, unset)| !unset).map(|(name, _)| format!("`{name}`")).collect();
+            self.blamed.iter().filter(|(_, unset)| !unset).map(|(name, _)| format!("`${name}`")).collect();
         names.dedup();
         match &names[..] {
             [] if self.state.cwd.texts().any(has_gap) => "the working directory is not known".into(),

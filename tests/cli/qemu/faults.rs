@@ -79,7 +79,7 @@ fn a_guest_that_does_not_boot_is_shown_with_its_last_lines() {
     let project = tiny::project();
     project.write("init", "#!/bin/sh\necho \"no\" system here >/dev/console\nsleep 1\nexit 3\n");
     project.app(
-        "step = [{ run = 'mkdir -p /sbin /lib/systemd; install $TMPL_SRC/init /sbin; touch /lib/systemd/systemd' }]",
+        "step = [{ run = 'mkdir -p /sbin /lib/systemd; cp $TMPL_SRC/init /sbin; chmod +x /sbin/init; touch /lib/systemd/systemd' }]",
     );
     project
         .tmpl("build app")

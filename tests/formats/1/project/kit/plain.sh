@@ -1,0 +1,2 @@
+#!/bin/sh
+gcc -o /usr/bin/tool tool.c

@@ -1,0 +1,3 @@
+#!/bin/sh
+# shellcheck source=/dev/null
+. "./$FLAVOUR.sh"

@@ -1,0 +1,1 @@
+#define STATUS 0
