@@ -16,6 +16,7 @@ mod host;
 mod initramfs;
 mod keeper;
 mod kernel;
+mod launch;
 mod machine;
 mod memory;
 mod process;
