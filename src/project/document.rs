@@ -46,7 +46,7 @@ impl Document {
         toml::from_str(&self.text).map_err(|error| {
             let place = self.place(error.span().unwrap_or_default());
             let line = self.text.lines().nth(place.line as usize - 1).unwrap_or_default().trim();
-            let error = reword(error.message().trim()).at(&place);
+            let error = reword(error.message().trim(), line).at(&place);
             match line {
                 "" => error,
                 line => error.detail(console::truncate_str(line, 160, "…")),
@@ -72,8 +72,20 @@ impl Document {
     }
 }
 
+/// An editor does not show some of the characters that TOML refuses.
+fn bad_syntax(message: &str, line: &str) -> Error {
+    match line.chars().find(|character| matches!(character, '\r' | '\u{a0}' | '\u{202f}' | '\u{200b}')) {
+        Some('\r') => {
+            Error::usage("this line ends in a bare CR").hint("save the file with LF or CRLF line ends")
+        }
+        Some(space) => Error::usage(format!("this line has an unusual space, U+{:04X}", u32::from(space)))
+            .hint("type an ordinary space in its place"),
+        None => Error::usage(message).hint("correct this line; https://toml.io gives the syntax"),
+    }
+}
+
 /// Turns the parser's message into one with a next move.
-fn reword(message: &str) -> Error {
+fn reword(message: &str, line: &str) -> Error {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     let choose = |what: &str, word: &str, known: &[&str]| {
         Error::usage(format!("unknown {what} `{word}`")).hint(match nearest(word, known.iter().copied()) {
@@ -99,7 +111,7 @@ fn reword(message: &str) -> Error {
         // Our own values word their errors as "the fault; the next move".
         _ => match message.rsplit_once("; ") {
             Some((fault, next)) => Error::usage(fault).hint(next),
-            None => Error::usage(message).hint("correct this line; https://toml.io gives the syntax"),
+            None => bad_syntax(message, line),
         },
     }
 }

@@ -51,6 +51,9 @@ fn a_mistake_in_a_template_is_named_with_its_line() {
         ("[[step]]\nrun = 'a'\nwhen = 'env.ABSENT == \"x\"'", "4: cannot decide", "default("),
         ("[env]\n'A B' = 'c'", "3: `A B` cannot be a variable's name", "letters"),
         ("requires = ['gpu']", "2: `gpu` is not a requirement", "license:NAME"),
+        ("size = '2x4'\rmount = '/a'", "2: this line ends in a bare CR", "LF or CRLF"),
+        ("size =\u{a0}'2x4'", "2: this line has an unusual space, U+00A0", "ordinary space"),
+        ("size\u{a0}= '2x4'", "2: this line has an unusual space, U+00A0", "ordinary space"),
         ("description = 'open", "2: ", "hint: "),
     ];
     for (toml, error, hint) in mistakes {
@@ -59,6 +62,13 @@ fn a_mistake_in_a_template_is_named_with_its_line() {
     }
     project.app("step = [{ script = 'setup.sh' }]");
     refused(&project, "build", "setup.sh:2: ", "lib.sh");
+    project.write("setup.sh", "#!/bin/sh\r# a comment\rtrue\r");
+    refused(
+        &project,
+        "build",
+        "templates/app.toml:2: the lines of `setup.sh` end in a bare CR",
+        "LF or CRLF",
+    );
     project.app("step = [{ copy = { from = 'page.j2', to = '/x', render = true } }]");
     refused(&project, "build", "page.j2:2: cannot render this", "default(");
 }

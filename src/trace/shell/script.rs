@@ -12,7 +12,7 @@ use super::lookup::{Intent, Target};
 use super::truth::Truth;
 use super::value::Value;
 use super::{FUEL_PER_BYTE, Tracer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::trace::languages::{Language, Shebang};
 use crate::trace::ledger::DECLARE;
 use crate::trace::syntax::{Script, parse};
@@ -32,6 +32,12 @@ fn load(tree: &Tree, path: &ProjectPath) -> Result<Script> {
     let bytes = if head.contains(&0) { head.into() } else { tree.read(path)? };
     let bytes = normalised(&bytes);
     let text = &bytes[..memchr::memchr(0, &bytes).unwrap_or(bytes.len())];
+    if !text.contains(&b'\n') && text.trim_ascii_end().contains(&b'\r') {
+        return Err(Error::usage(format!(
+            "the lines of `{path}` end in a bare CR, so a shell would see only one"
+        ))
+        .hint("save it with LF or CRLF line ends"));
+    }
     Ok(parse(&String::from_utf8_lossy(text), 1))
 }
 
