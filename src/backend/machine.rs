@@ -29,6 +29,11 @@ pub trait Machine {
         None
     }
 
+    /// Does what `boot.sh` does for a fork with no `start` or `ready`, if that needs no shell. Returns whether it did.
+    async fn boot_plainly(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Returns when the command ends, even if something that it started still holds its output.
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit>;
 

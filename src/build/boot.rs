@@ -2,7 +2,7 @@
 
 use super::failure::{ending, with_output};
 use super::job::chore;
-use crate::backend::{Command, Exit, Io, Machine, Spec};
+use crate::backend::{Command, Exit, Io, Machine, Purpose, Spec};
 use crate::error::{Error, Result};
 use crate::plan::Fork;
 use crate::ui::seconds;
@@ -16,6 +16,10 @@ const BOOT: &str = "if [ -d /run/systemd/system ] && [ -e /etc/systemd/system/tm
     exec systemctl --quiet start tmpl-start.service; fi; . /etc/tmpl/boot";
 
 pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()> {
+    // A check proves the script itself.
+    if spec.purpose == Purpose::Fork && fork.stages.is_empty() && machine.boot_plainly().await? {
+        return Ok(());
+    }
     let template = &spec.template;
     // A fork that shares the host's kernel cannot measure its own size.
     let size = ("TMPL_SIZE".to_owned(), spec.size.to_string());

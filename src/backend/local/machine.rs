@@ -19,7 +19,7 @@ use super::watch::Watch;
 use super::{Store, cgroup, chore, exec};
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::receipt::{Isolation, SnapshotId};
+use crate::receipt::{Isolation, SnapshotId, random_id};
 use crate::store::Scratch;
 
 /// With less than this left, a step may have lost a write and exited 0 all the same.
@@ -130,6 +130,10 @@ impl Sandbox {
 impl Machine for Sandbox {
     fn isolation(&self) -> Isolation {
         self.isolation.clone()
+    }
+
+    async fn boot_plainly(&self) -> Result<bool> {
+        self.channel()?.ask(&Request::Boot(random_id(32)?), &[]).await.map(|((), _)| true)
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {

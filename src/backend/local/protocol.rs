@@ -96,6 +96,8 @@ pub enum Request {
     Watch(Vec<String>),
     /// Answered with a connection to this port of the guest's loopback.
     Connect(u16),
+    /// Takes this machine id, and is ready.
+    Boot(String),
     /// Live on without tmpl, until this time.
     Detach(Timestamp),
     End,

@@ -8,7 +8,7 @@ pub mod mounts;
 pub mod spawn;
 mod users;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
@@ -154,6 +154,7 @@ fn answer(channel: Channel, layout: &Layout, lease: &mut Option<Timestamp>) -> i
             .and_then(|listener| Ok((json!(listener.local_addr()?.port()), Some(listener.into()))))
             .context(|| "cannot listen on the machine's loopback"),
         Request::Connect(port) => connect(port).map(|stream| (Value::Null, Some(stream.into()))),
+        Request::Boot(id) => boot(&id).map(|()| (Value::Null, None)).context(|| "cannot start the fork"),
         Request::Detach(end) => {
             *lease = Some(end);
             Ok((Value::Null, None))
@@ -178,6 +179,18 @@ fn answer(channel: Channel, layout: &Layout, lease: &mut Option<Timestamp>) -> i
         Some(Err(code)) => reply(&channel, Ok(code)).map(|()| None),
         None => Ok(None),
     }
+}
+
+fn boot(machine_id: &str) -> io::Result<()> {
+    let file = "/etc/machine-id";
+    if fs::metadata(file).is_ok_and(|found| found.is_file() && found.len() == 0) {
+        // With `--read-only` it goes without.
+        match fs::write(file, format!("{machine_id}\n")) {
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {}
+            written => written?,
+        }
+    }
+    fs::write("/run/tmpl-ready", "")
 }
 
 pub fn connect(port: u16) -> Result<TcpStream> {
