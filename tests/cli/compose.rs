@@ -9,7 +9,7 @@ use crate::support::{Project, busybox};
 
 fn with_service(daemon: &Rc<Daemon>, line: &str) -> (Project, Tenant) {
     let mut project = Project::with_app(
-        "fork.compose = 'compose.yml'\ncheck = [{ name = 'served', run = 'wget -qO- web/page | grep hello' }]",
+        "fork.compose = 'compose.yml'\ncheck = [{ name = 'served', run = 'wget -qO- web/page | grep hello', wait = '30s' }]",
     );
     let (tenant, image) = (daemon.host(&mut project), format!("127.0.0.1:1/{}/web", project.name()));
     tenant.import(&project, &busybox::ROOTFS, &image);
@@ -36,7 +36,9 @@ pub fn services_come_and_go_with_a_fork(daemon: &Rc<Daemon>) {
     assert_eq!(everything(&project, &docker), [""; 0]);
 
     let id = project.tmpl("fork app").ok().stdout;
-    let page = project.tmpl(&format!("exec {id} -- wget -qO- web/page"));
+    // Under Debian 12's runsc, wget fails if the answer is not there at once.
+    let fetch = "sh -c 'for _ in $(seq 50); do wget -qO- web/page && break; done'";
+    let page = project.tmpl(&format!("exec {id} -- {fetch}"));
     let internal = docker.lines(&format!("network inspect --format {{{{.Internal}}}} tmpl-{id}"));
     project.tmpl(&format!("rm {id}")).ok();
     assert_eq!(page.ok().stdout, "hello\n");

@@ -54,7 +54,10 @@ impl Daemon {
         Self::start(|folder| {
             let mut podman = Command::new("unshare");
             podman.args(["--net", "--mount", "podman", "--cgroup-manager=cgroupfs", "--events-backend=file"]);
-            podman.arg("--runtime=runc");
+            // Podman's own limits may be above what this machine lets root have.
+            let limits = "containers.default_ulimits = ['nofile=1024:1024', 'nproc=4096:4096']";
+            fs::write(folder.join("containers.conf"), limits).unwrap();
+            podman.arg("--runtime=runc").env("CONTAINERS_CONF", folder.join("containers.conf"));
             for flag in ["root", "runroot", "tmpdir", "network-config-dir"] {
                 podman.arg(format!("--{flag}={}/{flag}", folder.display()));
             }
