@@ -150,7 +150,7 @@ fn the_local_backends_limits_hold_under_cgroup_v2() {
     inner.write("limits.sh", include_str!("limits.sh"));
     project.write(
             "templates/host.toml",
-            "from = 'debian'\nstep = [{ packages = ['uidmap', 'libpam-systemd'] }, { run = 'useradd --create-home box' }]",
+            "from = 'debian'\nstep = [{ packages = ['uidmap', 'dbus-user-session'] }, { run = 'useradd --create-home box' }]",
         );
     project.tmpl("build host").ok();
     let id = project.tmpl("fork host --sudo --size 2x3 --lease 30m").ok().stdout.trim().to_owned();
