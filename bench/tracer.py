@@ -78,6 +78,7 @@ def bench(trace: list[str], scratch: Path) -> None:
     for scripts, bar in [(40, "bar: 15 ms"), (500, ""), (5000, "bar: 1.5 s")]:
         folder = scratch / str(scripts)
         write_project(folder, scripts)
+        os.sync()
         runs = 20 if scripts == 40 else 3
         costs[scripts] = measure(trace, folder, runs)
         if costs[scripts].lines != scripts + 3:
@@ -93,6 +94,7 @@ def bench(trace: list[str], scratch: Path) -> None:
         if n % 1000 == 0:
             path.parent.mkdir(parents=True)
         path.touch()
+    os.sync()
     report("40 scripts among 100,000 files", measure(trace, scratch / "40", 20), "bar: as without them")
 
     (scratch / "hostile").mkdir()

@@ -64,6 +64,10 @@ pub fn shown(text: &str) -> String {
 /// A path without `.`, `..` and doubled slashes. Links are not consulted.
 pub fn tidy(path: &str) -> String {
     let absolute = path.starts_with('/');
+    let mut names = path.as_bytes()[usize::from(absolute)..].split(|&byte| byte == b'/');
+    if names.all(|name| !matches!(name, b"" | b"." | b"..")) {
+        return path.into();
+    }
     let mut parts: Vec<&str> = Vec::new();
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         match (part, parts.last()) {

@@ -1,7 +1,7 @@
 //! What the script has done to the guest's files so far: copies of project files, text that it wrote,
 //! things that it downloaded. Every process shares this, and a doubtful change only ever adds to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::rc::Rc;
 
@@ -35,7 +35,9 @@ impl Change {
 #[derive(Clone, Default)]
 pub struct Guest {
     /// By absolute, tidy path.
-    changes: Rc<BTreeMap<String, Change>>,
+    changes: Rc<HashMap<Rc<str>, Change>>,
+    /// Those paths in order. Every command looks up a dozen, which in a sorted map took a fifth of the time.
+    sorted: Rc<BTreeSet<Rc<str>>>,
     /// The paths among those that have a gap.
     vague: Rc<Vec<(String, Pattern)>>,
     /// The paths that were surely written or copied to, each with the region of code in which that holds.
@@ -65,7 +67,11 @@ impl Guest {
                     .push((path.into(), Pattern::new(&format!("{}*", as_glob(path)))));
             }
             self.holds_code |= new.has_origin();
-            Rc::make_mut(&mut self.changes).insert(path.into(), new);
+            let path = Rc::<str>::from(path);
+            if old.is_none() {
+                Rc::make_mut(&mut self.sorted).insert(path.clone());
+            }
+            Rc::make_mut(&mut self.changes).insert(path, new);
             self.version += 1;
         }
     }
@@ -92,9 +98,8 @@ impl Guest {
 
     /// The changes to paths that start with `prefix`.
     pub fn starting<'g>(&'g self, prefix: &'g str) -> impl Iterator<Item = (&'g str, &'g Change)> {
-        let from = self.changes.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from.take_while(move |(path, _)| path.starts_with(prefix))
-            .map(|(path, change)| (path.as_str(), change))
+        let from = self.sorted.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.take_while(move |path| path.starts_with(prefix)).map(|path| (&**path, &self.changes[path]))
     }
 
     /// Whether the script may have put something at `path`, which making a file below it does too.

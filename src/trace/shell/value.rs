@@ -47,7 +47,11 @@ impl Value {
 
     /// One of `texts`, or empty if there is none.
     pub fn any_of<T: Into<SmolStr>>(texts: impl IntoIterator<Item = T>) -> Self {
-        Self { texts: texts.into_iter().map(Into::into).collect(), several: false }.bounded()
+        // Nearly always there is one, for which `collect` is slow.
+        let mut texts = texts.into_iter().map(Into::into);
+        let mut value = Self::from(texts.next().unwrap_or_default());
+        texts.for_each(|text| value.texts.push(text));
+        value.bounded()
     }
 
     pub fn several_if(mut self, several: bool) -> Self {
@@ -122,6 +126,9 @@ impl Value {
     }
 
     pub fn concat(&self, other: &Self) -> Self {
+        if let (Some(_), Some(_)) = (self.single(), other.single()) {
+            return Self::from(pair(&self.texts[0], &other.texts[0])).bounded();
+        }
         let (mut left, mut right) = (self.clone(), other.clone());
         if left.texts.len() * right.texts.len() > 4 * MAX_TEXTS {
             (left, right) = (left.collapsed(22), right.collapsed(22));
@@ -151,13 +158,9 @@ impl Value {
     }
 
     fn bounded(mut self) -> Self {
-        match self.texts.len() {
-            0 => return "".into(),
-            1 => {}
-            _ => {
-                self.texts.sort_unstable();
-                self.texts.dedup();
-            }
+        if self.texts.len() > 1 {
+            self.texts.sort_unstable();
+            self.texts.dedup();
         }
         let too_long = self.texts().map(str::len).sum::<usize>() > MAX_LENGTH;
         if too_long || self.texts.len() > MAX_TEXTS { self.collapsed(MAX_TEXTS * 3 / 4) } else { self }
