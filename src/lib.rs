@@ -38,5 +38,7 @@ pub fn main() -> std::process::ExitCode {
     if let Some(exit) = backend::local::become_helper_if_asked().or_else(backend::qemu::play_part_if_asked) {
         return exit;
     }
+    #[cfg(target_os = "linux")]
+    backend::local::sys::share_one_heap();
     cli::main()
 }

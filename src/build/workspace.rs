@@ -132,14 +132,18 @@ impl Workspace {
     /// Plans, and asks the backend how each plan stands.
     pub async fn survey(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
         let plans = self.quick_plans(names)?;
+        self.observe_all(&plans).await.map(|statuses| (plans, statuses))
+    }
+
+    pub async fn observe_all(&self, plans: &[Rc<Plan>]) -> Result<Vec<Status>> {
         let mut statuses: Vec<Status> = Vec::new();
-        for plan in &plans {
+        for plan in plans {
             let parent =
                 plans.iter().position(|other| plan.parent.as_ref().is_some_and(|p| Rc::ptr_eq(p, other)));
             let status = self.observe(plan, parent.map(|index| &statuses[index])).await?;
             statuses.push(status);
         }
-        Ok((plans, statuses))
+        Ok(statuses)
     }
 
     /// An image with its lock as that is on disk now.

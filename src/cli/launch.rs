@@ -7,6 +7,7 @@ use super::App;
 use super::pick::Pick;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
 use crate::build::{self, Options, Workspace};
+use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::home::Home;
 use crate::plan::{Fork, size_of};
@@ -77,7 +78,8 @@ pub struct Launch {
     snapshot: SnapshotId,
     /// Absent for a failed state, which has not been sealed.
     fork: Option<Fork>,
-    may_be_stale: bool,
+    /// The fingerprint of a published build that may be stale.
+    to_judge: Option<Digest>,
 }
 
 impl Launch {
@@ -102,7 +104,7 @@ impl Launch {
         if current {
             bring_up_to_date(&site, &pick.name).await?;
         }
-        let may_be_stale = !current && !args.failed && pick.build.is_none();
+        let mut to_judge = None;
         let (snapshot, build, fork, mut command) = if args.failed {
             let failed =
                 site.journal(&pick.name).last()?.and_then(|last| last.failed_state).ok_or_else(|| {
@@ -118,6 +120,7 @@ impl Launch {
             )
         } else {
             let receipt = pick.fetch(&site).await?;
+            to_judge = (!current && pick.build.is_none()).then_some(receipt.fingerprint);
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
             spec.compose = site.services(&receipt.fork)?;
@@ -130,7 +133,7 @@ impl Launch {
         args.seat.apply(&mut command);
         spec.mounts =
             mounts.into_iter().map(|mount| Mount { writer: command.user.clone(), ..mount }).collect();
-        Ok(Self { site, spec, command, build, snapshot, fork, may_be_stale })
+        Ok(Self { site, spec, command, build, snapshot, fork, to_judge })
     }
 
     /// Returns the fork once it is ready.
@@ -144,8 +147,8 @@ impl Launch {
         }
         // Planning takes no time of its own while the machine is starting.
         let judge = async {
-            if self.may_be_stale {
-                warn_if_stale(site, &spec.template).await;
+            if let Some(fingerprint) = self.to_judge {
+                warn_if_stale(site, &spec.template, fingerprint).await;
             }
         };
         let (machine, ()) = tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
@@ -190,21 +193,28 @@ async fn bring_up_to_date(site: &Workspace, name: &str) -> Result<()> {
 }
 
 /// The last good build must stay usable while the project is broken, so this only ever warns.
-async fn warn_if_stale(site: &Workspace, name: &String) {
-    match site.survey(std::slice::from_ref(name)).await {
-        Ok((plans, statuses)) => {
-            let stale = |(plan, status): (&std::rc::Rc<crate::plan::Plan>, &build::Status)| {
-                let fitting = status.usable.as_ref().map(|receipt| &receipt.build);
-                let judged = plan.base.pinned() && status.state != build::State::Withheld;
-                judged && status.record.published().is_some_and(|published| Some(&published.build) != fitting)
-            };
-            if plans.iter().zip(&statuses).next_back().is_some_and(stale) {
-                site.ui()
-                    .warn(format!("`{name}` is stale; `tmpl why {name}` says why, and `--build` mends it"));
-            }
+async fn warn_if_stale(site: &Workspace, name: &String, fingerprint: Digest) {
+    let is_stale = async {
+        let plans = site.quick_plans(std::slice::from_ref(name))?;
+        // With no parent that could have been rebuilt, the backend need not be asked again.
+        if matches!(&plans[..], [only] if only.fingerprint == fingerprint) {
+            return Ok::<_, Error>(false);
         }
-        Err(_) if site.interrupt().check().is_err() => {}
-        Err(error) => site.ui().warn(format!("cannot tell whether `{name}` is current: {error}")),
+        let statuses = site.observe_all(&plans).await?;
+        Ok(plans.iter().zip(&statuses).next_back().is_some_and(|(plan, status)| {
+            let fitting = status.usable.as_ref().map(|receipt| &receipt.build);
+            let judged = plan.base.pinned() && status.state != build::State::Withheld;
+            judged && status.record.published().is_some_and(|published| Some(&published.build) != fitting)
+        }))
+    };
+    match is_stale.await {
+        Ok(true) => {
+            site.ui().warn(format!("`{name}` is stale; `tmpl why {name}` says why, and `--build` mends it"))
+        }
+        Err(error) if site.interrupt().check().is_ok() => {
+            site.ui().warn(format!("cannot tell whether `{name}` is current: {error}"));
+        }
+        _ => {}
     }
 }
 

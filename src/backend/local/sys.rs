@@ -255,3 +255,15 @@ pub fn interrupt_thread(thread: &std::thread::JoinHandle<()>) {
         libc::pthread_kill(thread.as_pthread_t() as libc::pthread_t, libc::SIGRTMIN());
     }
 }
+
+/// glibc gives each thread an arena of its own, and grows that by a system call for every page. tmpl's threads
+/// seldom allocate at once, so they share the main one.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and only changes where later allocations come from.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+    }
+}
