@@ -15,7 +15,7 @@ if (($# == 0)); then
     bash limits.sh root
     systemctl start "user@$(id -u box)"
     exec setpriv --reuid box --regid box --init-groups env HOME=/home/box XDG_RUNTIME_DIR="/run/user/$(id -u box)" \
-        systemd-run --user --quiet --wait --pipe bash /opt/inner/limits.sh box
+        systemd-run --user --property CPUWeight=100 --quiet --wait --pipe bash /opt/inner/limits.sh box
 fi
 
 trap 'echo "line $LINENO failed for $1: ${seen-}" >&2' ERR
