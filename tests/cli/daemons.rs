@@ -75,6 +75,23 @@ mod podman {
 
     #[test]
     #[ignore = "run by scripts/test-daemons"]
+    fn an_image_runs_by_itself_and_gc_spares_another_projects_cache() {
+        let daemon = Daemon::podman();
+        let (ours, theirs) = (subject_on(&daemon), subject_on(&daemon));
+        ours.app(r#"fork = { user = "box", cwd = "/home/box", env = { SAID = "it's $x, \\ \"y\" z" } }"#);
+        ours.tmpl("build").ok();
+        let run = format!("run --rm --pull never --network none tmpl.local/{}/app sh -c", ours.name());
+        let ran = daemon.command(&run).arg(r#"echo "$(id -un) $PWD $SAID""#).output().unwrap();
+        assert_eq!(ran.stdout, b"box /home/box it's $x, \\ \"y\" z\n", "{ran:?}");
+
+        theirs.app("");
+        theirs.tmpl("run app --build --cache /opt/c -- touch /opt/c/kept").ok();
+        ours.tmpl("gc --max-size 0").ok();
+        theirs.tmpl("run app --cache /opt/c -- test -e /opt/c/kept").ok();
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
     fn a_build_is_adopted() {
         let (registry, first) = (crate::support::registry::Registry::start(), subject());
         first.app("step = [{ run = 'echo kept >/opt/value; rm /bin/vi' }]");

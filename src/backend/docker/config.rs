@@ -156,3 +156,17 @@ pub fn of_image(receipt: Option<&Receipt>) -> ContainerConfig {
         ..plain
     }
 }
+
+/// The same as instructions, which Podman 4.3 takes word for word but for a value's outer quotes. It has no way to
+/// take a newline, so such a value is left out.
+pub fn as_changes(config: &ContainerConfig) -> String {
+    let labels = config.labels.iter().flatten().map(|(name, value)| format!("LABEL {name}=\"{value}\""));
+    let variables = config.env.iter().flatten().filter_map(|pair| pair.split_once('='));
+    let lines = labels
+        .chain(variables.map(|(name, value)| format!("ENV {name}=\"{value}\"")))
+        .chain(config.entrypoint.iter().map(|words| format!("ENTRYPOINT {}", serde_json::json!(words))))
+        .chain(config.user.iter().map(|user| format!("USER {user}")))
+        .chain(config.working_dir.iter().map(|folder| format!("WORKDIR {folder}")))
+        .chain(["CMD []".into()]);
+    lines.filter(|line| !line.contains('\n')).collect::<Vec<_>>().join("\n")
+}

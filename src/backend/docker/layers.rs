@@ -80,16 +80,34 @@ impl Site {
         let mut config = config::of_image(how.receipt);
         config.labels.get_or_insert_default().extend(self.layer_labels(parent, how.key, how.notes)?);
         let tag = fresh_tag(if how.key.is_some() { "layer" } else { "failed" });
-        let options = CommitContainerOptions {
-            container: Some(container.to_owned()),
-            repo: Some(self.names.store()),
-            tag: Some(tag.clone()),
-            pause: true,
-            ..Default::default()
+        let name = format!("{}:{tag}", self.names.store());
+        let id = loop {
+            let with_changes = self.wants_changes.get();
+            let options = CommitContainerOptions {
+                container: Some(container.to_owned()),
+                repo: Some(self.names.store()),
+                tag: Some(tag.clone()),
+                pause: true,
+                changes: with_changes.then(|| config::as_changes(&config)),
+                ..Default::default()
+            };
+            let api = self.engine.api.clone().with_timeout(how.timeout);
+            let committed = api.commit_container(options, config.clone()).await;
+            committed.map_err(self.engine.cannot("save the step's result"))?;
+            let notes = |labels: &Labels| labels.get(names::NOTES).cloned();
+            let image = self.engine.image(&name).await?.unwrap_or_default();
+            let kept = image.config.and_then(|config| notes(&config.labels?));
+            if let Some(id) = image.id.filter(|_| kept == config.labels.as_ref().and_then(notes)) {
+                break id;
+            }
+            self.untag(&name).await?;
+            // Podman 4.3 ignores the configuration that a commit is given.
+            self.wants_changes.set(true);
+            if with_changes {
+                return Err(Error::failed("this daemon does not keep the labels of an image that it saves")
+                    .hint("use Docker Engine, or another version of Podman"));
+            }
         };
-        let api = self.engine.api.clone().with_timeout(how.timeout);
-        api.commit_container(options, config).await.map_err(self.engine.cannot("save the step's result"))?;
-        let id = self.id_of(&format!("{}:{tag}", self.names.store())).await?;
         if how.key.is_some() {
             self.hold(&id).await?;
         }

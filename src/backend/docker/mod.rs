@@ -61,6 +61,8 @@ struct Site {
     names: Names,
     /// Locks on the layers that this run may yet build on.
     held: RefCell<Vec<File>>,
+    /// The daemon has ignored the configuration of a commit.
+    wants_changes: std::cell::Cell<bool>,
 }
 
 impl Docker {
@@ -79,6 +81,7 @@ impl Docker {
             setting: self.setting.clone(),
             settings: self.settings.clone(),
             held: RefCell::default(),
+            wants_changes: false.into(),
         };
         Ok(self.site.get_or_init(|| Rc::new(site)))
     }

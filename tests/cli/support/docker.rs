@@ -121,7 +121,11 @@ impl Daemon {
         let scaffolding =
             format!("images --format {{{{.Tag}}}} --filter reference=tmpl.local/{project}:tmpl-*");
         let listings = listings.iter().map(|listing| format!("{listing} {filter}")).chain([scaffolding]);
-        listings.flat_map(|listing| self.lines(&listing)).collect()
+        // Podman lists the volumes that have any one of the labels.
+        listings
+            .flat_map(|listing| self.lines(&listing))
+            .filter(|name| !name.starts_with("tmpl-cache-"))
+            .collect()
     }
 }
 

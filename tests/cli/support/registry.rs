@@ -168,7 +168,7 @@ impl Registry {
         let diff_ids: Vec<_> = layers.iter().map(|tar| digest(tar)).collect();
         let config = json!({
             "architecture": arch, "os": "linux", "config": { "Env": env },
-            "rootfs": { "type": "layers", "diff_ids": diff_ids },
+            "rootfs": { "type": "layers", "diff_ids": diff_ids }, "history": vec![json!({}); layers.len()],
         });
         let config = blob("application/vnd.oci.image.config.v1+json", config.to_string().as_bytes());
         let layers: Vec<_> = layers.iter().map(gzip).collect();
