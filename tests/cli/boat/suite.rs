@@ -77,7 +77,7 @@ fn on_account() -> Subject {
     std::fs::rename(project.path("images/busybox.toml"), project.path("images/boat.toml")).unwrap();
     project.write(
         "templates/busybox.toml",
-        "from = 'boat'\nstep = [{ run = 'useradd -m box; chmod 755 ~box' }]",
+        "from = 'boat'\nstep = [{ run = 'id box || useradd -m box; chmod 755 ~box' }]",
     );
     project.tmpl("build busybox").ok();
     let leftovers =
