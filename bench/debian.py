@@ -28,12 +28,12 @@ RUN --mount=type=cache,target=/var/cache/apt --mount=type=cache,target=/var/lib/
     )
     ours, nothing = f"{TMPL} build app", 'rm -rf "$TMPL_HOME" images/debian.lock root'
     strap = f"mmdebstrap --variant=apt --include={','.join(PACKAGES)} {SUITE} root sources.list"
-    time = seconds(ours, folder, 3, nothing)
-    compare("Debian from nothing", time, "mmdebstrap", seconds(strap, folder, 3, nothing), 1.5)
+    time = seconds(ours, folder, 3, nothing, warm=0)
+    compare("Debian from nothing", time, "mmdebstrap", seconds(strap, folder, 3, nothing, warm=0), 1.5)
     print(f"  tmpl's largest process, apt's included: {mebibytes(ours, folder, nothing):.0f} MiB")
 
     sh(f"mmdebstrap --variant=apt {SUITE} base.tar sources.list", folder)
     docker_import("base.tar", "debian", folder)
     build = f"{docker()} build --quiet --network host --build-arg ROUND=$RANDOM$RANDOM peer && true"
-    time = seconds(f"{ours} --force", folder, 3)
+    time = seconds(f"{ours} --force", folder, 3, warm=0)
     compare("packages on a base", time, "docker build", seconds(build, folder, 3), 2)
