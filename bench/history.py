@@ -53,7 +53,7 @@ def with_docker(folder: Path) -> tuple[str, str]:
 
 
 def with_tmpl(folder: Path) -> tuple[str, str]:
-    build = json.loads(sh(f"{TMPL} build app && {TMPL} resolve app --json", folder))["build"]
+    build = json.loads(sh(f"{TMPL} build app >&2 && {TMPL} resolve app --json", folder))["build"]
     return build, sh(f"{TMPL} run app -- {READ}", folder)
 
 

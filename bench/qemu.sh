@@ -14,7 +14,7 @@ median() {
     printf 'project = "bench-qemu"\n[qemu]\nmemory_snapshots = %s\n' "$1" >"$work/tmpl.toml"
     "${tmpl[@]}" run linux --build -- true >&2
     local run start times=()
-    for ((run = 0; run < ${RUNS:-5}; run++)); do
+    for ((run = 0; run < ${RUNS:-3}; run++)); do
         start=$(date +%s%3N)
         "${tmpl[@]}" run linux -- true 2>"$work/said" || { cat "$work/said" >&2 && exit 1; }
         times+=($(($(date +%s%3N) - start)))
