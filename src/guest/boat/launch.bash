@@ -91,7 +91,7 @@ else
 fi
 chmod 666 /proc/$$/fd/{4,5}
 # An empty piece of output: what sudo has said so far was no failure.
-echo = >&2
+echo '=' >&2
 exec 6</proc/$$/fd/4 7</proc/$$/fd/5 2>/dev/null
 
 (
