@@ -18,13 +18,17 @@ BASE = Path(__file__).parent.parent / "base"
 # Outlives the tests, so that the base is bootstrapped once.
 WORKSHOP = Path(f"/var/tmp/tmpl-boat-look-alike-{os.getuid()}")
 
-# systemd takes over the cgroup that it finds itself in, so that must hold none of the host's processes, which show as 0.
+# systemd takes over the cgroup that it is in, so that must hold none of the host's processes, which show as 0.
 INIT = """
 mount -t cgroup2 none /sys/fs/cgroup
 while read -r pid; do [ "$pid" != 0 ]; done </sys/fs/cgroup/cgroup.procs
 exec /sbin/init
 """
-AFTER_BOOT = 'until [ -e /run/dbus/system_bus_socket ]; do sleep 0.1; done; systemctl -q is-system-running --wait; exec "$@"'
+AFTER_BOOT = """
+until [ -e /run/dbus/system_bus_socket ]; do sleep 0.1; done
+systemctl -q is-system-running --wait
+exec "$@"
+"""
 
 
 def copy_if_changed(source: str, target: str) -> None:
