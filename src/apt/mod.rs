@@ -27,4 +27,5 @@ pub use changes::Change;
 pub use guest::{guest_config, sources};
 pub use mirrors::Mirrors;
 pub use proxy::Proxy;
+#[cfg(target_os = "linux")]
 pub use version::compare as compare_versions;

@@ -1,7 +1,9 @@
 //! Builds on this machine's disk: layers, the receipts that hold them, and machines' working folders.
 //! Any number of processes may share a store, and any of them may be killed at any moment.
 
+#[cfg(target_os = "linux")]
 mod layers;
+#[cfg(target_os = "linux")]
 mod records;
 mod scratch;
 
@@ -10,7 +12,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+#[cfg(target_os = "linux")]
 pub use layers::Layers;
+#[cfg(target_os = "linux")]
 pub use records::Records;
 pub use scratch::Scratch;
 

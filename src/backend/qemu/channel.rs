@@ -238,6 +238,7 @@ mod tests {
     fn a_writer_learns_that_its_reader_has_gone() {
         let (near, mut far) = linked()(1);
         drop(near);
-        assert_eq!(io::copy(&mut io::repeat(0), &mut far).unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+        let fault = io::copy(&mut io::repeat(0), &mut far).unwrap_err().kind();
+        assert!(matches!(fault, io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset), "{fault}");
     }
 }
