@@ -1,5 +1,6 @@
 //! tmpl builds sandbox templates from shell scripts. Its interface is the `tmpl` command, and this
 //! library offers nothing but that command. `docs/architecture.md` shows the way through.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it serves only `local` and `qemu`"))]
 
 mod apt;
 mod archive;
