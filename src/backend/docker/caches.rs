@@ -54,9 +54,8 @@ impl Site {
         for Volume { name, labels, .. } in
             listing.map_err(self.engine.cannot("list its volumes"))?.volumes.into_iter().flatten()
         {
-            // Podman lists the volumes that have any one of the labels.
             if let Some(path) = labels.get(names::CACHE)
-                && labels.get(names::PROJECT) == Some(&self.names.project)
+                && self.names.owns(&labels)
                 && (dry_run || self.remove_unused(&name).await?)
             {
                 // Docker tells a volume's size only by measuring everything that it has.

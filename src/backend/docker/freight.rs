@@ -94,7 +94,8 @@ impl Site {
             return Ok(Vec::new());
         }
         let mut best = Vec::new();
-        for image in self.images(&[names::NOTES.into()]).await?.iter().filter(|it| it.repo_tags.len() > 1) {
+        for image in self.images(Some(names::NOTES.into())).await?.iter().filter(|it| it.repo_tags.len() > 1)
+        {
             // Another run may have removed it since the listing.
             let mut has = self.diff_ids(&image.id).await.unwrap_or_default();
             let same = |stored: Digest, wanted| self.leaves_as(stored).unwrap_or(stored) == wanted;

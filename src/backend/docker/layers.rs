@@ -34,11 +34,13 @@ struct StoredNotes {
 }
 
 impl Site {
-    /// The project's images that also have these labels.
-    pub(super) async fn images(&self, labels: &[String]) -> Result<Vec<ImageSummary>> {
-        let filters = labelled([&[self.names.filter()], labels].concat());
+    /// The project's images that also have this label.
+    pub(super) async fn images(&self, label: Option<String>) -> Result<Vec<ImageSummary>> {
+        // Podman finds nothing if it is asked for two labels.
+        let filters = labelled([label.unwrap_or_else(|| self.names.filter())]);
         let listing = self.engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
         let mut images = listing.await.map_err(self.engine.cannot("list its images"))?;
+        images.retain(|image| self.names.owns(&image.labels));
         // Podman lists an image once for each of its tags.
         images.sort_by(|a, b| a.id.cmp(&b.id));
         images.dedup_by(|later, first| {
@@ -57,7 +59,7 @@ impl Site {
         parent: Option<&SnapshotId>,
         key: &Digest,
     ) -> Result<Option<Layer>> {
-        let images = self.images(&[format!("{}={}", names::LAYER, slot(parent, key))]).await?;
+        let images = self.images(Some(format!("{}={}", names::LAYER, slot(parent, key)))).await?;
         let ours = images.iter().filter_map(|image| Some((self.own_tag(image)?, image)));
         let Some((_, image)) = ours.max_by_key(|(tag, _)| *tag) else { return Ok(None) };
         self.hold(&image.id).await?;
@@ -182,7 +184,7 @@ impl Site {
 
     /// Removes `top` and the layers beneath it, or with `None` any layer, as far as nothing holds them.
     pub(super) async fn release(&self, top: Option<&SnapshotId>, dry_run: bool) -> Result<Vec<Freed>> {
-        let images = self.images(&[names::NOTES.into()]).await?;
+        let images = self.images(Some(names::NOTES.into())).await?;
         let mut left: BTreeMap<_, _> = images.iter().map(|image| (image.id.as_str(), image)).collect();
         let mut waiting: Vec<_> =
             left.keys().copied().filter(|id| top.is_none_or(|top| top.0 == *id)).collect();

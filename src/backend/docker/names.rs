@@ -44,6 +44,11 @@ impl Names {
         format!("{PROJECT}={}", self.project)
     }
 
+    /// Podman lets more through a filter of several labels than Docker does.
+    pub fn owns(&self, labels: &Labels) -> bool {
+        labels.get(PROJECT) == Some(&self.project)
+    }
+
     pub fn labels<const N: usize>(&self, more: [(&str, String); N]) -> Labels {
         let all = [(PROJECT, self.project.clone())].into_iter().chain(more);
         all.map(|(name, value)| (name.to_owned(), value)).collect()

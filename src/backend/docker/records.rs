@@ -25,7 +25,7 @@ struct Note<'a> {
 
 impl Site {
     pub(super) async fn read_record(&self, template: &str) -> Result<Record> {
-        let images = self.images(&[]).await?;
+        let images = self.images(None).await?;
         let mut builds: Vec<Receipt> = Vec::new();
         for note in self.notes(&images, "receipt", template) {
             let text = note.labels.get(names::RECEIPT).map_or(&[][..], String::as_bytes);
@@ -83,7 +83,7 @@ impl Site {
         let record = self.read_record(&receipt.template).await?;
         let others = || record.builds.iter().filter(|other| other.build != receipt.build);
         let shared = others().any(|other| other.snapshot == receipt.snapshot);
-        let (images, repository) = (self.images(&[]).await?, self.names.repository(&receipt.template));
+        let (images, repository) = (self.images(None).await?, self.names.repository(&receipt.template));
         let image = images.iter().filter(|image| image.id == receipt.snapshot.0);
         for tag in image.flat_map(|image| tags_in(&image.repo_tags, &repository)) {
             if !shared || tag == receipt.build.as_str() {
@@ -100,7 +100,7 @@ impl Site {
 
     /// Removes the notes of builds whose images have been removed by hand.
     pub(super) async fn remove_stray_notes(&self) -> Result<()> {
-        let images = self.images(&[]).await?;
+        let images = self.images(None).await?;
         for template in images.iter().filter_map(|image| image.labels.get(names::TEMPLATE)) {
             let repository = self.names.repository(template);
             for note in ["receipt", "choice"].iter().flat_map(|kind| self.notes(&images, kind, template)) {
@@ -150,7 +150,7 @@ impl Site {
         let mut parcel = Parcel::new(self.setting.home.spool()?);
         parcel.layer(layer.len() as u64, layer.as_slice())?;
         self.load(parcel.finish(&name, &config)?, "the receipt").await?;
-        self.remove_notes(&self.images(&[]).await?, kind, receipt, Some(&name)).await
+        self.remove_notes(&self.images(None).await?, kind, receipt, Some(&name)).await
     }
 
     async fn remove_notes(

@@ -52,7 +52,7 @@ impl Site {
         }
         // A fork that ends by itself leaves its services, which its network leads to.
         for labels in networks.iter().filter_map(|network| network.labels.as_ref()) {
-            let Some(id) = labels.get(names::MACHINE) else { continue };
+            let Some(id) = labels.get(names::MACHINE).filter(|_| self.names.owns(labels)) else { continue };
             let made = labels.get(names::CREATED).and_then(|time| time.parse::<jiff::Timestamp>().ok());
             let ours = labels.get(names::HOME) == Some(&self.home_id());
             let abandoned = match ours {
