@@ -11,7 +11,7 @@ fn sourcing_under_a_root_variable() {
     let unknown = Kit::new().with("--env LIB");
     unknown.run(r#". "$LIB/log.sh""#).reads("lib/log.sh").says("s/main.sh:2").says("`$LIB` is not known");
     unknown.with("--strict").run(r#". "$LIB/log.sh""#).refuses("`$LIB` is not known");
-    Kit::new().run(r#". "$LIB/log.sh""#).reads("").says("`$LIB` is not set");
+    Kit::new().run(r#". "$LIB/log.sh""#).reads("").says("`LIB` is not set");
 }
 
 #[test]
