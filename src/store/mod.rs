@@ -2,6 +2,8 @@
 //! Any number of processes may share a store, and any of them may be killed at any moment.
 
 #[cfg(target_os = "linux")]
+pub mod forks;
+#[cfg(target_os = "linux")]
 mod layers;
 #[cfg(target_os = "linux")]
 mod records;

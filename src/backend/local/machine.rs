@@ -20,7 +20,7 @@ use super::{Store, cgroup, chore, exec};
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::receipt::{Isolation, SnapshotId, random_id};
-use crate::store::Scratch;
+use crate::store::{Scratch, forks};
 
 /// With less than this left, a step may have lost a write and exited 0 all the same.
 const LEAST_FREE_BYTES: u64 = 4 << 20;
@@ -55,7 +55,7 @@ impl Sandbox {
     }
 
     pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
-        let Detached { tenancy, isolation, memory_events, .. } = fork;
+        let Detached { tenancy, isolation, memory_events } = fork;
         Self { tenancy: Some(tenancy), isolation, memory_events, ..Self::new(store, scratch) }
     }
 
@@ -116,12 +116,12 @@ impl Sandbox {
     async fn lease(&self) -> Result<()> {
         let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
         let request = Request::Detach(tenancy.expires);
-        self.store.write_fork(
-            &self.scratch.path,
+        let fork = Detached {
             tenancy,
-            self.isolation.clone(),
-            self.memory_events.clone(),
-        )?;
+            isolation: self.isolation.clone(),
+            memory_events: self.memory_events.clone(),
+        };
+        forks::write(&self.scratch.path, &self.store.setting.project, fork)?;
         self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
     }
 }

@@ -11,7 +11,6 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::disks::{OVERLAY, STAGED};
-use super::forks::Detached;
 use super::keeper::Order;
 use super::kernel::{self, Kernel};
 use super::process::{Process, quote};
@@ -119,7 +118,7 @@ impl Guest {
     async fn lease(&self) -> Result<()> {
         let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
         let order = Order::Detach(tenancy.expires);
-        Detached::new(self, tenancy).write(&self.process.scratch.path)?;
+        self.write_fork(tenancy)?;
         self.process.order(&order).await.map(drop)
     }
 }
