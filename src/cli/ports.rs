@@ -80,7 +80,8 @@ impl Forwards {
                         Err(error) => return error,
                     }
                 }
-                Some(Err(error)) = relays.next() => ui.warn(error.to_string()),
+                // The pattern must take every ending: one that it refused would stop the other relays.
+                Some(ended) = relays.next() => ended.unwrap_or_else(|error| ui.warn(error.to_string())),
             }
         }
     }

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -85,10 +86,14 @@ fn a_port_opens_on_the_hosts_loopback_while_the_fork_has_no_network() {
     let mut run = project.spawn("run app -p 0:80");
     let line = wait_for_line(run.stderr.as_mut().unwrap(), "port 80: http://127.0.0.1:");
     let address = line.strip_prefix("port 80: http://").unwrap().strip_suffix("/page").unwrap();
-    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut page).unwrap();
-    assert!(page.ends_with("\r\n\r\nhello\n"), "{page}");
+    // As a browser's do, these connections outlive one another.
+    for mut stream in [(); 3].map(|()| TcpStream::connect(address).unwrap()) {
+        let mut page = String::new();
+        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut page).unwrap();
+        assert!(page.ends_with("\r\n\r\nhello\n"), "{page}");
+    }
     project
         .tmpl(&format!("run app -p {}", address.rsplit(':').next().unwrap()))
         .exits(2)
