@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use crate::conformance::Subject;
 use crate::support::disk::Disk;
+use crate::support::docker::Daemon;
 use crate::support::registry::Registry;
 use crate::support::{Output, Project, leftovers, wait_until};
+use crate::{docker, local};
 
 /// A build is whole if its files agree, and verified if its number is not a multiple of five.
 fn version(project: &Project, number: u64) {
@@ -51,7 +54,7 @@ fn assert_tidy(project: &Project) {
 }
 
 /// Kills each kind of call at random moments of its usual length, and looks at what is left.
-fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: impl Fn(&Project, u64)) {
+fn survives_kills(project: &Subject, kills: u64, calls: &[&str], between: impl Fn(&Project, u64)) {
     let seed = setting("TMPL_TEST_SEED", 1);
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut number, mut landed) = (1, 0);
@@ -81,19 +84,29 @@ fn survives_kills(project: &Project, kills: u64, calls: &[&str], between: impl F
         assert!(number % 5 == 0 || published(project) == number, "{next}");
         // A killed run's machine ends by itself, which on a busy host may outlast the next run.
         wait_until("all is swept up", || {
-            project.tmpl("ps").ok().stdout.is_empty() && leftovers::machines(project).is_empty()
+            project.tmpl("ps").ok().stdout.is_empty() && (project.leftovers)(project).is_empty()
         });
         assert_tidy(project);
         assert!(cgroups.iter().all(|cgroup| !cgroup.exists()), "{cgroups:?}");
     }
 }
 
+const CALLS: [&str; 5] = ["build app", "build app", "build app --force", "check app", "gc --max-size 0"];
+
+/// One of five equal shares of the kills.
+fn share() -> u64 {
+    setting("TMPL_TEST_KILLS", 20) / 5
+}
+
 #[test]
 fn a_kill_at_any_moment_leaves_a_whole_template() {
-    let calls = ["build app", "build app", "build app --force", "check app", "gc --max-size 0"];
-    let kills = setting("TMPL_TEST_KILLS", 20);
-    survives_kills(&Project::new(), kills * 2 / 5, &calls, |_, _| ());
-    survives_kills(&Project::new().for_ordinary_user(), kills * 2 / 5, &calls, |_, _| ());
+    survives_kills(&local::subject(Project::new()), 2 * share(), &CALLS, |_, _| ());
+    survives_kills(&local::subject(Project::new().for_ordinary_user()), share(), &CALLS, |_, _| ());
+}
+
+#[test]
+fn a_kill_on_docker_leaves_a_whole_template_and_no_container() {
+    survives_kills(&docker::subject_on(&Daemon::of_machine()), share(), &CALLS, |_, _| ());
 }
 
 #[test]
@@ -101,7 +114,7 @@ fn eight_processes_share_one_store() {
     let project = Project::new();
     version(&project, 1);
     project.tmpl("build app").ok();
-    for number in (2..2 + setting("TMPL_TEST_KILLS", 20) / 5).filter(|number| number % 5 != 0) {
+    for number in (2..2 + share()).filter(|number| number % 5 != 0) {
         version(&project, number);
         let fork = format!("run app -- sh -ec 'sleep 0.3; {READ}'");
         let calls =
@@ -262,5 +275,5 @@ fn a_kill_in_a_pull_or_a_push_leaves_a_whole_template() {
             other.tmpl("build app").exits(i32::from(number % 5 == 0));
         }
     };
-    survives_kills(&project, setting("TMPL_TEST_KILLS", 20) / 5, &["pull app", "build app"], build_elsewhere);
+    survives_kills(&local::subject(project), share(), &["pull app", "build app"], build_elsewhere);
 }

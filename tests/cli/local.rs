@@ -3,7 +3,7 @@
 use crate::conformance::Subject;
 use crate::support::{Project, leftovers};
 
-fn subject(project: Project) -> Subject {
+pub fn subject(project: Project) -> Subject {
     let leftovers = |project: &Project| {
         leftovers::machines(project).iter().map(|path| path.display().to_string()).collect()
     };
