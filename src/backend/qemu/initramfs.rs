@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::Stdio;
 
+use cpio::newc::{Builder, ModeFileType, trailer};
+
 use crate::error::{Context, Result};
 
 pub const INIT: &str = "/init";
@@ -15,27 +17,23 @@ pub const INIT: &str = "/init";
 pub struct Archive(Vec<u8>);
 
 impl Archive {
-    pub fn folder(&mut self, name: &str) {
-        self.add(name, libc::S_IFDIR | 0o755, &[]);
+    pub fn folder(&mut self, name: &str) -> io::Result<()> {
+        self.add(name, ModeFileType::Directory, &[])
     }
 
-    pub fn file(&mut self, name: &str, bytes: &[u8]) {
-        self.add(name, libc::S_IFREG | 0o755, bytes);
+    pub fn file(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.add(name, ModeFileType::Regular, bytes)
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        self.add("TRAILER!!!", 0, &[]);
-        self.0
+    pub fn finish(self) -> io::Result<Vec<u8>> {
+        trailer(self.0)
     }
 
-    fn add(&mut self, name: &str, mode: u32, bytes: &[u8]) {
-        // Inode, mode, owner, group, links, time, size, two devices, the name's length and a checksum.
-        let fields = [0, mode as usize, 0, 0, 1, 0, bytes.len(), 0, 0, 0, 0, name.len() + 1, 0];
-        let header = format!("070701{}{name}\0", fields.map(|field| format!("{field:08x}")).concat());
-        for part in [header.as_bytes(), bytes] {
-            self.0.extend_from_slice(part);
-            self.0.resize(self.0.len().next_multiple_of(4), 0);
-        }
+    fn add(&mut self, name: &str, kind: ModeFileType, bytes: &[u8]) -> io::Result<()> {
+        let size = u32::try_from(bytes.len()).map_err(io::Error::other)?;
+        let mut entry = Builder::new(name).mode(0o755).set_mode_file_type(kind).write(&mut self.0, size);
+        entry.write_all(bytes)?;
+        entry.finish().map(drop)
     }
 }
 
@@ -47,7 +45,7 @@ pub async fn write(path: &Path, modules: &Path) -> Result<()> {
     let traced = trace.output().await.context(|| "cannot list tmpl's own libraries")?;
     let write = || -> io::Result<()> {
         let mut archive = Archive::default();
-        archive.folder("lib");
+        archive.folder("lib")?;
         for line in String::from_utf8_lossy(&traced.stdout).lines() {
             let line = line.rsplit_once(" (").map_or("", |(found, _)| found.trim());
             let (place, source) = match line.split_once(" => ") {
@@ -56,13 +54,13 @@ pub async fn write(path: &Path, modules: &Path) -> Result<()> {
                 None if line.starts_with('/') => (line.to_owned(), line),
                 None => continue,
             };
-            place.match_indices('/').skip(1).for_each(|(end, _)| archive.folder(&place[..end]));
-            archive.file(&place, &fs::read(source)?);
+            place.match_indices('/').skip(1).try_for_each(|(end, _)| archive.folder(&place[..end]))?;
+            archive.file(&place, &fs::read(source)?)?;
         }
         let program = fs::read("/proc/self/exe")?;
-        archive.file(INIT, loaded_part(&program).unwrap_or(&program));
+        archive.file(INIT, loaded_part(&program).unwrap_or(&program))?;
         let mut out = File::create(path)?;
-        out.write_all(&archive.finish())?;
+        out.write_all(&archive.finish()?)?;
         io::copy(&mut File::open(modules)?, &mut out).map(drop)
     };
     write().context(|| format!("cannot write {}", path.display()))

@@ -72,16 +72,17 @@ impl Kernel {
         let mut unused: BTreeMap<_, _> = (files.keys().filter(|path| path.contains(&folder)))
             .filter_map(|path| Some((path.rsplit('/').next()?.split_once(".ko")?.0.replace('-', "_"), path)))
             .collect();
-        let mut archive = Archive::default();
+        let (mut archive, doing) = (Archive::default(), || "cannot pack the guest's modules");
         for (stage, names) in WANTED {
             let mut ordered = Vec::new();
             names.iter().try_for_each(|name| take(name, &mut unused, &read, &mut ordered))?;
-            archive.folder(stage);
+            archive.folder(stage).context(doing)?;
             for (index, module) in ordered.iter().enumerate() {
-                archive.file(&format!("{stage}/{index:03}"), module);
+                archive.file(&format!("{stage}/{index:03}"), module).context(doing)?;
             }
         }
-        Ok(Self { stamp, image: read(&format!("boot/vmlinuz-{release}"))?, modules: archive.finish() })
+        let modules = archive.finish().context(doing)?;
+        Ok(Self { stamp, image: read(&format!("boot/vmlinuz-{release}"))?, modules })
     }
 
     pub fn of_tar(tar: &File) -> Result<Self> {
