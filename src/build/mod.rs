@@ -14,6 +14,7 @@ mod inspect;
 mod job;
 mod journal;
 mod log;
+mod outcome;
 mod provider;
 mod prune;
 mod schedule;
@@ -26,26 +27,23 @@ mod verify;
 mod workspace;
 
 use std::rc::Rc;
-use std::time::Instant;
-
-use serde::Serialize;
 
 pub use boot::boot;
 pub use forecast::forecast;
 pub use inspect::inspect;
 pub use job::chore;
 pub use journal::Journal;
+pub use outcome::{Action, Outcome, Phases};
 pub use prune::surplus;
 pub use status::{State, Status};
 pub use workspace::Workspace;
 
-use crate::backend::Checkpoints;
-use crate::backend::Purpose;
-use crate::digest::Digest;
+use crate::backend::{Checkpoints, Purpose};
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, Reason};
 use crate::receipt::{BuildId, Receipt};
 use crate::registry::Seek;
+use outcome::timed;
 use stash::Stash;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,54 +59,6 @@ pub struct Options {
     pub audit: bool,
     /// How many templates are worked on at once.
     pub jobs: usize,
-}
-
-/// How one template fared.
-#[derive(Debug, Serialize)]
-pub struct Outcome {
-    pub name: String,
-    pub action: Action,
-    pub fingerprint: Option<Digest>,
-    pub build: Option<BuildId>,
-    pub published: bool,
-    pub seconds: Phases,
-    pub errors: Vec<Error>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    /// There was nothing to do.
-    Current,
-    Built,
-    /// A build that was there has been proved.
-    Verified,
-    /// A build that was there and proved has been taken.
-    Adopted,
-    /// Its disk was about to expire.
-    Renewed,
-    Withheld,
-    /// It was rolled back, or its parent was, and nothing has changed since.
-    Held,
-    /// Its parent failed.
-    Skipped,
-    Failed,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Phases {
-    pub plan: f64,
-    pub pin: f64,
-    pub build: f64,
-    pub verify: f64,
-    pub publish: f64,
-}
-
-impl Phases {
-    pub fn named(&self) -> [(&'static str, f64); 5] {
-        let Self { plan, pin, build, verify, publish } = *self;
-        [("plan", plan), ("pin", pin), ("build", build), ("verify", verify), ("publish", publish)]
-    }
 }
 
 /// One template's way through the pipeline.
@@ -320,32 +270,4 @@ impl<'a> Run<'a> {
         }
         self.journal.begin(build, self.plan.fingerprint)
     }
-}
-
-impl Outcome {
-    fn new(plan: &Plan, action: Action, status: &Status) -> Self {
-        Self {
-            name: plan.name.clone(),
-            action,
-            fingerprint: plan.base.pinned().then_some(plan.fingerprint),
-            build: status.usable.as_ref().map(|receipt| receipt.build.clone()),
-            published: status.state == State::Current,
-            seconds: Phases::default(),
-            errors: Vec::new(),
-        }
-    }
-
-    /// The first thing done names the outcome.
-    fn did(&mut self, action: Action) {
-        if self.action == Action::Current {
-            self.action = action;
-        }
-    }
-}
-
-async fn timed<T>(seconds: &mut f64, work: impl Future<Output = T>) -> T {
-    let started = Instant::now();
-    let result = work.await;
-    *seconds += started.elapsed().as_secs_f64();
-    result
 }
