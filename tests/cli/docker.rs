@@ -136,6 +136,25 @@ fn a_secret_is_in_no_configuration_and_a_killed_run_leaves_nothing() {
 }
 
 #[test]
+fn a_container_that_was_made_after_its_run_had_been_swept_is_removed() {
+    let (project, docker) = hosted("");
+    let fork = project.tmpl("fork app --build").ok().stdout;
+    let seen = docker.docker(&format!("inspect tmpl-{}", fork.trim())).ok().json();
+    project.tmpl(&format!("rm {}", fork.trim())).ok();
+    let image = seen[0]["Image"].as_str().unwrap();
+    let (ours, theirs) = (format!("{}-ours", project.name()), format!("{}-theirs", project.name()));
+    for (id, home) in
+        [(&ours, seen[0]["Config"]["Labels"]["tmpl.home"].as_str().unwrap()), (&theirs, "other")]
+    {
+        docker
+            .docker(&format!("create --name tmpl-{id} -l tmpl.machine={id} -l tmpl.home={home} {image} true"))
+            .ok();
+    }
+    project.tmpl("build app").ok();
+    assert_eq!(docker.leftovers(), [format!("tmpl-{theirs}")]);
+}
+
+#[test]
 fn a_forgotten_fork_ends_with_its_lease() {
     let (project, docker) = hosted("");
     project.tmpl("fork app --build --lease 2s").ok();

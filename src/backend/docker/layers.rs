@@ -129,6 +129,7 @@ impl Site {
             (names::NOTES, notes.context(|| "cannot encode JSON")?),
             // A container's labels pass to the image unless they are given anew.
             (names::MACHINE, String::new()),
+            (names::HOME, String::new()),
         ]))
     }
 

@@ -100,7 +100,8 @@ impl Container {
                 snapshot.0.clone()
             }
         };
-        let mut labels = site.names.labels([(names::MACHINE, self.id.clone())]);
+        let mut labels =
+            site.names.labels([(names::MACHINE, self.id.clone()), (names::HOME, site.home_id())]);
         if let Some(tenancy) = &spec.tenancy {
             let doing = || "cannot encode JSON";
             labels.insert(names::TENANCY.into(), serde_json::to_string(tenancy).context(doing)?);

@@ -27,6 +27,15 @@ impl Site {
         Scratch::new(&self.folder("machines")?)
     }
 
+    fn is_claimed(&self, id: &str) -> bool {
+        self.setting.home.path(self.relative("machines")).join(id).exists()
+    }
+
+    /// Whether a run from this home made it, and so would have its claim here.
+    fn is_ours(&self, labels: &names::Labels) -> bool {
+        labels.get(names::HOME) == Some(&self.home_id())
+    }
+
     pub(super) async fn sweep(&self) -> Result<()> {
         let mut outcome = Ok(());
         for claim in Scratch::abandoned(&self.setting.home.path(self.relative("machines")))? {
@@ -43,6 +52,14 @@ impl Site {
         for (id, container) in &machines {
             let over = match container.state {
                 Some(State::EXITED | State::DEAD) => true,
+                // The daemon may finish making it after its killed run has been swept.
+                Some(State::CREATED) if container.labels.as_ref().is_some_and(|it| self.is_ours(it)) => {
+                    // The listing may be older than its start.
+                    let unstarted = |(other, now): &(String, ContainerSummary)| {
+                        other == id && now.state == Some(State::CREATED)
+                    };
+                    !self.is_claimed(id) && self.machines().await?.iter().any(unstarted)
+                }
                 Some(State::CREATED) => {
                     container.created.is_some_and(|time| now.as_second() - time > LEASE_SECONDS)
                 }
@@ -54,9 +71,8 @@ impl Site {
         for labels in networks.iter().filter_map(|network| network.labels.as_ref()) {
             let Some(id) = labels.get(names::MACHINE).filter(|_| self.names.owns(labels)) else { continue };
             let made = labels.get(names::CREATED).and_then(|time| time.parse::<jiff::Timestamp>().ok());
-            let ours = labels.get(names::HOME) == Some(&self.home_id());
-            let abandoned = match ours {
-                true => !self.setting.home.path(self.relative("machines")).join(id).exists(),
+            let abandoned = match self.is_ours(labels) {
+                true => !self.is_claimed(id),
                 false => made.is_some_and(|made| now.duration_since(made).as_secs() > LEASE_SECONDS),
             };
             // The listing above may be older than the fork.
@@ -92,10 +108,9 @@ impl Site {
     }
 
     pub(super) async fn detached(&self) -> Result<Vec<(String, Tenancy)>> {
-        let (now, claims) = (jiff::Timestamp::now(), self.setting.home.path(self.relative("machines")));
+        let now = jiff::Timestamp::now();
         let machines = self.machines().await?.into_iter();
-        let running =
-            machines.filter(|(id, it)| it.state == Some(State::RUNNING) && !claims.join(id).exists());
+        let running = machines.filter(|(id, it)| it.state == Some(State::RUNNING) && !self.is_claimed(id));
         let forks = running.filter_map(|(id, container)| Some((id, tenancy(&container)?)));
         Ok(forks.filter(|(_, tenancy)| tenancy.expires > now).collect())
     }
