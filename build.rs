@@ -1,12 +1,35 @@
-//! Lists the files that `tmpl init` writes, so that they are the very ones that this repository builds.
+//! What cargo cannot be told in its manifest: the files to ship, and a flag that depends on the C library.
 
 use std::error::Error;
 use std::fmt::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    // A fork starts this binary twice, and the loader spends a tenth of its time on unpacked relocations.
+    if target_glibc().is_some_and(|version| version >= (2, 36)) {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
+    list_shipped_files()
+}
+
+/// Known only for a build with this machine's own linker and C library.
+fn target_glibc() -> Option<(u32, u32)> {
+    let target = env::var("TARGET").ok()?;
+    if !target.ends_with("-linux-gnu") || target != env::var("HOST").ok()? || env::var("RUSTC_LINKER").is_ok()
+    {
+        return None;
+    }
+    let said =
+        String::from_utf8(Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?.stdout).ok()?;
+    let mut numbers = said.trim().strip_prefix("glibc ")?.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+/// So that the files that `tmpl init` writes are the very ones that this repository builds.
+fn list_shipped_files() -> Result<(), Box<dyn Error>> {
     // Not `images`: a build writes its lock there, and the next `cargo run` would compile everything again.
     println!("cargo::rerun-if-changed=templates");
     println!("cargo::rerun-if-changed=guest-scripts");

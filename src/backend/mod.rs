@@ -80,6 +80,11 @@ pub trait Backend {
         Ok(())
     }
 
+    /// Hears that a machine without the network is about to be started, and may begin on what any such needs.
+    fn anticipate(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes forks of a proved build quick to start, where that takes work. It is only a cache, so what
     /// fails or passes `timeout` is a warning. The pipeline never drops this half way.
     async fn warm(&self, _snapshot: &SnapshotId, _spec: &Spec, _timeout: Duration) -> Result<()> {

@@ -89,7 +89,8 @@ fn listen() -> Result<(Input, JoinSet<()>)> {
     };
     // Reading a terminal from the background would stop this whole process.
     if !rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
-        std::thread::Builder::new().spawn(read).context(|| "cannot read stdin")?;
+        // As a task, so that the thread is made while the command starts.
+        tasks.spawn(async { drop(tokio::task::spawn_blocking(read)) });
     }
     Ok((Input { bytes, signals, windows }, tasks))
 }

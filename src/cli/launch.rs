@@ -50,7 +50,7 @@ pub struct LaunchArgs {
     seat: Seat,
 }
 
-/// Who a command runs as, and where.
+// Who a command runs as, and where. clap would take a doc comment for the command's own.
 #[derive(clap::Args)]
 pub struct Seat {
     /// [default: the template's]
@@ -91,6 +91,9 @@ impl Launch {
             None => bare(app, args.image.as_deref().unwrap_or_default(), args.build)?,
         };
         let (_, lineage) = site.project.lineage(&pick.name, site.kind)?;
+        if !args.network {
+            site.backend.anticipate()?;
+        }
         let mut spec = Spec {
             network: args.network,
             kvm: lineage.iter().any(|template| template.requires.contains(&Requirement::Kvm)),

@@ -57,7 +57,9 @@ struct Cli {
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 a step or check failed, 2 a bad call or project, \
                           75 no capacity, 130 interrupted.";
 
+// Deferred, since building every command's flags would be a twentieth of a fork's time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a working project
     Init(init::Args),

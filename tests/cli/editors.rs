@@ -82,6 +82,18 @@ fn bash_completes_commands_and_flags() {
 }
 
 #[test]
+fn a_commands_help_opens_as_the_list_describes_it() {
+    let project = Project::empty();
+    let help = project.tmpl("--help").ok().stdout;
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let listed: Vec<_> = listed.map_while(|line| line.trim().split_once(' ')).collect();
+    assert!(listed.len() > 20, "{help}");
+    for (command, about) in listed.into_iter().filter(|(command, _)| *command != "help") {
+        assert_eq!(project.tmpl(&format!("{command} --help")).ok().stdout.lines().next(), Some(about.trim()));
+    }
+}
+
+#[test]
 fn each_command_has_a_man_page() {
     let project = Project::empty();
     project.tmpl("man").ok().says(".TH tmpl 1");

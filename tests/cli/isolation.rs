@@ -1,10 +1,11 @@
 //! What a guest of the `local` backend cannot do, and what is left when tmpl is killed.
 
 use std::net::TcpListener;
+use std::process::Command;
 
 use rustix::process::{Signal, geteuid};
 
-use crate::support::{Project, leftovers, signal, wait_for_line, wait_until};
+use crate::support::{Output, Project, leftovers, signal, wait_for_line, wait_until};
 
 fn built(project: Project) -> Project {
     project.app("");
@@ -29,13 +30,35 @@ fn root_in_a_guest_has_no_hold_on_the_host() {
         set -- /proc/[0-9]*; echo "$# processes"
     "#;
     for project in [Project::new(), Project::new().for_ordinary_user()].map(built) {
-        let seen = crate::support::Output::from(
-            project.command("run app --sudo -- sh -c").arg(script).output().unwrap(),
-        );
+        let seen = Output::from(project.command("run app --sudo -- sh -c").arg(script).output().unwrap());
         assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n2 processes\n");
         let status = project.in_fork("grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | tr -d '\t0'");
         assert_eq!(status, "CapEff:\nCapBnd:\nNoNewPrivs:1\n");
     }
+}
+
+#[test]
+fn calls_that_could_pass_the_filter_are_absent() {
+    let project = built(Project::new());
+    let source = r#"
+        #include <stdio.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(void) {
+            long calls[] = {SYS_clone3, 0x40000000 | SYS_getpid, SYS_keyctl, SYS_close};
+            for (int i = 0; i < 4; i++) {
+                syscall(calls[i], -1, 0);
+                printf("%m\n");
+            }
+        }"#;
+    project.write("calls.c", source);
+    let gcc =
+        Command::new("gcc").args(["-static", "-o", "calls", "calls.c"]).current_dir(&project.folder).output();
+    Output::from(gcc.unwrap()).ok();
+    assert_eq!(
+        project.tmpl("run app --sudo --mount calls:/opt/calls -- /opt/calls").ok().stdout,
+        "Function not implemented\nFunction not implemented\nOperation not permitted\nBad file descriptor\n"
+    );
 }
 
 #[test]
@@ -70,6 +93,8 @@ fn the_receipt_says_which_network_a_step_really_had() {
 #[test]
 fn limits_hold_or_are_said_not_to() {
     let project = built(Project::new());
+    let cores = std::thread::available_parallelism().unwrap().get().min(2);
+    assert!(project.in_fork("nproc").trim().parse::<usize>().unwrap() >= cores);
     let run = project.tmpl("run app --size 1x1 --json -- nproc").ok();
     let had = run.json()["isolation"].clone();
     assert_eq!(run.json()["stdout"], "1\n");
@@ -172,5 +197,5 @@ fn a_resolver_on_the_hosts_loopback_answers_a_guest() {
     project.write("resolv.conf", format!("nameserver {address}\n"));
     let ask = "mount --bind resolv.conf /etc/resolv.conf && tmpl run app --network --json -- nslookup -type=a name.test";
     let output = project.program("unshare").args(["--mount", "sh", "-c", ask]).output().unwrap();
-    crate::support::Output::from(output).ok().says("192.0.2.77").says("\"network\": \"pasta\"");
+    Output::from(output).ok().says("192.0.2.77").says("\"network\": \"pasta\"");
 }

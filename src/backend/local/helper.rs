@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 
 use super::channel::{Channel, readable};
@@ -48,9 +49,22 @@ impl Helper {
         let running =
             Some(pidfd_open(pid, PidfdFlags::empty()).context(|| "tmpl needs Linux 5.12 or later")?);
         let helper = Self { pid, channel: Channel(ours), running };
+        helper.move_to_another_core().context(doing)?;
         map.map_or(Ok(()), |map| map.apply(pid))?;
         (&helper.channel.0).write_all(b"\n").context(doing)?;
         Ok(helper)
+    }
+
+    /// The kernel often queues a child behind its parent, though another core is idle and both have work.
+    fn move_to_another_core(&self) -> io::Result<()> {
+        let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
+        let mut others = allowed;
+        others.unset(sched_getcpu());
+        // This fails where there is no other core.
+        if sched_setaffinity(Some(self.pid), &others).is_ok() {
+            sched_setaffinity(Some(self.pid), &allowed)?;
+        }
+        Ok(())
     }
 
     /// Returns once it has ended. For an init, so has every other process and mount of its machine.
@@ -68,11 +82,11 @@ impl Helper {
         self.running = None;
     }
 
-    pub async fn kill(&mut self) -> Result<()> {
+    pub fn kill(&self) -> Result<()> {
         if self.running.is_some() {
             kill_process(self.pid, Signal::KILL).context(|| "cannot end a helper process")?;
         }
-        self.wait().await
+        Ok(())
     }
 }
 
@@ -110,7 +124,7 @@ fn serve() -> io::Result<()> {
         return Ok(());
     };
     match role {
-        Role::Init(layout) => init::run(&channel, &layout, files),
+        Role::Init { own_network } => init::run(&channel, own_network),
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -65,7 +65,10 @@ impl Sandbox {
 
     async fn stop(&mut self) -> Result<()> {
         if let Some(init) = &mut self.init {
-            init.kill().await?;
+            init.kill()?;
+            // While the kernel ends it. If these marks of `volatile` stay, they go with the rest.
+            _ = fs::remove_dir_all(self.scratch.path.join("work/work/incompat"));
+            init.wait().await?;
         } else if !self.scratch.take_over()? {
             // Its lease may end in this very moment, which serves as well.
             let asked = async { self.channel()?.ask::<()>(&Request::End, &[]).await }.await;
@@ -95,8 +98,7 @@ impl Sandbox {
         // The init's lock on the layers beneath goes with it.
         let _beneath = self.parent.as_ref().map(|parent| self.store.layers.chain(parent)).transpose()?;
         self.stop().await?;
-        let staged = self.scratch.path.join("layer");
-        let disk = rustix::fs::statvfs(&staged).context(|| "cannot measure the free space")?;
+        let disk = rustix::fs::statvfs(&self.scratch.path).context(|| "cannot measure the free space")?;
         if disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_FREE_BYTES
             || (disk.f_files > 0 && disk.f_favail < 16)
         {
@@ -105,6 +107,10 @@ impl Sandbox {
             )
             .hint(format!("free some space for {}", self.store.setting.home.path("").display())));
         }
+        let staged = self.scratch.path.join("layer");
+        fs::create_dir(&staged)
+            .and_then(|()| fs::rename(self.scratch.path.join("fs"), staged.join("fs")))
+            .context(|| "cannot keep the step's result")?;
         chore::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
         self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
     }

@@ -55,6 +55,7 @@ use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::store::{Layers, Records, Scratch};
 use census::Depth;
+use helper::Helper;
 use identity::Identity;
 use machine::Sandbox;
 
@@ -70,6 +71,8 @@ struct Store {
     identity: OnceCell<Identity>,
     /// The layers that this run has made or found whole.
     examined: RefCell<BTreeSet<String>>,
+    /// An init with a network of its own, started ahead of its machine.
+    spare: RefCell<Option<Helper>>,
 }
 
 impl Local {
@@ -80,6 +83,7 @@ impl Local {
             records: Records { folder: setting.home.path(builds), ui: setting.ui.clone() },
             identity: OnceCell::new(),
             examined: RefCell::default(),
+            spare: RefCell::default(),
             setting,
         }))
     }
@@ -157,6 +161,11 @@ impl Backend for Local {
             self.0.refuse_damaged(top, Depth::Quick).await?;
         }
         Ok(Box::new(Sandbox::start(self.0.clone(), origin, spec).await?))
+    }
+
+    fn anticipate(&self) -> Result<()> {
+        self.0.spare.replace(Some(self.0.init(true)?));
+        Ok(())
     }
 
     async fn scrub(&self, receipt: &Receipt) -> Result<()> {

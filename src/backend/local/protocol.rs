@@ -21,9 +21,10 @@ pub struct Refusal {
 /// A helper's first message, which says what it is for.
 #[derive(Serialize, Deserialize)]
 pub enum Role {
-    /// With the socket to listen on, then files to hold open; the last is the root's tar, if `unpack`.
-    /// Answered with whether each cgroup was joined.
-    Init(Layout),
+    /// A `Layout` follows.
+    Init {
+        own_network: bool,
+    },
     Remove(PathBuf),
     Copy(PathBuf, PathBuf),
     /// Answered with the bytes on disk.
@@ -40,9 +41,11 @@ pub enum Role {
     Tether(Vec<String>),
 }
 
+/// With the socket to listen on, then files to hold open; the last is the root's tar, if `unpack`.
+/// Answered with whether each cgroup was joined.
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
-    /// Holds `layer/fs`, `work`, `root` and `tmp`.
+    /// Holds the overlay's `fs` and `work`, and `tmp`.
     pub folder: PathBuf,
     /// Top first.
     pub lowers: Vec<PathBuf>,

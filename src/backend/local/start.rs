@@ -19,6 +19,19 @@ use crate::receipt::Isolation;
 /// overlayfs stacks no more.
 const MAX_LAYERS: usize = 499;
 
+impl Store {
+    /// An init that makes its namespaces ready, and then waits for its `Layout`.
+    pub fn init(&self, own_network: bool) -> Result<Helper> {
+        if let Some(spare) = self.spare.take().filter(|_| own_network) {
+            return Ok(spare);
+        }
+        let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+        let init = Helper::start(namespaces, self.identity()?.map.as_ref())?;
+        init.channel.send(&Role::Init { own_network }, &[]).context(|| "cannot reach the machine")?;
+        Ok(init)
+    }
+}
+
 impl Sandbox {
     pub async fn start(store: Rc<Store>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
         if let Some(runtime) = spec.runtime.as_ref().filter(|runtime| *runtime != "namespaces") {
@@ -51,19 +64,17 @@ impl Sandbox {
     async fn boot(&mut self, origin: &Origin<'_>, spec: &Spec, own_network: bool) -> Result<OwnedFd> {
         let store = self.store.clone();
         let identity = store.identity()?;
-        let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
         // First, so that it loads while the rest is made ready.
-        let init = Helper::start(
-            namespaces | if own_network { libc::CLONE_NEWNET } else { 0 },
-            identity.map.as_ref(),
-        )?;
-        let init = self.init.insert(init);
+        let init = self.init.insert(store.init(own_network)?);
 
         let folder = &self.scratch.path;
         let doing = || format!("cannot prepare {}", folder.display());
         make_folders(folder).context(doing)?;
         let (lowers, source) = match origin {
-            Origin::Rootfs(tar) => (vec![folder.join("root")], tar.try_clone().context(doing)?),
+            Origin::Rootfs(tar) => {
+                fs::create_dir(folder.join("empty")).context(doing)?;
+                (vec![folder.join("empty")], tar.try_clone().context(doing)?)
+            }
             Origin::Disk(..) => return Err(Error::usage("the local backend cannot boot a disk")),
             Origin::Provider => return Err(Error::usage("the local backend has no machine of a provider")),
             Origin::Snapshot(top) => {
@@ -116,7 +127,7 @@ impl Sandbox {
         let (lifeline, held) = std::io::pipe().context(doing)?;
         let mut files = vec![listener.as_fd(), held.as_fd(), self.scratch.lock.as_fd()];
         files.extend(cache_locks.iter().chain([&source]).map(AsFd::as_fd));
-        let (joined, _): (Vec<bool>, _) = init.channel.ask(&Role::Init(layout), &files).await?;
+        let (joined, _): (Vec<bool>, _) = init.channel.ask(&layout, &files).await?;
 
         let cgroups: Vec<_> =
             cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();
@@ -161,12 +172,11 @@ impl Sandbox {
     }
 }
 
+/// As few as will do: on some disks, removing one takes a hundredth of a fork's time.
 fn make_folders(folder: &Path) -> std::io::Result<()> {
-    ["layer", "layer/fs", "work", "root", "tmp"]
-        .iter()
-        .try_for_each(|name| fs::create_dir(folder.join(name)))?;
+    ["fs", "work", "tmp"].iter().try_for_each(|name| fs::create_dir(folder.join(name)))?;
     // The guest sees these two, so the caller's umask must not shape them.
-    fs::set_permissions(folder.join("layer/fs"), Permissions::from_mode(0o755))?;
+    fs::set_permissions(folder.join("fs"), Permissions::from_mode(0o755))?;
     fs::set_permissions(folder.join("tmp"), Permissions::from_mode(0o1777))
 }
 

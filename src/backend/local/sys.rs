@@ -128,6 +128,12 @@ pub fn idle_in_user_namespace() -> io::Result<Pid> {
     }
 }
 
+/// Moves this thread to a new network namespace.
+pub fn leave_network() -> io::Result<()> {
+    // SAFETY: only unsharing the table of descriptors could break what other threads own.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
+}
+
 /// Brings up `lo` in the network namespace of `socket`.
 pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
     // SAFETY: an all-zero `ifreq` is valid, and the ioctl only reads it.

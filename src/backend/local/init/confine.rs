@@ -5,8 +5,9 @@ use std::io;
 
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, CpuSet, remove_capability_from_bounding_set, sched_getaffinity,
-    sched_getcpu, sched_setaffinity, set_capabilities,
+    CapabilitySet, CapabilitySets, CpuSet, capability_is_in_bounding_set,
+    remove_capability_from_bounding_set, sched_getaffinity, sched_getcpu, sched_setaffinity,
+    set_capabilities,
 };
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -49,9 +50,8 @@ const REFUSED: [i64; 34] = {
 
 pub fn this_process(layout: &Layout) -> Result<()> {
     resources(layout).context(|| "cannot set the machine's limits")?;
-    for filter in filters().context(|| "cannot compile the seccomp filter")? {
-        sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
-    }
+    let filter = filter().context(|| "cannot compile the seccomp filter")?;
+    sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
     // On the host's network, a raw socket would see the host's traffic.
     let raw = layout.own_network.then_some(CapabilitySet::NET_RAW);
     let kept = KEPT.into_iter().chain(raw).collect();
@@ -74,10 +74,13 @@ pub fn bound_capabilities(kept: CapabilitySet) -> io::Result<()> {
     for capability in
         (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|c| !kept.contains(*c))
     {
-        match remove_capability_from_bounding_set(capability) {
+        // Asking is far cheaper than removing, which copies the credentials.
+        match capability_is_in_bounding_set(capability) {
+            Ok(true) => remove_capability_from_bounding_set(capability)?,
+            Ok(false) => {}
             // Past the last one that this kernel has.
             Err(rustix::io::Errno::INVAL) => break,
-            other => other?,
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(())
@@ -99,7 +102,7 @@ fn resources(layout: &Layout) -> io::Result<()> {
     Ok(())
 }
 
-fn filters() -> Result<[BpfProgram; 2], BackendError> {
+fn filter() -> Result<BpfProgram, BackendError> {
     let when = |argument, test, value| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?])
     };
@@ -111,25 +114,22 @@ fn filters() -> Result<[BpfProgram; 2], BackendError> {
     refused.insert(libc::SYS_unshare, vec![new_user]);
     // vsock has no namespaces, and leads to the hypervisor.
     refused.insert(libc::SYS_socket, vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK as u64)?]);
-    // clone3 hides its flags in memory. Told that there is none, the C library falls back to clone.
-    let absent = BTreeMap::from([(libc::SYS_clone3, Vec::new())]);
-    Ok([compile(refused, libc::EPERM)?, without_x32(compile(absent, libc::ENOSYS)?)])
+    let (refusal, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH.try_into()?);
+    let program: BpfProgram = SeccompFilter::new(refused, SeccompAction::Allow, refusal, arch)?.try_into()?;
+    Ok(absent_calls().into_iter().chain(program).collect())
 }
 
-fn compile(rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<BpfProgram, BackendError> {
-    let arch = std::env::consts::ARCH.try_into()?;
-    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(error as u32), arch)?.try_into()
-}
-
-/// The x32 ABI has the same calls under other numbers. seccompiler cannot compare a call's number, and listing
-/// each twice would add a third of a millisecond to every start.
-fn without_x32(program: BpfProgram) -> BpfProgram {
-    use libc::{BPF_ABS, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let instruction = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    let guard = [
-        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        instruction(BPF_JMP | BPF_JGE, 0x4000_0000, 1),
-        instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-    ];
-    guard.into_iter().chain(program).collect()
+/// Answers that these calls do not exist. seccompiler has one answer to a filter and cannot compare a call's
+/// number, and a second filter would slow every start.
+fn absent_calls() -> [sock_filter; 4] {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    [
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+        // clone3 hides its flags in memory. Told that there is none, the C library falls back to clone.
+        instruction(BPF_JMP | BPF_JEQ, libc::SYS_clone3 as u32, 1, 0),
+        // The x32 ABI has the same calls under other numbers.
+        instruction(BPF_JMP | BPF_JGE, 0x4000_0000, 0, 1),
+        instruction(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+    ]
 }

@@ -11,7 +11,7 @@ mod users;
 use std::fs::{self, File};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
@@ -34,11 +34,20 @@ struct Running {
     channel: Channel,
 }
 
-pub fn run(control: &Channel, layout: &Layout, mut held: Vec<OwnedFd>) -> io::Result<()> {
+pub fn run(control: &Channel, own_network: bool) -> io::Result<()> {
+    // This needs no layout, so it is done while tmpl makes that.
+    let begun = namespaces(own_network);
+    let Some((ref layout, mut held)) = control.receive::<Layout>()? else {
+        return Ok(());
+    };
     let listener = UnixListener::from(held.remove(0));
     let rootfs = held.pop_if(|_| layout.unpack).map(File::from);
     let joined: Vec<_> = layout.cgroups.iter().map(|file| cgroup::write(file, "0").is_ok()).collect();
-    let ready = set_up(layout, rootfs);
+    let ready = begun
+        // The first privileged calls are where a host that forbids all this shows it.
+        .map_err(|error| error.hint(super::helper::permission_hint(layout.user_xattr)))
+        .and_then(|()| mounts::enter(layout, rootfs))
+        .and_then(|()| confine::this_process(layout));
     let failed = ready.is_err();
     reply(control, ready.map(|()| joined))?;
     let served = if failed { Ok(()) } else { serve(control, &listener, layout) };
@@ -48,25 +57,18 @@ pub fn run(control: &Channel, layout: &Layout, mut held: Vec<OwnedFd>) -> io::Re
     served
 }
 
-fn set_up(layout: &Layout, rootfs: Option<File>) -> Result<()> {
+fn namespaces(own_network: bool) -> Result<()> {
     umask(Mode::from_raw_mode(0o022));
     // A name that every /etc/hosts resolves, so that sudo does not wait for a lookup.
-    rustix::system::sethostname(b"localhost")
-        .context(|| "cannot name the machine")
-        .map_err(not_permitted(layout))?;
-    if layout.own_network {
-        own_network().context(|| "cannot set up the machine's loopback")?;
+    rustix::system::sethostname(b"localhost").context(|| "cannot name the machine")?;
+    if own_network {
+        network().context(|| "cannot give the machine a network of its own")?;
     }
-    mounts::enter(layout, rootfs)?;
-    confine::this_process(layout)
+    Ok(())
 }
 
-/// The first privileged call is where a host that forbids all this shows it.
-fn not_permitted(layout: &Layout) -> impl FnOnce(Error) -> Error {
-    |error| error.hint(super::helper::permission_hint(layout.user_xattr))
-}
-
-fn own_network() -> io::Result<()> {
+fn network() -> io::Result<()> {
+    sys::leave_network()?;
     sys::raise_loopback(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.as_fd())?;
     // A convenience that a host with a read-only /proc/sys goes without: any user may ping, and use port 80.
     _ = cgroup::write(Path::new("/proc/sys/net/ipv4/ping_group_range"), "0 65535");

@@ -33,7 +33,8 @@ const HIDDEN: [&str; 3] = ["proc/kcore", "proc/keys", "proc/timer_list"];
 pub fn enter(layout: &Layout, rootfs: Option<File>) -> Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", private).context(|| "cannot make the machine's mounts private")?;
-    let root = layout.folder.join("root");
+    // The overlay covers its own working folder, which saves making one.
+    let root = layout.folder.join("work");
     overlay(layout, &root).context(|| "cannot mount the layers").map_err(|error| {
         error
             .hint("TMPL_HOME must be on a local disk such as ext4, xfs or btrfs; in a container, on a volume")
@@ -77,7 +78,7 @@ fn overlay(layout: &Layout, root: &Path) -> io::Result<()> {
         rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
     };
     let lowers = layout.lowers.iter().map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
-    let (upper, work) = (open(&layout.folder.join("layer/fs"))?, open(&layout.folder.join("work"))?);
+    let (upper, work) = (open(&layout.folder.join("fs"))?, open(&layout.folder.join("work"))?);
     let lower_numbers: Vec<_> = lowers.iter().map(|fd| fd.as_raw_fd().to_string()).collect();
     // `volatile` spares every fsync; the store is flushed once, before a build is kept.
     // `redirect_dir` lets dpkg rename a lower folder, but the kernel refuses it with `userxattr`.
