@@ -27,8 +27,10 @@ impl Interrupt {
     }
 
     /// Runs `work`, or drops it when the user interrupts.
-    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.0.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::interrupted()))
+    pub fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        // Work on the network has a large state, which every caller would otherwise carry, used or not.
+        let work = Box::pin(work);
+        async { self.0.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::interrupted())) }
     }
 
     pub fn check(&self) -> Result<()> {

@@ -161,7 +161,8 @@ impl<'a> Run<'a> {
             }
             return (outcome, Some(status));
         }
-        match self.advance(parent.as_deref(), &mut outcome).await {
+        // Boxed, or a run with nothing to do would copy its large state through every caller.
+        match Box::pin(self.advance(parent.as_deref(), &mut outcome)).await {
             Ok(status) if outcome.errors.is_empty() => return (outcome, Some(status)),
             Ok(_) => {}
             Err(error) => outcome.errors.push(error),
