@@ -1,4 +1,4 @@
-//! What cargo cannot be told in its manifest: the files to ship, and a flag that depends on the C library.
+//! What cargo cannot be told in its manifest: the files to ship, and flags that depend on the C library.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -12,7 +12,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     if target_glibc().is_some_and(|version| version >= (2, 36)) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+    // Each shared library slows a start too, and Rust takes only the unwinder from libgcc.
+    if let Some(folder) = target_glibc().and_then(|_| static_unwinder()) {
+        println!("cargo::rustc-link-search=native={folder}");
+        println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
+    }
     list_shipped_files()
+}
+
+/// The folder that has it.
+fn static_unwinder() -> Option<String> {
+    let said = Command::new("cc").arg("-print-file-name=libgcc_eh.a").output().ok()?.stdout;
+    Some(String::from_utf8(said).ok()?.trim().strip_suffix("/libgcc_eh.a")?.to_owned())
 }
 
 /// Known only for a build with this machine's own linker and C library.

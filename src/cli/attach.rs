@@ -88,11 +88,20 @@ fn listen() -> Result<(Input, JoinSet<()>)> {
         }
     };
     // Reading a terminal from the background would stop this whole process.
-    if !rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+    let in_background =
+        rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+    if !in_background && !stdin_is_null() {
         // As a task, so that the thread is made while the command starts.
         tasks.spawn(async { drop(tokio::task::spawn_blocking(read)) });
     }
     Ok((Input { bytes, signals, windows }, tasks))
+}
+
+/// As in most pipelines. It needs no thread to read it.
+fn stdin_is_null() -> bool {
+    let file = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+    let (stdin, null) = (rustix::fs::fstat(io::stdin()).map(file), rustix::fs::stat("/dev/null").map(file));
+    stdin.is_ok() && stdin == null
 }
 
 fn window() -> Window {

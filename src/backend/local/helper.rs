@@ -124,7 +124,7 @@ fn serve() -> io::Result<()> {
         return Ok(());
     };
     match role {
-        Role::Init { own_network } => init::run(&channel, own_network),
+        Role::Init(network) => init::run(&channel, network),
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),

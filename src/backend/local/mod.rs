@@ -16,6 +16,7 @@ pub(super) mod host;
 mod identity;
 mod init;
 mod machine;
+mod network;
 mod pack;
 mod pasta;
 mod protocol;
@@ -73,6 +74,7 @@ struct Store {
     examined: RefCell<BTreeSet<String>>,
     /// An init with a network of its own, started ahead of its machine.
     spare: RefCell<Option<Helper>>,
+    way_back: OnceCell<Option<network::WayBack>>,
 }
 
 impl Local {
@@ -84,6 +86,7 @@ impl Local {
             identity: OnceCell::new(),
             examined: RefCell::default(),
             spare: RefCell::default(),
+            way_back: OnceCell::new(),
             setting,
         }))
     }

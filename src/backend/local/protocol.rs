@@ -22,9 +22,7 @@ pub struct Refusal {
 #[derive(Serialize, Deserialize)]
 pub enum Role {
     /// A `Layout` follows.
-    Init {
-        own_network: bool,
-    },
+    Init(Network),
     Remove(PathBuf),
     Copy(PathBuf, PathBuf),
     /// Answered with the bytes on disk.
@@ -39,6 +37,15 @@ pub enum Role {
     Unpack(PathBuf, bool),
     /// Runs a program until the pipe that comes along is closed. With a file for its output.
     Tether(Vec<String>),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Network {
+    Host,
+    /// The init makes one.
+    New,
+    /// An empty message follows the `Layout`, with the namespace.
+    Given,
 }
 
 /// With the socket to listen on, then files to hold open; the last is the root's tar, if `unpack`.

@@ -10,7 +10,8 @@ use std::rc::Rc;
 use super::cgroup::{self, Cgroup, Limits};
 use super::helper::Helper;
 use super::machine::{Sandbox, at_socket};
-use super::protocol::{Bind, Layout, Role, Sharing};
+use super::network::WayBack;
+use super::protocol::{Bind, Layout, Network, Role, Sharing};
 use super::{Store, host, pasta};
 use crate::backend::{Origin, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
@@ -27,8 +28,19 @@ impl Store {
         }
         let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
         let init = Helper::start(namespaces, self.identity()?.map.as_ref())?;
-        init.channel.send(&Role::Init { own_network }, &[]).context(|| "cannot reach the machine")?;
+        let network = match (own_network, self.way_back()?) {
+            (false, _) => Network::Host,
+            (true, None) => Network::New,
+            (true, Some(_)) => Network::Given,
+        };
+        init.channel.send(&Role::Init(network), &[]).context(|| "cannot reach the machine")?;
         Ok(init)
+    }
+
+    /// Present if tmpl can make an init's network. One in a user namespace could not join it.
+    fn way_back(&self) -> Result<Option<&WayBack>> {
+        let is_root = self.identity()?.map.is_none();
+        Ok(self.way_back.get_or_init(|| is_root.then(WayBack::find).flatten()).as_ref())
     }
 }
 
@@ -127,7 +139,14 @@ impl Sandbox {
         let (lifeline, held) = std::io::pipe().context(doing)?;
         let mut files = vec![listener.as_fd(), held.as_fd(), self.scratch.lock.as_fd()];
         files.extend(cache_locks.iter().chain([&source]).map(AsFd::as_fd));
-        let (joined, _): (Vec<bool>, _) = init.channel.ask(&layout, &files).await?;
+        let unreachable = || "cannot reach the machine";
+        init.channel.send(&layout, &files).context(unreachable)?;
+        if let Some(way_back) = store.way_back()?.filter(|_| own_network) {
+            let network =
+                way_back.make_another().context(|| "cannot give the machine a network of its own")?;
+            init.channel.send(&(), &[network.as_fd()]).context(unreachable)?;
+        }
+        let (joined, _): (Vec<bool>, _) = init.channel.answer().await?;
 
         let cgroups: Vec<_> =
             cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();

@@ -10,7 +10,7 @@ mod users;
 
 use std::fs::{self, File};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -24,8 +24,8 @@ use serde_json::{Value, json};
 
 use super::channel::Channel;
 use super::helper::reply;
-use super::protocol::{Layout, Reply, Request};
-use super::{cgroup, sys};
+use super::protocol::{Layout, Network, Reply, Request};
+use super::{cgroup, network, sys};
 use crate::error::{Context, Error, Result};
 
 /// A command that is running, and the connection of whoever waits for it.
@@ -34,19 +34,24 @@ struct Running {
     channel: Channel,
 }
 
-pub fn run(control: &Channel, own_network: bool) -> io::Result<()> {
+pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     // This needs no layout, so it is done while tmpl makes that.
-    let begun = namespaces(own_network);
+    let begun = namespaces(network);
     let Some((ref layout, mut held)) = control.receive::<Layout>()? else {
         return Ok(());
     };
     let listener = UnixListener::from(held.remove(0));
     let rootfs = held.pop_if(|_| layout.unpack).map(File::from);
     let joined: Vec<_> = layout.cgroups.iter().map(|file| cgroup::write(file, "0").is_ok()).collect();
-    let ready = begun
+    let laid_out = begun
         // The first privileged calls are where a host that forbids all this shows it.
         .map_err(|error| error.hint(super::helper::permission_hint(layout.user_xattr)))
-        .and_then(|()| mounts::enter(layout, rootfs))
+        .and_then(|()| mounts::lay_out(layout, rootfs));
+    // After a failure too, so that tmpl's message finds a reader, and tmpl then reads the true reason.
+    let connected = if network == Network::Given { join_given_network(control) } else { Ok(()) };
+    let ready = laid_out
+        .and(connected.context(|| "cannot join the machine's network"))
+        .and_then(|()| mounts::enter(layout))
         .and_then(|()| confine::this_process(layout));
     let failed = ready.is_err();
     reply(control, ready.map(|()| joined))?;
@@ -57,23 +62,19 @@ pub fn run(control: &Channel, own_network: bool) -> io::Result<()> {
     served
 }
 
-fn namespaces(own_network: bool) -> Result<()> {
+fn namespaces(network: Network) -> Result<()> {
     umask(Mode::from_raw_mode(0o022));
     // A name that every /etc/hosts resolves, so that sudo does not wait for a lookup.
     rustix::system::sethostname(b"localhost").context(|| "cannot name the machine")?;
-    if own_network {
-        network().context(|| "cannot give the machine a network of its own")?;
+    if network == Network::New {
+        network::enter_new().context(|| "cannot give the machine a network of its own")?;
     }
     Ok(())
 }
 
-fn network() -> io::Result<()> {
-    sys::leave_network()?;
-    sys::raise_loopback(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.as_fd())?;
-    // A convenience that a host with a read-only /proc/sys goes without: any user may ping, and use port 80.
-    _ = cgroup::write(Path::new("/proc/sys/net/ipv4/ping_group_range"), "0 65535");
-    _ = cgroup::write(Path::new("/proc/sys/net/ipv4/ip_unprivileged_port_start"), "0");
-    Ok(())
+fn join_given_network(control: &Channel) -> io::Result<()> {
+    let given = control.receive()?.and_then(|((), mut files)| files.pop());
+    network::join(given.ok_or(io::ErrorKind::UnexpectedEof)?)
 }
 
 fn serve(control: &Channel, listener: &UnixListener, layout: &Layout) -> io::Result<()> {

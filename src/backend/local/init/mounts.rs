@@ -30,7 +30,8 @@ const READ_ONLY: [&str; 7] =
 /// These tell of the host's memory and keys.
 const HIDDEN: [&str; 3] = ["proc/kcore", "proc/keys", "proc/timer_list"];
 
-pub fn enter(layout: &Layout, rootfs: Option<File>) -> Result<()> {
+/// Mounts what does not depend on the machine's network, and makes it the working folder.
+pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", private).context(|| "cannot make the machine's mounts private")?;
     // The overlay covers its own working folder, which saves making one.
@@ -43,8 +44,12 @@ pub fn enter(layout: &Layout, rootfs: Option<File>) -> Result<()> {
         files::unpack(tar, &root)?;
     }
     chdir(&root).context(|| "cannot enter the layers")?;
-    system_folders(layout).context(|| "cannot mount /proc, /sys, /dev, /run and /tmp")?;
+    system_folders(layout).context(|| "cannot mount /proc, /dev, /run and /tmp")
+}
 
+/// Mounts the rest, and leaves the host's files behind.
+pub fn enter(layout: &Layout) -> Result<()> {
+    sysfs().context(|| "cannot mount /sys")?;
     let mut binds = Vec::new();
     for bind in &layout.binds {
         binds.push((
@@ -117,6 +122,10 @@ fn system_folders(layout: &Layout) -> io::Result<()> {
     for path in HIDDEN {
         if_present(mount_bind("dev/null", path).map_err(Into::into))?;
     }
+    Ok(())
+}
+
+fn sysfs() -> io::Result<()> {
     // Only the owner of a network namespace may mount a sysfs for it.
     if mount("sysfs", "sys", "sysfs", SAFE | MountFlags::NOEXEC | MountFlags::RDONLY, None).is_err() {
         mount_bind_recursive("/sys", "sys")?;
