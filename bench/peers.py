@@ -1,6 +1,6 @@
 """The daily round on a small project, beside BuildKit and Packer."""
 
-from rig import IMAGES, TMPL, compare, docker, docker_import, scratch, seconds, sh
+from rig import IMAGES, TMPL, compare, docker, docker_import, in_turns, scratch, seconds, sh
 from workload import CHECK, edit, project
 
 with scratch() as folder:
@@ -12,9 +12,10 @@ with scratch() as folder:
     read = "cat /opt/out/system /opt/out/tools /opt/out/service"
     sh(f"{ours}; {build}; cmp <({TMPL} run app -- {read}) <({run} {read})", folder)
 
-    compare("nothing changed", seconds(ours, folder, 100), "docker build", seconds(build, folder, 30), 15)
-    forked = seconds(f"{TMPL} run app -- true", folder, 100)
-    compare("fork and run true", forked, "docker run --rm", seconds(f"{run} true", folder, 30), 25)
+    time, peer = in_turns(ours, build, folder)
+    compare("nothing changed", time, "docker build", peer, 15)
+    time, peer = in_turns(f"{TMPL} run app -- true", f"{run} true", folder)
+    compare("fork and run true", time, "docker run --rm", peer, 25)
 
     proved = f"{build} && {run} sh -c '{CHECK}'"
     one, every = edit("service/parts/2.sh"), edit("lib.sh")

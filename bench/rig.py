@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,12 @@ def seconds(command: str, folder: Path, runs: int, before: str = "true", warm: i
         prepare = shlex.join(["bash", "-ec", f"{before}; sync"])
         sh(shlex.join([*timer, "--shell", shell, "--prepare", prepare, "--show-output", command]), folder)
         return float(json.loads(Path(results.name).read_text())["results"][0]["median"])
+
+
+def in_turns(ours: str, theirs: str, folder: Path) -> tuple[float, float]:
+    """The medians of two quick commands. They take turns, so that a busy spell of the host slows both."""
+    rounds = [(seconds(ours, folder, 20), seconds(theirs, folder, 4)) for _ in range(21)]
+    return statistics.median(mine for mine, _ in rounds), statistics.median(peer for _, peer in rounds)
 
 
 def mebibytes(command: str, folder: Path, before: str = "true") -> float:
