@@ -167,7 +167,10 @@ impl Backend for Local {
     }
 
     fn anticipate(&self) -> Result<()> {
-        self.0.spare.replace(Some(self.0.init(true)?));
+        // Without a store there is nothing to fork yet, and a mistaken call must not make one.
+        if self.0.setting.home.path(MACHINES).exists() {
+            self.0.spare.replace(Some(self.0.init(true)?));
+        }
         Ok(())
     }
 
