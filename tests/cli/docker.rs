@@ -43,9 +43,16 @@ fn hosted(toml: &str) -> (Project, Tenant) {
 }
 
 pub fn forks_have_what_they_ask_for(project: &Subject) {
+    // Not httpd: on the host's network stack, Debian 12's runsc fails a read that has to wait. `read` polls.
     project.app(
-        "[fork]\nuser = 'box'\ncwd = '/home/box'
-        start = 'echo hello >/run/page; echo /page >/run/tmpl-port-80; httpd -h /run'",
+        r#"[fork]
+        user = 'box'
+        cwd = '/home/box'
+        start = """
+            echo /page >/run/tmpl-port-80
+            nc -ll -p 80 -e sh -c 'read -r name && echo "hello $name"' >/dev/null 2>&1 &
+        """
+        ready = 'echo | nc 127.0.0.1 80'"#,
     );
     project.tmpl("build").ok();
     let privileges = "-u root -- sh -c 'touch /tmp/x; chown box /tmp/x'";
@@ -74,13 +81,13 @@ pub fn forks_have_what_they_ask_for(project: &Subject) {
     let mut run = project.spawn("run app -p 0:80 -- sh -c 'trap \"exit 9\" TERM; echo up; sleep 600 & wait'");
     let line = wait_for_line(run.stderr.as_mut().unwrap(), "port 80: http://127.0.0.1:");
     let address = line.strip_prefix("port 80: http://").unwrap().strip_suffix("/page").unwrap();
-    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut page).unwrap();
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(b"host\n").unwrap();
+    stream.read_to_string(&mut answer).unwrap();
     wait_for_line(run.stdout.as_mut().unwrap(), "up");
     signal(&run, Signal::TERM);
     Output::from(run.wait_with_output().unwrap()).exits(9);
-    assert!(page.ends_with("\r\n\r\nhello\n"), "{page}");
+    assert_eq!(answer, "hello host\n");
     project.assert_tidy();
 }
 
