@@ -1,8 +1,11 @@
 //! Daemons other than the machine's own: a dockerd that has gVisor, and Podman's socket.
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::conformance::Subject;
 use crate::docker::{self, subject_on};
 use crate::support::docker::Daemon;
+use crate::support::{wait_for_line, wait_until};
 
 mod gvisor {
     use super::*;
@@ -40,6 +43,36 @@ mod gvisor {
     #[ignore = "run by scripts/test-daemons"]
     fn a_fork_has_what_it_asks_for() {
         docker::forks_have_what_they_ask_for(&subject());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn the_limit_on_processes_counts_the_guests_and_not_gvisors() {
+        let project = subject();
+        project.app("");
+        project.tmpl("build").ok();
+        let flood = "for n in $(seq 600); do sleep 600 >/dev/null 2>&1 & echo $n; done";
+        let flooded = project.tmpl(&format!("run app -- sh -c '{flood}'")).exits(2).says("can't fork");
+        let started = flooded.stdout.lines().count();
+        assert!((500..512).contains(&started), "{started}");
+        project.assert_tidy();
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn a_sandbox_that_crashes_ends_its_command() {
+        let daemon = Daemon::with_gvisor();
+        let project = subject_on(&daemon);
+        project.app("");
+        project.tmpl("build").ok();
+        let mut run = project.spawn("run app -- sh -c 'echo up; sleep 600'");
+        wait_for_line(run.stdout.as_mut().unwrap(), "up");
+        let container = &daemon.lines("ps --quiet")[0];
+        let sandbox = daemon.lines(&format!("inspect --format {{{{.State.Pid}}}} {container}"));
+        kill_process(Pid::from_raw(sandbox[0].parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        wait_until("tmpl has ended", || run.try_wait().unwrap().is_some());
+        assert!(!run.wait().unwrap().success());
+        project.assert_tidy();
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use bollard::models::{
     ContainerConfig, ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+    ResourcesUlimits,
 };
 
 use super::engine::Facts;
@@ -14,6 +15,8 @@ use crate::receipt::{Isolation, Receipt};
 
 const INIT: Script = Script { name: "tmpl-init", text: include_str!("init.sh") };
 const GVISOR: &str = "runsc";
+/// The host's threads that gVisor may have for each process of the guest. It uses about eight on two cores.
+const GVISOR_THREADS: i64 = 64;
 
 /// Whether a runtime has a kernel of its own, and with it its own view of the disk.
 pub fn is_sandbox(runtime: &str) -> bool {
@@ -115,6 +118,11 @@ impl Site {
             path_in_container: Some("/dev/kvm".into()),
             cgroup_permissions: Some("rw".into()),
         };
+        // gVisor crashes when the host refuses it a thread, so its own kernel must be the first to refuse.
+        let processes = isolation.processes.map(i64::from);
+        let in_guest = processes.filter(|_| isolation.runtime.contains(GVISOR));
+        let nproc =
+            |most| ResourcesUlimits { name: Some("nproc".into()), soft: Some(most), hard: Some(most) };
         let host = HostConfig {
             // So a killed tmpl leaves nothing: its end closes the init's stdin.
             auto_remove: Some(true),
@@ -125,7 +133,8 @@ impl Site {
             memory_swap: memory.filter(|_| isolation.swap_limited),
             // Browsers need more than Docker's 64 MiB. What is used counts as memory.
             shm_size: Some(spec.size.bytes() as i64 / 2),
-            pids_limit: isolation.processes.map(i64::from),
+            pids_limit: in_guest.map(|most| most * GVISOR_THREADS).or(processes),
+            ulimits: in_guest.map(|most| vec![nproc(most)]),
             cap_drop: Some(vec!["MKNOD".into()]),
             devices: spec.kvm.then(|| vec![kvm]),
             readonly_rootfs: Some(spec.read_only),

@@ -13,6 +13,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::confine;
+use super::engine::if_found;
 use super::machine::Container;
 use crate::backend::{Command, Exit, Input, Io, Stream, Window};
 use crate::error::{Context, Error, Result};
@@ -22,6 +23,7 @@ const WRAPPER: Script = Script { name: "tmpl", text: include_str!("exec.sh") };
 /// Docker always watches a terminal for keys that detach it. Nobody types these.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-]";
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(30);
+const SILENCE: Duration = Duration::from_secs(5);
 
 pub type Output = Pin<Box<dyn futures_util::Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>;
 pub type Stdin = Pin<Box<dyn AsyncWrite + Send>>;
@@ -198,12 +200,30 @@ impl Container {
     }
 
     async fn next(&self, output: &mut Output) -> Result<Option<(Stream, bytes::Bytes)>> {
-        let frame =
-            output.next().await.transpose().map_err(self.site.engine.cannot("pass on a command's output"))?;
+        let frame = tokio::select! {
+            biased;
+            frame = output.next() => frame,
+            error = self.vanished() => return Err(error),
+        };
+        let frame = frame.transpose().map_err(self.site.engine.cannot("pass on a command's output"))?;
         Ok(frame.map(|frame| match frame {
             LogOutput::StdErr { message } => (Stream::Err, message),
             other => (Stream::Out, other.into_bytes()),
         }))
+    }
+
+    /// Ends once the container is gone. Docker 20.10 can remove it and leave a command's streams open for ever.
+    async fn vanished(&self) -> Error {
+        loop {
+            tokio::time::sleep(SILENCE).await;
+            // A daemon that fails in another way breaks the streams too.
+            if let Ok(None) =
+                if_found(Box::pin(self.site.engine.api.inspect_container(&self.name, None)).await)
+            {
+                return Error::failed("the guest's container ended while a command ran")
+                    .hint("the daemon's log may say why");
+            }
+        }
     }
 
     /// A command may close its output long before it ends.
