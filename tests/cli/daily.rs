@@ -1,0 +1,1 @@
+//! Mistakes of every day, and what tmpl says to them.

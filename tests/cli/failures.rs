@@ -1,0 +1,1 @@
+//! What counts as a failure in `run`, `start` and `ready`.

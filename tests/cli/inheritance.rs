@@ -1,0 +1,1 @@
+//! The fork that is proved is the one that ships.

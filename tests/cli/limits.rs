@@ -1,0 +1,1 @@
+//! Every wait has a bound, and every limit is met quickly.

@@ -1,0 +1,1 @@
+//! The tree that ships is the one that the steps made.

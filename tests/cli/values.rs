@@ -1,0 +1,1 @@
+//! Values stay what they are.

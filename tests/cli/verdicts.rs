@@ -1,0 +1,1 @@
+//! A command is green only for what it has checked.
