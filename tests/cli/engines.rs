@@ -1,1 +1,31 @@
 //! Stories on a current Docker Engine.
+
+use crate::conformance::Subject;
+use crate::docker::subject_on;
+use crate::support::docker::Daemon;
+
+mod conformance {
+    use super::*;
+
+    fn subject() -> Subject {
+        subject_on(&Daemon::current())
+    }
+
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
+}
+
+#[test]
+fn the_current_engine_builds_on_overlay2() {
+    let daemon = Daemon::current();
+    assert_eq!(daemon.lines("info --format {{.Driver}}"), ["overlay2"]);
+    let major = daemon.lines("info --format {{.ServerVersion}}")[0].split('.').next().unwrap().parse::<u32>();
+    assert!(major.unwrap() >= 28);
+    assert!(daemon.buildx("inspect").output().unwrap().status.success());
+    let project = subject_on(&daemon);
+    project.app("step = [{ run = 'echo kept >/opt/value' }]");
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("cat /opt/value"), "kept\n");
+}

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 
@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Output, Project, wait_until};
+
+/// Where scripts/fetch-docker unpacks it.
+const CURRENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/docker");
 
 pub struct Daemon {
     /// `None` for the machine's own.
@@ -44,19 +47,40 @@ impl Daemon {
     /// A second dockerd, with these settings in its `daemon.json`. Its networks are in a namespace of their own.
     pub fn dockerd(settings: impl FnOnce(&Path) -> Value) -> Rc<Self> {
         Self::start(|folder| {
-            let mut config = settings(folder);
-            config["data-root"] = json!(folder.join("data"));
-            config["exec-root"] = json!(folder.join("exec"));
-            config["pidfile"] = json!(folder.join("pid"));
-            let ports = config["hosts"].as_array().cloned().unwrap_or_default();
-            config["hosts"] =
-                ports.into_iter().chain([json!(format!("unix://{}/socket", folder.display()))]).collect();
-            config["containerd-namespace"] = json!(folder.file_name().unwrap().to_str());
-            fs::write(folder.join("daemon.json"), config.to_string()).unwrap();
             let mut dockerd = Command::new("unshare");
-            dockerd.args(["--net", "--mount", "dockerd", "--config-file"]).arg(folder.join("daemon.json"));
+            dockerd.args(["--net", "--mount", "dockerd", "--config-file"]);
+            dockerd.arg(configure(folder, settings(folder)));
             dockerd
         })
+    }
+
+    /// Debian unstable's Docker Engine, on overlay2.
+    pub fn current() -> Rc<Self> {
+        Self::current_with(json!({ "storage-driver": "overlay2" }))
+    }
+
+    /// Debian unstable's Docker Engine, with these settings in its `daemon.json`.
+    pub fn current_with(settings: Value) -> Rc<Self> {
+        assert!(Path::new(CURRENT).exists(), "these tests need {CURRENT}: run scripts/setup");
+        Self::start(|folder| {
+            // An empty /run, or it would take the machine's containerd for its own.
+            let script =
+                "mount -t tmpfs run /run; ip link set lo up; exec docker-init -- dockerd --config-file $0";
+            let mut dockerd = Command::new("unshare");
+            dockerd.args(["--net", "--mount", "--pid", "--mount-proc", "--kill-child", "sh", "-ec", script]);
+            dockerd.arg(configure(folder, settings));
+            dockerd
+                .env("PATH", format!("{CURRENT}/usr/sbin:{CURRENT}/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"));
+            dockerd
+        })
+    }
+
+    /// The `docker buildx` that goes with `current`, aimed at this daemon.
+    pub fn buildx(&self, words: &str) -> Command {
+        let mut buildx = Command::new(format!("{CURRENT}/usr/libexec/docker/cli-plugins/docker-buildx"));
+        buildx.args(shlex::split(words).unwrap()).envs(self.host.iter().map(|host| ("DOCKER_HOST", host)));
+        buildx.envs(self.started.iter().map(|(_, folder)| ("DOCKER_CONFIG", folder.path().join("client"))));
+        buildx
     }
 
     /// Podman's compatible socket, with a store and networks of its own.
@@ -166,12 +190,35 @@ impl Daemon {
     }
 }
 
+/// Writes a `daemon.json` that keeps all of a dockerd in `folder`.
+fn configure(folder: &Path, mut config: Value) -> PathBuf {
+    config["data-root"] = json!(folder.join("data"));
+    config["exec-root"] = json!(folder.join("exec"));
+    config["pidfile"] = json!(folder.join("pid"));
+    let ports = config["hosts"].as_array().cloned().unwrap_or_default();
+    config["hosts"] =
+        ports.into_iter().chain([json!(format!("unix://{}/socket", folder.display()))]).collect();
+    config["containerd-namespace"] = json!(folder.file_name().unwrap().to_str());
+    let file = folder.join("daemon.json");
+    fs::write(&file, config.to_string()).unwrap();
+    file
+}
+
+/// The process that ends a daemon: `child`, or the init of the PID namespace that it made and waits for.
+fn leader(child: &Child) -> Pid {
+    let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", child.id())).unwrap();
+    if read("comm") != "unshare\n" {
+        return Pid::from_child(child);
+    }
+    Pid::from_raw(read(&format!("task/{}/children", child.id())).trim().parse().unwrap()).unwrap()
+}
+
 impl Drop for Daemon {
     fn drop(&mut self) {
         if let Some((child, _)) = &mut self.started
             && child.try_wait().unwrap().is_none()
         {
-            kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+            kill_process(leader(child), Signal::TERM).unwrap();
             child.wait().unwrap();
         }
         // Its mounts last as long as these do, and its folder is removed next.
