@@ -1,7 +1,9 @@
-"""Time and memory at ten times the scripts, the templates and a layer's size, and with 100 forks at once."""
+"""Time and memory at ten times the scripts, the templates and a layer's size, with 100 forks, and past limits."""
 
+import sys
 from pathlib import Path
 
+from growth import chain, past_a_limit, project_of, sharing, siblings
 from rig import TMPL, mebibytes, scratch, seconds, sh, shown, write
 from workload import busybox, edit, project, template
 
@@ -9,6 +11,17 @@ from workload import busybox, edit, project, template
 def report(work: str, command: str, folder: Path, runs: int, before: str = "true") -> None:
     time, memory = seconds(f"{TMPL} {command}", folder, runs, before), mebibytes(f"{TMPL} {command}", folder, before)
     print(f"{work:<44}{shown(time):>10}{memory:>6.0f} MiB", flush=True)
+
+
+def once(work: str, command: str, folder: Path, code: int = 0, before: str = "true") -> None:
+    """For what is slow or must fail: one run, with its CPU time and the size of what it prints."""
+    timed = f"command time -o ../cost -f '%e %U %S %M %x' {TMPL} {command} >../printed || true"
+    time, user, system, memory, exit_code = map(float, sh(f"{before}; {timed}; tail -n 1 ../cost", folder).split())
+    if exit_code != code:
+        sys.exit(f"{work}: `{command}` exited with {exit_code:.0f}")
+    printed = (folder / "../printed").stat().st_size
+    costs = f"{shown(time):>10}{memory / 1024:>6.0f} MiB{user + system:>8.2f} s of CPU{printed / 1024:>8.0f} KiB printed"
+    print(f"{work:<44}{costs}", flush=True)
 
 
 def memory_in_use(folder: Path) -> float:
@@ -51,3 +64,19 @@ with scratch() as top:
     each = (memory_in_use(folder) - before) / len(forks)
     sh(f"for id in {' '.join(forks)}; do {TMPL} exec $id -- true; {TMPL} rm $id; done", folder)
     print(f"{len(forks)} forks at once: {each:.1f} MiB each")
+
+    for number, (what, files) in enumerate(past_a_limit().items()):
+        once(f"{what}: refusal", "build", project_of(top / f"refused-{number}", files), code=2)
+
+    folder = project_of(top / "siblings", siblings(100, 10))
+    once("100 templates of 10 steps, 1,024 files: build", "build", folder, before="ulimit -n 1024")
+
+    folder = project_of(top / "sharing", sharing(200, 3000))
+    once("200 templates of 3,000 files: first status", "status", folder)
+    sh(f"{TMPL} build", folder)
+    once("200 templates of 3,000 files: built, status", "status --check", folder)
+
+    for length in (20, 200):
+        folder = project_of(top / f"chain-{length}", chain(length))
+        sh(f"{TMPL} build && echo 2 >first.txt", folder)
+        once(f"a stale chain of {length}: status --json", "status --json", folder)
