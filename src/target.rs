@@ -6,6 +6,9 @@ use std::str::FromStr;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+/// Of a chain of templates. Overlayfs stacks 500, and a machine needs one for itself.
+pub const MAX_LAYERS: usize = 499;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Target {
     pub backend: BackendKind,

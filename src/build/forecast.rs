@@ -6,7 +6,7 @@ use super::construct::layer_keys;
 use super::{Options, State, Status, Workspace};
 use crate::backend::Work;
 use crate::error::Result;
-use crate::plan::{Plan, Reason};
+use crate::plan::{Plan, Reason, check_image_layers};
 use crate::receipt::SnapshotId;
 
 pub struct Forecast {
@@ -61,6 +61,10 @@ pub(super) async fn admit(
         let work: Vec<_> = work.map(|(name, _)| name).collect();
         let mut steps = Vec::new();
         if work.contains(&"build") {
+            if site.registry().is_some() && !options.experiment {
+                let template = site.project.template(&plan.name)?;
+                check_image_layers(&plan.name, plan.layers()).map_err(|error| error.at(template.place()))?;
+            }
             let fresh = forced || uprooted || status.state == State::Unpinned;
             let cached = if fresh {
                 0

@@ -16,6 +16,7 @@ use super::{Reference, pruned_layers};
 use crate::backend::{Backend, Outgoing};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
+use crate::plan::check_image_layers;
 use crate::receipt::{Receipt, to_json};
 
 const BLOCK: u64 = 512;
@@ -30,7 +31,10 @@ pub async fn write_archive(
 ) -> Result<Digest> {
     let doing = || "cannot write the archive";
     let mut layers: Vec<(Descriptor, Digest)> = Vec::new();
-    for layer in pruned_layers(backend.export_layers(receipt).await?).await? {
+    let outgoing = backend.export_layers(receipt).await?;
+    check_image_layers(&receipt.template, outgoing.len())
+        .map_err(|error| error.hint("`--format rootfs` writes it as one layer"))?;
+    for layer in pruned_layers(outgoing).await? {
         // A blob is named by its digest, so its header is written after it.
         let start = out.seek(SeekFrom::Current(BLOCK as i64)).context(doing)? - BLOCK;
         let (blob, diff_id) = compress(&layer, out).await?;

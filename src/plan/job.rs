@@ -115,7 +115,7 @@ impl Scope<'_> {
             }
         }
         .map_err(|error| error.at(place))?;
-        Ok(named(job, name))
+        Ok(self.finished(job, name))
     }
 
     pub fn check(&self, check: &Check, fork: &Fork) -> Result<Job> {
@@ -126,7 +126,7 @@ impl Scope<'_> {
         job.cwd = job.cwd.or_else(|| fork.cwd.clone());
         job.env.insert("TMPL_EVIDENCE".into(), guest::EVIDENCE.into());
         self.code(&mut job, code, process).map_err(|error| error.at(place))?;
-        Ok(named(job, name))
+        Ok(self.finished(job, name))
     }
 
     pub fn seal(&self, fork: &Fork, base_env: &Env) -> Result<Job> {
@@ -164,6 +164,18 @@ impl Scope<'_> {
             caches: Vec::new(),
             host_certificates: false,
         }
+    }
+
+    fn finished(&self, mut job: Job, name: &Option<String>) -> Job {
+        if let Some(name) = name {
+            job.section.name.clone_from(name);
+        }
+        // Of data, a trace adds only reasons to what the shipment has, and they take most of a plan's memory.
+        if self.recall.is_some() {
+            let items = &job.shipment.items;
+            job.trace.inputs.retain(|path, input| input.role > Role::Data || !items.contains_key(path));
+        }
+        job
     }
 
     fn packages(&self, job: &mut Job, names: Vec<String>) -> Result<()> {
@@ -291,13 +303,6 @@ impl Scope<'_> {
         job.trace.warnings.extend(overlooked_edits(self.tree, &job.shipment, &job.place));
         Ok(())
     }
-}
-
-fn named(mut job: Job, name: &Option<String>) -> Job {
-    if let Some(name) = name {
-        job.section.name.clone_from(name);
-    }
-    job
 }
 
 /// A `cwd` is a guest path, or else a folder of the project.

@@ -1,10 +1,9 @@
 //! What is hashed. A manifest is nothing but named values in order, so the hash, `why` and `--json`
 //! cannot disagree, and a tmpl can explain a receipt with fields that it has never heard of.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use crate::digest::Digest;
 use crate::guest::Script;
 
@@ -22,7 +21,7 @@ pub struct Manifest {
 pub struct Section {
     /// For people, and not hashed.
     pub name: String,
-    pub fields: BTreeMap<String, String>,
+    pub fields: Fields,
 }
 
 impl Manifest {
@@ -47,7 +46,7 @@ pub fn key_of_checks<'a>(checks: impl Iterator<Item = &'a Section>) -> Digest {
 
 impl Section {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), fields: BTreeMap::new() }
+        Self { name: name.into(), fields: Fields::default() }
     }
 
     pub fn set(&mut self, field: impl Into<String>, value: impl ToString) {

@@ -2,9 +2,12 @@
 //! network, and knows no backend but by name.
 
 mod base;
+mod fields;
 mod fork;
 mod job;
+mod limits;
 mod manifest;
+mod nesting;
 mod notes;
 mod reason;
 mod recall;
@@ -20,6 +23,7 @@ use std::time::Duration;
 pub use base::Base;
 pub use fork::Fork;
 pub use job::{Job, Work};
+pub use limits::check_image_layers;
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Change, Reason, check_differences, differences};
 pub use recall::Recall;
@@ -32,8 +36,6 @@ use crate::project::{Env, Project, Requirement, Template};
 use crate::target::{Arch, BackendKind, Size, Target};
 use crate::tree::Tree;
 use job::Scope;
-
-const MAX_STEPS: usize = 400;
 
 pub struct Plan {
     pub name: String,
@@ -85,7 +87,7 @@ pub struct Wish<'a> {
     pub arch: Arch,
     /// For the named templates. Their ancestors keep their own, and so their proofs.
     pub size: Option<Size>,
-    /// With this, planning is quicker, and inputs may lack their reasons.
+    /// With this, planning is quicker. Inputs may lack their reasons, and a trace the data that is shipped.
     pub recall: Option<&'a Recall>,
 }
 
@@ -146,17 +148,12 @@ fn plan_one(
     let fork = Fork::inherit(lineage, &env);
 
     let scope = Scope { tree, recall, target, env: &env, template };
-    let mut steps = Vec::new();
+    let mut taken = Vec::new();
     for step in &template.steps {
-        if scope.takes(step.when.as_ref())? {
-            steps.push(scope.step(step)?);
-        }
+        taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
     }
-    let inherited: usize = parent.iter().flat_map(|parent| parent.lineage()).map(|p| p.steps.len() - 1).sum();
-    if inherited + steps.len() > MAX_STEPS {
-        let message = format!("`{}` and its ancestors pass the limit of {MAX_STEPS} steps", template.name);
-        return Err(Error::usage(message).at(template.place()).hint("join steps with `scripts`"));
-    }
+    limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
+    let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
     let mut seal = scope.seal(&fork, &base.env)?;
     seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.shipment, &base.image.place));
     steps.push(seal);
@@ -168,6 +165,7 @@ fn plan_one(
         let scope = Scope { tree, recall, target, env: &fork.env, template: owner };
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
+                limits::check_checks(template, checks.len() + 1)?;
                 checks.push(scope.check(check, &fork)?);
             }
         }

@@ -1,7 +1,7 @@
 //! Why a template is not current. Differences come from the very fields that are hashed, so there is
 //! always one to name, and all of them are named.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
 use serde::Serialize;
@@ -111,12 +111,19 @@ pub fn differences(old: &Manifest, new: &Manifest) -> Vec<Reason> {
         compare_lists("step", old, new, &mut reasons);
         compare("", old_seal, new_seal, &mut reasons);
     }
-    reasons
+    distinct(reasons)
 }
 
 pub fn check_differences(old: &[Section], new: &[Section]) -> Vec<Reason> {
     let mut reasons = Vec::new();
     compare_lists("check", old, new, &mut reasons);
+    distinct(reasons)
+}
+
+/// Several steps may read one file. Two steps that were added may well have one name.
+fn distinct(mut reasons: Vec<Reason>) -> Vec<Reason> {
+    let mut seen = HashSet::new();
+    reasons.retain(|reason| matches!(reason, Reason::Job { .. }) || seen.insert(format!("{reason:?}")));
     reasons
 }
 
@@ -157,6 +164,9 @@ fn kind(section: &Section) -> Option<&'static str> {
 }
 
 fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reason>) {
+    if before.fields == after.fields {
+        return;
+    }
     let fields: BTreeSet<_> = before.fields.keys().chain(after.fields.keys()).collect();
     for field in fields {
         let (old, new) = (before.fields.get(field).cloned(), after.fields.get(field).cloned());
@@ -187,10 +197,7 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
                 Reason::Value { job, field: field.replacen(':', ".", 1), old, new }
             }
         };
-        // Several steps may read one file.
-        if !reasons.contains(&reason) {
-            reasons.push(reason);
-        }
+        reasons.push(reason);
     }
 }
 
@@ -200,6 +207,13 @@ impl Reason {
             problem: format!("the licence `{licence}` has not been accepted"),
             remedy: format!("read it, then pass `--accept {licence}` or add it to `accept` in tmpl.toml"),
         }
+    }
+
+    /// With the reasons of this many ancestors. The next one is only named.
+    pub fn abridged(&self, ancestors: usize) -> Self {
+        let Self::ParentChanged { parent, reasons } = self else { return self.clone() };
+        let kept = reasons.iter().filter(|_| ancestors > 0).map(|reason| reason.abridged(ancestors - 1));
+        Self::ParentChanged { parent: parent.clone(), reasons: kept.collect() }
     }
 
     /// The wording of this reason and of those under it, each with its depth.

@@ -6,14 +6,21 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, context};
 
+use super::nesting::excess;
 use crate::error::{Error, Place, Result, nearest};
 use crate::project::{Env, Located};
 use crate::target::Target;
+use crate::trace::on_own_stack;
 use crate::tree::{ProjectPath, Tree, normalised};
 
 const NAMES: [&str; 6] = ["backend", "arch", "size", "cores", "gib", "env"];
 const HINT: &str = "the values are backend, arch, size, cores, gib and env.NAME; \
                     write `env.NAME | default('…')` for one that may be absent";
+
+/// A unit is an operation, or 64 bytes that are made or read.
+const FILE_FUEL: u64 = 1_000_000;
+const WHEN_FUEL: u64 = 20_000;
+const SIMPLIFY: &str = "simplify it, or leave the work to a script";
 
 /// bash's `${#list[@]}` would open a comment, so it is set aside while a file is rendered.
 const LENGTH: &str = "${#";
@@ -30,8 +37,9 @@ fn values(target: Target, env: &Env) -> Value {
     }
 }
 
-fn engine() -> Environment<'static> {
+fn engine(fuel: u64) -> Environment<'static> {
     let mut engine = Environment::new();
+    engine.set_fuel(Some(fuel));
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
     engine.set_auto_escape_callback(|_| AutoEscape::None);
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
@@ -40,8 +48,12 @@ fn engine() -> Environment<'static> {
 }
 
 pub fn holds(when: &Located<String>, target: Target, env: &Env) -> Result<bool> {
-    let fault = |why: &str| Error::usage(format!("cannot decide `{}`: {why}", when.value)).at(&when.place);
-    let engine = engine();
+    let shown = || console::truncate_str(&when.value, 160, "…");
+    let fault = |why: &str| Error::usage(format!("cannot decide `{}`: {why}", shown())).at(&when.place);
+    if let Some((_, limit)) = excess(&when.value, true) {
+        return Err(fault(limit).hint(SIMPLIFY));
+    }
+    let engine = engine(WHEN_FUEL);
     let expression = engine
         .compile_expression(&when.value)
         .map_err(|error| fault(&wording(&error)).hint("write an expression such as \"backend != 'boat'\""))?;
@@ -55,6 +67,9 @@ pub fn holds(when: &Located<String>, target: Target, env: &Env) -> Result<bool> 
     match expression.eval(values(target, env)) {
         Ok(value) if value.is_undefined() => Err(fault("undefined value").hint(HINT)),
         Ok(value) => Ok(value.is_true()),
+        Err(error) if error.kind() == ErrorKind::OutOfFuel => {
+            Err(fault("it passes the limit of 20,000 operations or 1 MiB of text").hint(SIMPLIFY))
+        }
         Err(error) => Err(fault(&wording(&error)).hint(HINT)),
     }
 }
@@ -66,9 +81,14 @@ pub struct Rendered {
 }
 
 pub fn render(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -> Result<Rendered> {
+    // A loop can nest a value as deeply as its fuel allows, and dropping that value recurses.
+    on_own_stack(|| render_here(tree, path, target, env))
+}
+
+fn render_here(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -> Result<Rendered> {
     tree.read(path)?;
     let includes = Arc::new(Mutex::new(Vec::new()));
-    let mut engine = engine();
+    let mut engine = engine(FILE_FUEL);
     let (files, noted) = (tree.clone(), includes.clone());
     // An include is looked for beside its includer, then from the root.
     engine.set_path_join_callback(move |name, includer| {
@@ -89,7 +109,10 @@ pub fn render(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) -
         let bytes = files.read(&path).map_err(|error| refuse(error.to_string()))?;
         let text = String::from_utf8(normalised(&bytes).into_owned())
             .map_err(|_| refuse(format!("`{path}` is not UTF-8 text")))?;
-        Ok(Some(text.replace(LENGTH, LENGTH_ASIDE)))
+        let text = text.replace(LENGTH, LENGTH_ASIDE);
+        let Some((offset, limit)) = excess(&text, false) else { return Ok(Some(text)) };
+        let error = Error::usage(format!("cannot render this: {limit}")).hint(SIMPLIFY);
+        Err(refuse(limit.into()).with_source(error.at(&Place::at_offset(name, &text, offset))))
     });
     let text = engine.get_template(path.as_str()).and_then(|file| file.render(values(target, env)));
     let text = text.map_err(|error| located(&error, path))?.replace(LENGTH_ASIDE, LENGTH);
@@ -106,10 +129,18 @@ fn located(mut error: &minijinja::Error, path: &ProjectPath) -> Error {
     while let Some(cause) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref()) {
         error = cause;
     }
+    if let Some(own) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<Error>()) {
+        return own.clone();
+    }
     let place = Place::new(error.name().unwrap_or(path.as_str()), error.line().unwrap_or(1) as u32);
+    if error.kind() == ErrorKind::OutOfFuel {
+        let message = "cannot render this: it passes the limit of a million operations or 64 MiB of text";
+        return Error::usage(message).at(&place).hint(SIMPLIFY);
+    }
     Error::usage(format!("cannot render this: {}", wording(error))).at(&place).hint(match error.kind() {
         ErrorKind::UndefinedError => HINT,
         ErrorKind::TemplateNotFound => "name it relative to this file or to the project's root",
+        _ if error.detail().is_some_and(|it| it.contains("recursion") || it.contains("too ")) => SIMPLIFY,
         _ => "put text that only looks like a tag between {% raw %} and {% endraw %}",
     })
 }

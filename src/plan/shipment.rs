@@ -31,6 +31,8 @@ impl Shipment {
         for (path, input) in &trace.inputs {
             shipment.add(tree, path, input.role)?;
         }
+        // A map that is filled in order is left half empty.
+        shipment.items = shipment.items.into_iter().collect();
         trace.private.iter().try_for_each(|path| shipment.keep_private(tree, path))?;
         Ok(shipment)
     }

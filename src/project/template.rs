@@ -96,8 +96,19 @@ struct RawFork {
 }
 
 impl Template {
+    /// Of steps, and of checks: in one file, and in a chain of templates.
+    pub const MAX_JOBS: usize = 400;
+
     pub(super) fn load(name: &str, document: &Document) -> Result<Self> {
         let raw: RawTemplate = document.parse()?;
+        let surplus = [
+            (raw.step.get(Self::MAX_JOBS).map(Spanned::span), "steps", "join steps with `scripts`"),
+            (raw.check.get(Self::MAX_JOBS).map(Spanned::span), "checks", "join checks in one script"),
+        ];
+        if let Some((Some(span), what, hint)) = surplus.into_iter().find(|(span, ..)| span.is_some()) {
+            let message = format!("`{name}` passes the limit of {} {what}", Self::MAX_JOBS);
+            return Err(Error::usage(message).at(&document.place(span)).hint(hint));
+        }
         let checks = raw.check.into_iter().map(|check| Check::load(document, check));
         let template = Self {
             name: name.to_owned(),

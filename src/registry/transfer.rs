@@ -16,6 +16,7 @@ use crate::error::{Context, Error, Result};
 use crate::oci::blob::{compress, expand, in_background};
 use crate::oci::documents::{Descriptor, MANIFEST};
 use crate::oci::{Documents, Pruned, Reference, layer, pruned_layers};
+use crate::plan::check_image_layers;
 use crate::receipt::{Receipt, SnapshotId, to_json};
 
 /// One layer is compressed, on all cores, while the one before is sent.
@@ -42,7 +43,9 @@ impl Registry {
         let upload = async {
             let parent = receipt.parent.as_ref().map(|it| self.name.repository(&it.template)).transpose()?;
             let source = parent.as_ref().map(|parent| parent.repository.as_str());
-            let layers = pruned_layers(backend.export_layers(receipt).await?).await?;
+            let outgoing = backend.export_layers(receipt).await?;
+            check_image_layers(&receipt.template, outgoing.len())?;
+            let layers = pruned_layers(outgoing).await?;
             let packing = tokio::sync::Mutex::new(());
             let sent = stream::iter(&layers).map(|layer| self.send(layer, repository, source, &packing));
             let sent: Vec<_> = sent.buffered(AT_ONCE).try_collect().await?;

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{if_present, is_hex, is_present, names_in, remove_if_present};
+use super::{Holds, if_present, is_hex, is_present, names_in, remove_if_present};
 use crate::backend::Layer;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
@@ -32,8 +32,9 @@ const RANDOM_DIGITS: usize = 6;
 
 pub struct Layers {
     folder: PathBuf,
-    /// What this process relies on, and so keeps others from removing.
-    held: RefCell<BTreeMap<String, File>>,
+    held: Holds,
+    /// The top layers of the builds that this run has found whole.
+    whole: RefCell<BTreeSet<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +48,7 @@ struct Description {
 
 impl Layers {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, held: RefCell::default() }
+        Self { folder, held: Holds::default(), whole: RefCell::default() }
     }
 
     pub fn path(&self, id: &SnapshotId) -> PathBuf {
@@ -74,7 +75,7 @@ impl Layers {
             if wanted(key, &snapshot)
                 && let Some((description, lock)) = self.open(&snapshot)?
             {
-                self.held.borrow_mut().insert(id.to_owned(), lock);
+                self.hold_instead(parent, &snapshot, lock);
                 return Ok(Some(Layer { snapshot, notes: description.notes }));
             }
         }
@@ -83,24 +84,35 @@ impl Layers {
 
     /// A layer and all beneath it, top first, and a lock that keeps them all in place.
     pub fn chain(&self, top: &SnapshotId) -> Result<(Vec<SnapshotId>, File)> {
+        self.chain_above(top, &BTreeSet::new())
+    }
+
+    fn chain_above(&self, top: &SnapshotId, ends: &BTreeSet<String>) -> Result<(Vec<SnapshotId>, File)> {
         let gone = |id: &SnapshotId| {
             Error::absent(format!("the layer {} is missing or damaged", self.path(id).display()))
                 .hint("run `tmpl build --force` to make it again")
         };
         let (mut description, lock) = self.open(top)?.ok_or_else(|| gone(top))?;
         let mut chain = vec![top.clone()];
-        while let Some(parent) = description.parent.filter(|parent| !chain.contains(parent)) {
+        while let Some(parent) = description.parent.filter(|it| !chain.contains(it) && !ends.contains(&it.0))
+        {
             (description, _) = self.open(&parent)?.ok_or_else(|| gone(&parent))?;
             chain.push(parent);
         }
         Ok((chain, lock))
     }
 
-    /// Leaves out the builds that have lost a layer.
+    /// Leaves out the builds that have lost a layer. A parent's layers are not read again for each descendant.
     pub fn whole_builds(&self, record: Record) -> Result<Record> {
         let mut builds = Vec::new();
         for receipt in record.builds {
-            builds.extend(unless_damaged(self.chain(&receipt.snapshot))?.map(|_| receipt));
+            let mut whole = self.whole.borrow_mut();
+            if unless_damaged(self.chain_above(&receipt.snapshot, &whole))?.is_some() {
+                whole.insert(receipt.snapshot.0.clone());
+                builds.push(receipt);
+            } else {
+                whole.clear();
+            }
         }
         Ok(Record { builds, ..record })
     }
@@ -130,8 +142,14 @@ impl Layers {
             Ok(lock)
         };
         let lock = commit().context(|| format!("cannot add a layer to {}", self.folder.display()))?;
-        self.held.borrow_mut().insert(id.0.clone(), lock);
+        self.hold_instead(parent, &id, lock);
         Ok(id)
+    }
+
+    /// A layer that is held keeps all beneath it.
+    fn hold_instead(&self, parent: Option<&SnapshotId>, id: &SnapshotId, lock: File) {
+        self.held.add(&id.0, lock);
+        parent.inspect(|parent| self.held.remove(&parent.0));
     }
 
     /// It sorts after its parent's and after those of the layers on that parent, whatever the clock says.
@@ -223,6 +241,7 @@ impl Layers {
 
     /// Makes a damaged layer count as absent. Its folder stays, since a fork may be running on it.
     pub fn condemn(&self, id: &SnapshotId) -> Result<()> {
+        self.whole.borrow_mut().clear();
         let path = self.path(id).join("layer.json");
         File::create(&path).map(drop).context(|| format!("cannot write {}", path.display()))
     }

@@ -3,6 +3,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod forks;
+mod holds;
 #[cfg(target_os = "linux")]
 mod layers;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+pub use holds::Holds;
 #[cfg(target_os = "linux")]
 pub use layers::Layers;
 #[cfg(target_os = "linux")]

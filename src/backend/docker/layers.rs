@@ -235,13 +235,13 @@ impl Site {
         tags_in(&image.repo_tags, &store).find(|tag| tag.starts_with("layer-") || tag.starts_with("failed-"))
     }
 
-    /// Keeps the runs that share this home from removing an image until this one ends.
+    /// Keeps the runs that share this home from removing an image that this one is working with.
     pub(super) async fn hold(&self, image: &str) -> Result<()> {
         let (path, lock) = self.hold_file(image)?;
         // Whoever removes an image has its lock only for that moment, and may be a task of this thread.
         let locked = tokio::task::spawn_blocking(move || lock.lock_shared().map(|()| lock)).await;
         let doing = || format!("cannot lock {}", path.display());
-        self.held.borrow_mut().push(locked.context(doing)?.context(doing)?);
+        self.held.add(image, locked.context(doing)?.context(doing)?);
         Ok(())
     }
 

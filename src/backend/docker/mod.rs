@@ -25,8 +25,7 @@ mod sweep;
 mod tunnel;
 mod workshop;
 
-use std::cell::{OnceCell, RefCell};
-use std::fs::File;
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -40,6 +39,7 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::project::DockerSettings;
 use crate::receipt::{Receipt, Record, SnapshotId};
+use crate::store::Holds;
 use crate::target::{Arch, Size};
 use engine::Engine;
 use machine::Container;
@@ -59,8 +59,7 @@ struct Site {
     settings: DockerSettings,
     engine: Engine,
     names: Names,
-    /// Locks on the layers that this run may yet build on.
-    held: RefCell<Vec<File>>,
+    held: Holds,
     /// The daemon has ignored the configuration of a commit.
     wants_changes: std::cell::Cell<bool>,
 }
@@ -80,7 +79,7 @@ impl Docker {
             names: Names { project: self.setting.project.clone() },
             setting: self.setting.clone(),
             settings: self.settings.clone(),
-            held: RefCell::default(),
+            held: Holds::default(),
             wants_changes: false.into(),
         };
         Ok(self.site.get_or_init(|| Rc::new(site)))

@@ -23,8 +23,6 @@ use crate::backend::{Origin, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::receipt::Isolation;
 
-/// overlayfs stacks no more.
-const MAX_LAYERS: usize = 499;
 /// Among the protections of a machine whose memory no cgroup limits.
 pub const MEMORY_MONITOR: &str = "memory-monitor";
 
@@ -120,12 +118,6 @@ impl Sandbox {
                 (chain.iter().map(|id| store.layers.path(id).join("fs")).collect(), lock)
             }
         };
-        if lowers.len() > MAX_LAYERS {
-            return Err(Error::usage(format!(
-                "this chain of templates passes the limit of {MAX_LAYERS} layers"
-            ))
-            .hint("join steps with `scripts`"));
-        }
 
         let all_cores = host::cores();
         let limits = Limits {
