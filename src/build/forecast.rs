@@ -26,7 +26,7 @@ pub async fn forecast(
     options: Options,
 ) -> Result<(Vec<Forecast>, Vec<String>)> {
     let (plans, statuses) = site.survey(names).await?;
-    super::refuse_withheld(names, &plans, &statuses)?;
+    site.refuse_withheld(names, &plans, &statuses).await?;
     admit(site, names, &plans, &statuses, options).await
 }
 

@@ -9,10 +9,10 @@ use super::stash::Stash;
 use super::verify::Findings;
 use super::{Journal, Options, Run, Workspace, evidence};
 use crate::backend::Machine;
-use crate::error::{Result, with_cleanup};
+use crate::error::{Error, Result, with_cleanup};
 use crate::guest;
 use crate::plan::Plan;
-use crate::receipt::BuildId;
+use crate::receipt::{BuildId, CheckRecord};
 
 /// Returns, beside what was found, the folder of the logs and the evidence.
 pub async fn inspect(
@@ -35,8 +35,18 @@ pub async fn inspect(
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
         if check.network && machine.isolation().network == "none" {
-            site.ui()
-                .warn(format!("skipping check `{}`, which needs a fork made with `--network`", check.name()));
+            let error = Error::failed(format!("check `{}` was not run: it needs the network", check.name()))
+                .at(&check.place)
+                .hint("check a fork that was made with `--network`");
+            findings.records.push(CheckRecord {
+                name: check.name().to_owned(),
+                passed: false,
+                seconds: 0.0,
+                isolation: machine.isolation(),
+                failure: Some(error.to_string()),
+                evidence: Vec::new(),
+            });
+            findings.failures.push(error);
             continue;
         }
         let ran = run.run_check(machine, build, number, check, &mut findings).await;

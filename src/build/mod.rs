@@ -6,6 +6,7 @@ mod boot;
 mod certificates;
 mod claim;
 mod construct;
+mod currency;
 mod disk;
 mod draft;
 mod evidence;
@@ -27,12 +28,14 @@ mod stage;
 mod stash;
 mod status;
 mod verify;
+mod withheld;
 mod workspace;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 pub use boot::boot;
+pub use currency::Holder;
 pub use forecast::forecast;
 pub use inspect::inspect;
 pub use job::chore;
@@ -45,7 +48,7 @@ pub use workspace::Workspace;
 
 use crate::backend::Checkpoints;
 use crate::error::{Error, Kind, Result};
-use crate::plan::{Plan, Reason};
+use crate::plan::Plan;
 use crate::receipt::{BuildId, Receipt};
 use crate::registry::Seek;
 use outcome::timed;
@@ -87,7 +90,7 @@ pub async fn build(site: &Workspace, names: &[String], options: Options) -> Resu
     }
     let mut shared = Phases::default();
     let (mut plans, mut statuses) = timed(&mut shared.plan, site.survey(names)).await?;
-    refuse_withheld(names, &plans, &statuses)?;
+    site.refuse_withheld(names, &plans, &statuses).await?;
     if timed(&mut shared.pin, site.pin(&plans, &statuses, options.locked)).await? {
         (plans, statuses) = timed(&mut shared.plan, site.survey(names)).await?;
     }
@@ -131,18 +134,6 @@ pub async fn check(
     run.begin(&receipt.build).await?;
     let findings = run.verify(receipt).await?;
     run.pass_on(receipt).await.map(|()| findings)
-}
-
-fn refuse_withheld(names: &[String], plans: &[Rc<Plan>], statuses: &[Status]) -> Result<()> {
-    let mut named = plans.iter().zip(statuses).filter(|(plan, _)| names.contains(&plan.name));
-    let Some((plan, status)) = named.find(|(_, status)| status.state == State::Withheld) else {
-        return Ok(());
-    };
-    let error = Error::usage(format!("`{}` cannot be built here", plan.name));
-    Err(status.reasons.iter().fold(error, |error, reason| match reason {
-        Reason::Withheld { problem, remedy } => error.detail(problem).hint(remedy),
-        _ => error,
-    }))
 }
 
 impl<'a> Run<'a> {

@@ -12,6 +12,7 @@ use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
 use crate::receipt::{Receipt, Record};
 use crate::registry::Seek;
+use crate::target::BackendKind;
 
 /// Early enough for a `build` that runs once a week.
 const RENEWAL: SignedDuration = SignedDuration::from_hours(7 * 24 + 12);
@@ -26,6 +27,8 @@ pub enum State {
     Failed,
     Withheld,
     Unpinned,
+    /// It cannot be planned.
+    Broken,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +74,22 @@ impl Workspace {
         let record = self.joined(&plan.name, own, Seek::Fingerprint(plan.fingerprint)).await?;
         let behind = record.published.is_some() && record.published != named_here;
         let withheld = self.obstacles(plan, parent).await?;
+        Ok(Status { behind, ..self.assess(plan, record, withheld, parent)? })
+    }
+
+    pub(super) fn assess(
+        &self,
+        plan: &Plan,
+        mut record: Record,
+        withheld: Vec<Reason>,
+        parent: Option<&Status>,
+    ) -> Result<Status> {
+        // What passed with no limit says nothing of a size, and serves only a project that asks for none.
+        if !(self.kind == BackendKind::Docker && self.project.settings.docker.unlimited) {
+            for receipt in &mut record.builds {
+                receipt.proofs.retain(|proof| !proof.passed || proof.was_limited());
+            }
+        }
         let (state, mut reasons, usable) = if !withheld.is_empty() {
             (State::Withheld, withheld, None)
         } else if !plan.base.pinned() {
@@ -95,7 +114,7 @@ impl Workspace {
         let expires = record.published().and_then(|receipt| self.backend.expiry(receipt));
         let due = if held { record.published() } else { usable.as_ref() };
         let due = due.filter(|receipt| self.is_due(receipt)).cloned();
-        Ok(Status { state, reasons, record, usable, held, expires, due, behind })
+        Ok(Status { state, reasons, record, usable, held, expires, due, behind: false })
     }
 
     pub(super) fn is_due(&self, receipt: &Receipt) -> bool {
@@ -114,7 +133,7 @@ impl Workspace {
         let need = Need { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };
         let obstacles = self.interrupt().guard(self.backend.obstacles(&need)).await?;
         let obstacles = obstacles.into_iter().chain(self.obstacle_to_services(&plan.fork));
-        reasons.extend(obstacles.map(|it| Reason::Withheld { problem: it.problem, remedy: it.remedy }));
+        reasons.extend(obstacles.map(Reason::from));
         let inherited = parent.filter(|parent| parent.state == State::Withheld).map(|parent| &parent.reasons);
         let inherited: Vec<_> =
             inherited.into_iter().flatten().filter(|r| !reasons.contains(r)).cloned().collect();
@@ -173,7 +192,7 @@ fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Optio
     record.published().filter(fits).or(best)
 }
 
-fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {
+pub(super) fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {
     let mut reasons = differences(&published.manifest, &plan.manifest);
     if let (Some(parent_plan), Some(parent), Some(then)) = (&plan.parent, parent, &published.parent) {
         let then = parent.record.builds.iter().find(|receipt| receipt.build == then.build);

@@ -16,7 +16,7 @@ use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
 use crate::pin::{Lock, OciSource};
-use crate::plan::{self, Base, Plan, Recall, Recipe, Wish};
+use crate::plan::{self, Base, OnMistake, Plan, Recall, Recipe, Wish};
 use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
@@ -117,22 +117,37 @@ impl Workspace {
 
     /// Plans the named templates, or all, and their ancestors, parents first.
     pub fn plans(&self, names: &[String]) -> Result<Vec<Rc<Plan>>> {
-        self.plans_with(names, None)
+        self.require_whole_for(names)?;
+        self.plans_with(names, None, &mut |_, error| Err(error))
     }
 
     /// The same, from the answers of the last such call where they still hold. They explain no input.
     pub fn quick_plans(&self, names: &[String]) -> Result<Vec<Rc<Plan>>> {
+        self.require_whole_for(names)?;
+        self.quick_plans_each(names, &mut |_, error| Err(error))
+    }
+
+    pub fn quick_plans_each(&self, names: &[String], on_mistake: OnMistake) -> Result<Vec<Rc<Plan>>> {
         let call = format!("{:?}", (&self.project.folder, names, self.kind, self.setting.arch, self.size));
         let recall =
             Recall::open(self.home().path(format!("traces/{}", Digest::of(call).short())), &self.tree);
-        let plans = self.plans_with(names, Some(&recall))?;
+        let plans = self.plans_with(names, Some(&recall), on_mistake)?;
         recall.close(&self.tree);
         Ok(plans)
     }
 
-    fn plans_with(&self, names: &[String], recall: Option<&Recall>) -> Result<Vec<Rc<Plan>>> {
+    fn require_whole_for(&self, names: &[String]) -> Result<()> {
+        if names.is_empty() { self.project.require_whole() } else { Ok(()) }
+    }
+
+    fn plans_with(
+        &self,
+        names: &[String],
+        recall: Option<&Recall>,
+        on_mistake: OnMistake,
+    ) -> Result<Vec<Rc<Plan>>> {
         let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size, recall };
-        let plans = plan::plan(&self.project, &self.tree, wish)?;
+        let plans = plan::plan_each(&self.project, &self.tree, wish, on_mistake)?;
         let jobs = plans.iter().flat_map(|plan| plan.steps.iter().chain(&plan.checks));
         jobs.flat_map(|job| &job.trace.warnings).for_each(|warning| self.ui().warn(warning.to_string()));
         Ok(plans)

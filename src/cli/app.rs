@@ -134,7 +134,7 @@ impl App {
     }
 }
 
-fn print_json(value: &impl Serialize) -> Result<()> {
+pub fn print_json(value: &impl Serialize) -> Result<()> {
     print((serde_json::to_string_pretty(value).context(|| "cannot encode JSON")? + "\n").as_bytes())
 }
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{App, Code};
 use crate::build::{self, Action, Options, Outcome, Phases, State, Workspace};
 use crate::error::Result;
+use crate::report::ANCESTORS;
 use crate::ui::seconds;
 
 #[derive(clap::Args)]
@@ -112,11 +113,10 @@ async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Option
             _ => format!("would {}", forecast.work.join(", ")),
         };
         lines.push(format!("{}: {work}", forecast.name));
-        lines.extend(
-            forecast.reasons.iter().map(|reason| format!("  {}", reason.to_string().replace('\n', "\n  "))),
-        );
+        let reasons: Vec<_> = forecast.reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
+        lines.extend(reasons.iter().map(|reason| format!("  {}", reason.to_string().replace('\n', "\n  "))));
         lines.extend(forecast.steps.iter().map(|step| format!("  run: {step}")));
-        let reasons = super::status::reasons_json(&forecast.reasons);
+        let reasons = super::status::reasons_json(&reasons);
         templates.push(json!({ "name": forecast.name, "state": forecast.state, "work": forecast.work, "steps": forecast.steps, "reasons": reasons }));
     }
     app.result(&json!({ "templates": templates, "remarks": remarks }), lines.iter().chain(&remarks))?;

@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 
 use super::pick::{Pick, find_fork};
 use super::{App, Code};
-use crate::build::{self, Findings, Options, State, Workspace};
-use crate::error::{Context, Error, Result, with_cleanup};
+use crate::build::{self, Findings, Holder, Options, State, Status, Workspace};
+use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::plan::Plan;
-use crate::receipt::BuildId;
+use crate::receipt::{BuildId, Receipt};
 use crate::report::junit::{self, Suite};
 use crate::ui::count;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Templates, or builds of them [default: every published template]
+    /// Templates that are not stale, or any builds [default: all templates]
     #[arg(value_name = "NAME[@BUILD]")]
     picks: Vec<Pick>,
     /// Keep the disk of a failed check, for `tmpl run --failed`
@@ -65,39 +65,34 @@ async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result
     let names: Vec<_> = args.picks.iter().map(|pick| pick.name.clone()).collect();
     let (plans, statuses) = site.survey(&names).await?;
 
+    site.refuse_unusable_backend(&plans, &statuses).await?;
+
     // Everything is looked up first, so that a wrong name costs no fork.
     let mut chosen = Vec::new();
+    let picks = Pick::or_all(&args.picks, site);
     for (plan, status) in plans.iter().zip(&statuses) {
-        if names.is_empty() {
-            match status.record.published().filter(|_| status.state != State::Withheld) {
-                Some(receipt) => chosen.push((plan, receipt.clone())),
-                None => site.ui().warn(format!("skipping `{}`, which is {}", plan.name, status.state)),
+        if names.is_empty() && status.state == State::Withheld {
+            tally.skip(site, plan, status);
+            continue;
+        }
+        for pick in picks.iter().filter(|pick| pick.name == plan.name) {
+            if pick.build.is_some() {
+                chosen.push((plan, pick.receipt(site).await?));
+                continue;
+            }
+            match build_of_checkout(site, pick, plan, status).await {
+                Ok(receipt) => chosen.push((plan, receipt)),
+                Err(error) if error.kind() == Kind::Interrupted => return Err(error),
+                Err(error) => tally.refuse(plan, status, error),
             }
         }
-        for pick in args.picks.iter().filter(|pick| pick.name == plan.name) {
-            // A first build that failed its checks has no name yet, but is the one that is meant.
-            let unnamed =
-                status.usable.as_ref().filter(|_| pick.build.is_none() && status.record.published.is_none());
-            let receipt = match unnamed {
-                Some(receipt) => receipt.clone(),
-                None if pick.build.is_some() => pick.receipt(site).await?,
-                None => pick.among(&status.record)?.clone(),
-            };
-            chosen.push((plan, receipt));
-        }
     }
-    if chosen.is_empty() {
-        return Err(Error::usage("there is no published template to check").hint("run `tmpl build`"));
+    if chosen.is_empty() && tally.errors.is_empty() {
+        return Err(Error::usage("there is no template to check").hint("`tmpl status` says why"));
     }
     site.backend.sweep().await?;
 
     for (plan, mut receipt) in chosen {
-        if receipt.fingerprint != plan.fingerprint {
-            site.ui().warn(format!(
-                "build {} of `{}` is stale; `tmpl why {1}` says why",
-                receipt.build, plan.name
-            ));
-        }
         let options = Options { keep_failed: args.keep_failed, ..Options::default() };
         let found = build::check(site, plan, &mut receipt, options).await?;
         let page = site.journal(&plan.name).page(&receipt.build);
@@ -106,10 +101,31 @@ async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result
     Ok(())
 }
 
+/// The build that a bare name stands for. There is none while the published one is stale.
+async fn build_of_checkout(site: &Workspace, pick: &Pick, plan: &Plan, status: &Status) -> Result<Receipt> {
+    match (status.record.published(), &status.usable) {
+        // A first build that failed its checks has no name yet, but is the one that is meant.
+        (None, Some(usable)) => Ok(usable.clone()),
+        (Some(published), Some(usable)) if published.build == usable.build => Ok(usable.clone()),
+        _ if status.state == State::Failed => {
+            let error = Error::failed(format!("the last build of `{}` failed", plan.name));
+            let error = status.reasons.first().iter().fold(error, |error, why| error.detail(why.to_string()));
+            let other = status.record.published.iter().map(|build| {
+                format!(", or name the published build to check it as it is: {}@{build}", plan.name)
+            });
+            Err(error.hint(format!("fix it and run `tmpl build {}`{}", plan.name, String::from_iter(other))))
+        }
+        _ => {
+            let published = pick.among(&status.record)?;
+            site.refuse_stale(plan, published, Holder::Team, "check").await.map(|()| published.clone())
+        }
+    }
+}
+
 async fn check_running(site: &Workspace, id: &str, picks: &[Pick], tally: &mut Tally) -> Result<()> {
     let (id, tenancy) = find_fork(site, id).await?;
     let name = &tenancy.template;
-    let Some(build) = tenancy.build.as_ref().filter(|_| site.project.templates.contains_key(name)) else {
+    let Some(build) = tenancy.build.as_ref().filter(|_| site.project.require_declared(name).is_ok()) else {
         return Err(Error::usage(format!("fork {id} is not of a template's build, so it has no checks"))
             .hint("make one with `tmpl fork NAME`"));
     };
@@ -119,11 +135,38 @@ async fn check_running(site: &Workspace, id: &str, picks: &[Pick], tally: &mut T
         return Err(Error::usage(format!("fork {id} is of {name}@{build}")).hint("leave out the name"));
     }
     let plan = site.plan(name)?;
+    if plan.checks.is_empty() {
+        return Err(Error::usage(format!("`{name}` has no checks to run in fork {id}"))
+            .hint(format!("add a [[check]] to templates/{name}.toml")));
+    }
     let (found, page) = build::inspect(site, &plan, &*site.backend.attach(&id).await?, build).await?;
     tally.add(&plan, build, Some(&id), found, &page)
 }
 
 impl Tally {
+    /// For a template that this machine is not to build.
+    fn skip(&mut self, site: &Workspace, plan: &Plan, status: &Status) {
+        let why = status.reasons.first().map(ToString::to_string).unwrap_or_default();
+        site.ui().warn(format!("skipping `{}`: {why}", plan.name));
+        self.suites.push(Suite::skipped(plan, why));
+    }
+
+    /// For a template that has no build to check, which counts as a failure.
+    fn refuse(&mut self, plan: &Plan, status: &Status, error: Error) {
+        self.lines.push(format!("{}: not checked ({})", plan.name, status.state));
+        self.templates.push(json!({
+            "name": plan.name,
+            "build": null,
+            "fork": null,
+            "passed": false,
+            "checks": [],
+            "folder": null,
+            "error": error,
+        }));
+        self.suites.push(Suite::refused(plan, &error));
+        self.errors.push(error);
+    }
+
     fn add(
         &mut self,
         plan: &Plan,

@@ -1,5 +1,7 @@
 //! `tmpl exec`
 
+use serde_json::json;
+
 use super::launch::Seat;
 use super::pick::find_fork;
 use super::session::{Session, SessionArgs};
@@ -21,8 +23,9 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
     let site = app.workspace()?;
-    let (id, Tenancy { user, cwd, env, confined, .. }) = find_fork(&site, &args.id).await?;
+    let (id, Tenancy { template, build, user, cwd, env, confined, .. }) = find_fork(&site, &args.id).await?;
     let mut command = Command { user, cwd, env, confined, ..Command::default() };
     args.seat.apply(&mut command);
-    session.run(app, &*site.backend.attach(&id).await?, command, listening).await
+    let origin = json!({ "name": template, "build": build });
+    session.run(app, &*site.backend.attach(&id).await?, command, origin, listening).await
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::output::{Draft, is_stdout};
 use super::pick::Pick;
 use super::{App, Code};
-use crate::build::Workspace;
+use crate::build::{Holder, Workspace};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::oci::blob::in_background;
@@ -20,6 +20,7 @@ use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A template that is current, or any build
     #[arg(value_name = "NAME[@BUILD]")]
     pick: Pick,
     /// The file to write, or - for stdout
@@ -54,9 +55,13 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     }
     let site = app.workspace()?;
     let _listening = site.interrupt().listen()?;
+    let record = args.pick.record(&site).await?;
+    if args.pick.build.is_none() {
+        site.require_current(args.pick.among(&record)?, Holder::Team, "export").await?;
+    }
     let receipt = match args.format {
-        Format::Sbom => args.pick.receipt(&site).await?,
-        _ => args.pick.fetch(&site).await?,
+        Format::Sbom => args.pick.among(&record)?.clone(),
+        _ => args.pick.fetch_from(&site, &record).await?,
     };
     let to_stdout = is_stdout(&args.output);
     let draft = match to_stdout {

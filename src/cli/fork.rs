@@ -35,7 +35,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let machine = launch.start().await?;
     let isolation = machine.isolation();
     let id = machine.detach().await?;
-    let value = json!({ "id": id, "name": launch.spec.template, "build": launch.build, "expires": expires, "isolation": isolation });
+    let value = json!({ "id": id, "name": launch.spec.template, "build": launch.build, "stale": launch.stale, "expires": expires, "isolation": isolation });
     app.result(&value, [&id])?;
     Ok(0)
 }

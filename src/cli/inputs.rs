@@ -39,8 +39,7 @@ enum Format {
 
 pub fn run(app: &App, args: Args) -> Result<Code> {
     let site = app.workspace()?;
-    let names =
-        if args.names.is_empty() { site.project.templates.keys().cloned().collect() } else { args.names };
+    let names = if args.names.is_empty() { site.project.template_names() } else { args.names };
     if args.write || args.check {
         return lists::review(app, &site, &names, args.write);
     }

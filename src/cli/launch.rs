@@ -6,13 +6,12 @@ use std::str::FromStr;
 use super::App;
 use super::pick::Pick;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
-use crate::build::{self, Options, Workspace};
-use crate::digest::Digest;
+use crate::build::{self, Action, Holder, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
 use crate::home::Home;
 use crate::plan::{Fork, size_of};
 use crate::project::{self, Cache, Project, Requirement};
-use crate::receipt::{BuildId, SnapshotId};
+use crate::receipt::{BuildId, Receipt, SnapshotId};
 use crate::store::remove_if_present;
 
 #[derive(clap::Args)]
@@ -78,14 +77,24 @@ pub struct Launch {
     snapshot: SnapshotId,
     /// Absent for a failed state, which has not been sealed.
     fork: Option<Fork>,
-    /// The fingerprint of a published build that may be stale.
-    to_judge: Option<Digest>,
+    /// A build that may be stale, if anybody is to hear of that.
+    to_judge: Option<Receipt>,
+    /// Whether the user named the build, and so needs no warning.
+    is_named: bool,
+    /// Once it has started. Unknown for a failed state, and while the template cannot be planned.
+    pub stale: Option<bool>,
 }
 
 impl Launch {
     pub async fn prepare(app: &App, args: LaunchArgs) -> Result<Self> {
         let here = app.folder()?;
         let mounts = args.mount.iter().map(|mount| mount.resolve(&here)).collect::<Result<Vec<_>>>()?;
+        let is_named = args.pick.as_ref().is_some_and(|pick| pick.build.is_some());
+        if is_named && (args.build || args.failed) {
+            let flag = if args.build { "--build" } else { "--failed" };
+            return Err(Error::usage(format!("NAME@BUILD and `{flag}` each say what to fork"))
+                .hint("leave out one of them"));
+        }
         let (site, mut pick) = match args.pick {
             Some(pick) => (app.workspace()?, pick),
             None => bare(app, args.image.as_deref().unwrap_or_default(), args.build)?,
@@ -104,8 +113,7 @@ impl Launch {
 
         let current = args.build || args.image.is_some();
         if current {
-            let build = bring_up_to_date(&site, &pick.name, args.image.is_some()).await?;
-            pick.build = pick.build.or(build.map(|build| build.to_string()));
+            pick.build = Some(bring_up_to_date(&site, &pick.name, args.image.is_some()).await?.to_string());
         }
         let mut to_judge = None;
         let (snapshot, build, fork, mut command) = if args.failed {
@@ -123,7 +131,7 @@ impl Launch {
             )
         } else {
             let receipt = pick.fetch(&site).await?;
-            to_judge = (!current && pick.build.is_none()).then_some(receipt.fingerprint);
+            to_judge = (!current && (!is_named || app.globals.json)).then(|| receipt.clone());
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
             spec.compose = site.services(&receipt.fork)?;
@@ -136,20 +144,33 @@ impl Launch {
         args.seat.apply(&mut command);
         spec.mounts =
             mounts.into_iter().map(|mount| Mount { writer: command.user.clone(), ..mount }).collect();
-        Ok(Self { site, spec, command, build, snapshot, fork, to_judge })
+        Ok(Self {
+            site,
+            spec,
+            command,
+            build,
+            snapshot,
+            fork,
+            to_judge,
+            is_named,
+            stale: current.then_some(false),
+        })
     }
 
     /// Returns the fork once it is ready.
-    pub async fn start(&self) -> Result<Box<dyn Machine>> {
-        let Self { site, spec, .. } = self;
+    pub async fn start(&mut self) -> Result<Box<dyn Machine>> {
+        let (site, spec) = (&self.site, &self.spec);
         site.backend.sweep().await?;
         // Planning takes no time of its own while the machine is starting.
         let judge = async {
-            if let Some(fingerprint) = self.to_judge {
-                warn_if_stale(site, &spec.template, fingerprint).await;
+            match &self.to_judge {
+                Some(receipt) => is_stale(site, receipt, !self.is_named).await,
+                None => self.stale,
             }
         };
-        let (machine, ()) = tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
+        let (machine, stale) =
+            tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
+        self.stale = stale;
         let machine = machine?;
         let booted = match &self.fork {
             Some(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
@@ -187,38 +208,40 @@ fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, Pick)> {
 
 /// Returns the build that fits the checkout. What is being tried here is not for others, so a name that they
 /// go by stays where it is. Nobody goes by that of a `bare` image.
-async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<Option<BuildId>> {
+async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<BuildId> {
     let experiment = site.shares_names() && !bare;
     let options = Options { experiment, no_publish: experiment, ..Options::default() };
     let (outcomes, _) = build::build(site, &[name.to_owned()], options).await?;
-    let build = outcomes.last().and_then(|outcome| outcome.build.clone());
-    outcomes.into_iter().flat_map(|outcome| outcome.errors).next().map_or(Ok(build), Err)
+    outcomes.iter().flat_map(|outcome| &outcome.errors).next().cloned().map_or(Ok(()), Err)?;
+    if let Some(build) =
+        outcomes.last().filter(|it| it.action != Action::Held).and_then(|it| it.build.clone())
+    {
+        return Ok(build);
+    }
+    // A rollback has left the name with a build of another recipe, which may be another checkout's.
+    let (_, mut statuses) = site.survey(&[name.to_owned()]).await?;
+    let fitting = statuses.pop().and_then(|status| status.usable).filter(Receipt::proved);
+    fitting.map(|receipt| receipt.build).ok_or_else(|| {
+        Error::failed(format!("`{name}` is held by a rollback, and no build of this checkout is kept")).hint(
+            format!("`tmpl why {name}` says what ends that; without `--build` you get the published build"),
+        )
+    })
 }
 
 /// The last good build must stay usable while the project is broken, so this only ever warns.
-async fn warn_if_stale(site: &Workspace, name: &String, fingerprint: Digest) {
-    let is_stale = async {
-        let plans = site.quick_plans(std::slice::from_ref(name))?;
-        // With no parent that could have been rebuilt, the backend need not be asked again.
-        if matches!(&plans[..], [only] if only.fingerprint == fingerprint) {
-            return Ok::<_, Error>(false);
-        }
-        let statuses = site.observe_all(&plans).await?;
-        Ok(plans.iter().zip(&statuses).next_back().is_some_and(|(plan, status)| {
-            let fitting = status.usable.as_ref().map(|receipt| &receipt.build);
-            let judged = plan.base.pinned() && status.state != build::State::Withheld;
-            judged && status.record.published().is_some_and(|published| Some(&published.build) != fitting)
-        }))
-    };
-    match is_stale.await {
-        Ok(true) => site.ui().warn(format!(
+async fn is_stale(site: &Workspace, build: &Receipt, warn: bool) -> Option<bool> {
+    let name = &build.template;
+    let judged = async { site.why_stale(&*site.quick_plan(name)?, build, Holder::Team).await }.await;
+    match &judged {
+        Ok(Some(_)) if warn => site.ui().warn(format!(
             "`{name}` is stale; `tmpl why {name}` says why, and `--build` forks what the checkout has now"
         )),
-        Err(error) if site.interrupt().check().is_ok() => {
+        Err(error) if warn && site.interrupt().check().is_ok() => {
             site.ui().warn(format!("cannot tell whether `{name}` is current: {error}"));
         }
         _ => {}
     }
+    judged.ok().map(|reasons| reasons.is_some())
 }
 
 #[derive(Clone)]

@@ -13,6 +13,7 @@ use crate::build::Workspace;
 use crate::error::{Context, Error, Result};
 use crate::home::write_durably;
 use crate::plan::{self, Plan, Wish};
+use crate::project::refuse_conflict;
 use crate::store::if_present;
 use crate::target::{Arch, BackendKind};
 
@@ -20,13 +21,19 @@ use crate::target::{Arch, BackendKind};
 pub fn review(app: &App, site: &Workspace, names: &[String], write: bool) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     for name in names {
-        let List { file, old, new } = List::of(app, site, name)?;
+        let List { file, mut old, new } = List::of(app, site, name)?;
         let paths = |text: &str| -> BTreeSet<String> {
             text.lines()
                 .filter(|line| !line.is_empty() && !line.starts_with("# "))
                 .map(String::from)
                 .collect()
         };
+        let conflict = refuse_conflict(&file, old.as_deref().unwrap_or(""));
+        if !write {
+            conflict.map_err(|error| error.hint("run `tmpl inputs --write`, and commit the result"))?;
+        } else if conflict.is_err() {
+            old = None;
+        }
         let (before, after) = (paths(old.as_deref().unwrap_or("")), paths(&new));
         let (added, removed): (Vec<_>, Vec<_>) =
             (after.difference(&before).collect(), before.difference(&after).collect());
@@ -72,7 +79,8 @@ impl List {
 
         // A list keeps its target, so that it reads the same on a Mac and in CI.
         let stated =
-            old.as_deref().and_then(|text| text.lines().next()?.strip_prefix("# target: ")?.split_once('/'));
+            old.iter().flat_map(|text| text.lines()).find_map(|line| line.strip_prefix("# target: "));
+        let stated = stated.and_then(|target| target.split_once('/'));
         let backend =
             app.globals.backend.or_else(|| BackendKind::from_str(stated?.0, true).ok()).unwrap_or(site.kind);
         let arch =

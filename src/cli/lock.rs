@@ -61,7 +61,11 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
     let project = &site.project;
     let mut chosen = Vec::new();
+    if names.is_empty() {
+        project.require_whole()?;
+    }
     for name in names {
+        project.require_loaded(name)?;
         if project.templates.contains_key(name) {
             chosen.push(&project.lineage(name, site.kind)?.0.name);
         } else if project.images.contains_key(name) {

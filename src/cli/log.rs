@@ -20,15 +20,26 @@ pub struct Args {
     #[arg(value_name = "NAME[@BUILD]")]
     pick: Pick,
     /// Only the step with this number, or the steps and checks with this in their names
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     step: Option<String>,
 }
 
 pub async fn run(app: &App, Args { pick, step }: Args) -> Result<Code> {
     let site = app.workspace()?;
-    let journal = site.journal(&site.project.template(&pick.name)?.name);
-    let last = journal.last()?.map(|last| last.build);
-    let build = match last.filter(|last| last.as_str().starts_with(pick.build.as_deref().unwrap_or(""))) {
-        Some(last) => last,
+    site.project.require_declared(&pick.name)?;
+    let journal = site.journal(&pick.name);
+    let start = pick.build.as_deref().unwrap_or("");
+    let build = match journal.last()?.map(|last| last.build).filter(|last| last.as_str().starts_with(start)) {
+        Some(last) if start.is_empty() || last.as_str() == start => last,
+        // One that failed in a step has a log and no receipt.
+        Some(last) => {
+            let mut kept = pick.record(&site).await?.builds.into_iter().map(|receipt| receipt.build);
+            if let Some(other) = kept.find(|kept| *kept != last && kept.as_str().starts_with(start)) {
+                return Err(Error::usage(format!("several builds of `{}` begin with `{start}`", pick.name))
+                    .hint(format!("give more of the id: {last} or {other}")));
+            }
+            last
+        }
         None => pick.receipt(&site).await?.build,
     };
     let page = journal.page(&build);

@@ -19,6 +19,7 @@ mod lists;
 mod lock;
 mod log;
 mod manual;
+mod misuse;
 mod output;
 mod pick;
 mod ports;
@@ -126,7 +127,10 @@ enum Command {
 type Code = u8;
 
 pub fn main() -> ExitCode {
-    let Cli { command, globals } = Cli::parse();
+    let Cli { command, globals } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return ExitCode::from(misuse::report(&error)),
+    };
     let app = App::new(globals);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let code = runtime.context(|| "cannot start").and_then(|runtime| {

@@ -1,6 +1,5 @@
 //! How a user names things: `NAME[@BUILD]` for a build, and a fork by its id. The start of an id will do.
 
-use std::convert::Infallible;
 use std::str::FromStr;
 
 use crate::backend::Tenancy;
@@ -16,17 +15,21 @@ pub struct Pick {
 }
 
 impl FromStr for Pick {
-    type Err = Infallible;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, build) = text.split_once('@').map_or((text, None), |(name, build)| (name, Some(build)));
-        Ok(Self { name: name.to_owned(), build: build.map(str::to_lowercase) })
+        match (name, build) {
+            ("", _) => Err("the template's name is empty; write NAME or NAME@BUILD"),
+            (_, Some("")) => Err("the build after `@` is empty; give its id, or leave out the `@`"),
+            _ => Ok(Self { name: name.to_owned(), build: build.map(str::to_lowercase) }),
+        }
     }
 }
 
 impl Pick {
     pub async fn record(&self, site: &Workspace) -> Result<Record> {
-        site.project.template(&self.name)?;
+        site.project.require_declared(&self.name)?;
         site.record_at_hand(&self.name, self.seek()).await
     }
 
@@ -36,15 +39,18 @@ impl Pick {
 
     /// Every template's name, if none was given.
     pub fn or_all(picks: &[Self], site: &Workspace) -> Vec<Self> {
-        let all = site.project.templates.keys().map(|name| Self { name: name.clone(), build: None });
+        let all = site.project.template_names().into_iter().map(|name| Self { name, build: None });
         if picks.is_empty() { all.collect() } else { picks.to_vec() }
     }
 
     /// The build, brought to this machine if only the registry has it.
     pub async fn fetch(&self, site: &Workspace) -> Result<Receipt> {
-        let record = self.record(site).await?;
-        site.refuse_foreign_name(&record)?;
-        let mut receipt = self.among(&record)?.clone();
+        self.fetch_from(site, &self.record(site).await?).await
+    }
+
+    pub async fn fetch_from(&self, site: &Workspace, record: &Record) -> Result<Receipt> {
+        site.refuse_foreign_name(record)?;
+        let mut receipt = self.among(record)?.clone();
         let named = record.published.as_ref() == Some(&receipt.build);
         site.fetch(&mut receipt, named).await.map(|()| receipt)
     }
@@ -65,7 +71,8 @@ impl Pick {
                 .published()
                 .ok_or_else(|| choices(Error::usage(format!("`{name}` has no published build"))));
         };
-        let mut matching = record.builds.iter().filter(|receipt| receipt.build.as_str().starts_with(start));
+        let mut matching =
+            record.builds.iter().filter(|it| !start.is_empty() && it.build.as_str().starts_with(start));
         match (matching.next(), matching.next()) {
             (Some(receipt), None) => Ok(receipt),
             (None, _) => Err(choices(Error::usage(format!("`{name}` has no build `{start}`")))),

@@ -7,6 +7,7 @@ use super::{App, Code};
 use crate::build::Workspace;
 use crate::error::{Error, Result};
 use crate::receipt::{Receipt, Record};
+use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct PromoteArgs {
@@ -21,7 +22,7 @@ pub struct RollbackArgs {
 
 pub async fn promote(app: &App, PromoteArgs { pick }: PromoteArgs) -> Result<Code> {
     let (site, name) = (app.workspace()?, &pick.name);
-    site.project.template(name)?;
+    site.project.require_declared(name)?;
     if pick.build.is_none() {
         return Err(Error::usage("name the build to promote")
             .hint(format!("write {name}@BUILD; `tmpl show {name}` lists them")));
@@ -29,28 +30,59 @@ pub async fn promote(app: &App, PromoteArgs { pick }: PromoteArgs) -> Result<Cod
     let _turn = site.take_turn(name).await?;
     let record = site.record(&pick.name, pick.seek()).await?;
     let receipt = pick.among(&record)?;
-    if !receipt.proved() {
-        return Err(Error::failed(format!("{name}@{} has not passed its checks", receipt.build))
-            .hint(format!("run `tmpl check {name}@{}` first", receipt.build)));
-    }
+    require_proved(receipt)?;
     move_name(app, &site, &record, receipt.clone()).await
 }
 
 pub async fn rollback(app: &App, RollbackArgs { name }: RollbackArgs) -> Result<Code> {
     let site = app.workspace()?;
-    site.project.template(&name)?;
+    site.project.require_declared(&name)?;
     let _turn = site.take_turn(&name).await?;
     let pick = Pick { name, build: None };
     let record = site.record(&pick.name, pick.seek()).await?;
     let rejected = pick.among(&record)?;
     site.refuse_foreign_name(&record)?;
-    let Some(&earlier) = record.earlier().first() else {
-        return Err(Error::usage(format!("`{}` has no earlier build to go back to", pick.name))
-            .hint("`keep` in tmpl.toml says how many builds are kept"));
-    };
+    let earlier = last_good(&site, &pick.name, &record).await?;
     // In this order, a crash in between cannot leave a name that the next build moves back.
     site.reject(rejected).await?;
-    move_name(app, &site, &record, earlier.clone()).await
+    move_name(app, &site, &record, earlier).await
+}
+
+/// Of the builds that had the name before, the last that `promote` would take.
+async fn last_good(site: &Workspace, name: &str, record: &Record) -> Result<Receipt> {
+    let known = || record.earlier().into_iter().map(|receipt| receipt.build.clone()).collect();
+    let mut refusals = Vec::new();
+    for build in record.succession.clone().unwrap_or_else(known) {
+        let receipt = match record.build(&build) {
+            // A registry is asked for one build at a time.
+            None if site.registry().is_some() => {
+                site.record(name, Seek::Build(build.as_str())).await?.build(&build).cloned()
+            }
+            kept => kept.cloned(),
+        };
+        let is_candidate = |it: &Receipt| !it.rejected && record.published.as_ref() != Some(&it.build);
+        let Some(receipt) = receipt.filter(is_candidate) else { continue };
+        match require_proved(&receipt) {
+            Ok(()) => {
+                refusals.iter().for_each(|why| site.ui().warn(format!("going further back, since {why}")));
+                return Ok(receipt);
+            }
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    Err(refusals.into_iter().next().unwrap_or_else(|| {
+        Error::usage(format!("`{name}` has no earlier build to go back to"))
+            .hint("`keep` in tmpl.toml says how many builds are kept")
+    }))
+}
+
+pub fn require_proved(receipt: &Receipt) -> Result<()> {
+    let build = format!("{}@{}", receipt.template, receipt.build);
+    match receipt.proved() {
+        true => Ok(()),
+        false => Err(Error::failed(format!("{build} has not passed its checks"))
+            .hint(format!("run `tmpl check {build}` first"))),
+    }
 }
 
 async fn move_name(app: &App, site: &Workspace, record: &Record, mut receipt: Receipt) -> Result<Code> {

@@ -19,7 +19,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let (_, _listening) = (site.needed_registry()?, app.interrupt.listen()?);
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     for pick in Pick::or_all(&args.picks, &site) {
-        let name = &site.project.template(&pick.name)?.name;
+        let name = &pick.name;
+        site.project.require_declared(name)?;
         let _turn = site.take_turn(name).await?;
         let record = site.record(name, pick.seek()).await?;
         if args.picks.is_empty() && record.published().is_none() {

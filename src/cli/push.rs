@@ -3,15 +3,16 @@
 use serde_json::json;
 
 use super::pick::Pick;
+use super::promote::require_proved;
 use super::{App, Code};
-use crate::build::Workspace;
+use crate::build::{Holder, Workspace};
 use crate::error::{Error, Result};
 use crate::receipt::{Receipt, Record};
 use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Templates as this machine publishes them, after their parents, or builds, which move no name [default: all]
+    /// Templates that are current on this machine, after their parents, or builds, which move no name [default: all]
     #[arg(value_name = "NAME[@BUILD]")]
     picks: Vec<Pick>,
     /// Leave the registry's names where they are
@@ -62,19 +63,18 @@ fn refuse_going_back(site: &Workspace, ours: &Receipt, shared: &Record) -> Resul
 async fn chosen(site: &Workspace, args: &Args) -> Result<Vec<(Receipt, bool)>> {
     let mut chosen: Vec<(Receipt, bool)> = Vec::new();
     for pick in Pick::or_all(&args.picks, site) {
-        site.project.template(&pick.name)?;
+        site.project.require_declared(&pick.name)?;
         let mut record = site.backend.record(&pick.name).await?;
         if args.picks.is_empty() && record.published().is_none() {
             continue;
         }
+        if pick.build.is_none() {
+            site.require_current(pick.among(&record)?, Holder::Machine, "push").await?;
+        }
         let (mut next, place) = (Some(pick.among(&record)?.clone()), chosen.len());
         while let Some(receipt) = next.take().filter(|it| chosen.iter().all(|(had, _)| had.build != it.build))
         {
-            if !receipt.proved() {
-                let build = format!("{}@{}", receipt.template, receipt.build);
-                return Err(Error::failed(format!("{build} has not passed its checks"))
-                    .hint(format!("run `tmpl check {build}` first")));
-            }
+            require_proved(&receipt)?;
             let named =
                 !args.no_publish && pick.build.is_none() && record.published.as_ref() == Some(&receipt.build);
             if let Some(parent) = &receipt.parent {

@@ -39,7 +39,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         None => (site.backend.record(&args.pick.name).await?, BTreeMap::new()),
     };
     if record.builds.is_empty() && args.project.is_none() {
-        site.project.template(&args.pick.name)?;
+        site.project.require_declared(&args.pick.name)?;
     }
     let receipt = args.pick.among(&record)?;
     let reference = images.get(&receipt.build).cloned().unwrap_or_else(|| site.backend.reference(receipt));

@@ -1,5 +1,7 @@
 //! `tmpl run`
 
+use serde_json::json;
+
 use super::launch::{Launch, LaunchArgs};
 use super::session::{Session, SessionArgs};
 use super::{App, Code};
@@ -16,8 +18,9 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
-    let launch = Launch::prepare(app, args.launch).await?;
+    let mut launch = Launch::prepare(app, args.launch).await?;
     let machine = launch.start().await?;
-    let code = session.run(app, &*machine, launch.command, listening).await;
+    let origin = json!({ "name": launch.spec.template, "build": launch.build, "stale": launch.stale });
+    let code = session.run(app, &*machine, launch.command, origin, listening).await;
     with_cleanup(code, machine.discard().await)
 }

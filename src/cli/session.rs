@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::attach::{Attachment, attach};
 use super::ports::{Forwards, Port};
@@ -53,12 +53,14 @@ impl Session {
         })
     }
 
-    /// From here on signals are the command's, so this ends `listening`.
+    /// From here on signals are the command's, so this ends `listening`. `origin` has the report's keys
+    /// that say what the machine is a fork of.
     pub async fn run(
         self,
         app: &App,
         machine: &dyn Machine,
         seat: Command,
+        mut origin: Value,
         listening: Listening,
     ) -> Result<Code> {
         let urls = app.interrupt.guard(self.forwards.announce(machine, &app.ui)).await?;
@@ -100,7 +102,7 @@ impl Session {
             }
         };
         let [stdout, stderr] = kept.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
-        let report = json!({
+        let mut report = json!({
             "exit_code": code,
             "timed_out": exit == Exit::TimedOut,
             "out_of_memory": exit == Exit::OutOfMemory,
@@ -109,6 +111,9 @@ impl Session {
             "truncated": cut,
             "isolation": machine.isolation(),
         });
+        if let Some((report, origin)) = report.as_object_mut().zip(origin.as_object_mut()) {
+            report.append(origin);
+        }
         app.result(&report, [""; 0]).map(|()| code)
     }
 }

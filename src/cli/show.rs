@@ -40,7 +40,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let entry = |kept: &Receipt| json!({ "build": kept.build, "created": kept.created, "state": standing(kept, &record) });
     let summary = Summary {
         standing: standing(receipt, &record),
-        description: &site.project.template(&receipt.template)?.description,
+        description: site.project.templates.get(&receipt.template).map_or("", |it| &it.description),
         facts: facts(receipt),
         history: record.builds.iter().map(entry).collect(),
     };
@@ -77,7 +77,14 @@ fn facts(receipt: &Receipt) -> Vec<(&'static str, String)> {
         ("built", format!("{:.0}", receipt.created)),
         ("packages", receipt.packages.len().to_string()),
     ];
-    facts.extend(receipt.unpinned.iter().map(|what| ("unpinned", what.clone())));
+    // Any step with the network is listed, and a line for each would bury the sources that are known.
+    let (steps, sources): (Vec<_>, Vec<_>) =
+        receipt.unpinned.iter().cloned().partition(|what| what.starts_with("whatever step `"));
+    let steps = match steps.len() {
+        0 | 1 => steps,
+        many => vec![format!("whatever {many} steps with the network fetched by themselves")],
+    };
+    facts.extend(sources.into_iter().chain(steps).map(|what| ("unpinned", what)));
     facts.extend(receipt.facts.iter().map(|(name, value)| ("fact", format!("{name}: {value}"))));
     facts
 }
@@ -102,9 +109,10 @@ fn describe(receipt: &Receipt, record: &Record, summary: &Summary, page: &Path) 
 
     for proof in receipt.proofs.iter().rev() {
         let verdict = if proof.passed { "passed" } else { "failed" };
+        let size = if proof.was_limited() { format!("at {}", proof.size) } else { "with no limit".into() };
         lines.extend([
             String::new(),
-            format!("checks {} at {}, {:.0}: {verdict}", proof.key.short(), proof.size, proof.time),
+            format!("checks {} {size}, {:.0}: {verdict}", proof.key.short(), proof.time),
         ]);
         for check in &proof.checks {
             lines.push(format!(

@@ -1,12 +1,17 @@
 //! `tmpl status`
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::{App, Code};
 use crate::build::{State, Status, Workspace};
-use crate::error::Result;
-use crate::plan::Reason;
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Reason};
+use crate::project::check_name;
+use crate::registry::Seek;
 use crate::report::{Due, Row, markdown, matrix, one_line};
 use crate::since::{self, Given};
 
@@ -39,19 +44,56 @@ struct Since<'a> {
     removed: &'a [String],
 }
 
+/// A template that cannot be planned has a row like any other, and its error ends the command.
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let site = app.workspace()?;
-    if let Some(revision) = &args.since {
-        return compare(app, &site, revision, &args);
-    }
-    let (plans, statuses) = site.survey(&args.names).await?;
-    let rows = plans.iter().zip(&statuses).map(|(plan, status)| Row::of(plan, status)).collect();
-    show(app, &args, rows, None)?;
-    Ok(Code::from(args.check && statuses.iter().any(Status::needs_work)))
+    let mut broken = BTreeMap::new();
+    let plans = site.quick_plans_each(&args.names, &mut |name, error| {
+        if !args.names.is_empty() {
+            site.project.require_declared(name)?;
+        }
+        broken.insert(name.to_owned(), error);
+        Ok(())
+    })?;
+    // An image that no template uses has no row.
+    let unused = site.project.mistakes().filter(|_| args.names.is_empty());
+    let mut errors: Vec<_> = broken.values().chain(unused).collect();
+    errors.sort_by_cached_key(|error| error.to_string());
+
+    let has_work = match &args.since {
+        Some(revision) => compare(app, &site, revision, &args, &plans, &broken, &errors)?,
+        None => {
+            let statuses = site.observe_all(&plans).await?;
+            if args.check || args.format == Format::Github {
+                site.refuse_unusable_backend(&plans, &statuses).await?;
+            }
+            let mut published = Vec::new();
+            for name in broken.keys() {
+                published.push(match check_name(name) {
+                    Ok(()) => site.record(name, Seek::Nothing).await?.published().map(|it| it.build.clone()),
+                    Err(_) => None,
+                });
+            }
+            let rows = plans.iter().zip(&statuses).map(|(plan, status)| Row::of(plan, status));
+            let others = broken.iter().zip(&published);
+            let others = others.map(|((name, error), build)| Row::broken(name, error, build.as_ref()));
+            show(app, &args, rows.chain(others).collect(), None, &errors)?;
+            statuses.iter().any(Status::needs_work)
+        }
+    };
+    Ok(app.conclude(errors).max(Code::from(args.check && has_work)))
 }
 
-fn compare(app: &App, site: &Workspace, revision: &str, args: &Args) -> Result<Code> {
-    let plans = site.quick_plans(&args.names)?;
+/// Returns whether any work is due.
+fn compare(
+    app: &App,
+    site: &Workspace,
+    revision: &str,
+    args: &Args,
+    plans: &[Rc<Plan>],
+    broken: &BTreeMap<String, Error>,
+    errors: &[&Error],
+) -> Result<bool> {
     let given = Given {
         backend: app.globals.backend,
         arch: site.setting.arch,
@@ -59,26 +101,33 @@ fn compare(app: &App, site: &Workspace, revision: &str, args: &Args) -> Result<C
         names: &args.names,
         accepted: &app.licences().collect(),
     };
-    let comparison = since::compare(&site.project, &plans, revision, &given)?;
+    let comparison = since::compare(&site.project, plans, revision, &given)?;
     let rows = plans.iter().zip(&comparison.standings).filter(|(_, (state, _))| *state != State::Current);
-    let rows: Vec<_> = rows.map(|(plan, (state, reasons))| Row::foreseen(plan, *state, reasons)).collect();
-    let code = Code::from(args.check && rows.iter().any(|row| row.due.is_some()));
-    show(app, args, rows, Some(Since { commit: &comparison.commit, removed: &comparison.removed }))?;
-    Ok(code)
+    let mut rows: Vec<_> =
+        rows.map(|(plan, (state, reasons))| Row::foreseen(plan, *state, reasons)).collect();
+    rows.extend(broken.iter().map(|(name, error)| Row::broken(name, error, None)));
+    let has_work = rows.iter().any(|row| row.due.is_some());
+    let since = Since { commit: &comparison.commit, removed: &comparison.removed };
+    show(app, args, rows, Some(since), errors).map(|()| has_work)
 }
 
-fn show(app: &App, args: &Args, mut rows: Vec<Row>, since: Option<Since>) -> Result<()> {
+fn show(app: &App, args: &Args, mut rows: Vec<Row>, since: Option<Since>, errors: &[&Error]) -> Result<()> {
     // An ancestor that was not asked about is shown only to those who ask what `build` has to do.
     let work_matters = args.check || args.format == Format::Github;
-    rows.retain(|row| {
-        args.names.is_empty() || args.names.contains(&row.plan.name) || (work_matters && row.due.is_some())
-    });
-    rows.sort_by_key(|row| &row.plan.name);
+    let is_named = |row: &Row| args.names.is_empty() || args.names.iter().any(|name| name == row.name);
+    rows.retain(|row| is_named(row) || (work_matters && row.due.is_some()));
+    rows.sort_by_key(|row| row.name);
     let removed = since.map_or(&[][..], |since| since.removed);
 
-    let mut value = json!({ "templates": rows.iter().map(as_json).collect::<Vec<_>>() });
-    if let Some(Since { commit, removed }) = since {
-        (value["since"], value["removed"]) = (commit.into(), removed.into());
+    let mut value = Value::Null;
+    if app.globals.json {
+        value["templates"] = rows.iter().map(as_json).collect();
+        if let Some(Since { commit, removed }) = since {
+            (value["since"], value["removed"]) = (commit.into(), removed.into());
+        }
+        if let Some(error) = errors.first() {
+            value["error"] = json!(error);
+        }
     }
     match (args.format, since) {
         (Format::Github, _) => {
@@ -101,7 +150,7 @@ fn show(app: &App, args: &Args, mut rows: Vec<Row>, since: Option<Since>) -> Res
 
 /// A line for each template, with its first reason.
 fn table(rows: &[Row]) -> Vec<String> {
-    let width = rows.iter().map(|row| row.plan.name.len()).max().unwrap_or(0);
+    let width = rows.iter().map(|row| row.name.len()).max().unwrap_or(0);
     let line = |row: &Row| {
         let build = row.build.map_or("-", |build| build.as_str());
         let first = row.reasons.first().map(ToString::to_string).unwrap_or_default();
@@ -110,7 +159,7 @@ fn table(rows: &[Row]) -> Vec<String> {
             0 | 1 => String::new(),
             all => format!(", and {} more", all - 1),
         };
-        let line = format!("{:width$}  {:10}  {build:12}  {first}{more}", row.plan.name, row.state);
+        let line = format!("{:width$}  {:10}  {build:12}  {first}{more}", row.name, row.state);
         let renewal = if row.due == Some(Due::Renew) { "; `tmpl build` renews it" } else { "" };
         let expiry = row.expires.map(|end| format!("  (expires {}{renewal})", end.strftime("%Y-%m-%d")));
         line.trim_end().to_owned() + &expiry.unwrap_or_default()
@@ -122,16 +171,16 @@ fn table(rows: &[Row]) -> Vec<String> {
 fn outline(row: &Row) -> Vec<String> {
     let reasons = row.reasons.iter().flat_map(|reason| reason.outline(1));
     let reasons = reasons.map(|(depth, text)| "  ".repeat(depth) + &one_line(&text));
-    [format!("{}: {}", row.plan.name, row.state)].into_iter().chain(reasons).collect()
+    [format!("{}: {}", row.name, row.state)].into_iter().chain(reasons).collect()
 }
 
 pub fn as_json(row: &Row) -> Value {
     json!({
-        "name": row.plan.name,
+        "name": row.name,
         "state": row.state,
-        "fingerprint": row.plan.base.pinned().then_some(row.plan.fingerprint),
+        "fingerprint": row.plan.filter(|plan| plan.base.pinned()).map(|plan| plan.fingerprint),
         "build": row.build,
-        "reasons": reasons_json(row.reasons),
+        "reasons": reasons_json(&row.reasons),
         "expires": row.expires,
     })
 }

@@ -29,7 +29,7 @@ async fn explain_state(app: &App, name: String) -> Result<()> {
         let current = (status.state == State::Current)
             .then(|| format!("{} is current: nothing has changed", plan.name));
         app.result(
-            &status::as_json(&Row::of(plan, status)),
+            &status::as_json(&Row { reasons: status.reasons.clone(), ..Row::of(plan, status) }),
             status.reasons.iter().map(ToString::to_string).chain(current),
         )?;
     }

@@ -11,6 +11,7 @@ use super::{AptChoice, Bootstrap, ImageName, OciPin};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result};
 use crate::home::write_durably;
+use crate::project::refuse_conflict;
 use crate::target::Arch;
 
 const VERSION: u32 = 1;
@@ -82,6 +83,11 @@ impl Lock {
         }
 
         let text = text.trim_start_matches('\u{feff}');
+        refuse_conflict(shown_as, text).map_err(|error| {
+            error.hint(format!(
+                "take one side with `git checkout --ours {shown_as}` or `--theirs`, then run `tmpl lock --update`"
+            ))
+        })?;
         let damaged = |error: toml::de::Error| {
             Error::usage(format!("this lock is damaged: {}", error.message()))
                 .at(&Place::at_offset(shown_as, text, error.span().map_or(0, |span| span.start)))

@@ -91,29 +91,44 @@ pub struct Wish<'a> {
     pub recall: Option<&'a Recall>,
 }
 
+/// Hears of a template that cannot be planned, and returns whether planning goes on.
+pub type OnMistake<'a> = &'a mut dyn FnMut(&str, Error) -> Result<()>;
+
 /// Plans the wanted templates and their ancestors, each once, parents first.
 pub fn plan(project: &Project, tree: &Arc<Tree>, wish: Wish) -> Result<Vec<Rc<Plan>>> {
-    let all: Vec<_> = project.templates.keys().cloned().collect();
+    plan_each(project, tree, wish, &mut |_, error| Err(error))
+}
+
+pub fn plan_each(
+    project: &Project,
+    tree: &Arc<Tree>,
+    wish: Wish,
+    on_mistake: OnMistake,
+) -> Result<Vec<Rc<Plan>>> {
+    let all = project.template_names();
     let names = if wish.names.is_empty() { &all } else { wish.names };
-    let mut bases = BTreeMap::new();
-    let mut plans: Vec<Rc<Plan>> = Vec::new();
-    for name in names {
+    let mut bases: BTreeMap<&str, Result<Rc<Base>>> = BTreeMap::new();
+    let mut known: BTreeMap<&str, Result<Rc<Plan>>> = BTreeMap::new();
+    let mut plans = Vec::new();
+    let mut plan_lineage = |name: &str| {
         let (image, lineage) = project.lineage(name, wish.backend)?;
-        if !bases.contains_key(&image.name) {
-            bases.insert(&image.name, Rc::new(Base::new(project, tree, image, wish.arch)?));
-        }
+        let new_base = || Base::new(project, tree, image, wish.arch).map(Rc::new);
+        let base = bases.entry(&image.name).or_insert_with(new_base).clone()?;
         let mut parent = None;
         for (depth, template) in lineage.iter().enumerate() {
-            let known = plans.iter().position(|plan| plan.name == template.name);
-            if known.is_none() {
+            let new_plan = || {
                 let asked = wish.size.filter(|_| names.contains(&template.name));
                 let target =
                     Target { backend: wish.backend, arch: wish.arch, size: size_of(template, asked)? };
-                let base = bases[&image.name].clone();
-                plans.push(Rc::new(plan_one(tree, wish.recall, &lineage[..=depth], base, parent, target)?));
-            }
-            parent = Some(plans[known.unwrap_or(plans.len() - 1)].clone());
+                let plan = plan_one(tree, wish.recall, &lineage[..=depth], base.clone(), parent, target);
+                plan.map(Rc::new).inspect(|plan| plans.push(plan.clone()))
+            };
+            parent = Some(known.entry(&template.name).or_insert_with(new_plan).clone()?);
         }
+        Ok(())
+    };
+    for name in names {
+        plan_lineage(name).or_else(|error| on_mistake(name, error))?;
     }
     tree.rest();
     Ok(plans)

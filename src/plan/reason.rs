@@ -79,6 +79,10 @@ pub enum Reason {
     Failed {
         failure: String,
     },
+    /// It cannot be planned.
+    Broken {
+        problem: String,
+    },
     /// The commit that it is compared with cannot be planned.
     Incomparable {
         problem: String,
@@ -263,6 +267,7 @@ impl fmt::Display for Reason {
             Self::Unproved { size } => write!(f, "not yet proved at size {size}"),
             Self::Unpublished { build } => write!(f, "build {build} is up to date, but not published"),
             Self::Failed { failure } => f.write_str(failure),
+            Self::Broken { problem } => f.write_str(problem),
             Self::Incomparable { problem } => write!(f, "cannot be compared with what it was: {problem}"),
         }
     }

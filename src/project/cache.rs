@@ -40,7 +40,9 @@ impl Cache {
 
     pub fn for_fork(self, project: &Project) -> Self {
         let steps = project.templates.values().flat_map(|template| &template.steps);
-        let beside = steps.flat_map(|step| &step.caches).any(|cache| cache.path == self.path);
+        // A template that did not load may have such a step.
+        let beside = steps.flat_map(|step| &step.caches).any(|cache| cache.path == self.path)
+            || project.template_names().len() > project.templates.len();
         Self { users: if beside { Users::ForksBesideSteps } else { Users::Forks }, ..self }
     }
 

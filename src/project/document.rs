@@ -44,6 +44,10 @@ impl Document {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
+            // Only now, since a script in a multi-line string may well hold such lines.
+            if let Err(conflict) = refuse_conflict(&self.file, &self.text) {
+                return conflict.hint("keep one side, and remove the markers");
+            }
             let place = self.place(error.span().unwrap_or_default());
             let line = self.text.lines().nth(place.line as usize - 1).unwrap_or_default().trim();
             let error = reword(error.message().trim(), line).at(&place);
@@ -69,6 +73,16 @@ impl Document {
         let mut located = self.locate(spanned);
         located.place.line += u32::from(opens_above);
         located
+    }
+}
+
+/// Fails on the markers that git leaves in a file which it could not merge. The caller adds the next move.
+pub fn refuse_conflict(file: &str, text: &str) -> Result<()> {
+    let is_marker = |line: &str| ["<<<<<<<", ">>>>>>>"].iter().any(|marker| line.starts_with(marker));
+    match text.lines().position(is_marker) {
+        Some(index) => Err(Error::usage("this file has an unresolved merge conflict")
+            .at(&Place::new(file, index as u32 + 1))),
+        None => Ok(()),
     }
 }
 

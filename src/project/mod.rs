@@ -14,7 +14,7 @@ mod step;
 mod template;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +22,7 @@ pub use boat::BoatSettings;
 pub use cache::Cache;
 pub use disk::Cloud;
 pub use docker::DockerSettings;
+pub use document::refuse_conflict;
 pub use image::{Dockerfile, DockerfileText, Image, Source};
 pub use qemu::QemuSettings;
 pub use registry::RegistryName;
@@ -50,6 +51,9 @@ pub struct Project {
     pub settings: Settings,
     pub images: BTreeMap<String, Image>,
     pub templates: BTreeMap<String, Template>,
+    /// The files that did not load. A mistake in one stops only what needs that file.
+    broken_images: BTreeMap<String, Error>,
+    broken_templates: BTreeMap<String, Error>,
 }
 
 impl Project {
@@ -61,7 +65,7 @@ impl Project {
     /// A project that is only a name, for those who have no checkout.
     pub fn bare(name: &str, folder: &Path) -> Result<Self> {
         check_name(name)?;
-        let (settings, images, templates) = Default::default();
+        let (settings, images, templates, broken_images, broken_templates) = Default::default();
         Ok(Self {
             name: name.to_owned(),
             folder: folder.to_owned(),
@@ -70,6 +74,8 @@ impl Project {
             settings,
             images,
             templates,
+            broken_images,
+            broken_templates,
         })
     }
 
@@ -81,30 +87,56 @@ impl Project {
         };
         let document = Document::read(folder, MARKER)?;
         let settings: Settings = document.parse()?;
-        let project = Self {
-            name: settings.project_name(&document, folder)?,
-            root: settings.root(&document, folder)?,
-            images: load_all(folder, "images", Image::load)?,
-            templates: load_all(folder, "templates", Template::load)?,
-            folder: folder.to_owned(),
-            is_bare: false,
-            settings,
-        };
-        if let Some(name) = project.templates.keys().find(|name| project.images.contains_key(*name)) {
-            return Err(Error::usage(format!("`{name}` is both an image and a template"))
-                .hint(format!("rename images/{name}.toml or templates/{name}.toml")));
+        let (name, root) = (settings.project_name(&document, folder)?, settings.root(&document, folder)?);
+        let (images, broken_images) = load_all(folder, "images", Image::load)?;
+        let (mut templates, mut broken_templates) = load_all(folder, "templates", Template::load)?;
+        for name in images.keys().filter(|name| templates.remove(*name).is_some()) {
+            let error = Error::usage(format!("`{name}` is both an image and a template"))
+                .hint(format!("rename images/{name}.toml or templates/{name}.toml"));
+            broken_templates.insert(name.clone(), error);
         }
-        Ok(project)
+        let (folder, is_bare) = (folder.to_owned(), false);
+        Ok(Self { name, folder, root, is_bare, settings, images, templates, broken_images, broken_templates })
+    }
+
+    /// Of all templates, the broken ones too.
+    pub fn template_names(&self) -> Vec<String> {
+        let names: BTreeSet<_> = self.templates.keys().chain(self.broken_templates.keys()).collect();
+        names.into_iter().cloned().collect()
+    }
+
+    /// Why each file that did not load did not, the images first.
+    pub fn mistakes(&self) -> impl Iterator<Item = &Error> {
+        self.broken_images.values().chain(self.broken_templates.values())
+    }
+
+    /// For a command that works on the whole project.
+    pub fn require_whole(&self) -> Result<()> {
+        self.mistakes().next().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Fails if the image or template of this name did not load.
+    pub fn require_loaded(&self, name: &str) -> Result<()> {
+        self.broken_images.get(name).or(self.broken_templates.get(name)).cloned().map_or(Ok(()), Err)
+    }
+
+    /// For a command that needs only a template's builds, which outlive a mistake in its file.
+    pub fn require_declared(&self, name: &str) -> Result<()> {
+        match self.broken_templates.contains_key(name) && check_name(name).is_ok() {
+            true => Ok(()),
+            false => self.template(name).map(drop),
+        }
     }
 
     pub fn template(&self, name: &str) -> Result<&Template> {
+        self.require_loaded(name)?;
         self.templates.get(name).ok_or_else(|| {
             let error = Error::usage(format!("there is no template `{name}`"));
             if self.images.contains_key(name) {
                 return error
                     .hint(format!("`{name}` is an image; write a template with `from = \"{name}\"`"));
             }
-            suggest(error, name, self.templates.keys(), &format!("write templates/{name}.toml"))
+            suggest(error, name, self.template_names().iter(), &format!("write templates/{name}.toml"))
         })
     }
 
@@ -123,6 +155,7 @@ impl Project {
 
     /// Adds a template that is an image and nothing more, and returns its name.
     pub fn add_bare(&mut self, image: &str) -> Result<String> {
+        self.require_loaded(image)?;
         if !self.images.contains_key(image) {
             let error = Error::usage(format!("there is no image `{image}`"));
             return Err(suggest(
@@ -147,6 +180,7 @@ impl Project {
         let mut line = vec![template];
         loop {
             let from = template.from(backend)?;
+            self.require_loaded(&from.value)?;
             if let Some(image) = self.images.get(&from.value) {
                 line.reverse();
                 return Ok((image, line));
@@ -178,14 +212,15 @@ fn suggest<'a>(error: Error, word: &str, known: impl Iterator<Item = &'a String>
     }
 }
 
+/// The files that loaded, and the mistakes of the others, each by name.
 fn load_all<T>(
     folder: &Path,
     kind: &str,
     load: impl Fn(&str, &Document) -> Result<T>,
-) -> Result<BTreeMap<String, T>> {
+) -> Result<(BTreeMap<String, T>, BTreeMap<String, Error>)> {
     let doing = || format!("cannot list {}", folder.join(kind).display());
     let entries = match std::fs::read_dir(folder.join(kind)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Default::default()),
         entries => entries.context(doing)?,
     };
     let mut files = Vec::new();
@@ -195,11 +230,14 @@ fn load_all<T>(
     files.sort();
     // Hidden files are editors' locks and macOS's resource forks.
     let names = files.iter().filter(|file| !file.starts_with('.')).filter_map(|f| f.strip_suffix(".toml"));
-    names
-        .map(|name| {
-            let file = format!("{kind}/{name}.toml");
-            check_name(name).map_err(|error| error.at(&Place::new(&file, 1)))?;
-            Ok((name.to_owned(), load(name, &Document::read(folder, &file)?)?))
-        })
-        .collect()
+    let (mut loaded, mut broken) = (BTreeMap::new(), BTreeMap::new());
+    for name in names {
+        let file = format!("{kind}/{name}.toml");
+        let named = check_name(name).map_err(|error| error.at(&Place::new(&file, 1)));
+        match named.and_then(|()| load(name, &Document::read(folder, &file)?)) {
+            Ok(item) => _ = loaded.insert(name.to_owned(), item),
+            Err(error) => _ = broken.insert(name.to_owned(), error),
+        }
+    }
+    Ok((loaded, broken))
 }

@@ -143,6 +143,11 @@ impl Proof {
     pub fn is_of(&self, key: &Digest) -> bool {
         self.key == *key || self.key == key.abbreviated() || self.key.abbreviated() == *key
     }
+
+    /// Whether its forks were held to the memory of its size.
+    pub fn was_limited(&self) -> bool {
+        self.checks.iter().all(|check| check.isolation.memory_bytes.is_some())
+    }
 }
 
 impl Receipt {
@@ -151,23 +156,23 @@ impl Receipt {
         !self.snapshot.0.is_empty()
     }
 
-    /// Whether its newest checks have passed at some size.
+    /// Whether its newest checks have passed, at whatever size.
     pub fn proved(&self) -> bool {
-        !self.proved_sizes().is_empty()
+        self.passed().next().is_some()
     }
 
     pub fn proof(&self, key: &Digest, size: Size) -> Option<&Proof> {
         self.proofs.iter().find(|proof| proof.is_of(key) && proof.size == size)
     }
 
-    /// The sizes at which the newest checks have passed.
+    /// The sizes within which the newest checks have passed.
     pub fn proved_sizes(&self) -> Vec<Size> {
+        self.passed().filter(|proof| proof.was_limited()).map(|proof| proof.size).collect()
+    }
+
+    fn passed(&self) -> impl Iterator<Item = &Proof> {
         let newest = self.proofs.last().map(|proof| proof.key);
-        self.proofs
-            .iter()
-            .filter(|proof| proof.passed && newest.is_some_and(|key| proof.is_of(&key)))
-            .map(|proof| proof.size)
-            .collect()
+        self.proofs.iter().filter(move |proof| proof.passed && newest.is_some_and(|key| proof.is_of(&key)))
     }
 
     pub fn add_proof(&mut self, proof: Proof) {

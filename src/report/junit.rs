@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::receipt::CheckRecord;
 
+const HAS_BUILD: &str = "have a build of this checkout";
+
 pub struct Suite {
     name: String,
     cases: Vec<Case>,
@@ -24,7 +26,7 @@ enum Verdict {
     Failed(Error),
     /// tmpl could not carry on.
     Aborted(Error),
-    NotRun,
+    NotRun(String),
 }
 
 impl Suite {
@@ -45,8 +47,19 @@ impl Suite {
             };
             cases.push(Case { name: record.name.clone(), seconds: record.seconds, verdict, output });
         }
-        cases.extend(unrun.into_iter().map(|name| Case::empty(name, Verdict::NotRun)));
+        cases.extend(unrun.into_iter().map(|name| Case::not_run(name)));
         Ok(Self { name: plan.name.clone(), cases })
+    }
+
+    /// For a template that has no build to check.
+    pub fn refused(plan: &Plan, error: &Error) -> Self {
+        let unrun = plan.checks.iter().map(|check| Case::not_run(check.name()));
+        let first = Case::empty(HAS_BUILD, Verdict::Failed(error.clone()));
+        Self { name: plan.name.clone(), cases: [first].into_iter().chain(unrun).collect() }
+    }
+
+    pub fn skipped(plan: &Plan, why: String) -> Self {
+        Self { name: plan.name.clone(), cases: vec![Case::empty(HAS_BUILD, Verdict::NotRun(why))] }
     }
 
     pub fn aborted(error: &Error) -> Self {
@@ -58,6 +71,10 @@ impl Suite {
 }
 
 impl Case {
+    fn not_run(name: &str) -> Self {
+        Self::empty(name, Verdict::NotRun("not run".into()))
+    }
+
     fn empty(name: &str, verdict: Verdict) -> Self {
         Self { name: name.to_owned(), seconds: 0.0, verdict, output: String::new() }
     }
@@ -75,7 +92,7 @@ pub fn xml(suites: &[Suite]) -> String {
                 Verdict::Passed => String::new(),
                 Verdict::Failed(error) => fault("failure", error),
                 Verdict::Aborted(error) => fault("error", error),
-                Verdict::NotRun => "      <skipped message=\"not run\"/>\n".into(),
+                Verdict::NotRun(why) => format!("      <skipped message=\"{}\"/>\n", attribute(why)),
             };
             if !output.is_empty() {
                 xml += &format!("      <system-out>{}</system-out>\n", markup(output));
@@ -96,7 +113,7 @@ fn totals<'a>(cases: impl Iterator<Item = &'a Case>) -> String {
             Verdict::Passed => {}
             Verdict::Failed(_) => failures += 1,
             Verdict::Aborted(_) => errors += 1,
-            Verdict::NotRun => skipped += 1,
+            Verdict::NotRun(_) => skipped += 1,
         }
     }
     format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time:.3}""#)

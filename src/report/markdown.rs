@@ -1,6 +1,7 @@
 //! `status` as a comment on a pull request.
 
 use super::{Row, one_line};
+use crate::build::State;
 use crate::ui::count;
 
 const REASON_LINES: usize = 12;
@@ -14,14 +15,14 @@ pub fn status(rows: &[Row], removed: &[String], since: Option<&str>) -> Vec<Stri
             format!(
                 "{}, {} to do",
                 count(all, "template"),
-                rows.iter().filter(|row| row.due.is_some()).count()
+                rows.iter().filter(|row| row.due.is_some() || row.state == State::Broken).count()
             )
         }
     };
     let mut lines = vec![format!("### {heading}"), String::new()];
     for row in rows {
         let build = row.build.map(|build| format!(" (published: `{build}`)")).unwrap_or_default();
-        lines.push(format!("- **{}** is {}{build}", code(&row.plan.name), row.state));
+        lines.push(format!("- **{}** is {}{build}", code(row.name), row.state));
         let reasons: Vec<_> = row.reasons.iter().flat_map(|reason| reason.outline(1)).collect();
         let item = |(depth, text): &(usize, String)| format!("{}- {}", "  ".repeat(*depth), code(text));
         lines.extend(reasons.iter().take(REASON_LINES).map(item));

@@ -3,20 +3,21 @@
 use serde_json::{Value, json};
 
 use super::{Due, Row};
+use crate::plan::Plan;
 
 pub fn matrix(rows: &[Row]) -> Value {
-    let due: Vec<_> = rows.iter().filter(|row| row.due.is_some()).collect();
+    let due: Vec<_> = rows.iter().filter_map(|row| Some((row.plan?, row.state, row.due?))).collect();
     // A matrix runs all at once, so a pipeline needs to be told what can. Nobody waits for a name to move.
-    let awaited = |row: &Row| matches!(row.due, Some(Due::Build | Due::Verify));
-    let wave = |row: &Row| {
-        let ancestors = std::iter::successors(row.plan.parent.as_deref(), |plan| plan.parent.as_deref());
-        ancestors
-            .filter(|plan| due.iter().any(|other| other.plan.name == plan.name && awaited(other)))
-            .count()
+    let awaited = |name: &str| {
+        due.iter().any(|(plan, _, due)| plan.name == name && matches!(due, Due::Build | Due::Verify))
     };
-    let mut waves: Vec<_> = due.iter().map(|row| (wave(row), row)).collect();
-    waves.sort_by_key(|(wave, row)| (*wave, row.plan.lineage().len(), &row.plan.name));
-    let jobs = waves.into_iter().map(|(wave, Row { plan, state, due, .. })| {
+    let wave = |plan: &Plan| {
+        let ancestors = std::iter::successors(plan.parent.as_deref(), |plan| plan.parent.as_deref());
+        ancestors.filter(|plan| awaited(&plan.name)).count()
+    };
+    let mut waves: Vec<_> = due.iter().map(|job| (wave(job.0), job)).collect();
+    waves.sort_by_key(|(wave, (plan, ..))| (*wave, plan.lineage().len(), &plan.name));
+    let jobs = waves.into_iter().map(|(wave, (plan, state, due))| {
         json!({
             "name": plan.name,
             "state": state,

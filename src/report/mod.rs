@@ -12,20 +12,24 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::build::{State, Status};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::plan::{Plan, Reason};
 use crate::project::name_from;
 use crate::receipt::{BuildId, CheckRecord};
 use crate::store::if_present;
 use crate::ui::plain;
 
+/// A row has the reasons of this many. `why` has them all.
+pub const ANCESTORS: usize = 3;
 const LOG_BYTES: u64 = 64 << 10;
 
 /// One template's line in `status`.
 pub struct Row<'a> {
-    pub plan: &'a Plan,
+    pub name: &'a str,
+    /// Absent if it is broken.
+    pub plan: Option<&'a Plan>,
     pub state: State,
-    pub reasons: &'a [Reason],
+    pub reasons: Vec<Reason>,
     pub build: Option<&'a BuildId>,
     pub due: Option<Due>,
     pub expires: Option<jiff::Timestamp>,
@@ -52,17 +56,23 @@ impl<'a> Row<'a> {
             Some(_) => Some(Due::Publish),
         };
         let build = status.record.published().map(|receipt| &receipt.build);
-        Self { plan, state: status.state, reasons: &status.reasons, build, due, expires: status.expires }
+        Self { build, due, expires: status.expires, ..Self::foreseen(plan, status.state, &status.reasons) }
     }
 
     /// For a state that no backend was asked about.
-    pub fn foreseen(plan: &'a Plan, state: State, reasons: &'a [Reason]) -> Self {
+    pub fn foreseen(plan: &'a Plan, state: State, reasons: &[Reason]) -> Self {
         let due = match state {
             State::Current | State::Withheld => None,
             State::Unverified => Some(Due::Verify),
             _ => Some(Due::Build),
         };
-        Self { plan, state, reasons, build: None, due, expires: None }
+        let reasons = reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
+        Self { name: &plan.name, plan: Some(plan), state, reasons, build: None, due, expires: None }
+    }
+
+    pub fn broken(name: &'a str, error: &Error, build: Option<&'a BuildId>) -> Self {
+        let reasons = vec![Reason::Broken { problem: error.to_string() }];
+        Self { name, plan: None, state: State::Broken, reasons, build, due: None, expires: None }
     }
 }
 

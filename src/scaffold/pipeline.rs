@@ -24,6 +24,7 @@ pub fn draft(forge: Forge, project: &Project, backend: BackendKind) -> Result<(D
     let checkout = Checkout::around(&project.folder).ok();
     let top = checkout.as_ref().map_or(&project.folder, |checkout| &checkout.top);
     let folder = project.folder.strip_prefix(top).unwrap_or(Path::new(""));
+    project.require_whole()?;
     let depths = project.templates.keys().map(|name| Ok(project.lineage(name, backend)?.1.len()));
     let has_lfs = |folder: &Path| {
         std::fs::read_to_string(folder.join(".gitattributes")).is_ok_and(|text| text.contains("filter=lfs"))

@@ -94,7 +94,7 @@ struct Sides<'a> {
 impl Sides<'_> {
     fn compare(&self, plans: &[Rc<Plan>]) -> Result<(Vec<Standing>, Vec<String>)> {
         let Earlier { project, tree } = self.then;
-        let existed = |name: &&String| project.templates.contains_key(*name);
+        let existed = |name: &&String| project.require_declared(name).is_ok();
         let plan = |names: &[String]| plan::plan(project, tree, self.given.wish(project, names));
         let names: Vec<_> = self.given.names.iter().filter(existed).cloned().collect();
         // One template that was broken then must not make all the others affected.
@@ -121,8 +121,8 @@ impl Sides<'_> {
             }
             standings.push(standing);
         }
-        let gone = |name: &&String| self.given.names.is_empty() && !self.now.templates.contains_key(*name);
-        Ok((standings, project.templates.keys().filter(gone).cloned().collect()))
+        let gone = |name: &&String| self.given.names.is_empty() && self.now.require_declared(name).is_err();
+        Ok((standings, project.template_names().iter().filter(gone).cloned().collect()))
     }
 
     fn judge(&self, old: &Plan, new: &Plan, rebuilt: &BTreeMap<&str, Vec<Reason>>) -> Result<Standing> {

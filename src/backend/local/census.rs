@@ -83,14 +83,17 @@ impl Store {
     }
 
     pub(super) async fn refuse_damaged(&self, top: &SnapshotId, depth: Depth) -> Result<()> {
+        // All are examined, so that one build repairs them all.
+        let mut damaged = None;
         for id in self.layers.chain(top)?.0 {
             if !self.is_whole(&id, depth).await? {
-                return Err(Error::damaged(damage(&self.layers.path(&id)))
-                    .detail("the builds that stand on it have been dropped")
-                    .hint("run `tmpl build` to make them again"));
+                damaged = Some(id);
             }
         }
-        Ok(())
+        let Some(id) = damaged else { return Ok(()) };
+        Err(Error::damaged(damage(&self.layers.path(&id)))
+            .detail("the builds that stand on it have been dropped")
+            .hint("run `tmpl build` to make them again"))
     }
 }
 

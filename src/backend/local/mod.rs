@@ -202,7 +202,8 @@ impl Backend for Local {
     }
 
     async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
-        self.0.outgoing(&receipt.snapshot)
+        let layers = self.0.outgoing(&receipt.snapshot)?;
+        self.scrub(receipt).await.map(|()| layers)
     }
 
     async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {

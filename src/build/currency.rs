@@ -1,0 +1,84 @@
+//! Whether a build is what the checkout describes. A template's bare name stands for the checkout, so
+//! `check`, `export` and `push` take it for the published build only while that is so.
+
+use std::rc::Rc;
+
+use super::status::{staleness, stands_on};
+use super::{Status, Workspace};
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Reason};
+use crate::receipt::Receipt;
+use crate::registry::Seek;
+
+const SHOWN_REASONS: usize = 5;
+
+/// Whose builds of a template's ancestors count.
+#[derive(Clone, Copy)]
+pub enum Holder {
+    Machine,
+    /// The registry's too, if there is one.
+    Team,
+}
+
+impl Workspace {
+    /// Why a build is stale, if it is. It asks nothing of what this machine could build.
+    pub async fn why_stale(
+        &self,
+        plan: &Plan,
+        build: &Receipt,
+        holder: Holder,
+    ) -> Result<Option<Vec<Reason>>> {
+        if !plan.base.pinned() {
+            return Ok(Some(vec![Reason::Unpinned { image: plan.base.image.name.clone() }]));
+        }
+        let mut parent: Option<Status> = None;
+        for ancestor in plan.parent.iter().flat_map(|parent| parent.lineage()) {
+            let record = match holder {
+                Holder::Machine => self.interrupt().guard(self.backend.record(&ancestor.name)).await?,
+                Holder::Team => {
+                    self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?
+                }
+            };
+            parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
+        }
+        let fits = build.fingerprint == plan.fingerprint && stands_on(build, parent.as_ref());
+        Ok((!fits).then(|| staleness(plan, build, parent.as_ref())))
+    }
+
+    /// `verb` is the command that would take the build.
+    pub async fn refuse_stale(&self, plan: &Plan, build: &Receipt, holder: Holder, verb: &str) -> Result<()> {
+        let Some(reasons) = self.why_stale(plan, build, holder).await? else { return Ok(()) };
+        let error =
+            Error::failed(format!("`{}` is stale: its published build is not of this checkout", plan.name));
+        let lines = reasons.iter().flat_map(|reason| reason.outline(0)).take(SHOWN_REASONS);
+        let error = lines.fold(error, |error, (depth, text)| error.detail("  ".repeat(depth) + &text));
+        Err(error.hint(next_move(build, verb)))
+    }
+
+    /// For a published build that is about to leave under its template's name: it must be of this checkout,
+    /// and have passed today's checks.
+    pub async fn require_current(&self, build: &Receipt, holder: Holder, verb: &str) -> Result<()> {
+        let name = &build.template;
+        let plan = self.quick_plan(name).map_err(|error| {
+            error.hint(format!("or name the build, to {verb} it as it is: {name}@{}", build.build))
+        })?;
+        self.refuse_stale(&plan, build, holder, verb).await?;
+        // The size of this call may not be the one that it was built with.
+        let mut proofs = build.proofs.iter().filter(|proof| proof.is_of(&plan.checks_key));
+        let fault = match build.proof(&plan.checks_key, plan.target.size) {
+            Some(proof) if !proof.passed => "has failed its checks",
+            _ if proofs.any(|proof| proof.passed) => return Ok(()),
+            _ => "has not passed today's checks",
+        };
+        Err(Error::failed(format!("the published build of `{name}` {fault}")).hint(next_move(build, verb)))
+    }
+
+    pub fn quick_plan(&self, name: &str) -> Result<Rc<Plan>> {
+        let plan = self.quick_plans(&[name.to_owned()])?.pop();
+        plan.ok_or_else(|| Error::usage(format!("there is no template `{name}`")))
+    }
+}
+
+fn next_move(Receipt { template, build, .. }: &Receipt, verb: &str) -> String {
+    format!("run `tmpl build {template}`, or name the build to {verb} it as it is: {template}@{build}")
+}
