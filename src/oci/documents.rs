@@ -13,6 +13,7 @@ pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 pub const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
+pub const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json";
 pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
 pub type Annotations = BTreeMap<String, String>;
@@ -40,6 +41,8 @@ pub struct Descriptor {
 pub struct Platform {
     pub architecture: String,
     pub os: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
 }
 
 /// An image's manifest, which has a `config`, or an index, which has `manifests`.
@@ -71,7 +74,7 @@ impl Descriptor {
 
 impl Platform {
     pub fn linux(arch: Arch) -> Self {
-        Self { architecture: arch.to_string(), os: "linux".into() }
+        Self { architecture: arch.to_string(), os: "linux".into(), variant: None }
     }
 }
 
@@ -89,7 +92,8 @@ impl Manifest {
 
 impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.os, self.architecture)
+        write!(f, "{}/{}", self.os, self.architecture)?;
+        self.variant.iter().filter(|it| !it.is_empty()).try_for_each(|variant| write!(f, "/{variant}"))
     }
 }
 

@@ -3,6 +3,7 @@
 mod auth;
 mod blobs;
 mod credentials;
+mod index;
 mod transport;
 
 use std::cell::RefCell;
@@ -15,13 +16,14 @@ use serde::de::DeserializeOwned;
 
 use super::Reference;
 use super::config::ConfigFile;
-use super::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest, Platform};
+use super::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::net::Fault;
 use crate::target::Arch;
 use crate::ui::Ui;
+pub use index::other_platform;
 use transport::{Access, Host, Http, body, expect};
 
 /// What registries themselves accept.
@@ -94,38 +96,6 @@ impl Client {
         Ok(Some(Fetched { descriptor: Descriptor::of(kind, &bytes), manifest }))
     }
 
-    /// The image that `top` has for `arch`, or else the platforms that it does have.
-    pub async fn choose(
-        &self,
-        repository: &Reference,
-        top: &Manifest,
-        arch: Arch,
-    ) -> Result<Result<Image, Vec<Platform>>> {
-        let wanted = Platform::linux(arch);
-        let manifest = match top.manifests.iter().find(|entry| entry.platform.as_ref() == Some(&wanted)) {
-            Some(entry) => self.existing(&repository.pinned(entry.digest.0)).await?.manifest,
-            None => match &top.manifests[..] {
-                // The configuration of an only entry says what it is for.
-                [entry] => self.existing(&repository.pinned(entry.digest.0)).await?.manifest,
-                _ => top.clone(),
-            },
-        };
-        let Some(config) = &manifest.config else {
-            let platforms = manifest.manifests.into_iter().filter_map(|entry| entry.platform);
-            return Ok(Err(platforms.filter(|platform| platform.os != "unknown").collect()));
-        };
-        let config_bytes = self.small_blob(repository, config).await?;
-        let config: ConfigFile = parse(&config_bytes, repository)?;
-        if config.platform != wanted {
-            return Ok(Err(vec![config.platform]));
-        }
-        if config.rootfs.diff_ids.len() != manifest.layers.len() {
-            return Err(unreadable(repository, "its manifest and its configuration count other layers"));
-        }
-        let layers = manifest.layers.into_iter().zip(config.rootfs.diff_ids.iter().map(|id| id.0)).collect();
-        Ok(Ok(Image { config, config_bytes, layers }))
-    }
-
     pub async fn image(&self, reference: &Reference, arch: Arch) -> Result<Image> {
         let top = self.existing(reference).await?;
         self.choose(reference, &top.manifest, arch)
@@ -172,16 +142,6 @@ impl Client {
         }
         Err(unreadable(repository, format!("its tags pass the limit of {MAX_TAG_PAGES} pages")))
     }
-}
-
-pub fn other_platform(reference: &Reference, arch: Arch, has: &[Platform]) -> Error {
-    let has: Vec<_> = has.iter().map(Platform::to_string).collect();
-    Error::usage(format!(
-        "{reference} has no image for {}, only for {}",
-        Platform::linux(arch),
-        has.join(", ")
-    ))
-    .hint("name an image for this architecture, or build on a machine of the image's")
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8], reference: &Reference) -> Result<T> {
