@@ -16,7 +16,7 @@ const TOKEN: &str = "tok/9f3a+Zq\"7 &x";
 const TRACE: &str = "9f3a";
 
 /// A project on one backend, with `TOKEN` set, and what must live as long as it does.
-fn on(backend: &str) -> (Project, Box<dyn Any>) {
+pub fn on(backend: &str) -> (Project, Box<dyn Any>) {
     let (mut project, fixture): (_, Box<dyn Any>) = match backend {
         "local" => (Project::new(), Box::new(())),
         "ordinary_user" => (Project::new().for_ordinary_user(), Box::new(())),
@@ -48,4 +48,4 @@ macro_rules! on_each {
         }
     };
 }
-use on_each;
+pub(crate) use on_each;

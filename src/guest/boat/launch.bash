@@ -17,20 +17,30 @@ user=${who%%:*}
 if IFS=: read -r name _ uid gid _ home _ < <(getent passwd "$user"); then
     become=(--init-groups)
 elif [[ $user =~ ^[0-9]+$ ]]; then
-    name=$user uid=$user gid=$user home=/ become=(--clear-groups)
+    name=$user uid=$user gid=0 home=/ become=(--groups=0)
 else
     echo "the guest has no user \`$user\`" >&2
     exit 126
 fi
-[[ $who != *:* ]] || gid=${who#*:} become=(--clear-groups)
+# As in Docker, only a user who is given without a group has all of their groups.
+if [[ $who == *:* ]]; then
+    group=${who#*:}
+    IFS=: read -r _ _ gid _ < <(getent group "$group") || gid=$group
+    if [[ ! $gid =~ ^[0-9]+$ ]]; then
+        echo "the guest has no group \`$group\`" >&2
+        exit 126
+    fi
+    become=(--groups="$gid")
+fi
 [[ $flags != *confined* ]] || become+=(--no-new-privs --bounding-set=-all --inh-caps=-all)
 
 # Secrets come by descriptor, to stay out of argument lists. With -p, bash leaves BASH_ENV to the command.
+# Any variable could be one of the command's, so none is set outside a subshell.
 # shellcheck disable=SC2016
-enter='while IFS= read -r -d "" -u 3 __pair && [[ $__pair ]]; do export "$__pair"; done
+enter='eval "$(while IFS= read -r -d "" -u 3 pair && [[ $pair ]]; do printf "export %q\n" "$pair"; done)"
 cd -- "$1" || exit 126; shift; unset OLDPWD; exec -- "$@" 3<&-'
 command=(setpriv --reuid="$uid" --regid="$gid" "${become[@]}"
-    env -i HOME="$home" USER="$name" LOGNAME="$name" "${variables[@]}" /bin/bash --norc -p -c "$enter" tmpl "$cwd" "$@")
+    env -i HOME="${home:-/}" USER="$name" LOGNAME="$name" "${variables[@]}" /bin/bash --norc -p -c "$enter" tmpl "$cwd" "$@")
 if [[ $window ]]; then
     command=(env SHELL=/bin/bash script -qefc "stty $window; exec ${command[*]@Q}" /dev/null)
 fi

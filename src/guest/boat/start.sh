@@ -2,6 +2,8 @@
 # /etc/tmpl/boat-start: runs /etc/tmpl/boot once in a fork, after boat has restored its disk, since sockets
 # made before that are stranded. systemd calls it. tmpl calls it too, with `restored`, to learn the outcome.
 set -u
+# The template's need not have the system's tools.
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 state=/run/tmpl-boat lazy=/var/lib/ascii-lazy
 
 restoring() {
@@ -24,8 +26,7 @@ boot() {
     for hook in /etc/tmpl/boat.d/*; do
         [ ! -x "$hook" ] || "$hook" </dev/null >>/run/tmpl-start.log 2>&1 || return
     done
-    env -i HOME=/root USER=root LOGNAME=root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
-        /bin/sh /etc/tmpl/boot
+    env -i HOME=/root USER=root LOGNAME=root PATH="$PATH" /bin/sh /etc/tmpl/boot
 }
 
 # What `start` leaves running then belongs to the unit, as in a fork that tmpl did not make.

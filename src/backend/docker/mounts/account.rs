@@ -29,7 +29,9 @@ impl Account {
         }
         let joined =
             rows(groups).filter(|row| row.get(3).is_some_and(|all| all.split(',').any(|it| it == name)));
-        let groups = joined.filter_map(|row| number(&row)).chain(primary).collect();
+        // Only a user who is given without a group has all of their groups.
+        let groups =
+            joined.filter(|_| !user.contains(':')).filter_map(|row| number(&row)).chain(primary).collect();
         Ok(Self { home: field(5), name, uid, groups })
     }
 

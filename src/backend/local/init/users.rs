@@ -13,7 +13,8 @@ pub struct Account {
     pub groups: Vec<u32>,
 }
 
-/// Looks up `name` or `uid`, with an optional `:group`. A number need not be in the files.
+/// Looks up `name` or `uid`, with an optional `:group`, by Docker's rules, which the image's entrypoint has too:
+/// a number need not be in the files, and only a user who is given without a group has all of their groups.
 pub fn look_up(user: &str) -> Result<Account> {
     let (user, group) = user.split_once(':').map_or((user, None), |(user, group)| (user, Some(group)));
     let unknown = |what: &str, name: &str| {
@@ -23,12 +24,14 @@ pub fn look_up(user: &str) -> Result<Account> {
     let listed = table("/etc/passwd").into_iter().find_map(|row| {
         let [name, _, uid, gid, _, home, ..] = row.as_slice() else { return None };
         let (uid, gid) = (uid.parse().ok()?, gid.parse().ok()?);
-        let account = Account { name: name.clone(), home: home.clone(), uid, gid, groups: Vec::new() };
-        (name == user || number == Some(uid)).then_some(account)
+        let home = if home.is_empty() { "/" } else { home }.to_owned();
+        let account = Account { name: name.clone(), home, uid, gid, groups: Vec::new() };
+        number.map_or(name == user, |number| number == uid).then_some(account)
     });
+    let joins_groups = listed.is_some() && group.is_none();
     let bare = number.map(|uid| {
         let (name, home) = if uid == 0 { ("root", "/root") } else { (user, "/") };
-        Account { name: name.into(), home: home.into(), uid, gid: uid, groups: Vec::new() }
+        Account { name: name.into(), home: home.into(), uid, gid: 0, groups: Vec::new() }
     });
     let mut account = listed.or(bare).ok_or_else(|| unknown("user", user))?;
 
@@ -40,7 +43,8 @@ pub fn look_up(user: &str) -> Result<Account> {
     }
     let member =
         |row: &&Vec<String>| row.get(3).is_some_and(|members| members.split(',').any(|m| m == account.name));
-    account.groups = groups.iter().filter(member).filter_map(id).chain([account.gid]).collect();
+    let joined = groups.iter().filter(|row| joins_groups && member(row)).filter_map(id);
+    account.groups = joined.filter(|&gid| gid != account.gid).chain([account.gid]).collect();
     Ok(account)
 }
 
