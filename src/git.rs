@@ -3,14 +3,20 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Output, Stdio};
+use std::time::Duration;
 use std::{env, io};
 
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait;
+
+/// A filter may be fetching a large file.
+const SILENCE: Duration = Duration::from_secs(600);
 
 /// Git sets the first of these for its hooks, where they would be wrong for a submodule or another folder.
 /// The rest would change what tmpl's own arguments mean, or hold back an answer.
@@ -164,7 +170,22 @@ impl Git {
     }
 
     fn output(&self, command: &mut Command) -> Result<Output> {
-        command.output().context(|| format!("cannot run {}", self.program.display()))
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let output = child.and_then(|child| wait::output(child, SILENCE));
+        output.as_ref().err().and_then(|error| self.given_up(error)).map_or(Ok(()), Err)?;
+        output.context(|| format!("cannot run {}", self.program.display()))
+    }
+
+    /// The error for a git that was no longer waited for.
+    fn given_up(&self, why: &io::Error) -> Option<Error> {
+        match why.kind() {
+            io::ErrorKind::Interrupted => Some(Error::interrupted()),
+            io::ErrorKind::TimedOut => Some(
+                Error::failed(format!("git was silent for 10 minutes in {}", self.folder.display()))
+                    .hint("see whether `git status` ends there; a filter or a remote may be what hangs"),
+            ),
+            _ => None,
+        }
     }
 
     fn success(&self, output: Output) -> Result<Vec<u8>> {
@@ -200,8 +221,12 @@ pub struct Batch {
 impl Batch {
     /// The `count` fields of git's answer for a path.
     pub fn ask(&mut self, path: &[u8], count: usize) -> Result<Vec<Vec<u8>>> {
-        if let Ok(fields) = self.exchange(path, count) {
-            return Ok(fields);
+        let why = match self.exchange(path, count) {
+            Ok(fields) => return Ok(fields),
+            Err(why) => why,
+        };
+        if let Some(error) = self.git.given_up(&why) {
+            return self.child.kill().context(|| "cannot end git").and(Err(error));
         }
         let (status, mut said) = (self.child.wait().context(|| "cannot wait for git")?, Vec::new());
         self.said.rewind().and_then(|()| self.said.read_to_end(&mut said)).context(|| "git has failed")?;
@@ -212,6 +237,7 @@ impl Batch {
         // Without `./`, a leading colon would be pathspec magic.
         let questions = self.child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         questions.write_all(&[b"./", path, b"\0"].concat())?;
+        wait::readable(&[self.answers.get_ref().as_fd()], SILENCE)?;
         let field = |_| {
             let mut field = Vec::new();
             self.answers.read_until(0, &mut field)?;

@@ -4,9 +4,10 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait;
 use crate::store::if_present;
 
 const DRAFT: &str = ".tmpl-draft";
@@ -65,10 +66,14 @@ impl Home {
     /// Takes the lock called `name`, calling `waiting` once if another process has it.
     /// Dropping the file gives it up.
     pub async fn lock(&self, name: &str, waiting: impl FnOnce()) -> Result<File> {
-        let mut waiting = Some(waiting);
+        let (mut waiting, started) = (Some(waiting), Instant::now());
         loop {
             match self.try_lock(name)? {
                 Some(file) => return Ok(file),
+                None if started.elapsed() > wait::LONGEST_TURN => {
+                    let path = self.path("locks").join(name);
+                    return Err(wait::still_locked(&path.to_string_lossy(), wait::LONGEST_TURN));
+                }
                 None => waiting.take().map_or((), |say| say()),
             }
             // Polled, so that Ctrl-C can end the wait.
@@ -99,7 +104,7 @@ pub fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
         let draft = folder.join(DRAFT);
         let mut file = loop {
             let file = File::options().write(true).create(true).truncate(false).open(&draft)?;
-            file.lock()?;
+            wait::lock(&file, &draft.to_string_lossy(), File::try_lock).map_err(io::Error::other)?;
             // The writer before may have renamed it while this one waited.
             if if_present(fs::metadata(&draft))?.map(|named| named.ino()) == Some(file.metadata()?.ino()) {
                 break file;

@@ -67,8 +67,13 @@ impl Archives {
             Ok(value) => return Ok(Some(value)),
             Err(Fault::Local(error)) => return Err(error),
             Err(fault) => {
-                if let Fault::Unreachable(why) = &fault {
-                    locked(&self.down).entry(origin).or_insert((why.clone(), started.elapsed()));
+                let why = match &fault {
+                    Fault::Unreachable(why) => Some(why.clone()),
+                    Fault::Stalled(_) => Some(fault.to_string()),
+                    _ => None,
+                };
+                if let Some(why) = why {
+                    locked(&self.down).entry(origin).or_insert((why, started.elapsed()));
                 }
                 attempts.add(server, fault);
             }

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 
 pub use freight::{Incoming, Outgoing};
 pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
-pub use spec::{Contents, Mount, Origin, Purpose, Spec, Tenancy};
+pub use spec::{Contents, Mount, Origin, Purpose, Services, Spec, Tenancy};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};

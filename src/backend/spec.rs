@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -44,8 +45,8 @@ pub struct Spec {
     pub sudo: bool,
     /// The isolation that the user named, such as `runsc`.
     pub runtime: Option<String>,
-    /// A Compose file whose services run beside the machine. Only Docker is ever given one.
-    pub compose: Option<PathBuf>,
+    /// Only Docker is ever given any.
+    pub compose: Option<Services>,
     /// The file to keep its console in, if it has one.
     pub console: Option<PathBuf>,
     /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
@@ -87,6 +88,15 @@ impl Purpose {
             Self::Fork => 512,
         }
     }
+}
+
+/// What runs beside a machine.
+#[derive(Clone, Debug)]
+pub struct Services {
+    /// A Compose file.
+    pub file: PathBuf,
+    /// For them to become healthy, once their images are there.
+    pub timeout: Duration,
 }
 
 /// A file or folder of the host, which exists.

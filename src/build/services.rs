@@ -1,9 +1,7 @@
 //! `[fork] compose`, which only Docker can give.
 
-use std::path::PathBuf;
-
 use super::Workspace;
-use crate::backend::Obstacle;
+use crate::backend::{Obstacle, Services};
 use crate::error::{Error, Result};
 use crate::plan::Fork;
 use crate::target::BackendKind;
@@ -17,10 +15,13 @@ impl Workspace {
     }
 
     /// The Compose file whose services run beside a fork.
-    pub fn services(&self, fork: &Fork) -> Result<Option<PathBuf>> {
+    pub fn services(&self, fork: &Fork) -> Result<Option<Services>> {
         match self.obstacle_to_services(fork) {
             Some(Obstacle { problem, remedy }) => Err(Error::usage(problem).hint(remedy)),
-            None => Ok(fork.compose.as_ref().map(|file| self.tree.host_path(file))),
+            None => Ok(fork
+                .compose
+                .as_ref()
+                .map(|file| Services { file: self.tree.host_path(file), timeout: fork.timeout() })),
         }
     }
 }

@@ -32,6 +32,11 @@ impl Workspace {
     /// For using a build: what this machine has must go on working while the registry does not.
     pub async fn record_at_hand(&self, template: &str, seek: Seek<'_>) -> Result<Record> {
         let own = self.interrupt().guard(self.backend.record(template)).await?;
+        let is_here = match seek {
+            Seek::Build(start) => own.builds.iter().any(|receipt| receipt.build.as_str().starts_with(start)),
+            _ => !own.builds.is_empty(),
+        };
+        self.registry().inspect(|registry| registry.set_hurry(is_here));
         match self.joined(template, own.clone(), seek).await {
             Err(error) if matches!(error.kind(), Kind::Failed | Kind::Capacity) && !own.builds.is_empty() => {
                 self.ui().warn(format!("going by this machine's builds of `{template}`: {error}"));
@@ -52,6 +57,15 @@ impl Workspace {
     pub async fn fetch(&self, receipt: &mut Receipt, named: bool) -> Result<()> {
         let Some(registry) = self.registry() else { return Ok(()) };
         let (project, template) = (&self.project.name, &receipt.template);
+        // Another run may be pulling from a registry that has gone silent.
+        if receipt.is_here() {
+            let own = self.backend.record(template).await?;
+            if own.build(&receipt.build).is_some()
+                && (!named || own.published.as_ref() == Some(&receipt.build))
+            {
+                return Ok(());
+            }
+        }
         let _turn = self.lock(&format!("{project}+{template}+pull"), &format!("`{template}`")).await?;
         let own = self.backend.record(template).await?;
         match own.builds.iter().find(|own| own.build == receipt.build) {

@@ -10,15 +10,22 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::{App, Code};
-use crate::backend::Freed;
+use crate::backend::{Freed, Setting};
 use crate::build::{Workspace, surplus};
 use crate::error::{Context, Result};
-use crate::store::{bytes_below, if_present, is_hex, names_in, remove_if_present};
+use crate::project::Project;
+use crate::store::{bytes_below, if_present, is_hex, is_present, names_in, remove_if_present};
+use crate::target::{Arch, BackendKind};
 
 /// A download that no build has read for this long is not worth its space.
 const IDLE: Duration = Duration::from_secs(30 * 86_400);
 /// A younger one may be about to be read by the build that has just fetched it.
 const FRESH: Duration = Duration::from_secs(60);
+/// The backends whose builds are in the home, each in a folder of its name.
+const STORES: [BackendKind; 2] = [BackendKind::Local, BackendKind::Qemu];
+/// What else tmpl keeps there, beside downloads.
+const FOLDERS: [&str; 8] =
+    ["blobs", "boat", "docker", "journal", "locks", "projects", "references", "traces"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,13 +35,14 @@ pub struct Args {
     /// Builds to keep of each template [default: `keep` of tmpl.toml, or 2]
     #[arg(long, value_name = "N")]
     keep: Option<NonZeroUsize>,
-    /// Also remove downloads, then caches, then unpublished builds, until TMPL_HOME is no larger
+    /// Also remove downloads, then caches, then unpublished builds, on every backend that keeps them there, until TMPL_HOME is no larger
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
     max_size: Option<u64>,
 }
 
-struct Collector {
-    site: Workspace,
+struct Collector<'a> {
+    /// The project on the chosen backend, and for `--max-size` in each other store of the home.
+    sites: &'a [Workspace],
     dry_run: bool,
     freed: Vec<Freed>,
     /// As NAME@BUILD. Their space is counted with their layers, which a dry run cannot foresee.
@@ -42,28 +50,38 @@ struct Collector {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let mut gc =
-        Collector { site: app.workspace()?, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
+    let site = app.workspace()?;
+    let others = if args.max_size.is_some() { other_stores(&site)? } else { Vec::new() };
+    let sites: Vec<_> = [site].into_iter().chain(others).collect();
+    let mut gc = Collector { sites: &sites, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
     let _listening = app.interrupt.listen()?;
     let before = gc.usage().await?;
     if !args.dry_run {
-        gc.site.backend.sweep().await?;
-        let traces = gc.site.home().path("traces");
+        let traces = sites[0].home().path("traces");
         let cached = names_in(&traces)?.into_iter().filter(|name| is_hex(name, 12));
         cached.into_iter().try_for_each(|name| remove_if_present(&traces.join(name)))?;
     }
-    gc.forget(Some(args.keep.map_or(gc.site.project.settings.keep(), NonZeroUsize::get))).await?;
-    gc.freed.extend(gc.site.backend.collect(args.dry_run).await?);
+    for site in &sites {
+        if !args.dry_run {
+            site.backend.sweep().await?;
+        }
+        gc.forget(site, Some(args.keep.map_or(site.project.settings.keep(), NonZeroUsize::get))).await?;
+        gc.add(site.backend.collect(args.dry_run).await?);
+    }
     gc.downloads(IDLE, u64::MAX)?;
 
     if let Some(cap) = args.max_size {
         let excess = gc.left(before).await?.saturating_sub(cap);
         gc.downloads(FRESH, excess)?;
-        if gc.left(before).await? > cap {
-            gc.add(gc.site.backend.drop_caches(args.dry_run).await?);
+        for site in &sites {
+            if gc.left(before).await? > cap {
+                gc.add(site.backend.drop_caches(args.dry_run).await?);
+            }
         }
-        if gc.left(before).await? > cap {
-            gc.forget(None).await?;
+        for site in &sites {
+            if gc.left(before).await? > cap {
+                gc.forget(site, None).await?;
+            }
         }
     }
     let left = gc.left(before).await?;
@@ -87,17 +105,40 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     app.result(&value, lines).map(|()| 0)
 }
 
-impl Collector {
+/// The project on each backend and architecture, but `site`'s, that has something in the home.
+fn other_stores(site: &Workspace) -> Result<Vec<Workspace>> {
+    let mut others = Vec::new();
+    for kind in STORES {
+        for arch in [Arch::Amd64, Arch::Arm64] {
+            let folder = match arch == Arch::HOST {
+                true => format!("{kind}/layers"),
+                false => format!("{kind}/builds/{}/{arch}", site.project.name),
+            };
+            if (kind, arch) != (site.kind, site.setting.arch) && is_present(&site.home().path(folder))? {
+                let setting = Setting { arch, ..site.setting.clone() };
+                others.push(Workspace::open(Project::find(&site.project.folder)?, Some(kind), setting)?);
+            }
+        }
+    }
+    Ok(others)
+}
+
+impl Collector<'_> {
     async fn usage(&self) -> Result<u64> {
-        let home = self.site.home();
-        let folders = self.downloaded()?.into_iter().chain([home.path("journal")]);
-        Ok(self.site.backend.disk_usage().await?
-            + folders.map(|path| bytes_below(&path)).sum::<Result<u64>>()?)
+        let folders =
+            self.downloaded()?.into_iter().chain(FOLDERS.map(|name| self.sites[0].home().path(name)));
+        let mut bytes = folders.map(|path| bytes_below(&path)).sum::<Result<u64>>()?;
+        for kind in STORES {
+            if let Some(site) = self.sites.iter().find(|site| site.kind == kind) {
+                bytes += site.backend.disk_usage().await?;
+            }
+        }
+        Ok(bytes)
     }
 
     /// Whole and in part. Anything else in that folder is somebody else's.
     fn downloaded(&self) -> Result<Vec<PathBuf>> {
-        let folder = self.site.home().path("downloads");
+        let folder = self.sites[0].home().path("downloads");
         let names = names_in(&folder)?.into_iter();
         let ours = names.filter(|name| is_hex(name.strip_suffix(".part").unwrap_or(name), 64));
         Ok(ours.map(|name| folder.join(name)).collect())
@@ -113,34 +154,35 @@ impl Collector {
 
     /// A dry run meets the same things again, since they are still there.
     fn add(&mut self, more: Vec<Freed>) {
-        let new: Vec<_> =
-            more.into_iter().filter(|new| self.freed.iter().all(|old| old.what != new.what)).collect();
+        let is_listed =
+            |new: &Freed| self.freed.iter().any(|old| (&old.what, old.bytes) == (&new.what, new.bytes));
+        let new: Vec<_> = more.into_iter().filter(|new| !(self.dry_run && is_listed(new))).collect();
         self.freed.extend(new);
     }
 
     /// Forgets builds beyond `keep`, or without it all that are neither published nor rolled back from.
-    async fn forget(&mut self, keep: Option<usize>) -> Result<()> {
-        for name in self.site.project.templates.keys() {
-            self.site.interrupt().check()?;
-            let Some(_turn) = self.site.try_turn(name)? else {
-                self.site.ui().note(format!("leaving `{name}` to the run that is working on it"));
+    async fn forget(&mut self, site: &Workspace, keep: Option<usize>) -> Result<()> {
+        for name in site.project.templates.keys() {
+            site.interrupt().check()?;
+            let Some(_turn) = site.try_turn(name)? else {
+                site.ui().note(format!("leaving `{name}` to the run that is working on it"));
                 continue;
             };
-            let record = self.site.backend.record(name).await?;
+            let record = site.backend.record(name).await?;
             let spare = record.builds.iter().filter(|receipt| !receipt.rejected && !record.is_named(receipt));
             let mut doomed = keep.map_or_else(|| spare.collect(), |keep| surplus(&record, keep, None));
             if doomed.is_empty() {
                 continue;
             }
-            self.site.refuse_foreign_name(&record)?;
+            site.refuse_foreign_name(&record)?;
             if !self.dry_run {
                 for receipt in &doomed {
-                    self.site.backend.forget(receipt).await?;
+                    site.backend.forget(receipt).await?;
                 }
                 // A backend spares a build that another runner has just taken up.
-                let left = self.site.backend.record(name).await?;
+                let left = site.backend.record(name).await?;
                 doomed.retain(|receipt| left.build(&receipt.build).is_none());
-                doomed.iter().try_for_each(|receipt| self.site.journal(name).remove(&receipt.build))?;
+                doomed.iter().try_for_each(|receipt| site.journal(name).remove(&receipt.build))?;
             }
             for build in doomed.iter().map(|receipt| format!("{name}@{}", receipt.build)) {
                 self.builds.extend((!self.builds.contains(&build)).then_some(build));

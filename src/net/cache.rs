@@ -6,11 +6,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, BufReader, ErrorKind, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::home::Home;
+use crate::interrupt::wait::{LONGEST_TURN, NOTICEABLE, still_locked};
+use crate::ui::Ui;
 
 const FOLDER: &str = "downloads";
 
@@ -38,12 +40,13 @@ pub async fn find(home: &Home, sha256: Digest) -> Result<Option<PathBuf>> {
 }
 
 /// The entry, or the right to make it, once no other task or process is making it.
-pub async fn claim(home: &Home, sha256: Digest) -> Result<Entry> {
+pub async fn claim(home: &Home, ui: &Ui, sha256: Digest) -> Result<Entry> {
     if let Some(whole) = find(home, sha256).await? {
         return Ok(Entry::Whole(whole));
     }
     let path = home.folder(FOLDER)?.join(format!("{sha256}.part"));
     let doing = || format!("cannot write {}", path.display());
+    let started = Instant::now();
     loop {
         let file = File::options().read(true).append(true).create(true).open(&path).context(doing)?;
         match file.try_lock() {
@@ -55,7 +58,15 @@ pub async fn claim(home: &Home, sha256: Digest) -> Result<Entry> {
                     return Ok(find(home, sha256).await?.map_or(Entry::Missing(part), Entry::Whole));
                 }
             }
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(TryLockError::WouldBlock) if started.elapsed() > LONGEST_TURN => {
+                return Err(still_locked(&path.to_string_lossy(), LONGEST_TURN));
+            }
+            Err(TryLockError::WouldBlock) => {
+                if started.elapsed() > NOTICEABLE {
+                    ui.note_once("waiting for another download of the same file");
+                }
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
             Err(TryLockError::Error(error)) => return Err(error).context(doing),
         }
     }

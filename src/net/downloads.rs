@@ -4,17 +4,22 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use reqwest::header::{CONTENT_RANGE, RANGE};
-use reqwest::{Client, StatusCode};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use tokio::sync::OnceCell;
 
 use super::cache::{self, Entry, Part};
-use super::{Fault, shown};
+use super::{Fault, Pace, shown};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
+use crate::interrupt::wait::announced;
 use crate::ui::Ui;
+
+/// How long a server may stay silent. A transfer that keeps moving has no limit here.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Downloads {
@@ -37,7 +42,12 @@ impl Downloads {
     }
 
     async fn client(&self) -> Result<&Client> {
-        self.client.get_or_try_init(async || super::client()).await
+        self.client.get_or_try_init(async || super::client_with(|builder| builder)).await
+    }
+
+    async fn send(&self, url: &str, request: RequestBuilder) -> Result<Response, Fault> {
+        let server = shown(url).split('/').take(3).collect::<Vec<_>>().join("/");
+        announced(&self.ui, server, Pace::new(PATIENCE).send(request)).await
     }
 
     /// The path of the file in the cache, which callers must not change.
@@ -56,7 +66,7 @@ impl Downloads {
 
     /// Like `fetch`, for a caller that has other addresses to try. Without a label there is no bar.
     pub async fn try_fetch(&self, url: &str, wanted: Wanted, label: Option<&str>) -> Result<PathBuf, Fault> {
-        let part = match cache::claim(&self.home, wanted.sha256).await? {
+        let part = match cache::claim(&self.home, &self.ui, wanted.sha256).await? {
             Entry::Whole(path) => return Ok(path),
             Entry::Missing(part) => part,
         };
@@ -77,7 +87,7 @@ impl Downloads {
             };
             // A poor line that keeps making headway is not given up on.
             let size = part.size()?;
-            failures = if size > furthest { 0 } else { failures + 1 };
+            failures = if fault.is_headway(size.saturating_sub(furthest)) { 0 } else { failures + 1 };
             furthest = furthest.max(size);
             self.pause(url, fault, failures).await?;
         }
@@ -97,7 +107,7 @@ impl Downloads {
         if size > 0 {
             request = request.header(RANGE, format!("bytes={size}-"));
         }
-        let mut response = request.send().await?;
+        let (mut response, mut pace) = (self.send(url, request).await?, Pace::new(PATIENCE));
         let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
         let follows = range.is_some_and(|range| range.starts_with(&format!("bytes {size}-")));
         match response.status() {
@@ -116,7 +126,7 @@ impl Downloads {
         let total = response.content_length().map(|rest| rest.saturating_add(size));
         let bar = label.map(|label| self.ui.transfer(label, total));
         bar.iter().for_each(|bar| bar.restart_at(size));
-        while let Some(chunk) = response.chunk().await? {
+        while let Some(chunk) = pace.chunk(&mut response).await? {
             size += chunk.len() as u64;
             if size > limit {
                 part.clear()?;
@@ -150,18 +160,11 @@ impl Downloads {
     }
 
     async fn read_once(&self, url: &str, limit: u64) -> Result<Vec<u8>, Fault> {
-        let mut response = self.client().await?.get(url).send().await?;
+        let response = self.send(url, self.client().await?.get(url)).await?;
         if response.status() != StatusCode::OK {
             return Err(Fault::of_status(&response));
         }
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            bytes.extend(chunk);
-            if bytes.len() as u64 > limit {
-                return Err(Fault::TooLong);
-            }
-        }
-        Ok(bytes)
+        Pace::new(PATIENCE).body(response, limit).await
     }
 
     pub async fn cached(&self, sha256: Digest) -> Result<Option<PathBuf>> {
@@ -175,7 +178,7 @@ impl Downloads {
         sha256: Digest,
         make: impl FnOnce(&mut File) -> io::Result<()> + Send + 'static,
     ) -> Result<PathBuf> {
-        let mut part = match cache::claim(&self.home, sha256).await? {
+        let mut part = match cache::claim(&self.home, &self.ui, sha256).await? {
             Entry::Whole(path) => return Ok(path),
             Entry::Missing(part) => part,
         };

@@ -20,6 +20,8 @@ pub enum Fault {
     Untrusted(String),
     /// The transfer began and did not end.
     Cut(String),
+    /// Nothing came for this long, or next to nothing.
+    Stalled(Duration),
     /// Asking again would end the same way.
     Refused(String),
     /// Other bytes came, with this hash.
@@ -49,10 +51,17 @@ impl Fault {
                 *retry_after
             }
             Self::Unreachable(_) | Self::Cut(_) => None,
+            // One connection may have died. Further tries would each cost as long.
+            Self::Stalled(_) if failures < 2 => None,
             _ => return None,
         };
         let usual = || Duration::from_millis(100) * 3u32.pow(failures);
         (failures < ATTEMPTS).then(|| asked.unwrap_or_else(usual).min(LONGEST))
+    }
+
+    /// Whether an attempt that ended so, with this many new bytes, shows a line that is poor but works.
+    pub fn is_headway(&self, gained: u64) -> bool {
+        gained >= if matches!(self, Self::Stalled(_)) { super::pace::LEAST } else { 1 }
     }
 
     pub fn hint(&self) -> &'static str {
@@ -60,7 +69,7 @@ impl Fault {
             Self::Untrusted(_) => {
                 "add the server's CA to the system's certificates, or name it in SSL_CERT_FILE"
             }
-            Self::Unreachable(_) => {
+            Self::Unreachable(_) | Self::Stalled(_) => {
                 "check the address, the network and the variables http_proxy and https_proxy"
             }
             Self::Cut(_) => "run it again; the download resumes where it stopped",
@@ -104,6 +113,7 @@ impl fmt::Display for Fault {
             Self::Status { status, .. } => write!(f, "the server answered {status}"),
             Self::Unreachable(why) => write!(f, "no connection: {why}"),
             Self::Cut(why) => write!(f, "the transfer broke off: {why}"),
+            Self::Stalled(waited) => write!(f, "next to nothing moved for {} s", waited.as_secs()),
             Self::Untrusted(why) | Self::Refused(why) => f.write_str(why),
             Self::Mismatch(actual) => write!(f, "its checksum is wrong ({actual})"),
             Self::TooLong => f.write_str("it is longer than it can be"),

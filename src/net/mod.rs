@@ -6,6 +6,7 @@ mod cache;
 mod downloads;
 pub mod egress;
 mod fault;
+mod pace;
 pub mod relay;
 mod tunnel;
 
@@ -15,19 +16,14 @@ use reqwest::ClientBuilder;
 
 pub use downloads::{Downloads, Wanted};
 pub use fault::Fault;
+pub use pace::Pace;
 
 use crate::error::{Context, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a server may stay silent. A whole transfer has no limit.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads the system's certificates, which takes time: call it only when there is something to fetch.
-pub fn client() -> Result<reqwest::Client> {
-    client_with(|builder| builder.read_timeout(READ_TIMEOUT))
-}
-
-/// A client with no limit on silence but what `adjust` gives it.
+/// The client has no limit on silence, which is for `Pace` or `adjust` to give.
 pub fn client_with(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
     install_provider();
     let builder = || {

@@ -14,7 +14,8 @@ mod entry;
 mod ownership;
 mod transfer;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
@@ -24,6 +25,7 @@ pub use entry::Entry;
 use crate::backend::{Backend, Setting};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
+use crate::interrupt::wait::{announced, within};
 use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
 use crate::oci::{Client, Reference};
 use crate::project::RegistryName;
@@ -34,6 +36,8 @@ const LATEST: &str = "latest";
 const PROOFS: &str = ".proofs";
 /// Of the builds that begin with some digits. More would only make a longer error.
 const MAX_MATCHES: usize = 8;
+/// How long a command that can do without the registry waits for it, in all.
+const HURRY: Duration = Duration::from_secs(15);
 
 pub struct Registry {
     name: RegistryName,
@@ -42,6 +46,8 @@ pub struct Registry {
     client: Client,
     /// Why it could not be read. Its retries are then not waited for again.
     down: OnceCell<Error>,
+    /// What is left of `HURRY`, once there is one.
+    patience: Cell<Option<Duration>>,
 }
 
 /// A registry may hold any number of builds. These are read beside the published one and the one before.
@@ -63,16 +69,23 @@ pub struct Holdings {
 impl Registry {
     pub fn new(name: RegistryName, kind: BackendKind, setting: Setting) -> Self {
         let client = Client::new(&setting.home, &setting.ui);
-        Self { name, kind, setting, client, down: OnceCell::new() }
+        Self { name, kind, setting, client, down: OnceCell::new(), patience: Cell::new(None) }
+    }
+
+    /// Whether the reads from here on are of a build that this machine can use without them.
+    pub fn set_hurry(&self, hurry: bool) {
+        self.patience.set(hurry.then_some(HURRY));
+    }
+
+    fn refuse_if_down(&self) -> Result<()> {
+        self.down.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Reads manifests alone. `known` are builds that the caller has, which may have been rolled back from.
     pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<Holdings> {
-        if let Some(error) = self.down.get() {
-            return Err(error.clone());
-        }
+        self.refuse_if_down()?;
+        let repository = self.name.repository(template)?;
         let read = async {
-            let repository = self.name.repository(template)?;
             let published = self.stamped(&repository, &self.name_tag(self.setting.arch)).await?;
             let named = self.entries(&repository, published.iter().map(|it| it.1.build.clone())).await?;
             let mut wanted = match seek {
@@ -91,7 +104,15 @@ impl Registry {
             let others = self.entries(&repository, wanted.into_iter()).await?;
             Ok(Holdings { entries: named.into_iter().chain(others).collect(), published })
         };
-        read.await.inspect_err(|error: &Error| _ = self.down.set(error.clone()))
+        let (what, started) = (format!("the registry {}", repository.host), Instant::now());
+        let late = |_| {
+            Error::failed(format!("{what} did not answer within {} s", HURRY.as_secs()))
+                .hint("try again later, or do without it with `--registry off`")
+        };
+        let read = within(self.patience.get().unwrap_or(Duration::MAX), read, late);
+        let holdings = announced(&self.setting.ui, what.clone(), read).await;
+        self.patience.set(self.patience.get().map(|left| left.saturating_sub(started.elapsed())));
+        holdings.inspect_err(|error| _ = self.down.set(error.clone()))
     }
 
     /// Sends what the registry lacks of a proved build, and leaves the name alone. Returns its image.
@@ -107,6 +128,7 @@ impl Registry {
 
     /// Passes on a build's new proofs. `None` if the registry does not have that build.
     pub async fn add_proofs(&self, receipt: &Receipt) -> Result<Option<Entry>> {
+        self.refuse_if_down()?;
         let repository = self.name.repository(&receipt.template)?;
         let Some(old) = self.entry(&repository, &receipt.build).await? else { return Ok(None) };
         let new = old.clone().with_proofs(receipt);

@@ -20,6 +20,7 @@ use super::{Holds, if_present, is_hex, is_present, names_in, remove_if_present};
 use crate::backend::Layer;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait;
 use crate::receipt::{
     BuildId, Notes, Record, SnapshotId, random_id, read_versioned, to_json, unless_damaged,
 };
@@ -287,7 +288,7 @@ impl Layers {
         let Some(mut file) = if_present(File::open(&path)).context(doing)? else {
             return Ok(None);
         };
-        file.lock_shared().context(doing)?;
+        wait::lock(&file, &path.to_string_lossy(), File::try_lock_shared)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).context(doing)?;
         let read =

@@ -15,17 +15,62 @@ use tokio::process::Command;
 use super::machine::Container;
 use super::names;
 use super::sweep::COMPOSE_PROJECT;
+use crate::backend::Services;
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait::within;
+use crate::ui::seconds;
 
 const SERVICE: &str = "com.docker.compose.service";
 const NO_HOST_ADDRESS: &str = "com.docker.network.bridge.inhibit_ipv4";
 /// What the services call the fork.
 const FORK_HOST: &str = "fork";
 const HEALTH_PAUSE: Duration = Duration::from_millis(100);
+/// For Compose to pull or build the images, as long as a step may take by default.
+const IMAGES_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Container {
     /// Returns once the services are healthy, having put the container to be on their network.
     pub(super) async fn start_services(
+        &self,
+        services: &Services,
+        outside: bool,
+        body: &mut ContainerCreateBody,
+        host: &mut HostConfig,
+    ) -> Result<()> {
+        tokio::select! {
+            started = self.bring_up(&services.file, outside, body, host) => started,
+            late = self.overdue(services) => late,
+        }
+    }
+
+    /// Ends in an error once the services have had their time. Compose makes no container before it has every image.
+    async fn overdue(&self, Services { file, timeout }: &Services) -> Result<()> {
+        let (file, listing) =
+            (file.display(), || self.site.containers(format!("{COMPOSE_PROJECT}={}", self.name)));
+        let created = async {
+            while listing().await?.is_empty() {
+                tokio::time::sleep(HEALTH_PAUSE * 5).await;
+            }
+            Ok(())
+        };
+        let late = |limit| {
+            Error::failed(format!("Compose has made no service of {file} after {limit}"))
+                .hint("fetch their images first, with `docker compose pull`")
+        };
+        within(IMAGES_TIMEOUT, created, late).await?;
+        tokio::time::sleep(*timeout).await;
+        let error =
+            Error::failed(format!("the services of {file} are not healthy after {}", seconds(*timeout)));
+        let states = listing().await?.into_iter().map(|it| {
+            let service = it.labels.unwrap_or_default().remove(SERVICE).unwrap_or_default();
+            format!("{service}: {}", it.status.unwrap_or_default())
+        });
+        Err(states
+            .fold(error, Error::detail)
+            .hint("raise `timeout` under [fork], or try the file with `docker compose up`"))
+    }
+
+    async fn bring_up(
         &self,
         file: &Path,
         outside: bool,
@@ -123,7 +168,7 @@ impl Container {
         joined.map_err(engine.cannot(format!("join the fork to the network `{name}` of [docker]")))
     }
 
-    /// Waits for a service's own health check, whose retries bound the wait.
+    /// Waits for a service's own health check.
     async fn settled(&self, id: &str, service: &str) -> Result<ContainerInspectResponse> {
         let engine = &self.site.engine;
         loop {

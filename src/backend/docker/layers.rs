@@ -20,6 +20,7 @@ use super::{Site, config};
 use crate::backend::{Freed, Freeze, Layer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait;
 use crate::oci::blob::in_background;
 use crate::oci::layer::Flat;
 use crate::receipt::{Notes, SnapshotId, read_versioned, time_after};
@@ -239,9 +240,8 @@ impl Site {
     pub(super) async fn hold(&self, image: &str) -> Result<()> {
         let (path, lock) = self.hold_file(image)?;
         // Whoever removes an image has its lock only for that moment, and may be a task of this thread.
-        let locked = tokio::task::spawn_blocking(move || lock.lock_shared().map(|()| lock)).await;
-        let doing = || format!("cannot lock {}", path.display());
-        self.held.add(image, locked.context(doing)?.context(doing)?);
+        let take = move || wait::lock(&lock, &path.to_string_lossy(), File::try_lock_shared).map(|()| lock);
+        self.held.add(image, in_background(take).await?);
         Ok(())
     }
 

@@ -75,11 +75,14 @@ impl Container {
     }
 
     pub async fn start(site: Rc<Site>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
-        let isolation = site.isolation_for(spec, site.setting.interrupt.guard(site.engine.facts()).await?)?;
+        let isolation = site.isolation_for(
+            spec,
+            site.setting.interrupt.guard(site.while_alive(site.engine.facts())).await?,
+        )?;
         let claim = site.claim()?;
-        let mut machine = Self::new(site, &claim.id, isolation, spec.purpose);
+        let mut machine = Self::new(site.clone(), &claim.id, isolation, spec.purpose);
         machine.claim = Some(claim);
-        match machine.boot(origin, spec).await {
+        match site.while_alive(machine.boot(origin, spec)).await {
             Ok(()) => Ok(machine),
             Err(error) => with_cleanup(Err(error), machine.remove().await),
         }
@@ -119,10 +122,10 @@ impl Container {
         let handover = self.add_mounts(spec, &mut body, &mut host).await?;
         let (caches, new_caches) = site.caches_for(&spec.caches).await?;
         host.mounts.get_or_insert_default().extend(caches.into_iter().chain([self.scratch_volume("/tmp")]));
-        if let Some(file) = &spec.compose {
+        if let Some(services) = &spec.compose {
             site.setting
                 .interrupt
-                .guard(self.start_services(file, spec.network, &mut body, &mut host))
+                .guard(self.start_services(services, spec.network, &mut body, &mut host))
                 .await?;
         }
         self.create(&self.name, ContainerCreateBody { host_config: Some(host), ..body }).await?;
@@ -212,7 +215,7 @@ impl Container {
     }
 
     async fn remove(mut self) -> Result<()> {
-        self.site.remove_machine(&self.id).await?;
+        self.site.while_alive(self.site.remove_machine(&self.id)).await?;
         self.claim.take().map_or(Ok(()), super::sweep::release)
     }
 }
@@ -229,7 +232,7 @@ impl Machine for Container {
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
-        match self.run(command, io).await? {
+        match self.site.while_alive(self.run(command, io)).await? {
             // Asking costs as much as a command, which a user's quick failure should not pay.
             Exit::Code(code @ 1..)
                 if (code == 137 || self.purpose != Purpose::Fork) && self.starved().await =>
@@ -241,15 +244,15 @@ impl Machine for Container {
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        self.upload(folder, tar).await
+        self.site.while_alive(self.upload(folder, tar)).await
     }
 
     async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
-        self.download(path, tar, limit).await
+        self.site.while_alive(self.download(path, tar, limit)).await
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
-        self.open_tunnel().await
+        self.site.while_alive(self.open_tunnel()).await
     }
 
     async fn egress(&self) -> Result<Egress> {
@@ -278,7 +281,7 @@ impl Machine for Container {
             let container = self.without_removed_files(how.timeout).await?;
             self.site.commit(&container, self.parent.as_ref(), &how).await
         };
-        let kept = keep.await;
+        let kept = self.site.while_alive(keep).await;
         with_cleanup(kept, self.remove().await)
     }
 

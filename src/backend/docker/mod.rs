@@ -17,6 +17,7 @@ mod freight;
 mod fuse_overlayfs;
 mod layers;
 mod leaks;
+mod liveness;
 mod machine;
 mod mounts;
 mod names;
@@ -41,7 +42,7 @@ use crate::project::DockerSettings;
 use crate::receipt::{Receipt, Record, SnapshotId};
 use crate::store::Holds;
 use crate::target::{Arch, Size};
-use engine::Engine;
+use engine::{Engine, Facts};
 use machine::Container;
 use names::Names;
 
@@ -62,6 +63,8 @@ struct Site {
     held: Holds,
     /// The daemon has ignored the configuration of a commit.
     wants_changes: std::cell::Cell<bool>,
+    /// It has left a ping unanswered.
+    has_hung: std::cell::Cell<bool>,
 }
 
 impl Docker {
@@ -81,8 +84,19 @@ impl Docker {
             settings: self.settings.clone(),
             held: Holds::default(),
             wants_changes: false.into(),
+            has_hung: false.into(),
         };
         Ok(self.site.get_or_init(|| Rc::new(site)))
+    }
+
+    async fn ask<T>(&self, work: impl AsyncFnOnce(&Rc<Site>) -> Result<T>) -> Result<T> {
+        let site = self.site()?;
+        site.while_alive(work(site)).await
+    }
+
+    async fn facts(&self) -> Result<&Facts> {
+        let site = self.site()?;
+        site.while_alive(site.engine.facts()).await
     }
 }
 
@@ -111,7 +125,7 @@ impl Backend for Docker {
         let mut found = Vec::new();
         let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });
         if let Some(least) = need.min_size {
-            let facts = self.site()?.engine.facts().await?;
+            let facts = self.facts().await?;
             // The kernel keeps some memory for itself, so a machine that is given 8 GiB shows less.
             let size = Size::new(facts.cores(), ((facts.memory_bytes() / 10 * 11) >> 30) as u32);
             if !size.holds(least) {
@@ -121,7 +135,7 @@ impl Backend for Docker {
                 );
             }
         }
-        if self.setting.arch != Arch::HOST && !self.site()?.engine.facts().await?.runs(self.setting.arch) {
+        if self.setting.arch != Arch::HOST && !self.facts().await?.runs(self.setting.arch) {
             let arch = self.setting.arch;
             add(
                 format!("this Docker does not run {arch}"),
@@ -144,11 +158,11 @@ impl Backend for Docker {
     }
 
     async fn sweep(&self) -> Result<()> {
-        self.site()?.sweep().await
+        self.ask(async |site| site.sweep().await).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.site()?.find_layer(parent, key).await
+        self.ask(async |site| site.find_layer(parent, key).await).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
@@ -156,28 +170,28 @@ impl Backend for Docker {
     }
 
     async fn record(&self, template: &str) -> Result<Record> {
-        self.site()?.read_record(template).await
+        self.ask(async |site| site.read_record(template).await).await
     }
 
     async fn keep(&self, receipt: &Receipt) -> Result<()> {
-        self.site()?.write_receipt(receipt).await
+        self.ask(async |site| site.write_receipt(receipt).await).await
     }
 
     async fn publish(&self, receipt: &Receipt) -> Result<()> {
-        self.site()?.move_name(receipt).await
+        self.ask(async |site| site.move_name(receipt).await).await
     }
 
     async fn forget(&self, receipt: &Receipt) -> Result<()> {
-        self.site()?.remove_build(receipt).await
+        self.ask(async |site| site.remove_build(receipt).await).await
     }
 
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.site()?.release(Some(snapshot), false).await.map(drop)
+        self.ask(async |site| site.release(Some(snapshot), false).await).await.map(drop)
     }
 
     async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
         self.site()?.hold(&receipt.snapshot.0).await?;
-        self.site()?.outgoing(&receipt.snapshot.0).await
+        self.ask(async |site| site.outgoing(&receipt.snapshot.0).await).await
     }
 
     async fn import_layers(
@@ -185,30 +199,31 @@ impl Backend for Docker {
         receipt: &Receipt,
         layers: &[Box<dyn Incoming + '_>],
     ) -> Result<SnapshotId> {
-        self.site()?.incoming(receipt, layers).await
+        self.ask(async |site| site.incoming(receipt, layers).await).await
     }
 
     async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
-        self.site()?.detached().await
+        self.ask(async |site| site.detached().await).await
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
-        Ok(Box::new(Container::attach(self.site()?.clone(), id).await?))
+        Ok(Box::new(self.ask(async |site| Container::attach(site.clone(), id).await).await?))
     }
 
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
         let site = self.site()?;
         if !dry_run {
-            site.remove_stray_notes().await?;
+            site.while_alive(site.remove_stray_notes()).await?;
         }
-        site.release(None, dry_run).await
+        site.while_alive(site.release(None, dry_run)).await
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.site()?.remove_caches(dry_run).await
+        self.ask(async |site| site.remove_caches(dry_run).await).await
     }
 
     async fn diagnose(&self) -> Vec<Finding> {
-        doctor::diagnose(self.site()).await
+        let answers = self.facts().await;
+        doctor::diagnose(answers.and_then(|_| self.site())).await
     }
 }

@@ -2,15 +2,19 @@
 //! system, so any backend can build on it, and no `VOLUME` or `ONBUILD` reaches a step.
 
 use std::fs::File;
+use std::time::Duration;
 
 use super::{Docker, Site, builder};
 use crate::backend::Setting;
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
+use crate::interrupt::wait::within;
 use crate::oci::layer::Flat;
 use crate::oci::{self, Offer, Reference, Sha};
 use crate::pin::{ImageName, OciPin};
 use crate::project::{DockerSettings, Env};
+
+const BUILD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Workshop(Docker);
 
@@ -36,7 +40,7 @@ impl Workshop {
     /// `None` for an image that a registry should be asked for: the daemon lacks it, or has it from there.
     pub async fn pin(&self, name: &ImageName) -> Result<Option<OciPin>> {
         let (site, arch) = (self.0.site()?, self.0.setting.arch);
-        let Some(image) = site.engine.image(&name.written).await? else {
+        let Some(image) = site.while_alive(site.engine.image(&name.written)).await? else {
             let absent = Error::failed(format!("Docker has no image {}", name.written));
             return if name.daemon { Err(absent.hint("build or load it first")) } else { Ok(None) };
         };
@@ -63,15 +67,18 @@ impl Workshop {
 
     pub async fn root(&self, pin: &OciPin) -> Result<Flat> {
         let site = self.0.site()?;
-        site.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
-        oci::flatten(site.outgoing(&pin.digest.to_string()).await?).await
+        site.while_alive(async {
+            site.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
+            oci::flatten(site.outgoing(&pin.digest.to_string()).await?).await
+        })
+        .await
     }
 
     /// Watches for Ctrl-C itself, and leaves nothing but BuildKit's own cache.
     pub async fn build(&self, order: Order<'_>, log: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Flat> {
         let (site, interrupt) = (self.0.site()?, &self.0.setting.interrupt);
-        interrupt.guard(site.engine.facts()).await?;
-        site.sweep().await?;
+        interrupt.guard(self.0.facts()).await?;
+        site.while_alive(site.sweep()).await?;
         let claim = site.claim()?;
         let prefix = site.scaffolding(&claim.id);
         let build = async {
@@ -82,8 +89,12 @@ impl Workshop {
             interrupt.guard(builder::build(site, &order, (order.context)(&prefix)?, &result, log)).await?;
             interrupt.guard(oci::flatten(site.outgoing(&result).await?)).await
         };
-        let built = build.await;
-        with_cleanup(built, site.clear(claim).await)
+        let late = |limit| {
+            Error::failed(format!("the Dockerfile timed out after {limit}"))
+                .hint("move long work into a template's steps, whose `timeout` can be raised")
+        };
+        let built = within(BUILD_TIMEOUT, site.while_alive(build), late).await;
+        with_cleanup(built, site.while_alive(site.clear(claim)).await)
     }
 }
 

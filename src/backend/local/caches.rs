@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Store, chore};
 use crate::error::{Context, Result};
+use crate::interrupt::wait;
 use crate::project::Cache;
 use crate::receipt::{read_versioned, to_json};
 use crate::store::{if_present, names_in};
@@ -41,7 +42,8 @@ impl Store {
         if let Some((description, lock)) = open(&folder)? {
             // One that is in use is left to its users, however old.
             if !description.older_than(cache.ttl) || lock.try_lock().is_err() {
-                lock.lock_shared().and_then(|()| lock.set_modified(SystemTime::now())).context(doing)?;
+                wait::lock(&lock, &folder.to_string_lossy(), File::try_lock_shared)?;
+                lock.set_modified(SystemTime::now()).context(doing)?;
                 return Ok((folder.join("data"), lock));
             }
         }

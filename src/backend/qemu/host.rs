@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use tokio::process::Command;
 
@@ -10,10 +11,13 @@ use super::process::{disk_full, quote};
 use crate::backend::local::host;
 use crate::backend::{Need, Obstacle};
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait::within;
 use crate::target::{Arch, Size};
 
 /// Roughly what emulation costs a step that starts many programs.
 const EMULATED_SLOWDOWN: u32 = 10;
+/// A tool may be converting a whole disk.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 pub struct Tool {
@@ -52,8 +56,13 @@ impl Tool {
             .stdin(Stdio::null())
             .kill_on_drop(true);
         // Ctrl-C is for tmpl.
-        let output =
-            command.process_group(0).output().await.context(|| format!("cannot run {}", self.name))?;
+        let run =
+            async { command.process_group(0).output().await.context(|| format!("cannot run {}", self.name)) };
+        let late = |limit| {
+            Error::failed(format!("{} timed out after {limit}", self.name))
+                .hint("set TMPL_HOME to a folder on a faster disk")
+        };
+        let output = within(TOOL_TIMEOUT, run, late).await?;
         match String::from_utf8_lossy(&output.stderr) {
             _ if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
             said if said.contains("No space left on device") => Err(disk_full(folder)),

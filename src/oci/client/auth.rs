@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 use super::Client;
 use super::credentials::{self, Credentials};
-use super::transport::{body, expect};
-use crate::net::Fault;
+use super::transport::{SHORT_PATIENCE, body, expect};
+use crate::net::{Fault, Pace};
 use crate::oci::Reference;
 
 static PARAMETER: LazyLock<Regex> =
@@ -72,7 +72,7 @@ impl Client {
     ) -> Result<(), Fault> {
         let credentials = match self.host(reference, |host| host.session.credentials.clone()) {
             Some(known) => known,
-            None => credentials::find(&reference.host).await?,
+            None => credentials::find(&reference.host, &self.ui).await?,
         };
         self.host(reference, |host| host.session.credentials = Some(credentials.clone()));
         let Challenge::Bearer { realm, service } = challenge else {
@@ -108,7 +108,8 @@ impl Client {
                     .fold(http.get(asked), |it, who| it.basic_auth(who.user, Some(who.secret)))
             }
         };
-        let token = token_in(&body(expect(request.send().await?).await?, 1 << 20).await?)?;
+        let response = Pace::new(SHORT_PATIENCE).send(request).await?;
+        let token = token_in(&body(expect(response).await?, 1 << 20).await?)?;
         self.host(reference, |host| host.session.tokens.insert(scopes.to_vec(), token));
         Ok(())
     }

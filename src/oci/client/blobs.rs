@@ -14,10 +14,10 @@ use sha2::{Digest as _, Sha256};
 use tokio::time::Instant;
 
 use super::Client;
-use super::transport::{Access, PATIENCE, body, chunk, expect, silent};
+use super::transport::{Access, PATIENCE, body, expect};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
-use crate::net::Fault;
+use crate::net::{Fault, Pace};
 use crate::oci::Reference;
 use crate::oci::documents::Descriptor;
 
@@ -64,8 +64,9 @@ impl Client {
                 (size, hasher) = (0, Sha256::new());
                 file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
             }
+            let mut pace = Pace::new(PATIENCE);
             let ended = loop {
-                match chunk(&mut response).await {
+                match pace.chunk(&mut response).await {
                     Ok(Some(bytes)) if size + bytes.len() as u64 > blob.size => return Err(Fault::TooLong),
                     Ok(Some(bytes)) => {
                         file.write_all(&bytes).context(doing)?;
@@ -79,7 +80,7 @@ impl Client {
             match (ended, Digest::from(hasher.clone())) {
                 (_, actual) if actual == blob.digest.0 => return Ok(()),
                 // A poor line that keeps making headway is not given up on.
-                (Err(_), _) if size > furthest => furthest = size,
+                (Err(fault), _) if fault.is_headway(size.saturating_sub(furthest)) => furthest = size,
                 (Err(fault), _) => return Err(fault),
                 (Ok(_), actual) => return Err(Fault::Mismatch(actual)),
             }
@@ -140,10 +141,21 @@ impl Client {
                 }
             };
             let put = async {
-                expect(self.exchange(repository, Access::Push, Method::PUT, target.as_str(), fill).await?)
-                    .await
+                expect(
+                    self.exchange(
+                        repository,
+                        Access::Push,
+                        Method::PUT,
+                        target.as_str(),
+                        Duration::MAX,
+                        fill,
+                    )
+                    .await?,
+                )
+                .await
             };
-            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(silent()) };
+            let outcome =
+                tokio::select! { outcome = put => outcome, () = watch => Err(Fault::Stalled(PATIENCE)) };
             match outcome {
                 Ok(_) => bar.restart_at(blob.size),
                 Err(_) => self.cancel(repository, Some(place)).await,

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,11 +12,15 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait::{announced, within};
 use crate::oci::reference::HUB;
 use crate::store::if_present;
+use crate::ui::Ui;
 
 /// The name that Docker files Docker Hub under.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
+/// A helper may be asking the user for a passphrase.
+const HELPER_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -43,7 +48,7 @@ struct Entry {
     identitytoken: String,
 }
 
-pub async fn find(host: &str) -> Result<Option<Credentials>> {
+pub async fn find(host: &str, ui: &Ui) -> Result<Option<Credentials>> {
     let folder = std::env::var_os("DOCKER_CONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
     let Some(folder) = folder.or_else(|| Some(std::env::home_dir()?.join(".docker"))) else {
         return Ok(None);
@@ -61,7 +66,7 @@ pub async fn find(host: &str) -> Result<Option<Credentials>> {
 
     let helper = config.cred_helpers.iter().find(|(key, _)| host_of(key) == host).map(|(_, name)| name);
     if let Some(helper) = helper.or(config.creds_store.as_ref()).filter(|name| !name.is_empty())
-        && let Some(found) = ask(helper, if host == HUB { HUB_KEY } else { host }).await?
+        && let Some(found) = ask(helper, if host == HUB { HUB_KEY } else { host }, ui).await?
     {
         return Ok(Some(found));
     }
@@ -88,7 +93,7 @@ fn host_of(key: &str) -> &str {
     }
 }
 
-async fn ask(helper: &str, server: &str) -> Result<Option<Credentials>> {
+async fn ask(helper: &str, server: &str, ui: &Ui) -> Result<Option<Credentials>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Answer {
@@ -107,9 +112,13 @@ async fn ask(helper: &str, server: &str) -> Result<Option<Credentials>> {
         }
         child.wait_with_output().await
     };
-    let output = run.await.context(|| format!("cannot run {program}, which Docker's config.json names"));
-    let output =
-        output.map_err(|error| error.hint("install it, or point DOCKER_CONFIG at another folder"))?;
+    let run = async {
+        let output = run.await.context(|| format!("cannot run {program}, which Docker's config.json names"));
+        output.map_err(|error| error.hint("install it, or point DOCKER_CONFIG at another folder"))
+    };
+    let try_it = format!("`echo {server} | {program} get` shows why");
+    let late = |limit| Error::failed(format!("{program} did not answer within {limit}")).hint(&try_it);
+    let output = announced(ui, program.clone(), within(HELPER_PATIENCE, run, late)).await?;
     match serde_json::from_slice(&output.stdout) {
         Ok(Answer { username: user, secret }) if output.status.success() => {
             let is_token = user == "<token>";
@@ -117,6 +126,6 @@ async fn ask(helper: &str, server: &str) -> Result<Option<Credentials>> {
         }
         _ if String::from_utf8_lossy(&output.stdout).contains("credentials not found") => Ok(None),
         _ => Err(Error::failed(format!("{program} gave no credentials for {server} ({})", output.status))
-            .hint(format!("`echo {server} | {program} get` shows why"))),
+            .hint(try_it)),
     }
 }

@@ -10,12 +10,15 @@ use serde::Deserialize;
 use super::Client;
 use super::auth::{Challenge, Session};
 use crate::error::{Error, Result};
-use crate::net::{self, Fault};
+use crate::interrupt::wait::announced;
+use crate::net::{self, Fault, Pace};
 use crate::oci::Reference;
 use crate::oci::reference::HUB;
 
-/// How long a registry may keep silent, or take nothing of an upload.
+/// How long a registry may keep silent over a blob, which a mirror may have to fetch first, or over a write.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// The same for a manifest, a list of tags or a token.
+pub const SHORT_PATIENCE: Duration = Duration::from_secs(25);
 
 /// Neither has a time limit of its own, which would count an upload as silence.
 #[derive(Default)]
@@ -99,17 +102,20 @@ impl Client {
         path: &str,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response, Fault> {
-        let exchange = self.exchange(reference, access, method, path, fill);
-        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(silent()))
+        let is_short = method == Method::GET && !path.starts_with("blobs/");
+        let patience = if is_short { SHORT_PATIENCE } else { PATIENCE };
+        let exchange = self.exchange(reference, access, method, path, patience, fill);
+        announced(&self.ui, format!("the registry {}", reference.host), exchange).await
     }
 
-    /// `send` with no time limit.
+    /// `send`, in which each request may take `patience`.
     pub(super) async fn exchange(
         &self,
         reference: &Reference,
         access: Access<'_>,
         method: Method,
         path: &str,
+        patience: Duration,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response, Fault> {
         let mut scopes = vec![match access {
@@ -130,7 +136,7 @@ impl Client {
             if ours && let Some(header) = self.host(reference, |host| host.session.header(&scopes)) {
                 request = request.header(AUTHORIZATION, header);
             }
-            let response = fill(request)?.send().await?;
+            let response = Pace::new(patience).send(fill(request)?).await?;
             match response.status() {
                 StatusCode::UNAUTHORIZED if !logged_in && response.url().origin() == base.origin() => {
                     let Some(challenge) = Challenge::of(&response) else { return Ok(response) };
@@ -173,10 +179,6 @@ impl Client {
     }
 }
 
-pub fn silent() -> Fault {
-    Fault::Cut(format!("nothing moved for {} seconds", PATIENCE.as_secs()))
-}
-
 /// Passes on a response that succeeded.
 pub async fn expect(response: Response) -> Result<Response, Fault> {
     let status = response.status();
@@ -204,17 +206,6 @@ fn refusal(status: StatusCode, body: &[u8]) -> Fault {
     Fault::Refused(format!("the registry answered {status}{}", said.unwrap_or_default()))
 }
 
-pub async fn chunk(response: &mut Response) -> Result<Option<bytes::Bytes>, Fault> {
-    Ok(tokio::time::timeout(PATIENCE, response.chunk()).await.map_err(|_| silent())??)
-}
-
-pub async fn body(mut response: Response, limit: u64) -> Result<Vec<u8>, Fault> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = chunk(&mut response).await? {
-        bytes.extend(chunk);
-        if bytes.len() as u64 > limit {
-            return Err(Fault::TooLong);
-        }
-    }
-    Ok(bytes)
+pub async fn body(response: Response, limit: u64) -> Result<Vec<u8>, Fault> {
+    Pace::new(SHORT_PATIENCE).body(response, limit).await
 }
