@@ -1,8 +1,10 @@
 //! `-e` and `--env-file`. Any of these values may be a secret, so all are handled as such.
 
+mod env_file;
+
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Place, Result};
+use crate::error::{Error, Result};
 use crate::project::Env;
 use crate::secret::Secrets;
 
@@ -28,23 +30,13 @@ impl Variables {
                 Error::usage(format!("cannot read {}: {error}", file.display()))
                     .hint("give `--env-file` a UTF-8 text file")
             })?;
-            let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-            for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
-                add(&mut env, &unquoted(line.strip_prefix("export ").unwrap_or(line)))
-                    .map_err(|error| error.at(&Place::new(file.display().to_string(), number)))?;
+            for (place, entry) in env_file::parse(&file.display().to_string(), &text)? {
+                add(&mut env, &entry).map_err(|error| error.at(&place))?;
             }
         }
         self.env.iter().try_for_each(|item| add(&mut env, item))?;
         Ok(env.into())
     }
-}
-
-/// Drops the spaces around `=` and one pair of quotes around the value. Nothing is expanded.
-fn unquoted(line: &str) -> String {
-    let Some((name, value)) = line.split_once('=') else { return line.to_owned() };
-    let value = value.trim();
-    let bare = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
-    format!("{}={}", name.trim(), bare.unwrap_or(value))
 }
 
 fn add(env: &mut Env, item: &str) -> Result<()> {

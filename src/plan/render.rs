@@ -1,11 +1,14 @@
 //! minijinja, for `when` and for rendered files. An undefined value is an error.
 
+mod undefined;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, context};
 
+use self::undefined::{add_guards, guard_expression, guard_file, without_guards};
 use super::nesting::excess;
 use crate::error::{Error, Place, Result, nearest};
 use crate::project::{Env, Located};
@@ -41,6 +44,7 @@ fn engine(fuel: u64) -> Environment<'static> {
     let mut engine = Environment::new();
     engine.set_fuel(Some(fuel));
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    add_guards(&mut engine);
     engine.set_auto_escape_callback(|_| AutoEscape::None);
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     engine.set_syntax(syntax.expect("the delimiters are the default ones"));
@@ -54,8 +58,8 @@ pub fn holds(when: &Located<String>, target: Target, env: &Env) -> Result<bool> 
         return Err(fault(limit).hint(SIMPLIFY));
     }
     let engine = engine(WHEN_FUEL);
-    let expression = engine
-        .compile_expression(&when.value)
+    let expression = guard_expression(&when.value)
+        .and_then(|guarded| engine.compile_expression_owned(guarded))
         .map_err(|error| fault(&wording(&error)).hint("write an expression such as \"backend != 'boat'\""))?;
     // Looked for first, since a misspelling behind `or` might never be evaluated on this target.
     if let Some(name) =
@@ -110,7 +114,7 @@ fn render_here(tree: &Arc<Tree>, path: &ProjectPath, target: Target, env: &Env) 
         let text = String::from_utf8(normalised(&bytes).into_owned())
             .map_err(|_| refuse(format!("`{path}` is not UTF-8 text")))?;
         let text = text.replace(LENGTH, LENGTH_ASIDE);
-        let Some((offset, limit)) = excess(&text, false) else { return Ok(Some(text)) };
+        let Some((offset, limit)) = excess(&text, false) else { return guard_file(&text, name).map(Some) };
         let error = Error::usage(format!("cannot render this: {limit}")).hint(SIMPLIFY);
         Err(refuse(limit.into()).with_source(error.at(&Place::at_offset(name, &text, offset))))
     });
@@ -146,5 +150,6 @@ fn located(mut error: &minijinja::Error, path: &ProjectPath) -> Error {
 }
 
 fn wording(error: &minijinja::Error) -> String {
-    error.detail().map_or(error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+    let kind = error.kind();
+    error.detail().map_or(kind.to_string(), |detail| format!("{kind}: {}", without_guards(detail)))
 }
