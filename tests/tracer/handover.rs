@@ -105,3 +105,53 @@ fn other_languages_are_followed_by_their_strings() {
         .file("r/dep.rb", "")
         .check(&[("node j/main.js", "j/main.js j/util.js"), ("ruby r/main.rb", "r/main.rb r/dep.rb")]);
 }
+
+#[test]
+fn a_tool_reads_its_settings_and_workspace_in_the_folders_above() {
+    let empty = |kit: Kit, paths: &str| paths.split_whitespace().fold(kit, |kit, path| kit.file(path, ""));
+    let above = "rust-toolchain.toml x/.cargo/config .tool-versions";
+    let kit =
+        empty(Kit::new(), &format!("{above} x/app/Cargo.toml x/app/src/main.rs vendor/v/lib.rs .npmrc"))
+            .file(".cargo/config.toml", "[build]\n[source.own]\ndirectory = \"vendor\"");
+    let above = format!("{above} .cargo/config.toml vendor/v/lib.rs");
+    let all = format!("{above} x/app/Cargo.toml x/app/src/main.rs");
+    kit.check(&[
+        ("cd x/app; cargo build", &all),
+        ("cd x/app/src; cargo build", &all),
+        ("cargo build --manifest-path x/app/Cargo.toml", &all),
+        ("make -C x/app", &all),
+        ("cd x; cargo install y", &above),
+        ("cd x; rustc --version", "rust-toolchain.toml .tool-versions"),
+        ("cd /tmp; cargo install y", ""),
+        ("cp -r x/app /opt/app; cd /opt/app; cargo build", "x/app/Cargo.toml x/app/src/main.rs"),
+    ]);
+
+    let workspaces = [
+        ("cargo build", "Cargo.toml", "Cargo.toml", "[workspace]\nmembers = [\"p/*\"]", "Cargo.lock"),
+        ("go build ./cmd", "go.mod", "go.work", "use (\n./p/one\n./p/two\n)", "go.work.sum"),
+        ("npm ci", "package.json", "package.json", r#"{"workspaces": ["p/*"]}"#, "package-lock.json .npmrc"),
+        ("pnpm i", "package.json", "pnpm-workspace.yaml", "packages:\n- 'p/**'", "pnpm-lock.yaml .nvmrc"),
+        (
+            "uv sync",
+            "pyproject.toml",
+            "pyproject.toml",
+            "[tool.uv.workspace]\nmembers = ['p/*']",
+            "uv.lock .python-version",
+        ),
+        ("gradle jar", "build.gradle", "settings.gradle", "include ':p:one', 'p:two'", "gradle.properties"),
+        (
+            "mvn package",
+            "pom.xml",
+            "pom.xml",
+            "<module>p/one</module><module>p/two</module>",
+            ".mvn/jvm.config",
+        ),
+    ];
+    for (command, manifest, file, text, beside) in workspaces {
+        let read = format!("{beside} p/one/{manifest} p/one/cmd/a p/two/{manifest} p/two/b");
+        let kit = empty(Kit::new(), &format!("{read} p/notes/c other/{manifest}")).file(file, text);
+        kit.check(&[(&format!("cd p/one; {command}"), &format!("{file} {read}"))]);
+    }
+    empty(Kit::new(), "m/go.mod m/cmd/a.go m/lib/b.go")
+        .check(&[("go -C m/cmd build", "m/go.mod m/cmd/a.go m/lib/b.go")]);
+}

@@ -7,6 +7,7 @@ pub mod make;
 pub mod python;
 mod python_scan;
 pub mod scripting;
+pub mod upward;
 
 use std::borrow::Cow;
 

@@ -1,7 +1,7 @@
 //! Build tools. Their files are in languages of their own, so each takes the whole folder that it works in.
 
 use super::Options;
-use crate::trace::languages::make;
+use crate::trace::languages::{make, upward};
 use crate::trace::ledger::DECLARE;
 use crate::trace::shell::Tracer;
 use crate::trace::shell::access::Extent;
@@ -11,6 +11,9 @@ use crate::trace::shell::lookup::Intent;
 use crate::trace::shell::value::Value;
 use crate::trace::text::{dirname, joined};
 use crate::tree::Entry;
+
+/// The tools that look for their build file in the folders above too.
+const CLIMBERS: &str = "cargo go npm yarn pnpm uv poetry pdm hatch bundle rake just";
 
 struct Builder {
     /// The options that name the folder, and those that name a file whose folder it is.
@@ -68,6 +71,7 @@ impl Tracer<'_> {
         self.in_process(|tracer| {
             for folder in options.values(builder.folder) {
                 tracer.enter_folder(&folder.value, false);
+                tracer.search_upward(name);
             }
             let named = options.has(builder.folder) || options.has(builder.file);
             if named || works_here(name, &options) {
@@ -96,6 +100,16 @@ impl Tracer<'_> {
         })
     }
 
+    /// Takes the settings that `program` finds in the working directory and above it.
+    pub(super) fn search_upward(&mut self, program: &str) {
+        if !upward::searches(program) {
+            return;
+        }
+        for target in self.find(&".".into(), Intent::Folder).targets.iter().filter(|target| !target.copied) {
+            upward::take_settings(&mut self.ledger, program, &target.found.path);
+        }
+    }
+
     /// Most operands are targets or packages. A path is a file to read or another folder to build.
     fn builder_operand(&mut self, tool: &str, word: &Value) {
         let is_path = |text: &str| text.contains(['/', '.']) || matches!(tool, "cmake" | "meson");
@@ -115,20 +129,22 @@ impl Tracer<'_> {
     /// With `markers`, the folder counts only if it or one above it holds one of those files.
     fn build_folder(&mut self, tool: &str, folder: &Value, markers: Option<&str>) {
         for mut target in self.find(folder, Intent::Folder).targets {
-            if let Some(markers) = markers {
+            let climbs = CLIMBERS.split(' ').any(|it| it == tool);
+            let is_named = markers.is_none();
+            // A named folder may lie inside the package too, as in `go build ./cmd/tool`.
+            let own = || builder(tool).map(|it| it.markers).filter(|_| tool == "go" && !target.copied);
+            if let Some(markers) = markers.or_else(own) {
                 let is_marked = |folder: &crate::tree::ProjectPath| {
                     markers.split(' ').any(|marker| {
                         !marker.is_empty() && self.ledger.probe(folder.child(marker).as_str()).is_some()
                     })
                 };
-                let upwards = if matches!(tool, "cargo" | "go" | "npm" | "yarn" | "pnpm" | "uv" | "poetry") {
-                    usize::MAX
-                } else {
-                    1
-                };
+                let upwards = if climbs { usize::MAX } else { 1 };
                 let top = target.found.path.ancestors().take(upwards).find(is_marked);
                 let is_made = !target.found.path.is_root() && tool.ends_with("make") && tool != "cmake";
-                let Some(top) = top.or(is_made.then(|| target.found.path.clone())) else { continue };
+                let Some(top) = top.or((is_made || is_named).then(|| target.found.path.clone())) else {
+                    continue;
+                };
                 target.found.path = top;
             }
             if target.found.entry != Some(Entry::Folder)
@@ -143,6 +159,9 @@ impl Tracer<'_> {
                         .ledger
                         .take_everything(&format!("`{tool}` works in the project's root"), DECLARE),
                     false => make::follow(&mut tracer.ledger, &target.found, tool),
+                }
+                if !target.copied && !target.found.path.is_root() {
+                    upward::take_surroundings(&mut tracer.ledger, tool, &target.found.path);
                 }
                 Flow::default()
             });

@@ -118,6 +118,9 @@ impl Tracer<'_> {
     fn guest_program(&mut self, path: &str, arguments: &[Field]) -> Flow {
         let is_installed = !path.contains('/') || dirname(path).ends_with("bin");
         let name = basename(path);
+        if is_installed {
+            self.search_upward(name);
+        }
         match model(name).filter(|_| is_installed) {
             Some(model) => self.nested(|tracer| model(tracer, name, arguments)),
             None => self.unknown_program(name, arguments),
