@@ -4,11 +4,28 @@ use crate::pin::{AptPin, Bootstrap};
 
 pub(super) const POLICY: &str = include_str!("../guest/apt-policy.sh");
 
-/// The `apt.conf.d` file of a step. It must sort last there, to outweigh the base's own settings.
-pub fn guest_config(proxy_url: &str) -> String {
+const METHOD: &str = include_str!("../guest/apt-method.sh");
+/// For `APT_CONFIG`, which keeps the pin where a job has emptied `apt.conf.d` or told apt to read another.
+pub const GUEST_CONFIG: &str = "/tmpl/apt.conf";
+
+/// What a job's `/tmpl` needs, each with its mode. apt goes to the `direct` hosts by itself.
+pub(super) fn files(proxy_url: &str, direct: &[&str]) -> [(&'static str, u32, String); 3] {
+    let method = METHOD.replace("@PROXY@", proxy_url).replace("@DIRECT@", &direct.join(","));
+    [
+        ("apt.conf", 0o644, config(proxy_url)),
+        ("apt/http", 0o755, method.clone()),
+        ("apt/https", 0o755, method),
+    ]
+}
+
+/// It sorts last in `apt.conf.d`, to outweigh the base's own settings.
+fn config(proxy_url: &str) -> String {
     format!(
         r#"Acquire::http::Proxy "{proxy_url}";
 Acquire::https::Proxy "{proxy_url}";
+// These use that proxy whatever any other setting or `no_proxy` says.
+Dir::Bin::Methods::http "/tmpl/apt/http";
+Dir::Bin::Methods::https "/tmpl/apt/https";
 // The proxy answers only once it has checked a whole file, and has timeouts of its own.
 Acquire::http::Timeout "7200";
 Acquire::http::Pipeline-Depth "32";

@@ -8,7 +8,7 @@ use super::keys::{Keyring, signers};
 use super::pinned::Pinned;
 use super::release::Release;
 use crate::error::{Error, Result};
-use crate::net::shown;
+use crate::net::{Fault, shown};
 use crate::pin::{AptPin, Bootstrap, IndexPin, Lock, Source};
 use crate::target::Arch;
 
@@ -51,19 +51,22 @@ impl Archives {
         let suite = source.suite.clone();
         let snapshot = self.mirrors.allow_snapshots().then(|| source.snapshot.at(date));
         let mut attempts = Attempts::default();
+        let mut hint = "check the suite's name, or set TMPL_APT_MIRROR to a mirror that has it";
         for server in self.mirrors.of(archive, source).into_iter().chain(snapshot) {
-            if let Some(release) =
-                self.ask(&server, &mut attempts, self.read_release(&server, &suite)).await?
-            {
+            let unexpired = async {
+                let release = self.read_release(&server, &suite).await?;
+                let Some(end) = release.valid_until().filter(|end| *end < date) else { return Ok(release) };
+                hint = "set TMPL_APT_MIRROR to a mirror that is up to date, or correct this machine's clock";
+                Err(Fault::Refused(format!("its index expired on {end}, and may lack security updates")))
+            };
+            if let Some(release) = self.ask(&server, &mut attempts, unexpired).await? {
                 self.warn_of(&attempts, &format!("the index of {suite}"));
                 self.keep_release(&release).await?;
                 return Ok(Offer { suite, server: shown(&server), release });
             }
         }
         let error = Error::failed(format!("cannot fetch the index of {} {suite}", archive.distribution));
-        Err(self
-            .explain(error, &attempts)
-            .hint("check the suite's name, or set TMPL_APT_MIRROR to a mirror that has it"))
+        Err(self.explain(error, &attempts).hint(hint))
     }
 
     async fn verify(&self, offers: &[Offer], pinned: &Pinned) -> Result<()> {
@@ -83,11 +86,6 @@ impl Archives {
             if !release.is_of(suite) {
                 let message = format!("{server} gave another suite's index in place of that of {suite}");
                 return Err(Error::failed(message).hint("set TMPL_APT_MIRROR to another mirror"));
-            }
-            if let Some(end) = release.valid_until().filter(|end| *end < pinned.pin.date) {
-                self.ui.warn(format!(
-                    "the index of {suite} at {server} expired on {end}: it may lack security updates"
-                ));
             }
         }
         Ok(())

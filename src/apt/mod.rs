@@ -23,7 +23,7 @@ mod version;
 
 pub use archives::Archives;
 pub use changes::Change;
-pub use guest::{guest_config, sources};
+pub use guest::{GUEST_CONFIG, sources};
 pub use mirrors::Mirrors;
 pub use proxy::Proxy;
 #[cfg(target_os = "linux")]

@@ -37,20 +37,25 @@ impl Pinned {
         self.suites.iter().any(|suite| suite.source.snapshot.strip_from(&shown(url)).is_some())
     }
 
-    /// Whether it names a file of the archive on a server that the user chose. Nothing else on that server
-    /// counts, nor does a path that the server might read as leading out of the archive.
-    pub fn is_on_mirror(&self, url: &str) -> bool {
-        let mut servers = self.suites.iter().flat_map(|Suite { source, .. }| {
+    /// The addresses of the archive that the user chose.
+    pub fn servers(&self) -> impl Iterator<Item = String> {
+        self.suites.iter().flat_map(|Suite { source, .. }| {
             let mirrors = self.archives.mirrors.of(&self.pin.archive, source);
             mirrors.into_iter().chain([source.snapshot.at(self.pin.date)])
-        });
+        })
+    }
+
+    /// Whether it names a file of the archive on one of those servers. Nothing else on that server
+    /// counts, nor does a path that the server might read as leading out of the archive.
+    pub fn is_on_mirror(&self, url: &str) -> bool {
         let in_archive = |path: &str| {
             let path = percent_decode_str(path).decode_utf8_lossy();
             ["/dists/", "/pool/"].iter().any(|folder| path.starts_with(folder))
                 && !path.contains("/..")
                 && path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+~:".contains(c))
         };
-        servers.any(|server| url.strip_prefix(shown(&server).trim_end_matches('/')).is_some_and(in_archive))
+        self.servers()
+            .any(|server| url.strip_prefix(shown(&server).trim_end_matches('/')).is_some_and(in_archive))
     }
 
     /// A script may point apt at a mirror, or at the distribution's own servers: it still gets the pin.

@@ -1,5 +1,7 @@
 //! Runs one step or check in a machine: ships it, runs it, and removes every trace of having done so.
 
+mod input_times;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
@@ -15,8 +17,9 @@ use super::{Run, failure};
 use crate::apt::{self, Proxy};
 use crate::archive::{Repack, repack};
 use crate::backend::{Command, Exit, Io, Machine};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, STAGE};
+use crate::pin::AptPin;
 use crate::plan::{Item, Job, Shipment, Work};
 use crate::project::Placement;
 use crate::secret::Secrets;
@@ -54,17 +57,17 @@ impl<'a> Run<'a> {
     /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
     pub(super) async fn ship(&self, machine: &dyn Machine, errand: &Errand<'_>) -> Result<Option<Proxy>> {
         let job = errand.job;
-        let mut stage = Stage::new(self.site.home().spool()?);
+        let mut stage = Stage::at(self.site.home().spool()?, self.input_time(machine, job).await?);
         errand.certificates.ship(&mut stage)?;
         let mut proxy = None;
-        if let Some(pin) = self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
+        if let Some(pin) = self.apt_pin(job)
             && let Some(socket) = machine.listen().await?
         {
-            stage
-                .text("apt.conf", 0o644, &apt::guest_config(&socket.url))
-                .context(|| "cannot pack the job's files")?;
             let egress = machine.egress().await?;
-            proxy = Some(self.site.archives().serve(pin, self.plan.target.arch, socket.listener, egress)?);
+            let served = self.site.archives().serve(pin, self.plan.target.arch, socket.listener, egress)?;
+            for (name, mode, text) in proxy.insert(served).guest_files(&socket.url) {
+                stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
+            }
         }
         let tar = fill(&mut stage, errand)
             .and_then(|()| stage.finish())
@@ -83,6 +86,10 @@ impl<'a> Run<'a> {
                 .await?;
         }
         Ok(proxy)
+    }
+
+    fn apt_pin(&self, job: &Job) -> Option<&'a AptPin> {
+        self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
     }
 
     /// Makes a plain tar that is safe to unpack from any archive.
@@ -117,6 +124,9 @@ impl<'a> Run<'a> {
         };
         if job.runs_code() && !mentions(job, &ERR_TRAP) {
             env.entry("BASH_ENV".into()).or_insert(format!("{STAGE}/lines.bash"));
+        }
+        if self.apt_pin(job).is_some() {
+            env.entry("APT_CONFIG".into()).or_insert(apt::GUEST_CONFIG.into());
         }
         errand.certificates.name_in(&mut env);
         let (started, mut printed) = (Instant::now(), Vec::new());
@@ -165,6 +175,7 @@ impl<'a> Run<'a> {
             let proxy = self.ship(machine, errand).await?;
             let pinned = proxy.is_some() || self.plan.base.provider().is_some();
             let printed = self.execute(machine, errand, log).await;
+            let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
             let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;
             let mut unpinned: BTreeSet<_> =

@@ -19,7 +19,10 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(spool: File) -> Self {
-        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        Self::at(spool, jiff::Timestamp::now().as_second().unsigned_abs())
+    }
+
+    pub fn at(spool: File, now: u64) -> Self {
         Self { tar: Builder::new(BufWriter::with_capacity(1 << 16, spool)), folders: HashSet::new(), now }
     }
 

@@ -1,1 +1,3 @@
-//! An edit of any key has the effect that a build from nothing has.
+//! Current means current: an edit has the effect that a build from nothing has.
+
+mod caches;

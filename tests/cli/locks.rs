@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::support::Project;
-use crate::support::apt::Archive;
+use crate::support::apt::{Archive, SUITES, sha256};
 use crate::support::http::{Reply, Server};
 
 const LOCK: &str = "images/acme.lock";
@@ -23,10 +23,37 @@ fn assert_refused(project: &Project, expected: &str) {
 }
 
 #[test]
+fn an_expired_index_is_never_locked_but_a_lock_may_grow_old() {
+    let stale = Archive::new();
+    let expired = stale.publish(-200);
+    let mut project = stale.project("step = [{ packages = ['greeting'] }]");
+    assert_refused(&project, "its index expired on");
+    project.tmpl("build app").exits(1).says("a mirror that is up to date");
+
+    let served = expired.clone();
+    let behind = Server::start(move |request| {
+        let suite = if request.target.contains("-security") { "one-security" } else { "one" };
+        let path = request.target.splitn(3, '/').nth(2).unwrap_or_default();
+        fs::read(served.join(suite).join(path)).map_or(Reply::status(404), Reply::ok)
+    });
+    let current = stale.publish(-10);
+    project.set_env("TMPL_APT_MIRROR", format!("{}/mirror,{}", behind.url, stale.mirror()));
+    project.tmpl("lock").ok().says("passed over").says("expired");
+
+    // The lock as it would have been written back then.
+    for suite in SUITES {
+        let [old, new] = [&expired, &current]
+            .map(|state| sha256(fs::read(state.join(format!("{suite}/dists/{suite}/InRelease"))).unwrap()));
+        project.replace(LOCK, &new, &old);
+    }
+    project.tmpl("build app --locked").ok();
+}
+
+#[test]
 fn a_lock_is_written_once_and_names_no_mirror() {
     let archive = published();
     let project = archive.project("");
-    let output = project.tmpl("lock").ok().says("one-security at").says("expired");
+    let output = project.tmpl("lock").ok();
     assert_eq!(output.stdout, "acme: locked\nbusybox: needs no lock\n");
     let lock = project.read(LOCK);
     assert!(lock.contains("[apt.index.one-security]") && !lock.contains("/mirror"), "{lock}");

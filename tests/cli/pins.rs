@@ -84,6 +84,47 @@ fn a_scripts_own_apt_sees_the_pin_after_the_mirror_has_moved_on() {
 }
 
 #[test]
+fn no_setting_of_a_proxy_leads_apt_past_the_pin() {
+    let lan = Lan::enter();
+    let mut archive = with_tool();
+    archive.publish(-10);
+    let mut project = locked(&archive, "").with_no_proxy();
+    archive.add("one", "tool", "2", "");
+    let live = archive.move_on().join("one");
+    let mirror = lan.outside(|| {
+        Server::start_on(OUTSIDE, move |request| {
+            fs::read(live.join(request.target.trim_start_matches("/acme/")))
+                .map_or(Reply::status(404), Reply::ok)
+        })
+    });
+    project.set_env("TMPL_APT_MIRROR", format!("{},{}/acme", archive.mirror(), mirror.url));
+    let ways = [
+        format!("export no_proxy={OUTSIDE}"),
+        "echo 'Acquire::http::Proxy \"DIRECT\";' >/etc/apt/apt.conf".into(),
+        format!("echo 'acquire::HTTP::proxy::{OUTSIDE} DIRECT;' >/etc/apt/apt.conf.d/01-direct"),
+        "echo '#clear Acquire::http;' >/etc/apt/apt.conf.d/zzz".into(),
+        "echo 'Binary::http::Acquire::http::Proxy DIRECT;' >/etc/apt/apt.conf.d/01-direct".into(),
+        "set -- -o Acquire::http::Proxy=DIRECT".into(),
+        "printf '#!/bin/sh\\necho DIRECT' >/usr/bin/detect; chmod +x /usr/bin/detect
+        set -- -o Acquire::http::Proxy-Auto-Detect=/usr/bin/detect"
+            .into(),
+        "rm /etc/apt/apt.conf.d/*".into(),
+    ];
+    let tries = ways.iter().map(|way| {
+        format!(
+            "({way}\napt-get \"$@\" update; apt-get \"$@\" install -y tool)\ncat /usr/share/tool >>/got
+            dpkg -P tool; rm -rf /etc/apt/apt.conf /etc/apt/apt.conf.d/01-* /etc/apt/apt.conf.d/zzz /var/lib/apt/lists/*\n"
+        )
+    });
+    let source = format!("deb [trusted=yes] {}/acme one main", mirror.url);
+    let start = format!("set -e; rm /etc/apt/sources.list.d/*; echo '{source}' >/etc/apt/sources.list\n");
+    project.write("install.sh", start + &tries.collect::<String>());
+    project.write("templates/app.toml", "from = 'acme'\nstep = [{ script = 'install.sh' }]");
+    project.tmpl("build app --locked").ok();
+    assert_eq!(project.in_fork("cat /got"), "1+b~1\n".repeat(ways.len()));
+}
+
+#[test]
 fn a_lock_from_a_lagging_mirror_is_found_among_the_snapshots() {
     let mut archive = with_tool();
     archive.publish(-90);

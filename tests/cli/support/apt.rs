@@ -95,7 +95,7 @@ impl Archive {
     }
 
     /// Publishes a state that is dated `hours` from now, and is in the snapshots from then on.
-    /// Returns its folder. Its indexes have expired, as those of any pin soon have.
+    /// Returns its folder. Its indexes expire a week after their date.
     pub fn publish(&self, hours: i64) -> PathBuf {
         self.publish_as(&self.key, hours, hours)
     }
@@ -118,7 +118,7 @@ impl Archive {
                 "Suite: {suite}\nCodename: {suite}\nDate: {}\nValid-Until: {}\nAcquire-By-Hash: yes\n\
                  Architectures: amd64 arm64\nComponents: main\nSHA256:\n",
                 date(hours(dated)),
-                date(hours(dated) + SignedDuration::from_mins(30)),
+                date(hours(dated) + SignedDuration::from_hours(7 * 24)),
             );
             let packed = liblzma::encode_all(index.as_bytes(), 1).unwrap();
             for folder in ["main/binary-amd64", "main/binary-arm64"] {
