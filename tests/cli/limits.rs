@@ -1,1 +1,5 @@
-//! Every wait has a bound, and every limit is met quickly.
+//! Nothing hangs, input past a limit is refused before any work, and large projects stay affordable.
+
+mod growth;
+mod refusals;
+mod waits;
