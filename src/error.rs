@@ -56,7 +56,7 @@ impl Place {
 
     /// The line of `text` that holds the byte at `offset`.
     pub fn at_offset(file: impl Into<String>, text: &str, offset: usize) -> Self {
-        let breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n');
+        let breaks = memchr::memchr_iter(b'\n', &text.as_bytes()[..offset.min(text.len())]);
         Self::new(file, breaks.count() as u32 + 1)
     }
 }

@@ -11,7 +11,7 @@ use super::{AptChoice, Bootstrap, ImageName, OciPin};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result};
 use crate::home::write_durably;
-use crate::project::refuse_conflict;
+use crate::project::{refuse_conflict, refuse_oversized};
 use crate::target::Arch;
 
 const VERSION: u32 = 1;
@@ -88,6 +88,7 @@ impl Lock {
                 "take one side with `git checkout --ours {shown_as}` or `--theirs`, then run `tmpl lock --update`"
             ))
         })?;
+        refuse_oversized(shown_as, text)?;
         let damaged = |error: toml::de::Error| {
             Error::usage(format!("this lock is damaged: {}", error.message()))
                 .at(&Place::at_offset(shown_as, text, error.span().map_or(0, |span| span.start)))

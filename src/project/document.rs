@@ -6,11 +6,15 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 use super::Located;
 use crate::error::{Error, Place, Result, nearest};
 
 const MAX_BYTES: u64 = 4 << 20;
+/// The parser takes a kilobyte for a table that is written in two tokens.
+const MAX_TOKENS: usize = 100_000;
 
 pub struct Document {
     file: String,
@@ -43,6 +47,7 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        refuse_oversized(&self.file, &self.text)?;
         toml::from_str(&self.text).map_err(|error| {
             // Only now, since a script in a multi-line string may well hold such lines.
             if let Err(conflict) = refuse_conflict(&self.file, &self.text) {
@@ -73,6 +78,20 @@ impl Document {
         let mut located = self.locate(spanned);
         located.place.line += u32::from(opens_above);
         located
+    }
+}
+
+/// Fails on TOML that would take too much memory to parse.
+pub fn refuse_oversized(file: &str, text: &str) -> Result<()> {
+    if text.len() <= MAX_TOKENS {
+        return Ok(());
+    }
+    let is_blank = |kind| matches!(kind, TokenKind::Whitespace | TokenKind::Newline | TokenKind::Comment);
+    match Source::new(text).lex().filter(|token| !is_blank(token.kind())).nth(MAX_TOKENS) {
+        None => Ok(()),
+        Some(token) => Err(Error::usage("this file passes the limit of 100,000 tokens")
+            .at(&Place::at_offset(file, text, token.span().start()))
+            .hint("move long lists into a script; a template has at most 400 steps and 400 checks")),
     }
 }
 

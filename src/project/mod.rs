@@ -22,7 +22,7 @@ pub use boat::BoatSettings;
 pub use cache::Cache;
 pub use disk::Cloud;
 pub use docker::DockerSettings;
-pub use document::refuse_conflict;
+pub use document::{refuse_conflict, refuse_oversized};
 pub use image::{Dockerfile, DockerfileText, Image, Source};
 pub use qemu::QemuSettings;
 pub use registry::RegistryName;
@@ -34,7 +34,7 @@ pub use values::{Env, Located, check_name, duration, guest_path, name_from, user
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result, nearest};
 use crate::pin::{AptChoice, ImageName, OciSource};
-use crate::target::BackendKind;
+use crate::target::{BackendKind, MAX_LAYERS};
 use document::Document;
 
 const MARKER: &str = "tmpl.toml";
@@ -191,11 +191,18 @@ impl Project {
                 let otherwise = format!("write images/{}.toml", from.value);
                 return Err(suggest(error.at(&from.place), &from.value, known, &otherwise));
             };
-            if let Some(first) = line.iter().position(|seen| seen.name == parent.name) {
+            if let Some(first) = line.iter().position(|seen| std::ptr::eq(*seen, parent)) {
                 let names: Vec<_> = line[first..].iter().chain([&parent]).map(|t| &*t.name).collect();
                 return Err(Error::usage(format!("`from` goes in a circle: {}", names.join(" → ")))
                     .at(&from.place)
                     .hint("make one of them start from an image"));
+            }
+            if line.len() >= MAX_LAYERS {
+                return Err(Error::usage(format!(
+                    "`{name}` and its ancestors pass the limit of {MAX_LAYERS} layers"
+                ))
+                .at(line[0].place())
+                .hint("merge templates: each takes a layer"));
             }
             template = parent;
             line.push(parent);

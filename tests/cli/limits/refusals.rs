@@ -75,21 +75,30 @@ fn an_image_that_docker_could_not_pull_is_neither_pushed_nor_exported() {
 #[test]
 fn a_condition_or_a_rendered_file_cannot_run_away() {
     let project = Project::new();
-    let chained = ["not ", "-", "1 + ", "1 if true else ", "(", "[", "gib and "].map(|link| link.repeat(50_000) + "1");
+    let chained =
+        ["not ", "-", "1 + ", "1 if true else ", "(", "[", "gib and "].map(|link| link.repeat(50_000) + "1");
     let trailing = [" | int", ".a", "[0]", "()"].map(|link| "env".to_owned() + &link.repeat(50_000));
-    let costly = ["'x' * 99999999", "[1] * 99999999 | list", "range(99999) | join('x' * 99999)"].map(String::from);
+    let costly =
+        ["'x' * 99999999", "[1] * 99999999 | list", "range(99999) | join('x' * 99999)"].map(String::from);
     for expression in chained.iter().chain(&trailing).chain(&costly) {
         project.app(&format!("[[step]]\nrun = 'true'\nwhen = \"{expression}\""));
         refused(&project, "build", "templates/app.toml:4: cannot decide", "limit");
     }
 
     project.app(RENDERED);
-    let endless = |body| format!("{{% for a in range(99999) %}}{{% for b in range(99999) %}}{body}{{% endfor %}}{{% endfor %}}");
+    let endless = |body| {
+        format!(
+            "{{% for a in range(99999) %}}{{% for b in range(99999) %}}{body}{{% endfor %}}{{% endfor %}}"
+        )
+    };
     let pages = [
         (endless("output"), "limit of a million operations"),
         (endless(""), "limit of a million operations"),
         ("{% set it = namespace(a='x') %}".to_owned() + &endless("{% set it.a = it.a ~ it.a %}"), "limit"),
-        ("{% set it = namespace(a=1) %}".to_owned() + &endless("{% set it.a = [[[[[[[[it.a]]]]]]]] %}"), "limit"),
+        (
+            "{% set it = namespace(a=1) %}".to_owned() + &endless("{% set it.a = [[[[[[[[it.a]]]]]]]] %}"),
+            "limit",
+        ),
         ("{{ range(999999999) | list }}".into(), "too many"),
         ("{{ 'x' | indent(99999999999, true) }}".into(), ""),
         ("{{ '%999999999s' | format('x') }}".into(), ""),

@@ -72,7 +72,8 @@ fn a_local_build_runs_while_its_registry_is_silent_or_drips() {
     project.write("templates/child.toml", "from = 'app'");
     project.tmpl("build").ok();
     let hosts = [None, Some(HEAD), Some("HTTP/1.1 200 OK\r\nX-Endless: ")].map(stalling);
-    let runs = hosts.each_ref().map(|host| project.spawn(&format!("run child --registry {host}/team -- echo ran")));
+    let runs =
+        hosts.each_ref().map(|host| project.spawn(&format!("run child --registry {host}/team -- echo ran")));
     for (run, host) in runs.into_iter().zip(&hosts) {
         let output = ended(run).ok().says(&format!("waiting for the registry {host}"));
         assert_eq!(output.says("going by this machine's builds").stdout, "ran\n");
@@ -92,7 +93,10 @@ fn a_command_that_needs_the_registry_gives_up_on_it() {
     hanging_program(&mut project, "docker-credential-stuck");
     project.set_docker_config(&json!({ "credHelpers": { &locked: "stuck" } }));
     let helped = ended(hastened(&project, 10, &format!("build --registry {locked}/team")));
-    helped.exits(1).says("waiting for docker-credential-stuck").says("docker-credential-stuck did not answer");
+    helped
+        .exits(1)
+        .says("waiting for docker-credential-stuck")
+        .says("docker-credential-stuck did not answer");
     for call in calls {
         ended(call).exits(1).says("waiting for the registry").says("next to nothing moved for 25 s");
     }
@@ -106,7 +110,8 @@ fn a_download_keeps_to_its_timeout_and_gives_up_on_a_stalled_server_before_that(
             "[[step]]\ndownload = {{ url = 'http://{host}/x', sha256 = '{sha256}', to = '/opt/x' }}\ntimeout = '{timeout}'"
         ))
     };
-    let projects = [(None, "1s"), (Some(HEAD), "1s"), (Some(HEAD), "1h")].map(|(start, timeout)| download(start, timeout));
+    let projects = [(None, "1s"), (Some(HEAD), "1s"), (Some(HEAD), "1h")]
+        .map(|(start, timeout)| download(start, timeout));
     for project in &projects[..2] {
         let output = ended(project.spawn("build")).exits(1).says("templates/app.toml:3: ");
         output.says("timed out after 1.0 s").says("`timeout`");
@@ -157,7 +162,8 @@ fn a_lock_that_is_never_given_up_ends_in_an_error_or_at_ctrl_c() {
     let project = Project::with_app("");
     project.tmpl("build").ok();
     let layers = fs::read_dir(project.home.join("local/layers")).unwrap().flatten();
-    let locks: Vec<_> = layers.filter_map(|layer| fs::File::open(layer.path().join("layer.json")).ok()).collect();
+    let locks: Vec<_> =
+        layers.filter_map(|layer| fs::File::open(layer.path().join("layer.json")).ok()).collect();
     locks.iter().for_each(|lock| lock.lock().unwrap());
 
     let (build, status) = (project.spawn("build"), hastened(&project, 200, "status"));
