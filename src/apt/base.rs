@@ -15,7 +15,7 @@ use super::deb::Deb;
 use super::guest;
 use super::keys::Keyring;
 use super::pinned::Pinned;
-use crate::archive::{Item, Kind, Repack, Writer};
+use crate::archive::{Entry, Kind, Repack, Writer};
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
 use crate::pin::AptPin;
@@ -126,14 +126,14 @@ fn write(
     let mut tar = Writer::new(out, Repack { strip: 0, keep_owners: true });
     // With these links in place, the writer puts a package's /bin/x at /usr/bin/x.
     let merged = ["bin", "sbin", "lib"].into_iter().chain((arch == Arch::Amd64).then_some("lib64"));
-    tar.add(Item::new("usr", Kind::Folder, 0o755, time), io::empty())?;
+    tar.add(Entry::new("usr", Kind::Folder, 0o755, time), io::empty())?;
     for name in merged {
         let target = format!("usr/{name}");
-        tar.add(Item::new(target.clone(), Kind::Folder, 0o755, time), io::empty())?;
-        tar.add(Item::new(name, Kind::Symlink(target.into()), 0o777, time), io::empty())?;
+        tar.add(Entry::new(target.clone(), Kind::Folder, 0o755, time), io::empty())?;
+        tar.add(Entry::new(name, Kind::Symlink(target.into()), 0o777, time), io::empty())?;
     }
     for folder in ["tmpl", "tmpl/debs"] {
-        tar.add(Item::new(folder, Kind::Folder, 0o755, time), io::empty())?;
+        tar.add(Entry::new(folder, Kind::Folder, 0o755, time), io::empty())?;
     }
     let needed = |name: &[u8]| !NOT_NEEDED_YET.iter().any(|folder| name.starts_with(folder.as_bytes()));
     for (name, deb) in debs {
@@ -141,10 +141,10 @@ fn write(
         tar.add_tar(deb.data().context(doing)?, needed)
             .map_err(|error| error.detail(format!("in {name}")))?;
         let (content, size) = deb.uncompressed().context(doing)?;
-        tar.add(Item::new(format!("tmpl/debs/{name}.deb"), Kind::File { size }, 0o644, time), content)?;
+        tar.add(Entry::new(format!("tmpl/debs/{name}.deb"), Kind::file(size), 0o644, time), content)?;
     }
     for (path, mode, bytes) in files {
-        tar.add(Item::new(path.clone(), Kind::File { size: bytes.len() as u64 }, *mode, time), &**bytes)?;
+        tar.add(Entry::new(path.clone(), Kind::file(bytes.len() as u64), *mode, time), &**bytes)?;
     }
     tar.finish()
 }

@@ -26,6 +26,10 @@ impl Links {
         Ok(())
     }
 
+    pub fn remove(&mut self, path: &[u8]) {
+        self.targets.remove(path);
+    }
+
     /// The path that `parts` name, with no link among its folders, nor at its end if `to_the_end`.
     pub fn resolve(&self, parts: &[&[u8]], to_the_end: bool) -> Result<Vec<u8>, String> {
         let mut pending: Vec<&[u8]> = parts.iter().rev().copied().collect();

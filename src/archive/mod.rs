@@ -1,37 +1,55 @@
-//! Turns a foreign archive into a plain tar that any unpacker can take without leaving its target.
+//! Reads and writes tars, and turns a foreign archive into a plain tar that any unpacker can take without
+//! leaving its target.
 //!
 //! Names in the result are relative, hold no `..`, and never pass through a link. What cannot be
 //! made so is refused by name.
 
+mod acl;
 mod compression;
+mod entry;
+mod headers;
 mod links;
+mod lzw;
+mod read_disk;
 mod read_tar;
 mod read_zip;
+mod sparse;
 mod writer;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 
 pub use compression::decompress;
-pub use writer::{Item, Kind, Writer};
+pub use entry::{Entry, Kind, travels};
+#[cfg(target_os = "linux")]
+pub use read_disk::holes;
+pub use read_tar::{Reader, list};
+#[cfg(target_os = "linux")]
+pub use sparse::MAX_FILLED;
+pub use sparse::{Filled, fill_holes, read_file, refuse_large_holes};
+pub use writer::Writer;
 
 use crate::error::{Context, Error, Result};
+
+/// As the kernel's, for a path.
+pub const MAX_NAME: usize = 4095;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Repack {
     /// Leading components to drop from each name, as `tar --strip-components` does.
     pub strip: usize,
-    /// For a root file system: owners, setuid bits and file capabilities stay, and device nodes are
-    /// left out. Otherwise root owns everything and nobody else may write.
+    /// For a root file system: owners, setuid bits, extended attributes and device nodes stay.
+    /// Otherwise root owns everything and nobody else may write.
     pub keep_owners: bool,
 }
 
-/// Reads a zip, or a tar that is plain or compressed with gzip, xz, zstd or bzip2.
+/// Reads a zip, or a tar that is plain or compressed.
 /// After an error, what was written to `out` must be thrown away.
 pub fn repack(source: File, shown_as: &str, options: &Repack, out: impl Write) -> Result<()> {
     let doing = || format!("cannot read {shown_as}");
-    let mut file = BufReader::with_capacity(1 << 16, source);
     let mut writer = Writer::new(out, *options);
+    writer.accounts = acl::Accounts::of(source.try_clone().context(doing)?);
+    let mut file = BufReader::with_capacity(1 << 16, source);
     if matches!(file.fill_buf().context(doing)?, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) {
         read_zip::copy(file.into_inner(), &mut writer)?;
     } else {
@@ -47,13 +65,17 @@ pub fn repack(source: File, shown_as: &str, options: &Repack, out: impl Write) -
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::failed(format!("the archive cannot be read: {cause}"))
-        .hint("it must be a whole zip, or a tar that is plain or compressed with gzip, xz, zstd or bzip2")
+        .hint("it must be a whole zip, or a tar that is plain or compressed with gzip, xz, zstd, bzip2, lzip, lzma or compress")
 }
 
 fn refused(name: &[u8], why: impl std::fmt::Display) -> Error {
-    let name: String = String::from_utf8_lossy(name).chars().take(300).collect();
-    Error::failed(format!("the archive's entry `{name}` {why}"))
+    Error::failed(format!("the archive's entry `{}` {why}", shown(name)))
         .hint("use another archive; if you trust this one, unpack it with a command of your own")
+}
+
+/// A name, short enough for a message.
+pub fn shown(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).chars().take(300).collect()
 }
 
 #[cfg(test)]

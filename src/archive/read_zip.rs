@@ -6,8 +6,7 @@ use std::io::{self, Read, Write};
 use rawzip::time::ZipDateTimeKind;
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
 
-use super::writer::MAX_NAME;
-use super::{Item, Kind, Writer, damaged, refused};
+use super::{Entry, Kind, MAX_NAME, Writer, damaged, refused};
 use crate::error::Result;
 
 pub fn copy(input: File, writer: &mut Writer<impl Write>) -> Result<()> {
@@ -23,7 +22,7 @@ pub fn copy(input: File, writer: &mut Writer<impl Write>) -> Result<()> {
         if name.ends_with(b"/") {
             // A zip made on Windows may give its folders no search bit.
             let mode = mode.filter(|mode| mode & 0o100 != 0).unwrap_or(0o755);
-            writer.add(Item::new(name, Kind::Folder, mode, mtime), io::empty())?;
+            writer.add(Entry::new(name, Kind::Folder, mode, mtime), io::empty())?;
             continue;
         }
 
@@ -38,10 +37,10 @@ pub fn copy(input: File, writer: &mut Writer<impl Write>) -> Result<()> {
         if entry.mode().is_symlink() {
             let mut target = Vec::new();
             content.take(MAX_NAME as u64 + 1).read_to_end(&mut target).map_err(damaged)?;
-            writer.add(Item::new(name, Kind::Symlink(target), 0o777, mtime), io::empty())?;
+            writer.add(Entry::new(name, Kind::Symlink(target), 0o777, mtime), io::empty())?;
         } else {
-            let kind = Kind::File { size: entry.uncompressed_size_hint() };
-            writer.add(Item::new(name, kind, mode.unwrap_or(0o644), mtime), content)?;
+            let kind = Kind::file(entry.uncompressed_size_hint());
+            writer.add(Entry::new(name, kind, mode.unwrap_or(0o644), mtime), content)?;
         }
     }
     Ok(())

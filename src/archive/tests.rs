@@ -188,7 +188,7 @@ fn only_a_rootfs_keeps_owners_and_privileges() {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append(&header("padded", EntryType::Regular, 3), &b"odd"[..]).unwrap();
     let overlay = ("SCHILY.xattr.trusted.overlay.opaque", &b"y"[..]);
-    tar.append_pax_extensions([(super::writer::CAPABILITY, &capability[..]), overlay]).unwrap();
+    tar.append_pax_extensions([("SCHILY.xattr.security.capability", &capability[..]), overlay]).unwrap();
     tar.append(&header("ping", EntryType::Regular, 0), &[][..]).unwrap();
     let tar = tar.into_inner().unwrap();
     for (options, expected) in [(ROOTFS, (0o4777, 1000, 50, true)), (TOOL, (0o755, 0, 0, false))] {
@@ -211,7 +211,7 @@ fn the_limits_hold_before_anything_is_read() {
     name.resize(2 << 20, b'a');
     assert_refused(&name, TOOL, "limit of 1 MiB");
     let mut writer = super::Writer::new(std::io::sink(), TOOL);
-    let mut add = || writer.add(super::Item::new(".", super::Kind::Folder, 0o755, 0), std::io::empty());
+    let mut add = || writer.add(super::Entry::new(".", super::Kind::Folder, 0o755, 0), std::io::empty());
     assert!((0..1_000_000).all(|_| add().is_ok()));
     assert!(add().unwrap_err().to_string().contains("limit of 1 million entries"));
 }

@@ -1,50 +1,23 @@
 //! The one gate that every entry passes, whatever format it came in.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, BufReader, BufWriter, Read, Write};
 
-use tar::{EntryType, Header};
-
+use super::acl::Accounts;
 use super::links::Links;
-use super::{Repack, damaged, refused};
+use super::{Entry, Kind, MAX_NAME, Reader, Repack, damaged, refused};
 use crate::error::{Context, Result};
 
 const MAX_ENTRIES: u64 = 1_000_000;
 const MAX_BYTES: u64 = 64 << 30;
-pub(super) const MAX_NAME: usize = 4095;
-pub(super) const CAPABILITY: &str = "SCHILY.xattr.security.capability";
-
-pub enum Kind {
-    File { size: u64 },
-    Folder,
-    Symlink(Vec<u8>),
-    HardLink(Vec<u8>),
-    Fifo,
-    Device,
-}
-
-pub struct Item {
-    pub name: Vec<u8>,
-    pub kind: Kind,
-    pub mode: u32,
-    pub owner: (u64, u64),
-    pub mtime: u64,
-    pub capability: Option<Vec<u8>>,
-}
-
-impl Item {
-    /// An entry that root owns.
-    pub fn new(name: impl Into<Vec<u8>>, kind: Kind, mode: u32, mtime: u64) -> Self {
-        Self { name: name.into(), kind, mode, owner: (0, 0), mtime, capability: None }
-    }
-}
+/// How far past a tar's end its compressed stream is read.
+const MAX_TAIL: u64 = 64 << 20;
 
 pub struct Writer<W: Write> {
     out: tar::Builder<BufWriter<W>>,
     options: Repack,
+    pub(super) accounts: Accounts,
     links: Links,
     /// The files so far, which hard links may name. Keyed hashes, so that a million fit in memory.
     files: HashSet<u64>,
@@ -59,6 +32,7 @@ impl<W: Write> Writer<W> {
         Self {
             out: tar::Builder::new(BufWriter::with_capacity(1 << 17, out)),
             options,
+            accounts: Accounts::default(),
             links: Links::default(),
             files: HashSet::new(),
             keys: RandomState::new(),
@@ -76,22 +50,45 @@ impl<W: Write> Writer<W> {
         self.out.into_inner().and_then(|mut out| out.flush()).context(|| "cannot write the unpacked archive")
     }
 
-    /// `content` is read only for a file.
-    pub fn add(&mut self, mut item: Item, content: impl Read) -> Result<()> {
-        let Some(path) = self.admit(&mut item).map_err(|why| refused(&item.name, why))? else {
+    /// Adds those entries of a plain tar whose names are `wanted`.
+    pub fn add_tar(&mut self, input: impl Read, wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let mut tar = Reader::new(BufReader::with_capacity(1 << 16, input));
+        while let Some(mut entry) = tar.next_entry().map_err(damaged)? {
+            if self.options.keep_owners {
+                self.accounts.add_acls(&mut entry, &tar.parser).map_err(|why| refused(&entry.name, why))?;
+            }
+            if wanted(&entry.name) {
+                self.add(entry, &mut tar)?;
+            }
+        }
+        // A compressed stream's checksum comes after the tar's end.
+        io::copy(&mut tar.into_inner().take(MAX_TAIL), &mut io::sink()).map(drop).map_err(damaged)
+    }
+
+    /// `stored` is read only for a file.
+    pub fn add(&mut self, mut item: Entry, stored: impl Read) -> Result<()> {
+        let Some(name) = self.admit(&mut item).map_err(|why| refused(&item.name, why))? else {
             return Ok(());
         };
+        let item = match self.options.keep_owners {
+            true => Entry { name, ..item },
+            false => Entry { name, mode: item.mode & 0o755, owner: (0, 0), xattrs: Vec::new(), ..item },
+        };
+        if item.is_runtime_device() {
+            return Ok(());
+        }
         self.empty = false;
-        let size = if let Kind::File { size } = item.kind { size } else { 0 };
-        let mut content = Exact { inner: content, left: size, failed: false };
-        match self.write(&path, &item, &mut content) {
+        let mut content = Exact { inner: stored, left: item.stored_size(), failed: false };
+        // The read past the end is the one that checks a zip's checksum.
+        let written = item.append(&mut self.out, &mut content);
+        match written.and_then(|()| content.read(&mut [0]).map(drop)) {
             Err(error) if content.failed => Err(damaged(error)),
             other => other.context(|| "cannot write the unpacked archive"),
         }
     }
 
     /// Where the entry goes, or `None` if it is not wanted. The error ends a sentence about the entry.
-    fn admit(&mut self, item: &mut Item) -> Result<Option<Vec<u8>>, String> {
+    fn admit(&mut self, item: &mut Entry) -> Result<Option<Vec<u8>>, String> {
         self.count(item)?;
         let parts = components(&item.name, self.options.strip)?;
         if parts.is_empty() {
@@ -115,7 +112,8 @@ impl<W: Write> Writer<W> {
         match (self.links.target(&path), &item.kind) {
             (None, _) => {}
             (Some(old), Kind::Symlink(new)) if old == new => return Ok(None),
-            // Some unpackers replace such a link and others follow it.
+            (Some(_), _) if self.links.resolve(&parts, true).is_ok() => self.links.remove(&path),
+            // An unpacker that followed the link, and did not replace it, would leave the target.
             (Some(old), _) => {
                 return Err(format!("would be written through a link to `{}`", String::from_utf8_lossy(old)));
             }
@@ -125,19 +123,16 @@ impl<W: Write> Writer<W> {
                 return Err("is a link whose target is not a path".into());
             }
             Kind::Symlink(target) => self.links.insert(&path, target)?,
-            Kind::Device if self.options.keep_owners => return Ok(None),
-            Kind::Device => return Err("is a device node".into()),
+            Kind::Device { .. } if !self.options.keep_owners => return Err("is a device node".into()),
             Kind::Folder => {}
             _ => drop(self.files.insert(self.keys.hash_one(&path))),
         }
         Ok(Some(path))
     }
 
-    fn count(&mut self, item: &Item) -> Result<(), String> {
+    fn count(&mut self, item: &Entry) -> Result<(), String> {
         self.seen += 1;
-        if let Kind::File { size } = item.kind {
-            self.bytes = self.bytes.saturating_add(size);
-        }
+        self.bytes = self.bytes.saturating_add(item.stored_size());
         if self.seen > MAX_ENTRIES {
             return Err("passes the limit of 1 million entries".into());
         }
@@ -157,37 +152,6 @@ impl<W: Write> Writer<W> {
             return Err(about("is not an earlier file of the archive".into()));
         }
         Ok(path)
-    }
-
-    fn write(&mut self, path: &[u8], item: &Item, content: impl Read) -> io::Result<()> {
-        let keep = self.options.keep_owners;
-        let (uid, gid) = if keep { item.owner } else { (0, 0) };
-        let (kind, size, target) = match &item.kind {
-            Kind::File { size } => (EntryType::Regular, *size, None),
-            Kind::Folder => (EntryType::Directory, 0, None),
-            Kind::Symlink(target) => (EntryType::Symlink, 0, Some(target)),
-            Kind::HardLink(target) => (EntryType::Link, 0, Some(target)),
-            Kind::Fifo => (EntryType::Fifo, 0, None),
-            Kind::Device => return Ok(()),
-        };
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_size(size);
-        header.set_mode(item.mode & if keep { 0o7777 } else { 0o755 });
-        header.set_uid(uid);
-        header.set_gid(gid);
-        header.set_mtime(item.mtime);
-        if let Some(capability) = item.capability.as_deref().filter(|_| keep) {
-            self.out.append_pax_extensions([(CAPABILITY, capability)])?;
-        }
-        let path = OsStr::from_bytes(path);
-        match target {
-            // `append_link` would tidy a short target, and a link must keep its bytes.
-            Some(target) if header.set_link_name_literal(target).is_err() => {
-                self.out.append_link(&mut header, path, OsStr::from_bytes(target))
-            }
-            _ => self.out.append_data(&mut header, path, content),
-        }
     }
 }
 

@@ -73,7 +73,7 @@ pub trait Machine {
         Ok(())
     }
 
-    /// Between two steps on one machine: ends the first one's processes, and clears its `/tmp` and `/run`.
+    /// Between two steps on one machine: ends the first one's processes, and clears `/tmp` and the files of `/run`.
     async fn settle(&self) -> Result<()> {
         Ok(())
     }
@@ -86,7 +86,7 @@ pub trait Machine {
     /// Leaves a machine that has a `Spec::tenancy` running after tmpl ends, and returns its id.
     async fn detach(self: Box<Self>) -> Result<String>;
 
-    /// Stops the machine and keeps its disk, less `/tmp` and `/run`. After an error nothing is left.
+    /// Stops the machine and keeps its disk, less `/tmp` and the files of `/run`. After an error nothing is left.
     async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId>;
 
     async fn discard(self: Box<Self>) -> Result<()>;
@@ -109,6 +109,21 @@ pub struct Freeze<'a> {
     pub receipt: Option<&'a Receipt>,
     /// The checks that it is about to face.
     pub checks: &'a [crate::plan::Section],
+}
+
+impl Freeze<'_> {
+    /// A machine with the network is lent its host's `/etc/resolv.conf`, so no change to that can last.
+    pub fn refuse_changed_resolver(&self, has_changed: bool) -> Result<()> {
+        if has_changed && self.key.is_some() { Err(Self::changed_resolver()) } else { Ok(()) }
+    }
+
+    pub fn changed_resolver() -> Error {
+        Error::failed(
+            "the step changed /etc/resolv.conf, which every machine with the network gets from its host",
+        )
+        .hint("put it back before the step ends; to change it in forks, do so in `start`")
+        .hint("except on boat, a step with `network = false` writes the image's own file")
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -277,7 +277,8 @@ impl<'a> Run<'a> {
             };
             self.tidy(machine, errand.job).await?;
             if shared {
-                self.site.interrupt().guard(machine.settle()).await?;
+                let settled = self.site.interrupt().guard(machine.settle()).await;
+                settled.map_err(|error| failure::placed(error, errand.job))?;
             }
             if let Some((printed, unpinned)) = done {
                 *old = self.with_installed(machine, &errand.secrets, std::mem::take(old)).await?;

@@ -1,9 +1,12 @@
 //! Brings home the files that a check wrote to `$TMPL_EVIDENCE`.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufReader, Seek};
+use std::io::{BufReader, Seek};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
+use crate::archive::{Kind, Reader};
 use crate::backend::Machine;
 use crate::error::{Context, Error, Result};
 use crate::guest;
@@ -28,24 +31,32 @@ pub async fn collect(machine: &dyn Machine, home: &Home, page: &Path, check: &st
     machine.get(guest::EVIDENCE, tar.try_clone().context(doing)?, MAX_BYTES).await?;
     tar.rewind().context(doing)?;
 
-    let mut kept = Vec::new();
-    for entry in tar::Archive::new(BufReader::new(tar)).entries().context(doing)? {
-        let mut entry = entry.context(doing)?;
-        let name = entry.path().context(doing)?.into_owned();
+    let (mut tar, mut kept, mut bytes) = (Reader::new(BufReader::new(tar)), Vec::new(), 0_u64);
+    while let Some(entry) = tar.next_entry().context(doing)? {
+        let name = Path::new(OsStr::from_bytes(&entry.name));
         // The guest wrote this. Plain files with plain names cannot lead outside the folder.
         let plain = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        if !plain || !entry.header().entry_type().is_file() {
+        if !plain || !matches!(entry.kind, Kind::File { .. }) {
             continue;
         }
         if kept.len() == MAX_FILES {
             return Err(Error::verdict("the check's evidence passes the limit of 1,000 files")
                 .hint("pack them into one"));
         }
+        // Reports read the holes too.
+        bytes = bytes.saturating_add(entry.size());
+        if bytes > MAX_BYTES {
+            return Err(Error::verdict(format!(
+                "the check's evidence passes the limit of {} MiB",
+                MAX_BYTES >> 20
+            ))
+            .hint(format!("leave out {}", name.display())));
+        }
         let relative =
             Path::new("evidence").join(check).join(name).components().collect::<std::path::PathBuf>();
         let path = page.join(&relative);
         fs::create_dir_all(path.parent().unwrap_or(page))
-            .and_then(|()| io::copy(&mut entry, &mut File::create(&path)?))
+            .and_then(|()| entry.filled(&mut tar).write_to(&File::create(&path)?))
             .context(doing)?;
         kept.push(relative.to_string_lossy().into_owned());
     }

@@ -1,21 +1,26 @@
 //! `tmpl cp`. As with `cp -R`, a destination that is a folder receives the source under its own name.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Seek};
+use std::io::{self, BufWriter, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
 use super::output::Draft;
 use super::pick::find_fork;
 use super::{App, Code};
+use crate::archive::{Entry, Kind};
 use crate::backend::{Machine, Tenancy};
 use crate::build::{Workspace, chore};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest;
 use crate::home::Home;
+use crate::oci::layer::{scan, vet};
 use crate::receipt::random_id;
+use crate::store::if_present;
 
 const MAX_BYTES: u64 = 64 << 30;
 
@@ -104,24 +109,16 @@ async fn copy_in(
 
 fn pack(path: &Path, spool: File) -> io::Result<File> {
     let mut tar = tar::Builder::new(BufWriter::new(spool));
-    tar.sparse(false);
-    for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
-        let entry = entry?;
-        let (file, mut header) = (entry.path().symlink_metadata()?, tar::Header::new_gnu());
-        let name: std::path::PathBuf = Path::new("payload")
-            .join(entry.path().strip_prefix(path).unwrap_or(entry.path()))
-            .components()
-            .collect();
-        header.set_metadata(&file);
-        header.set_mode(header.mode()? & 0o777);
-        header.set_uid(0);
-        header.set_gid(0);
-        if file.is_symlink() {
-            tar.append_link(&mut header, name, fs::read_link(entry.path())?)?;
-        } else if file.is_dir() {
-            tar.append_data(&mut header, name, io::empty())?;
-        } else if file.is_file() {
-            tar.append_data(&mut header, name, File::open(entry.path())?.take(file.len()))?;
+    for found in walkdir::WalkDir::new(path).sort_by_file_name() {
+        let at = found?.into_path();
+        let name: std::path::PathBuf =
+            Path::new("payload").join(at.strip_prefix(path).unwrap_or(&at)).components().collect();
+        let file = at.symlink_metadata()?;
+        if let Some(entry) = Entry::of_file(&at, name.as_os_str().as_bytes(), &file)?
+            && !matches!(entry.kind, Kind::Fifo | Kind::Device { .. })
+        {
+            let mut entry = Entry { mode: entry.mode & 0o777, owner: (0, 0), ..entry };
+            entry.keep_holes(&at, &file).and_then(|()| entry.append_from(&mut tar, &at))?;
         }
     }
     let mut file = tar.into_inner()?.into_inner()?;
@@ -138,16 +135,14 @@ async fn copy_out(site: &Workspace, machine: &dyn Machine, path: &str, local: &P
     let to = if local.is_dir() { local.join(own_name(path)) } else { local.to_owned() };
     let doing = || format!("cannot write {}", to.display());
     let real = chore(machine, ["readlink", "-f", path].map(String::from).into()).await?;
-    let mut tar = site.home().spool()?;
+    let tar = site.home().spool()?;
     machine.get(real.strip_suffix('\n').unwrap_or(&real), tar.try_clone().context(doing)?, MAX_BYTES).await?;
-    tar.rewind().context(doing)?;
 
-    let mut archive = tar::Archive::new(BufReader::new(tar));
     if kind == "folder" {
-        return unpack(archive, &to, site.home());
+        return unpack(&tar, &to, site.home());
     }
-    match archive.entries().context(doing)?.next().transpose().context(doing)? {
-        Some(entry) if entry.header().entry_type().is_file() => write_file(entry, &to, site.home()),
+    match scan(&tar).next().transpose()? {
+        Some(entry @ Entry { kind: Kind::File { .. }, .. }) => write_file(&entry, &tar, &to, site.home()),
         _ => {
             Err(Error::usage(format!("{path} is neither a file nor a folder"))
                 .hint("use `tmpl exec ID -- cat`"))
@@ -156,35 +151,60 @@ async fn copy_out(site: &Workspace, machine: &dyn Machine, path: &str, local: &P
 }
 
 /// What is there already keeps its mode and owner, as with `cp`.
-fn unpack(mut archive: tar::Archive<impl Read>, to: &Path, home: &Home) -> Result<()> {
-    let doing = || format!("cannot write {}", to.display());
-    let to = fs::create_dir_all(to).and_then(|()| to.canonicalize()).context(doing)?;
+fn unpack(tar: &File, to: &Path, home: &Home) -> Result<()> {
+    let doing = |path: &Path| format!("cannot write {}", path.display());
+    vet(tar)?;
+    let to = fs::create_dir_all(to).and_then(|()| to.canonicalize()).context(|| doing(to))?;
     let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     rustix::process::umask(umask);
-    archive.set_mask(umask.as_raw_mode() as _);
-    let mut folders = Vec::new();
-    for entry in archive.entries().context(doing)? {
-        let mut entry = entry.context(doing)?;
-        let (path, kind) = (to.join(entry.path().context(doing)?), entry.header().entry_type());
-        // The guest may have sent a link first, which must not lead this out of the folder.
-        let inside = path.canonicalize().is_ok_and(|real| real.starts_with(&to));
-        match path.symlink_metadata() {
-            Ok(old) if old.is_dir() && kind.is_dir() => {}
-            Ok(old) if old.is_file() && kind.is_file() && inside => write_file(entry, &path, home)?,
-            _ if kind.is_dir() => folders.push(entry),
-            // The crate writes nothing outside the folder, and drops owners and setuid bits.
-            _ => _ = entry.unpack_in(&to).context(doing)?,
+    // The guest may have sent a link in an earlier copy, which must not lead this one out of the folder.
+    let inside = |name: &[u8]| {
+        let path = to.join(OsStr::from_bytes(name));
+        match path.parent().unwrap_or(&to).canonicalize().context(|| doing(&path))?.starts_with(&to) {
+            true => Ok(path),
+            false => Err(Error::failed(format!("{}: a link leads out of the folder", doing(&path)))
+                .hint("remove that link, or copy to another folder")),
         }
+    };
+    let mut folders = Vec::new();
+    for entry in scan(tar) {
+        let entry = entry?;
+        let path = inside(&entry.name)?;
+        let old = if_present(path.symlink_metadata()).context(|| doing(&path))?;
+        let cleared = || if old.is_some() { fs::remove_file(&path) } else { Ok(()) };
+        let made = match &entry.kind {
+            Kind::Folder if path.is_dir() => Ok(()),
+            Kind::Folder => fs::create_dir(&path).map(|()| folders.push((path.clone(), entry.mode))),
+            Kind::File { .. } if old.as_ref().is_some_and(fs::Metadata::is_file) => {
+                Ok(write_file(&entry, tar, &path, home)?)
+            }
+            Kind::File { .. } => cleared()
+                .and_then(|()| {
+                    File::options().write(true).create_new(true).mode(entry.mode & 0o777).open(&path)
+                })
+                .and_then(|file| fill(&file, &entry, tar)),
+            Kind::Symlink(target) => cleared().and_then(|()| symlink(OsStr::from_bytes(target), &path)),
+            Kind::HardLink(original) => {
+                let original = inside(original)?;
+                cleared().and_then(|()| fs::hard_link(original, &path))
+            }
+            Kind::Fifo | Kind::Device { .. } => Ok(()),
+        };
+        made.context(|| doing(&path))?;
     }
     // Last, since one that is read-only could not be filled.
-    folders.iter_mut().rev().try_for_each(|folder| folder.unpack_in(&to).map(drop).context(doing))
+    folders.iter().rev().try_for_each(|(path, mode)| {
+        let mode = mode & 0o777 & !(umask.as_raw_mode() as libc::c_uint);
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).context(|| doing(path))
+    })
 }
 
-fn write_file(mut entry: tar::Entry<impl Read>, path: &Path, home: &Home) -> Result<()> {
-    let doing = || format!("cannot write {}", path.display());
-    let (mode, time) = (entry.header().mode().context(doing)?, entry.header().mtime().context(doing)?);
-    let draft = Draft::of(path, mode & 0o777, home)?;
-    io::copy(&mut entry, &mut draft.file()).context(doing)?;
-    let time = UNIX_EPOCH.checked_add(Duration::from_secs(time)).unwrap_or(UNIX_EPOCH);
-    draft.file().set_modified(time).and_then(|()| draft.deliver()).map(drop).context(doing)
+fn write_file(entry: &Entry, tar: &File, path: &Path, home: &Home) -> Result<()> {
+    let draft = Draft::of(path, entry.mode & 0o777, home)?;
+    let written = fill(draft.file(), entry, tar).and_then(|()| draft.deliver());
+    written.map(drop).context(|| format!("cannot write {}", path.display()))
+}
+
+fn fill(file: &File, entry: &Entry, tar: &File) -> io::Result<()> {
+    entry.content(tar).write_to(file).and_then(|()| Ok(rustix::fs::futimens(file, &entry.times())?))
 }

@@ -1,6 +1,7 @@
 //! Searches what a step wrote for its secrets: names, bytes, links' targets and extended attributes.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Secrets;
 use super::matcher::Matcher;
 use super::pattern::{self, Pattern};
+use crate::archive::{Kind, Reader};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::oci::layer::split;
@@ -20,6 +22,8 @@ const CHUNK: u64 = 1 << 18;
 const CONTEXT: usize = 40;
 /// As for git, a file is text unless it has a NUL this early.
 const SNIFFED: usize = 8000;
+/// No secret spans a hole, so this much of one tells as much as all of it.
+const LONGEST_HOLE: u64 = SNIFFED as u64;
 /// Parts of the paths that package managers fill with their packages' names and text.
 const PACKAGE_PLACES: [&str; 12] = [
     "/var/lib/dpkg/",
@@ -125,20 +129,18 @@ impl<'a> Search<'a> {
         folder: &str,
         wanted: impl Fn(&Path) -> bool,
     ) -> io::Result<Option<Leak>> {
-        for entry in tar::Archive::new(tar).entries()? {
-            let mut entry = entry?;
-            let path: std::path::PathBuf = Path::new(folder).join(entry.path()?).components().collect();
+        let mut tar = Reader::new(tar);
+        while let Some(entry) = tar.next_entry()? {
+            let path: std::path::PathBuf =
+                Path::new(folder).join(OsStr::from_bytes(&entry.name)).components().collect();
             if !wanted(&path) {
                 continue;
             }
-            let records = entry.pax_extensions()?.into_iter().flatten().flatten();
-            let xattrs = records.filter(|record| record.key_bytes().starts_with(b"SCHILY.xattr."));
-            let xattrs: Vec<_> = xattrs
-                .flat_map(|record| [record.key_bytes().to_vec(), record.value_bytes().to_vec()])
-                .collect();
-            let target = entry.link_name_bytes().filter(|_| entry.header().entry_type().is_symlink());
-            let target = target.unwrap_or_default().into_owned();
-            if let Some(leak) = self.in_entry(&path, &target, &xattrs, entry)? {
+            let xattrs = tar.parser.records().iter().filter(|(key, _)| key.starts_with(b"SCHILY.xattr."));
+            let xattrs: Vec<_> = xattrs.flat_map(|(key, value)| [key.clone(), value.clone()]).collect();
+            let target = if let Kind::Symlink(target) = &entry.kind { &target[..] } else { &[] };
+            let content = entry.filled(&mut tar).with_holes_cut_to(LONGEST_HOLE);
+            if let Some(leak) = self.in_entry(&path, target, &xattrs, content)? {
                 return Ok(Some(leak));
             }
         }
@@ -172,7 +174,10 @@ impl<'a> Search<'a> {
         }
         let target = if kind.is_symlink() { std::fs::read_link(file)? } else { Default::default() };
         match kind.is_file() {
-            true => self.in_entry(path, b"", &xattrs, std::fs::File::open(file)?),
+            true => {
+                let content = crate::archive::read_file(std::fs::File::open(file)?)?;
+                self.in_entry(path, b"", &xattrs, content.with_holes_cut_to(LONGEST_HOLE))
+            }
             false => self.in_entry(path, target.as_os_str().as_bytes(), &xattrs, io::empty()),
         }
     }

@@ -2,6 +2,8 @@
 //! Any number of processes may share a store, and any of them may be killed at any moment.
 
 #[cfg(target_os = "linux")]
+pub mod deep;
+#[cfg(target_os = "linux")]
 pub mod forks;
 mod holds;
 #[cfg(target_os = "linux")]
@@ -58,13 +60,15 @@ pub fn remove_if_present(file: &Path) -> Result<()> {
     if_present(std::fs::remove_file(file)).map(drop).context(|| format!("cannot remove {}", file.display()))
 }
 
-/// The disk space that a folder takes. What vanishes meanwhile counts as nothing.
+/// The disk space that a folder takes. What vanishes meanwhile, or is too deep for a path, counts as nothing.
 pub fn bytes_below(folder: &Path) -> Result<u64> {
     let mut bytes = 0;
     let mut linked = HashSet::new();
     for entry in walkdir::WalkDir::new(folder) {
-        let file =
-            if_present(entry.map_err(io::Error::from).and_then(|entry| entry.path().symlink_metadata()));
+        let file = match entry.map_err(io::Error::from).and_then(|entry| entry.path().symlink_metadata()) {
+            Err(error) if error.kind() == ErrorKind::InvalidFilename => continue,
+            file => if_present(file),
+        };
         if let Some(file) = file.context(|| format!("cannot measure {}", folder.display()))?
             && (file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()))
         {

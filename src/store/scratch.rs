@@ -2,7 +2,8 @@
 //! taken is provably abandoned.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{if_present, is_hex, names_in, remove_if_present};
@@ -28,7 +29,7 @@ impl Scratch {
             lock.lock().context(doing)?;
             // A sweep may have taken the lock for abandoned in the moment before it was held.
             if lock.metadata().context(doing)?.nlink() > 0 {
-                fs::create_dir(&path).context(doing)?;
+                fs::create_dir(&path).and_then(|()| disinherit(&path)).context(doing)?;
                 return Ok(Self { id, path, lock });
             }
         }
@@ -72,4 +73,14 @@ impl Scratch {
     pub fn release(self) -> Result<()> {
         remove_if_present(&self.path.with_extension("lock"))
     }
+}
+
+/// A default ACL or a setgid bit of a folder above would pass to every file that a guest makes here.
+fn disinherit(folder: &Path) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    match rustix::fs::removexattr(folder, "system.posix_acl_default") {
+        Err(rustix::io::Errno::NODATA | rustix::io::Errno::NOTSUP) => {}
+        removed => removed?,
+    }
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o700))
 }

@@ -29,7 +29,7 @@ const UNPACK: &str = r#"mkdir -p "$2" && tar -xpf "$1" -C "$2" --numeric-owner -
 const PACK: &str = r#"set -o pipefail; umask 077
 if [ -d "$2" ]; then cd "$2" && list=(-mindepth 1 -printf '%P\0'); else cd "$(dirname "$2")" && list=(-maxdepth 0 -print0); fi || exit
 [ -d "$2" ] && top=. || top=./${2##*/}
-find "$top" "${list[@]}" | sed -z 's|^\./||' | sort -z | tar -c --null --no-recursion --hard-dereference --warning=none -T - | head -c "$3" >"$1"
+find "$top" "${list[@]}" | sed -z 's|^\./||' | sort -z | tar -c --null --no-recursion --sparse --hard-dereference --warning=none -T - | head -c "$3" >"$1"
 status=$?
 chown user "$1"
 if [ "$(stat -c %s "$1")" = "$3" ]; then echo limit; else exit "$status"; fi"#;

@@ -191,10 +191,9 @@ impl Machine for Vessel {
 
     async fn settle(&self) -> Result<()> {
         let both = format!("(\n{})\n{}", boat::REAP.text, boat::SETTLE.text);
-        self.shell
-            .chore(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into())
-            .await
-            .map(drop)
+        let printed =
+            self.shell.chore(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into()).await?;
+        if printed.ends_with("resolver\n") { Err(Freeze::changed_resolver()) } else { Ok(()) }
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {

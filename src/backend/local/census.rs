@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::{Store, chore};
+use crate::archive::read_file;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::receipt::{Notes, SnapshotId, to_json};
-use crate::store::if_present;
+use crate::store::{deep, if_present};
 
 const FILE: &str = "census.json";
 
@@ -109,9 +110,8 @@ fn write(layer: &Path, census: Census) -> Result<()> {
 pub fn take(root: &Path, read: bool) -> Result<Census> {
     let (mut stamp, mut content) = (Crc::new(), Crc::new());
     let mut buffer = vec![0; if read { 1 << 17 } else { 0 }];
-    let mut count = |entry: Result<walkdir::DirEntry, walkdir::Error>| -> io::Result<()> {
-        let entry = entry?;
-        let (path, found) = (entry.path(), entry.path().symlink_metadata()?);
+    let mut count = |path: &Path| -> io::Result<()> {
+        let found = path.symlink_metadata()?;
         let name = path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes();
         let size = if found.is_dir() { 0 } else { found.size() };
         for field in [name, b"\0", &found.mode().to_le_bytes(), &size.to_le_bytes()] {
@@ -122,14 +122,33 @@ pub fn take(root: &Path, read: bool) -> Result<Census> {
         if read && found.is_symlink() {
             content.update(fs::read_link(path)?.as_os_str().as_bytes());
         } else if read && found.is_file() && size > 0 {
-            let mut file = File::open(path)?;
-            while let length @ 1.. = file.read(&mut buffer)? {
+            let mut file = read_file(File::open(path)?)?;
+            loop {
+                add_zeros(&mut content, file.hole());
+                file.skip(file.hole());
+                let length @ 1.. = file.read(&mut buffer)? else { break };
                 content.update(&buffer[..length]);
             }
         }
         Ok(())
     };
-    let entries = WalkDir::new(root).min_depth(1).sort_by_file_name();
-    entries.into_iter().try_for_each(&mut count).context(|| format!("cannot read {}", root.display()))?;
+    for entry in WalkDir::new(root).min_depth(1).sort_by_file_name() {
+        let path = entry.map_err(|error| deep::failure(root, error))?.into_path();
+        count(&path).map_err(|error| deep::failure_at(root, &path, error))?;
+    }
     Ok(Census { stamp: stamp.sum(), content: read.then(|| content.sum()) })
+}
+
+/// As if they had been read, so that a copy of the store may have other holes. It takes a step for each bit of `count`.
+fn add_zeros(sum: &mut Crc, count: u64) {
+    let mut run = Crc::new();
+    for bit in (0..u64::BITS - count.leading_zeros()).rev() {
+        let half = std::mem::take(&mut run);
+        run.combine(&half);
+        run.combine(&half);
+        run.update(&[0][..(count >> bit & 1) as usize]);
+    }
+    if count > 0 {
+        sum.combine(&run);
+    }
 }

@@ -16,7 +16,7 @@ use super::init::files;
 use super::protocol::Role;
 use crate::error::{Context, Result};
 use crate::secret::{Leak, Secrets};
-use crate::store::{bytes_below, if_present};
+use crate::store::{bytes_below, deep, if_present};
 
 pub async fn remove_tree(identity: &Identity, path: &Path) -> Result<()> {
     // overlayfs leaves this folder with no permissions. If opening it fails, the helper gets it anyway.
@@ -60,7 +60,11 @@ async fn delegate<T: DeserializeOwned>(identity: &Identity, role: &Role) -> Resu
 }
 
 pub fn remove_here(path: &Path) -> Result<()> {
-    if_present(fs::remove_dir_all(path)).map(drop).context(|| format!("cannot remove {}", path.display()))
+    // The first way holds a descriptor for each level, and so may run out.
+    let removed = if_present(fs::remove_dir_all(path)).map(drop);
+    removed
+        .or_else(|_| deep::flatten(path).and_then(|()| fs::remove_dir_all(path)))
+        .context(|| format!("cannot remove {}", path.display()))
 }
 
 /// Through a tar, which keeps owners, modes, times and links.
@@ -69,17 +73,19 @@ pub fn copy_here(from: &Path, to: &Path) -> Result<()> {
     let mut tar = tempfile::tempfile_in(to).context(doing)?;
     files::pack(from, tar.try_clone().context(doing)?, u64::MAX)?;
     tar.rewind().context(doing)?;
-    files::unpack(tar, to)
+    files::unpack(&tar, to)
 }
 
 pub fn seek_here(layer: &Path, secrets: &Secrets) -> Result<Option<Leak>> {
-    let (doing, search) = (|| "cannot search the layer for secrets", secrets.search());
+    let search = secrets.search();
     for entry in WalkDir::new(layer).min_depth(1) {
-        let entry = entry.context(doing)?;
+        let entry = entry.map_err(|error| deep::failure(layer, error))?;
         let inside = Path::new("/").join(entry.path().strip_prefix(layer).unwrap_or(entry.path()));
         // A whiteout has the name of what the step removed.
         if !entry.file_type().is_char_device()
-            && let Some(leak) = search.on_disk(entry.path(), &inside).context(doing)?
+            && let Some(leak) = search
+                .on_disk(entry.path(), &inside)
+                .map_err(|error| deep::failure_at(layer, entry.path(), error))?
         {
             return Ok(Some(leak));
         }

@@ -141,7 +141,7 @@ fn serve() -> io::Result<()> {
         Role::Census(path, read) => reply(&channel, census::take(&path, read)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
         Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),
-        Role::Unpack(root, user_xattr) => reply(&channel, unpack::unpack(&root, user_xattr, files)),
+        Role::Unpack(root, user_xattr) => reply(&channel, unpack::layer(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
         Role::Proxy(folder) => reply(&channel, proxy::serve(folder, files)),
     }

@@ -122,9 +122,8 @@ impl Sandbox {
     async fn keep(&mut self, how: Freeze<'_>) -> Result<SnapshotId> {
         // The init's lock on the layers beneath goes with it.
         let _beneath = self.parent.as_ref().map(|parent| self.store.layers.chain(parent)).transpose()?;
-        if self.proxy.is_some() {
-            self.channel()?.ask::<()>(&Request::RemoveProxySettings, &[]).await?;
-        }
+        let (has_changed_resolver, _) = self.channel()?.ask(&Request::Finish, &[]).await?;
+        how.refuse_changed_resolver(has_changed_resolver)?;
         self.stop().await?;
         if self.store.setting.home.is_full()? {
             return Err(Error::failed(

@@ -32,7 +32,8 @@ pub(super) mod shared {
     pub use super::channel::Channel;
     pub use super::exec::winsize;
     pub use super::helper::reply;
-    pub use super::init::mounts::names;
+    pub use super::init::mounts::{has_changed_resolver, names};
+    pub use super::init::run_folders::RunFolders;
     pub use super::init::spawn::spawn;
     pub use super::init::{connect, files};
     pub use super::protocol::{Program, Refusal, Reply};

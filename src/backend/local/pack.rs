@@ -5,15 +5,17 @@ use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::buffer::spare_capacity;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use walkdir::WalkDir;
 
+use crate::archive::{MAX_FILLED, holes, travels};
 use crate::error::{Context, Error, Result};
-use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, join, split, travels};
+use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, join, split};
 
 /// The kernel's limit for a list of attributes, and for a value.
 const MAX_XATTR: usize = 64 << 10;
@@ -27,7 +29,10 @@ struct Packer<'a> {
     linked: HashMap<(u64, u64), Vec<u8>>,
     /// Where the whole stack is mounted, once that is needed.
     merged: Option<PathBuf>,
-    buffer: Vec<u8>,
+    /// While a renamed folder is added anew.
+    is_in_renamed: bool,
+    /// How many more bytes of holes may be written as zeros.
+    fillable: u64,
 }
 
 pub fn overlay_xattr(user_xattr: bool, name: &str) -> String {
@@ -37,10 +42,27 @@ pub fn overlay_xattr(user_xattr: bool, name: &str) -> String {
 pub fn pack(stack: &[PathBuf], user_xattr: bool, mut files: Vec<OwnedFd>) -> Result<()> {
     let out = files.pop().ok_or_else(|| Error::failed("the request lacks its file"))?;
     let tar = tar::Builder::new(BufWriter::with_capacity(1 << 18, out.into()));
-    let mut packer =
-        Packer { stack, user_xattr, tar, linked: HashMap::new(), merged: None, buffer: vec![0; MAX_XATTR] };
+    // Docker, containerd and umoci take a sparse entry badly, so a layer with few holes has none.
+    let fillable =
+        if all_holes(&stack[0]).context(|| "cannot list the layer")? > MAX_FILLED { 0 } else { MAX_FILLED };
+    let mut packer = Packer {
+        stack,
+        user_xattr,
+        tar,
+        linked: HashMap::new(),
+        merged: None,
+        is_in_renamed: false,
+        fillable,
+    };
     packer.walk(&stack[0], Path::new(""))?;
     packer.tar.into_inner().and_then(|mut out| out.flush()).context(|| "cannot write the layer's tar")
+}
+
+fn all_holes(root: &Path) -> io::Result<u64> {
+    WalkDir::new(root).into_iter().try_fold(0_u64, |sum, found| {
+        let path = found?.into_path();
+        Ok(sum.saturating_add(holes(&path, &path.symlink_metadata()?)?))
+    })
 }
 
 impl Packer<'_> {
@@ -59,7 +81,9 @@ impl Packer<'_> {
                 entries.skip_current_dir();
                 let merged =
                     self.merged().context(|| format!("cannot mount the layers for /{}", name.display()))?;
+                self.is_in_renamed = true;
                 self.walk(&merged, name)?;
+                self.is_in_renamed = false;
             }
         }
         Ok(())
@@ -72,28 +96,37 @@ impl Packer<'_> {
         let (folder, last) = split(name);
         if last.starts_with(WHITEOUT) {
             return Err(io::Error::other(
-                "no image can hold a name that begins with `.wh.`; remove it in a step",
+                "no image can hold a name that begins with `.wh.`; rename or remove it in the step that makes it",
             ));
         }
+        let whiteout = || join(folder, &[WHITEOUT, last].concat());
         if file.file_type().is_char_device() && file.rdev() == 0 {
-            return self.mark(join(folder, &[WHITEOUT, last].concat())).map(|()| false);
+            return self.mark(whiteout()).map(|()| false);
         }
         if file.is_file() && is_apt_list(name) {
             return Ok(false);
         }
-        let Some(kind) = self.kind(path, name, &file)? else { return Ok(false) };
-        let mut xattrs = self.xattrs(path)?;
+        let Some(mut entry) = Entry::of_file(path, name, &file)? else {
+            // A socket is left out, but what it took the place of must not come back.
+            if self.is_merged(path, folder)? {
+                self.mark(whiteout())?;
+            }
+            return Ok(false);
+        };
+        let mut xattrs = xattrs(path)?;
         let overlay = |key| xattrs.iter().find(|(name, _)| *name == overlay_xattr(self.user_xattr, key));
         let renamed = file.is_dir() && !self.user_xattr && overlay("redirect").is_some();
         let opaque = renamed || (file.is_dir() && overlay("opaque").is_some_and(|(_, value)| value == b"y"));
         xattrs.retain(|(name, _)| travels(name));
-
-        let (owner, mtime) = ((file.uid(), file.gid()), file.mtime().max(0) as u64);
-        let entry = Entry { name: name.to_vec(), kind, mode: file.mode(), owner, mtime, xattrs };
-        match entry.kind {
-            Kind::File { .. } => entry.append(&mut self.tar, File::open(path)?)?,
-            _ => entry.append(&mut self.tar, io::empty())?,
+        entry.xattrs = xattrs;
+        if let Some(first) = self.first_name(name, &file) {
+            entry.kind = Kind::HardLink(first);
+        } else if let Some(left) = self.fillable.checked_sub(holes(path, &file)?) {
+            self.fillable = left;
+        } else {
+            entry.keep_holes(path, &file)?;
         }
+        entry.append_from(&mut self.tar, path)?;
         if opaque {
             self.mark(join(name, OPAQUE))?;
         }
@@ -104,41 +137,24 @@ impl Packer<'_> {
     fn mark(&mut self, name: Vec<u8>) -> io::Result<()> {
         match self.stack.len() {
             1 => Ok(()),
-            _ => Entry::plain(name, Kind::File { size: 0, offset: 0 }, 0o644)
-                .append(&mut self.tar, io::empty()),
+            _ => Entry::plain(name, Kind::file(0), 0o644).append(&mut self.tar, io::empty()),
         }
     }
 
-    /// `None` for a socket or a device, which mean nothing elsewhere.
-    fn kind(&mut self, path: &Path, name: &[u8], file: &Metadata) -> io::Result<Option<Kind>> {
-        if file.is_file() && file.nlink() > 1 {
-            let first = self.linked.entry((file.dev(), file.ino())).or_insert_with(|| name.to_vec());
-            if first != name {
-                return Ok(Some(Kind::HardLink(first.clone())));
-            }
-        }
-        Ok(match file.file_type() {
-            kind if kind.is_file() => Some(Kind::File { size: file.len(), offset: 0 }),
-            kind if kind.is_dir() => Some(Kind::Folder),
-            kind if kind.is_symlink() => {
-                Some(Kind::Symlink(fs::read_link(path)?.into_os_string().into_vec()))
-            }
-            kind => kind.is_fifo().then_some(Kind::Fifo),
-        })
+    /// For a file that has had another name before.
+    fn first_name(&mut self, name: &[u8], file: &Metadata) -> Option<Vec<u8>> {
+        let inode = (!file.is_dir() && file.nlink() > 1).then(|| (file.dev(), file.ino()))?;
+        Some(self.linked.entry(inode).or_insert_with(|| name.to_vec()))
+            .filter(|first| *first != name)
+            .cloned()
     }
 
-    /// Sorted, and only those that are wanted: others, such as SELinux's, may not be readable.
-    fn xattrs(&mut self, path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
-        let length = rustix::fs::llistxattr(path, &mut self.buffer[..])?;
-        let names = self.buffer[..length].split(|&byte| byte == 0).flat_map(str::from_utf8);
-        let mut names: Vec<_> =
-            names.filter(|name| travels(name) || name.contains(".overlay.")).map(str::to_owned).collect();
-        names.sort();
-        let read = |name: String| {
-            let length = rustix::fs::lgetxattr(path, &name, &mut self.buffer[..])?;
-            Ok((name, self.buffer[..length].to_vec()))
-        };
-        names.into_iter().map(read).collect()
+    /// Whether the layers beneath show through in the folder of `path`. In any other, overlayfs would list a
+    /// whiteout as a file that cannot be opened.
+    fn is_merged(&self, path: &Path, folder: &[u8]) -> io::Result<bool> {
+        let marks = xattrs(path.parent().unwrap_or(path))?;
+        let has = |key| marks.iter().any(|(name, _)| *name == overlay_xattr(self.user_xattr, key));
+        Ok(folder.is_empty() || (!self.is_in_renamed && has("origin")))
     }
 
     /// Mounts the stack read-only, seen by this process alone.
@@ -158,4 +174,20 @@ impl Packer<'_> {
         mount("overlay", &place, "overlay", flags, CString::new(options)?.as_c_str())?;
         Ok(self.merged.insert(place).clone())
     }
+}
+
+/// Sorted, and only those that are wanted: others, such as SELinux's, may not be readable.
+pub fn xattrs(path: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let mut buffer = Vec::with_capacity(MAX_XATTR);
+    rustix::fs::llistxattr(path, spare_capacity(&mut buffer))?;
+    let names = buffer.split(|&byte| byte == 0).flat_map(str::from_utf8);
+    let mut names: Vec<_> =
+        names.filter(|name| travels(name) || name.contains(".overlay.")).map(str::to_owned).collect();
+    names.sort();
+    let read = |name: String| {
+        buffer.clear();
+        rustix::fs::lgetxattr(path, &name, spare_capacity(&mut buffer))?;
+        Ok((name, buffer.clone()))
+    };
+    names.into_iter().map(read).collect()
 }

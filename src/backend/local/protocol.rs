@@ -116,8 +116,8 @@ pub enum Request {
     LookUp(String),
     /// Answered with how often the guest has found no route.
     Unrouted,
-    /// Before the disk is kept.
-    RemoveProxySettings,
+    /// Before the disk is kept. Answered with whether the guest has changed the resolver that it was lent.
+    Finish,
     /// Takes this machine id, and is ready.
     Boot(String),
     /// Live on without tmpl, until this time.

@@ -19,7 +19,6 @@ use super::process::{Process, quote};
 use super::protocol::{OUT, Request};
 use super::start::Ground;
 use super::{Store, exec, host};
-use crate::backend::local::shared::files;
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, Script};
@@ -72,11 +71,11 @@ impl Guest {
         with_cleanup(logged, self.store.clear(self.process.scratch))
     }
 
-    /// Has the guest write everything out, and ends it.
-    pub async fn shut_down(&mut self, secrets: &Secrets) -> Result<()> {
-        self.process.ask::<()>(&Request::Finish(secrets.clone())).await?;
+    /// Has the guest write everything out, and ends it. Returns whether it had changed its resolver.
+    pub async fn shut_down(&mut self, secrets: &Secrets) -> Result<bool> {
+        let has_changed = self.process.ask(&Request::Finish(secrets.clone())).await?;
         self.process.monitor("stop", json!({})).await?;
-        self.process.stop().await
+        self.process.stop().await.map(|()| has_changed)
     }
 
     async fn keep(&mut self, how: &Freeze<'_>) -> Result<SnapshotId> {
@@ -88,7 +87,7 @@ impl Guest {
         {
             kernel.write(&staged, ground.description.partitions)?;
         }
-        self.shut_down(how.secrets).await?;
+        how.refuse_changed_resolver(self.shut_down(how.secrets).await?)?;
         // The agent has searched the files. This is for what is on the disk and in none of them.
         if !how.secrets.is_empty() {
             let found = File::open(staged.join(OVERLAY)).and_then(|disk| how.secrets.find_in(disk));
@@ -138,7 +137,7 @@ impl Machine for Guest {
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        let request = Request::Put(folder.into(), files::awkward_attributes(&tar)?);
+        let request = Request::Put(folder.into());
         let (mut reader, mut writer) = self.process.open(&request).await?.into_split();
         let send = async {
             let mut tar = tokio::io::BufReader::with_capacity(1 << 18, tokio::fs::File::from_std(tar));

@@ -33,7 +33,7 @@ pub enum Request {
     /// The rest of the stream is this process's stdin.
     Feed(i32),
     /// The rest of the stream is a tar to unpack in this folder.
-    Put(String, Vec<crate::backend::local::shared::files::Attribute>),
+    Put(String),
     /// The answer comes after this path's tar, of up to this many bytes, as `OUT`.
     Get(String, u64),
     /// After the answer, the stream is a connection to this port of the guest's loopback.
@@ -42,6 +42,7 @@ pub enum Request {
     /// answers with its stamp.
     Kernel(String),
     /// Ends every process and writes everything to the disks. Refused if a changed file holds a secret.
+    /// Answered with whether the guest has changed the resolver that it was lent.
     Finish(Secrets),
     Sync,
 }

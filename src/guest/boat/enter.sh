@@ -38,4 +38,10 @@ for cache; do
 done
 
 find /tmp /run -mindepth 1 -maxdepth 1 >"$state/volatile"
+find /run/lock -type d >"$state/locks" 2>/dev/null || :
+for name in hosts hostname resolv.conf; do
+    cat "/etc/$name" >"$state/$name" 2>/dev/null || :
+done
+# After those notes, so that what the parent kept counts as the steps' own.
+[ ! -x /etc/tmpl/boat.d/00-unsaved ] || /etc/tmpl/boat.d/00-unsaved
 : >"$state/entered"

@@ -29,6 +29,21 @@ for mark in "$kept"/removed/*; do
     fi
 done
 
+# Each sandbox has a /run and names of its own, so what the steps added to those is added again in every fork.
+unsaved=/var/lib/tmpl/unsaved
+mkdir -p "$unsaved" /etc/tmpl/boat.d
+tar --create --file "$unsaved/run.tar" --absolute-names --acls --null --no-recursion --files-from "$state/folders"
+grep -svxFf "$state/hosts" /etc/hosts >"$unsaved/hosts" || :
+[ ! -e /etc/hostname ] || cmp -s /etc/hostname "$state/hostname" || cp /etc/hostname "$unsaved"
+cat >/etc/tmpl/boat.d/00-unsaved <<'HOOK'
+#!/bin/sh -e
+cd /var/lib/tmpl/unsaved
+tar --extract --file run.tar --absolute-names --acls --numeric-owner
+missing=$(grep -vxFf /etc/hosts hosts) && printf '%s\n' "$missing" >>/etc/hosts
+[ ! -e hostname ] || cat hostname >/etc/hostname
+HOOK
+chmod 755 /etc/tmpl/boat.d/00-unsaved
+
 printf '%s' "$start" >/etc/tmpl/boat-start
 chmod 755 /etc/tmpl/boat-start
 mkdir -p /etc/systemd/system/multi-user.target.wants

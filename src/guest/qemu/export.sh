@@ -16,6 +16,11 @@ need fstrim util-linux
 fstrim /
 ! grep -q ' /boot ' /proc/mounts || fstrim /boot
 
+# Its own boot mounts an empty /run.
+mkdir -p /etc/tmpfiles.d
+find /run -mindepth 1 -type d ! -path /run/lock ! -path '/run/systemd*' ! -name '*[!A-Za-z0-9._@-]*' \
+    -printf 'd "%p" %#m %U %G\n' >/etc/tmpfiles.d/zz-tmpl-run.conf
+
 # Otherwise cloud-init may replace the pinned sources.
 mkdir -p /etc/cloud/cloud.cfg.d
 printf 'apt:\n  preserve_sources_list: true\n' >/etc/cloud/cloud.cfg.d/90-tmpl.cfg

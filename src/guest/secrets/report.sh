@@ -21,7 +21,8 @@ before)
     # BusyBox's find compares whole seconds, and all that the step writes must be newer.
     sleep 1
     printf '%s\n' "$WORDS" >$words
-    find / -xdev -path /tmp -prune -o -type f -exec grep -InsFf $words /dev/null {} + 2>/dev/null || :
+    # BusyBox's grep would read all the holes of a sparse file, so those of 64 MiB or more are missed.
+    find / -xdev -path /tmp -prune -o -type f -size -131072 -exec grep -InsFf $words /dev/null {} + 2>/dev/null || :
     find / -xdev 2>/dev/null | grep -Ff $words | sed 's/$/:0:/'
     rm $words
     ;;
@@ -40,7 +41,7 @@ changes)
     [ -f $since ]
     find / \( -path /proc -o -path /sys -o -path /dev -o -path /run -o -path /tmp -o -path /home/user/.ascii \) \
         -prune -o -cnewer $since -print0 2>/dev/null |
-        tar --create --null --no-recursion --xattrs --xattrs-include='*' --ignore-failed-read --warning=none \
-            --use-compress-program='gzip -1' --file - --files-from - || [ $? = 1 ]
+        tar --create --sparse --null --no-recursion --xattrs --xattrs-include='*' --ignore-failed-read \
+            --warning=none --use-compress-program='gzip -1' --file - --files-from - || [ $? = 1 ]
     ;;
 esac

@@ -181,13 +181,14 @@ impl Flat {
         for (name, &inode) in &self.names {
             let (entry, source) = &self.inodes[inode];
             let mut named = Entry { name: name.clone(), ..entry.clone() };
-            if matches!(entry.kind, Kind::File { .. }) {
-                let first = *written.entry(inode).or_insert(name);
-                if first != name {
-                    named.kind = Kind::HardLink(first.to_vec());
-                }
+            if named.is_runtime_device() {
+                continue;
             }
-            named.append(&mut tar, entry.content(&self.tars[*source]))?;
+            let first = *written.entry(inode).or_insert(name);
+            if first != name {
+                (named.kind, named.sparse) = (Kind::HardLink(first.to_vec()), None);
+            }
+            named.append(&mut tar, entry.stored(&self.tars[*source]))?;
         }
         tar.into_inner()?.flush()
     }

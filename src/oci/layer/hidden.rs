@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use super::{Entry, Flat, Kind};
+use crate::archive::Filled;
 
 /// Records that nearly every installation rewrites, and that hold nothing of a user's. Their old versions
 /// stay, or else no child that adds a package could share its parent's layers.
@@ -51,7 +52,7 @@ impl Flat {
         for file in self.files.into_iter().filter(|file| !stays[file.inode]) {
             let mut filling = tar::Builder::new(Vec::new());
             if file.replaced_folder {
-                let empty = Entry::plain(file.name, Kind::File { size: 0, offset: 0 }, 0o644);
+                let empty = Entry::plain(file.name, Kind::file(0), 0o644);
                 empty.append(&mut filling, io::empty())?;
             }
             tars[file.tar].1.push(Cut { span: file.span, filling: filling.get_ref().clone() });
@@ -76,13 +77,16 @@ impl Flat {
     }
 }
 
-fn begins_with(mut longer: impl Read, mut start: impl Read) -> io::Result<bool> {
+fn begins_with(mut longer: Filled<impl Read>, mut start: Filled<impl Read>) -> io::Result<bool> {
     let (mut ours, mut theirs) = ([0; 16 << 10], [0; 16 << 10]);
-    while let length @ 1.. = start.read(&mut ours)? {
+    loop {
+        let shared = start.hole().min(longer.hole());
+        start.skip(shared);
+        longer.skip(shared);
+        let length @ 1.. = start.read(&mut ours)? else { return Ok(true) };
         longer.read_exact(&mut theirs[..length])?;
         if ours[..length] != theirs[..length] {
             return Ok(false);
         }
     }
-    Ok(true)
 }

@@ -7,6 +7,7 @@ pub mod files;
 pub mod memory;
 pub mod mounts;
 mod net;
+pub mod run_folders;
 pub mod setid;
 pub mod spawn;
 mod users;
@@ -32,6 +33,7 @@ use super::protocol::{Layout, Network, Reply, Request};
 use super::{cgroup, network, sys};
 use crate::error::{Context, Error, Result};
 use memory::Monitor;
+use run_folders::RunFolders;
 use spawn::Writing;
 
 /// A machine that is ready.
@@ -40,6 +42,7 @@ struct Guest<'a> {
     lease: Option<Timestamp>,
     monitor: Option<Monitor>,
     setid: Option<setid::Guard>,
+    run: RunFolders,
 }
 
 /// A command that is running, and the connection of whoever waits for it.
@@ -63,9 +66,10 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
         .and_then(|()| mounts::lay_out(layout, rootfs));
     // After a failure too, so that tmpl's message finds a reader, and tmpl then reads the true reason.
     let connected = if network == Network::Given { join_given_network(control) } else { Ok(()) };
-    let ready = laid_out
-        .and(connected.context(|| "cannot join the machine's network"))
-        .and_then(|()| enter(layout, layout.memory_cgroup.is_some_and(|position| joined[position])));
+    let ready = laid_out.and_then(|run| {
+        connected.context(|| "cannot join the machine's network")?;
+        enter(layout, run, layout.memory_cgroup.is_some_and(|position| joined[position]))
+    });
     let (mut guest, socket) = match ready {
         Ok(ready) => ready,
         Err(error) => return reply(control, Err::<(), _>(error)),
@@ -80,14 +84,19 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
 }
 
 /// Leaves the host behind. Also returns the socket for the proxy, if there is to be one.
-fn enter(layout: &Layout, has_memory_cgroup: bool) -> Result<(Guest<'_>, Option<TcpListener>)> {
+fn enter(
+    layout: &Layout,
+    mut run: RunFolders,
+    has_memory_cgroup: bool,
+) -> Result<(Guest<'_>, Option<TcpListener>)> {
     let monitor = (!has_memory_cgroup).then(|| Monitor::new(layout.memory_bytes, &layout.folder));
     let monitor = monitor.transpose().context(|| "cannot limit the machine's memory")?;
     let setid = setid::Guard::new(layout)?;
     let socket = layout.proxy.then(net::listen).transpose()?;
     mounts::enter(layout, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
+    run.note_start()?;
     confine::this_process(layout, monitor.is_some())?;
-    Ok((Guest { layout, lease: None, monitor, setid }, socket))
+    Ok((Guest { layout, lease: None, monitor, setid, run }, socket))
 }
 
 fn namespaces(network: Network) -> Result<()> {
@@ -174,7 +183,7 @@ fn answer(channel: Channel, guest: &mut Guest) -> io::Result<Option<Running>> {
     let mut started = None;
     let answer = match request {
         Request::Put(folder) => {
-            file().and_then(|tar| files::unpack(tar, Path::new(&folder))).map(|()| (Value::Null, None))
+            file().and_then(|tar| files::unpack(&tar, Path::new(&folder))).map(|()| (Value::Null, None))
         }
         Request::Get(path, limit) => {
             file().and_then(|tar| files::pack(path.as_ref(), tar, limit)).map(|()| (Value::Null, None))
@@ -189,7 +198,7 @@ fn answer(channel: Channel, guest: &mut Guest) -> io::Result<Option<Running>> {
         Request::Socket(kind) => net::socket(kind).map(|socket| (Value::Null, Some(socket))),
         Request::LookUp(name) => Ok((json!(net::look_up(&name)), None)),
         Request::Unrouted => Ok((json!(net::unrouted()), None)),
-        Request::RemoveProxySettings => net::remove_proxy_settings().map(|()| (Value::Null, None)),
+        Request::Finish => finish(guest).map(|changed| (json!(changed), None)),
         Request::Connect(port) => connect(port).map(|stream| (Value::Null, Some(stream.into()))),
         Request::Boot(id) => boot(&id).map(|()| (Value::Null, None)).context(|| "cannot start the fork"),
         Request::Detach(end) => {
@@ -220,6 +229,15 @@ fn answer(channel: Channel, guest: &mut Guest) -> io::Result<Option<Running>> {
         Some(Err(code)) => reply(&channel, Ok(code)).map(|()| None),
         None => Ok(None),
     }
+}
+
+fn finish(guest: &Guest) -> Result<bool> {
+    sys::kill_all_others();
+    if guest.layout.proxy {
+        net::remove_proxy_settings()?;
+    }
+    guest.run.keep()?;
+    mounts::has_changed_resolver(guest.layout.resolv_conf.as_deref())
 }
 
 fn boot(machine_id: &str) -> io::Result<()> {

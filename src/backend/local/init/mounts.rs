@@ -16,6 +16,7 @@ use rustix::mount::{
 use rustix::process::{chdir, pivot_root};
 
 use super::binds::{self, detached};
+use super::run_folders::RunFolders;
 use super::{files, net, users};
 use crate::backend::local::protocol::Layout;
 use crate::backend::local::sys;
@@ -29,9 +30,11 @@ const READ_ONLY: [&str; 7] =
     ["proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus", "proc/fs", "proc/acpi", "proc/scsi"];
 /// These tell of the host's memory and keys.
 const HIDDEN: [&str; 3] = ["proc/kcore", "proc/keys", "proc/timer_list"];
+/// What covers `/etc/resolv.conf`.
+const RESOLVER: &str = "/dev/.resolv.conf";
 
 /// Mounts what does not depend on the machine's network, and makes it the working folder.
-pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<()> {
+pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<RunFolders> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", private).context(|| "cannot make the machine's mounts private")?;
     // The overlay covers its own working folder, which saves making one.
@@ -41,10 +44,11 @@ pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<()> {
             .hint("TMPL_HOME must be on a local disk such as ext4, xfs or btrfs; in a container, on a volume")
     })?;
     if let Some(tar) = rootfs {
-        files::unpack(tar, &root)?;
+        files::unpack(&tar, &root)?;
     }
     chdir(&root).context(|| "cannot enter the layers")?;
-    system_folders(layout).context(|| "cannot mount /proc, /dev, /run and /tmp")
+    system_folders(layout).context(|| "cannot mount /proc, /dev and /tmp")?;
+    RunFolders::mount(Path::new("run"), SAFE)
 }
 
 /// Mounts the rest, and leaves the host's files behind.
@@ -109,9 +113,6 @@ fn system_folders(layout: &Layout) -> io::Result<()> {
         }
     }
     devices(layout.kvm)?;
-    mount("tmpfs", "run", "tmpfs", SAFE, c"mode=755")?;
-    fs::create_dir("run/lock")?;
-    fs::set_permissions("run/lock", Permissions::from_mode(0o1777))?;
     // On disk, so that a large download does not count as memory.
     mount_bind(layout.folder.join("tmp"), "tmp")?;
 
@@ -179,12 +180,18 @@ pub fn names(resolv_conf: Option<&str>) -> io::Result<()> {
         File::create("/etc/resolv.conf")?;
     }
     if let Some(text) = resolv_conf {
-        fs::write("/dev/.resolv.conf", text)?;
+        fs::write(RESOLVER, text)?;
         // This covers a link itself, such as systemd's, rather than its missing target.
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-        move_mount(detached(Path::new("/dev/.resolv.conf"))?, "", CWD, "/etc/resolv.conf", flags)?;
+        move_mount(detached(Path::new(RESOLVER))?, "", CWD, "/etc/resolv.conf", flags)?;
     }
     Ok(())
+}
+
+/// Whether the guest has changed the `lent` text of its `/etc/resolv.conf`.
+pub fn has_changed_resolver(lent: Option<&str>) -> Result<bool> {
+    let now = || fs::read("/etc/resolv.conf").context(|| "cannot read the guest's /etc/resolv.conf");
+    lent.map_or(Ok(false), |lent| Ok(now()? != lent.as_bytes()))
 }
 
 /// With all the mounts below it.

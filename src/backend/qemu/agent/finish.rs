@@ -1,7 +1,6 @@
 //! The end of a step, in the guest: what must be so before its disk becomes a layer.
 
 use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -13,12 +12,12 @@ use walkdir::WalkDir;
 
 use super::root::Mounted;
 use super::{await_some, send_all};
-use crate::backend::local::shared::names;
+use crate::backend::local::shared::{has_changed_resolver, names};
 use crate::backend::qemu::kernel::{self, Kernel, Listing, PLACES};
 use crate::backend::qemu::protocol::{ERR, OUT};
 use crate::error::{Context, Error, Result};
 use crate::secret::Secrets;
-use crate::store::names_in;
+use crate::store::{deep, names_in};
 
 /// With less than this left, a step may have lost a write and exited 0 all the same.
 const LEAST_FREE_BYTES: u64 = 4 << 20;
@@ -44,10 +43,11 @@ fn list(places: &[&str], depth: usize) -> Listing {
         .collect()
 }
 
-pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<()> {
+pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<bool> {
     // An init would only start them again. Its disk is kept as a power cut after a flush would leave it.
     if !mounted.has_init {
         await_some("the step's processes to end", || (!kill_others()).then_some(()));
+        mounted.run.keep()?;
     }
     names(None).context(|| "cannot give the guest /etc/hosts")?;
     let disk = rustix::fs::statvfs("/").context(|| "cannot measure the guest's disk")?;
@@ -66,7 +66,7 @@ pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<()> {
             .context(|| format!("cannot close the guest's {folder}"))
             .map_err(|error| error.hint("a step must end with no swap file or loop device in use"))?;
     }
-    Ok(())
+    has_changed_resolver(mounted.resolver.as_deref())
 }
 
 /// Returns whether there were any.
@@ -83,16 +83,15 @@ fn kill_others() -> bool {
 fn refuse_secrets(folder: &str, mounted: &Mounted, secrets: &Secrets) -> Result<()> {
     let since = mounted.since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64 - 1;
     let search = secrets.search();
-    let walk = || -> io::Result<_> {
-        for entry in WalkDir::new(folder).same_file_system(true) {
-            let entry = entry?;
-            if entry.path().symlink_metadata()?.ctime() >= since
-                && let Some(leak) = search.on_disk(entry.path(), entry.path())?
-            {
-                return Ok(Some(leak));
-            }
+    for entry in WalkDir::new(folder).same_file_system(true) {
+        let path = entry.map_err(|error| deep::failure(Path::new("/"), error))?.into_path();
+        let look = || match path.symlink_metadata()?.ctime() >= since {
+            true => search.on_disk(&path, &path),
+            false => Ok(None),
+        };
+        if let Some(leak) = look().map_err(|error| deep::failure_at(Path::new("/"), &path, error))? {
+            return Err(leak.into());
         }
-        Ok(None)
-    };
-    walk().context(|| "cannot search the guest for secrets")?.map_or(Ok(()), |leak| Err(leak.into()))
+    }
+    Ok(())
 }

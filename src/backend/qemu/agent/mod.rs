@@ -85,8 +85,8 @@ fn answer(mut stream: &UnixStream, state: &State) -> io::Result<()> {
             exec::run(stream, &program, split, fed.then_some(&state.inputs))
         }
         Request::Feed(pid) => exec::feed(stream, pid, &state.inputs),
-        Request::Put(folder, awkward) => {
-            reply(stream, files::unpack_stream(&as_file()?, Path::new(&folder), &awkward))?;
+        Request::Put(folder) => {
+            reply(stream, files::unpack(&as_file()?, Path::new(&folder)))?;
             io::copy(&mut stream, &mut io::sink()).map(drop)
         }
         Request::Get(path, limit) => {

@@ -15,16 +15,18 @@ pub fn loopback() -> Result<()> {
     raise("lo").map(drop).context(|| "cannot set up the guest's loopback")
 }
 
-pub fn connect() -> Result<()> {
+/// Returns the text of `/etc/resolv.conf`.
+pub fn connect() -> Result<String> {
+    let resolver = format!("nameserver {RESOLVER}\n");
     let connect = || {
         let card = raise("eth0")?.to_ne_bytes();
         ask(libc::RTM_NEWADDR, &[&[IPV4, 24, 0, 0], &card, &attribute(libc::IFA_LOCAL, ADDRESS)])?;
         let route =
             [IPV4, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, 0, libc::RTN_UNICAST, 0, 0, 0, 0];
         ask(libc::RTM_NEWROUTE, &[&route, &attribute(libc::RTA_GATEWAY, GATEWAY.octets())])?;
-        names(Some(&format!("nameserver {RESOLVER}\n")))
+        names(Some(&resolver))
     };
-    connect().context(|| "cannot set up the guest's network")
+    connect().context(|| "cannot set up the guest's network").map(|()| resolver)
 }
 
 /// Returns the interface's number.

@@ -6,10 +6,11 @@ use std::os::unix::fs::{FileExt, PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustix::mount::mount_move;
+use rustix::mount::{MountFlags, mount_move};
 use rustix::process::chdir;
 
 use super::{await_some, load_modules, mount_new, network};
+use crate::backend::local::shared::RunFolders;
 use crate::backend::qemu::protocol::Boot;
 use crate::error::{Context, Result};
 use crate::store::if_present;
@@ -28,6 +29,9 @@ pub struct Mounted {
     /// The file systems that a layer keeps.
     pub kept: Vec<&'static str>,
     pub has_init: bool,
+    pub run: RunFolders,
+    /// What it is lent as `/etc/resolv.conf`.
+    pub resolver: Option<String>,
 }
 
 pub fn boot(boot: &Boot) -> Result<Mounted> {
@@ -43,6 +47,7 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
     disk(&root, "/root")?;
     enter().context(|| "cannot enter the guest's root")?;
     system_folders()?;
+    let mut run = RunFolders::mount(Path::new("/run"), MountFlags::empty())?;
     name_device(&root).context(|| "cannot name the guest's disk")?;
     boot.partitions.boot.map_or(Ok(()), |number| disk(&partition(number), "/boot"))?;
 
@@ -54,9 +59,8 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
             .context(|| format!("cannot prepare {folder}"))?;
     }
     network::loopback()?;
-    if boot.network {
-        network::connect()?;
-    }
+    let resolver = boot.network.then(network::connect).transpose()?;
+    run.note_start()?;
 
     let has_init = boot.init && [SYSTEMD, "/lib/systemd/systemd"].iter().all(|path| Path::new(path).exists());
     if has_init {
@@ -76,6 +80,8 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
         since,
         kept: boot.partitions.boot.map(|_| "/boot").into_iter().chain(["/"]).collect(),
         has_init,
+        run,
+        resolver,
     })
 }
 
@@ -92,11 +98,11 @@ fn system_folders() -> Result<()> {
     mount_new("devtmpfs", "/dev", "devtmpfs", c"mode=755")?;
     mount_new("devpts", "/dev/pts", "devpts", c"ptmxmode=666,mode=620,gid=5")?;
     mount_new("tmpfs", "/dev/shm", "tmpfs", c"mode=1777")?;
-    mount_new("tmpfs", "/run", "tmpfs", c"mode=755")?;
     let rest = || -> io::Result<()> {
-        for folder in ["/run/lock", "/tmp"].into_iter().filter(|folder| !Path::new(folder).exists()) {
-            fs::create_dir(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+        fs::create_dir_all("/run")?;
+        if !Path::new("/tmp").exists() {
+            fs::create_dir("/tmp")?;
+            fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
         }
         for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
             symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;

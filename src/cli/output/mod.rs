@@ -1,15 +1,17 @@
 //! A file that the user named for a result. It gets the result only once that is whole, and in all else is
 //! left as `>` would leave it: with its mode, owner and links, or if it is new, by the umask.
 
-use std::fs::{self, File, Metadata, Permissions};
+mod unnamed;
+
+use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
+use crate::archive::read_file;
 use crate::error::{Error, Result};
 use crate::home::{Home, inherit_access};
+use unnamed::Unnamed;
 
 /// As the kernel's.
 const MAX_HOPS: usize = 40;
@@ -17,7 +19,7 @@ const MAX_HOPS: usize = 40;
 /// Never more readable than the result will be.
 pub enum Draft {
     /// Takes the file's place.
-    Beside(NamedTempFile, PathBuf),
+    Beside(Unnamed),
     /// For a file that no other could stand in for, such as one with two names or an ACL.
     Over(File, File),
     /// For a pipe, a device or an open descriptor.
@@ -45,14 +47,10 @@ impl Draft {
             let out = File::options().write(true).append(is_file).open(path).map_err(unwritable)?;
             return Ok(Self::Into(home.spool()?, Box::new(out)));
         };
-        let beside = |mode| {
-            let mut draft = tempfile::Builder::new();
-            draft.prefix(".tmpl-draft-").permissions(Permissions::from_mode(mode));
-            draft.tempfile_in(real.parent().unwrap_or(&real))
-        };
-        let Some(old) = old else { return Ok(Self::Beside(beside(mode).map_err(unwritable)?, real)) };
-        match beside(0o600).ok().filter(|draft| stands_in(draft, &real, &old)) {
-            Some(draft) => Ok(Self::Beside(draft, real)),
+        let beside = |mode| Unnamed::new(&real, mode);
+        let Some(old) = old else { return Ok(Self::Beside(beside(mode).map_err(unwritable)?)) };
+        match beside(0o600).ok().filter(|draft| stands_in(&draft.file, &real, &old)) {
+            Some(draft) => Ok(Self::Beside(draft)),
             None => {
                 Ok(Self::Over(home.spool()?, File::options().write(true).open(real).map_err(unwritable)?))
             }
@@ -61,20 +59,23 @@ impl Draft {
 
     pub fn file(&self) -> &File {
         match self {
-            Self::Beside(file, _) => file.as_file(),
+            Self::Beside(draft) => &draft.file,
             Self::Over(file, _) | Self::Into(file, _) => file,
         }
     }
 
     /// Returns the size.
     pub fn deliver(self) -> io::Result<u64> {
-        let (mut file, mut out) = match self {
-            Self::Beside(file, path) => return Ok(file.persist(path)?.metadata()?.len()),
-            Self::Over(file, out) => (file, out.set_len(0).map(|()| Box::new(out) as Box<dyn Write + Send>)?),
-            Self::Into(file, out) => (file, out),
-        };
-        file.rewind()?;
-        io::copy(&mut file, &mut out).and_then(|bytes| out.flush().map(|()| bytes))
+        let bytes = self.file().metadata()?.len();
+        match self {
+            Self::Beside(draft) => draft.persist()?,
+            Self::Over(file, out) => out.set_len(0).and_then(|()| read_file(file)?.write_to(&out))?,
+            Self::Into(mut file, mut out) => {
+                file.rewind()?;
+                io::copy(&mut file, &mut out).and_then(|_| out.flush())?;
+            }
+        }
+        Ok(bytes)
     }
 }
 
@@ -94,13 +95,12 @@ fn follow(path: &Path) -> Option<PathBuf> {
 }
 
 /// Gives a draft the access of the file `old`, and returns whether the same people can then reach both.
-fn stands_in(draft: &NamedTempFile, path: &Path, old: &Metadata) -> bool {
-    let has_acl =
-        |path: &Path| rustix::fs::getxattr(path, "system.posix_acl_access", &mut [0_u8; 0][..]).is_ok();
+fn stands_in(draft: &File, path: &Path, old: &Metadata) -> bool {
+    const ACL: &str = "system.posix_acl_access";
     let place = |file: &Metadata| (file.dev(), file.uid(), file.gid());
     old.nlink() == 1
-        && !has_acl(path)
-        && !has_acl(draft.path())
-        && inherit_access(draft.as_file(), old).is_ok()
-        && draft.as_file().metadata().is_ok_and(|new| place(&new) == place(old))
+        && rustix::fs::getxattr(path, ACL, &mut [0_u8; 0][..]).is_err()
+        && rustix::fs::fgetxattr(draft, ACL, &mut [0_u8; 0][..]).is_err()
+        && inherit_access(draft, old).is_ok()
+        && draft.metadata().is_ok_and(|new| place(&new) == place(old))
 }

@@ -1,1 +1,0 @@
-//! The tree that ships is the one that the steps made.
