@@ -67,7 +67,10 @@ impl<'a> Run<'a> {
             }
             // Templates that begin alike share layers, so each is made once. Few locks serve all keys.
             let _turn = site.lock(&last.key.short()[..4], &self.label(last)).await?;
-            let cached = match options.force && last.job.is_some() {
+            // Any other base is fixed by its pin. Templates that share a Dockerfile run it once.
+            let runs = last.job.is_some()
+                || (plan.base.recipe.is_some() && !site.forced_bases.borrow().contains(&last.key));
+            let cached = match options.force && runs {
                 true => None,
                 false => site.interrupt().guard(site.backend.cached(top.as_ref(), &last.key)).await?,
             };
@@ -78,7 +81,11 @@ impl<'a> Run<'a> {
                     for job in units[index * per_layer..].iter().filter_map(|unit| unit.job) {
                         Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
                     }
-                    self.make_with_retries(group, top.as_ref(), &mut receipt).await?
+                    let layer = self.make_with_retries(group, top.as_ref(), &mut receipt).await?;
+                    site.forced_bases
+                        .borrow_mut()
+                        .extend((options.force && last.job.is_none()).then_some(last.key));
+                    layer
                 }
             };
             top = Some(layer);

@@ -7,39 +7,51 @@ use super::log::Log;
 use super::stage::Stage;
 use super::{Run, Workspace, failure};
 use crate::backend::docker::{Order, Supply, Workshop};
-use crate::dockerfile::CONTEXT;
+use crate::digest::Digest;
+use crate::dockerfile::{CONTEXT, Reading};
 use crate::error::{Context, Error, Kind, Result};
 use crate::oci::blob::in_background;
 use crate::oci::layer::{APT_LISTS, Flat};
 use crate::oci::{Bases, apt_archive};
-use crate::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin};
+use crate::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin, OciSource};
 use crate::plan::Recipe;
 use crate::target::BackendKind;
 
 impl Workspace {
-    /// Pins `names`, and the apt archive of the `root` among them. What `kept` has of these stays as it is.
-    pub(super) async fn lock_images(
+    /// What `kept` has of an `oci` base stays as it is.
+    pub(super) async fn lock_image(&self, source: &OciSource, kept: Option<&Lock>) -> Result<Lock> {
+        let pin = self.pin_image(&source.name, kept, self.kind == BackendKind::Docker).await?;
+        self.lock_with_apt(vec![pin], Some(&source.name), &source.apt, kept).await
+    }
+
+    /// The same for a Dockerfile's images. An image's triggers can name more of them.
+    pub(super) async fn lock_dockerfile(&self, recipe: &Recipe, kept: Option<&Lock>) -> Result<Lock> {
+        let (arch, mut pins) = (self.setting.arch, Vec::new());
+        loop {
+            let Reading { images, root, .. } = recipe.read(arch, &pins)?;
+            match images.iter().find(|name| !pins.iter().any(|pin| pin.is_of(name, arch))) {
+                Some(name) => pins.push(self.pin_image(name, kept, true).await?),
+                None => return self.lock_with_apt(pins, root.as_ref(), &recipe.source.apt, kept).await,
+            }
+        }
+    }
+
+    /// Adds the apt archive of the `root` among the images.
+    async fn lock_with_apt(
         &self,
-        names: &[ImageName],
+        mut pins: Vec<OciPin>,
         root: Option<&ImageName>,
         apt: &AptChoice,
         kept: Option<&Lock>,
-        in_dockerfile: bool,
     ) -> Result<Lock> {
-        let arch = self.setting.arch;
-        let (mut pins, mut archive) = (Vec::new(), None);
+        let (arch, mut archive) = (self.setting.arch, None);
         let kept_apt = kept.filter(|lock| lock.fits_apt(root, apt, arch)).map(Lock::apt);
-        for name in names {
-            let mut pin = match kept.and_then(|lock| lock.image(name, arch)) {
-                Some(pin) => pin.clone(),
-                None => self.pin_image(name, in_dockerfile || self.kind == BackendKind::Docker).await?,
-            };
-            pin.detect_apt =
-                *apt == AptChoice::Detect && root.is_some_and(|it| it.to_string() == pin.reference);
-            if pin.detect_apt && kept_apt.is_none() {
-                archive = apt_archive(&self.root_of(name, &pin).await?);
+        for pin in &mut pins {
+            let detected = root.filter(|root| *apt == AptChoice::Detect && pin.is_of(root, arch));
+            pin.detect_apt = detected.is_some();
+            if let Some(root) = detected.filter(|_| kept_apt.is_none()) {
+                archive = apt_archive(&self.root_of(root, pin).await?);
             }
-            pins.push(pin);
         }
         if let AptChoice::Given(given) = apt {
             archive = Some(Bootstrap::clone(given));
@@ -53,7 +65,10 @@ impl Workspace {
         Ok(Lock::of_images(pins, locked.apt().cloned()))
     }
 
-    async fn pin_image(&self, name: &ImageName, has_daemon: bool) -> Result<OciPin> {
+    async fn pin_image(&self, name: &ImageName, kept: Option<&Lock>, has_daemon: bool) -> Result<OciPin> {
+        if let Some(pin) = kept.and_then(|lock| lock.image(name, self.setting.arch)) {
+            return Ok(pin.clone());
+        }
         if (name.daemon || (has_daemon && name.reference.digest.is_none()))
             && let Some(pin) = self.workshop().pin(name).await?
         {
@@ -93,23 +108,32 @@ impl Run<'_> {
         let (site, bases, mut images) = (self.site, self.site.bases(), Vec::new());
         for name in &recipe.reading.images {
             let pin = self.pin_of(name)?;
-            images.push(match pin.daemon {
-                true => Supply::Daemon(pin),
-                false => Supply::Registry(
-                    site.interrupt().guard(bases.offer(&name.reference.pinned(pin.digest.0))).await?,
-                ),
-            });
+            let offer = match pin.daemon {
+                true => None,
+                false => {
+                    Some(site.interrupt().guard(bases.offer(&name.reference.pinned(pin.digest.0))).await?)
+                }
+            };
+            images.push(Supply { pin, offer });
         }
         let context = |prefix: &str| {
             let (mut stage, mut sent) = (Stage::new(site.home().spool()?), self.plan.base.shipment.clone());
             sent.items.retain(|path, _| recipe.sent.contains(path));
+            let text = recipe.reading.text(prefix);
             let packed = stage
-                .text("Dockerfile", 0o644, &recipe.reading.text(prefix))
+                .file("Dockerfile", 0o644, text.len() as u64, &text[..])
                 .and_then(|()| stage.inputs(&sent, &recipe.context, CONTEXT, self.stash));
             packed.and_then(|()| stage.finish()).context(|| "cannot pack the Dockerfile's files")
         };
-        let order =
-            Order { images, args: &recipe.source.args, target: &recipe.reading.target, context: &context };
+        let order = Order {
+            images,
+            args: &recipe.source.args,
+            target: recipe.source.target.as_deref(),
+            env: &recipe.reading.env,
+            cache_scope: self.cache_scope(),
+            no_cache: self.options.force,
+            context: &context,
+        };
         let built = site.workshop().build(order, &mut |bytes| log.write(bytes)).await;
         match (built, log.tail()?) {
             (Err(error), tail) if error.kind() == Kind::Failed && !tail.is_empty() => {
@@ -117,6 +141,12 @@ impl Run<'_> {
             }
             (built, _) => site.interrupt().guard(self.written(built?)).await,
         }
+    }
+
+    /// As with a step's layer, what a `RUN` fetched serves only this project, and only until a pin moves.
+    fn cache_scope(&self) -> Digest {
+        let pins = self.plan.base.lock.iter().flat_map(|lock| lock.fields(self.plan.target.arch));
+        Digest::of_fields(pins.flat_map(<[String; 2]>::from).chain([self.site.project.name.clone()]))
     }
 
     fn pin_of(&self, name: &ImageName) -> Result<&OciPin> {

@@ -1,6 +1,6 @@
 //! A project opened against a backend: what every stage of the pipeline works in.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::rc::Rc;
@@ -15,8 +15,8 @@ use crate::history::History;
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
-use crate::pin::{Lock, OciSource};
-use crate::plan::{self, Base, OnMistake, Plan, Recall, Recipe, Wish};
+use crate::pin::Lock;
+use crate::plan::{self, Base, OnMistake, Plan, Recall, Wish};
 use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
@@ -33,6 +33,8 @@ pub struct Workspace {
     pub size: Option<Size>,
     /// Licences, from the project and from the user.
     pub accepted: BTreeSet<String>,
+    /// The keys of the bases that `--force` has built again in this run.
+    pub(super) forced_bases: RefCell<BTreeSet<Digest>>,
     pub(super) registry: OnceCell<Registry>,
     history: OnceCell<Result<Option<History>>>,
     downloads: OnceCell<Downloads>,
@@ -47,6 +49,7 @@ impl Workspace {
             backend: crate::backend::open(kind, &project, setting.clone())?,
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
+            forced_bases: RefCell::default(),
             registry: OnceCell::new(),
             history: OnceCell::new(),
             downloads: OnceCell::new(),
@@ -177,7 +180,7 @@ impl Workspace {
 
     /// An image with its lock as that is on disk now.
     pub fn base(&self, image: &Image) -> Result<Base> {
-        Base::new(&self.project, &self.tree, image, self.setting.arch)
+        Base::for_locking(&self.project, &self.tree, image, self.setting.arch)
     }
 
     /// A lock of an image as it is today. Unless it is to `update`, the images that its old lock pins stay.
@@ -186,13 +189,8 @@ impl Workspace {
         let kept = Lock::read(&self.project.folder.join(&file), &file)?.filter(|_| !update);
         let lock = async {
             match (&base.image.source, &base.recipe) {
-                (_, Some(Recipe { reading, source, .. })) => {
-                    self.lock_images(&reading.images, reading.root.as_ref(), &source.apt, kept.as_ref(), true)
-                        .await
-                }
-                (Source::Oci(OciSource { name, apt }), _) => {
-                    self.lock_images(std::slice::from_ref(name), Some(name), apt, kept.as_ref(), false).await
-                }
+                (_, Some(recipe)) => self.lock_dockerfile(recipe, kept.as_ref()).await,
+                (Source::Oci(source), _) => self.lock_image(source, kept.as_ref()).await,
                 (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => {
                     self.archives().lock(archive, self.setting.arch).await
                 }

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use regex::Regex;
+
 use super::ignore::{Rules, Verdict, pattern};
-use crate::error::{Error, Place, Result};
+use super::sources::{Kind, Source};
+use super::stages::blame;
+use crate::error::{Error, Result};
 use crate::tree::{Entry, ProjectPath, Tree, normalised};
 
 struct Context<'a> {
@@ -18,7 +22,7 @@ pub fn files(
     tree: &Tree,
     folder: &ProjectPath,
     dockerfile: Option<&ProjectPath>,
-    sources: &[(String, Place)],
+    sources: &[Source],
 ) -> Result<BTreeSet<ProjectPath>> {
     let own = dockerfile.and_then(|file| ProjectPath::new(&format!("{file}.dockerignore")));
     let mut context = Context { tree, folder, rules: Rules::default(), found: BTreeSet::new() };
@@ -29,19 +33,21 @@ pub fn files(
             break;
         }
     }
-    for (source, place) in sources {
-        context.take(source).map_err(|error| error.at(place))?;
+    for source in sources {
+        context.take(source).map_err(|error| blame(error.at(&source.place), source.trigger_of.as_deref()))?;
     }
     Ok(context.found)
 }
 
 impl Context<'_> {
-    fn take(&mut self, source: &str) -> Result<()> {
-        let is_wild = |text: &str| text.contains(['*', '?', '[']);
+    fn take(&mut self, source: &Source) -> Result<()> {
+        let is_wild = |part: &String| source.kind != Kind::Mount && part.contains(['*', '?', '[']);
+        let deep = source.parts.iter().position(|part| source.kind == Kind::Parents && part.contains("**"));
+        let (start, below) = source.parts.split_at(deep.unwrap_or(source.parts.len()));
+        let named = !source.parts.iter().any(is_wild);
         let mut paths = vec![self.folder.clone()];
-        for part in source.split('/').filter(|part| !part.is_empty()) {
-            // In a source, `**` is no more than `*`.
-            let pattern = is_wild(part).then(|| pattern(&part.replace("**", "*"))).transpose()?;
+        for part in start {
+            let pattern = is_wild(part).then(|| pattern(part)).transpose()?;
             for path in std::mem::take(&mut paths) {
                 let folder = self.follow(&path)?;
                 if self.tree.entry(&folder)? != Some(Entry::Folder) {
@@ -57,14 +63,42 @@ impl Context<'_> {
                 }
             }
         }
+        let below = deep.map(|_| pattern(&below.join("/"))).transpose()?;
         for path in paths {
-            let path = self.follow(&path)?;
-            if !self.add(&path, &self.verdict(&path), !is_wild(source))? && !is_wild(source) {
+            let path =
+                if source.kind == Kind::Parents && below.is_none() { path } else { self.follow(&path)? };
+            let verdict = self.verdict(&path);
+            if let Some(pattern) = &below {
+                self.search(&path, &path, &verdict, pattern)?;
+            } else if !self.add(&path, &verdict, named)? && named && !source.provisional {
                 return Err(match self.tree.entry(&path)? {
                     None => self.tree.missing(&path),
                     Some(_) => Error::usage(format!("`.dockerignore` leaves out `{path}`"))
                         .hint("add an exception with `!`, or do not copy it"),
                 });
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what is in `folder`, at any depth, and matches by its path from `top`.
+    fn search(
+        &mut self,
+        top: &ProjectPath,
+        folder: &ProjectPath,
+        verdict: &Verdict,
+        pattern: &Regex,
+    ) -> Result<()> {
+        let closed = verdict.ignored && !self.rules.may_except_in(self.name(folder));
+        if closed || self.tree.listed_entry(folder)? != Some(Entry::Folder) {
+            return Ok(());
+        }
+        for name in self.tree.list(folder)?.iter().filter(|name| *name != ".git") {
+            let child = folder.child(name);
+            let verdict = self.rules.judge(self.name(&child), verdict);
+            match pattern.is_match(child.below(top).unwrap_or_default()) {
+                true => _ = self.add(&child, &verdict, false)?,
+                false => self.search(top, &child, &verdict, pattern)?,
             }
         }
         Ok(())

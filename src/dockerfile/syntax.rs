@@ -1,191 +1,182 @@
-//! A Dockerfile's instructions and words, read as BuildKit reads them.
+//! A Dockerfile's directives and instructions, read as BuildKit reads them. Each instruction keeps its bytes.
 
-use std::iter::Peekable;
-use std::ops::Range;
-use std::str::Chars;
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::project::Env;
+use super::words::Lexer;
 
 static DIRECTIVE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)^\s*#\s*(syntax|escape|check)\s*=\s*(.+?)\s*$").expect("a constant"));
-static HEREDOC: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"^\d*<<(-?)["']?([^<"']+)["']?$"#).expect("a constant"));
-const MAX_NESTING: usize = 64;
+const VERBS: &str = "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER ONBUILD RUN SHELL \
+                     STOPSIGNAL USER VOLUME WORKDIR";
 
+/// The line at fault, counted from 0, and what is wrong with it.
+pub type Mistake = (usize, String);
+
+pub struct Parsed {
+    pub lexer: Lexer,
+    /// The image that `# syntax` names, with its line.
+    pub frontend: Option<(usize, String)>,
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone)]
 pub struct Instruction {
+    /// Counted from 0.
+    pub line: usize,
+    /// It follows `ONBUILD`, which is in none of the other fields.
+    pub onbuild: bool,
     /// In upper case.
     pub verb: String,
-    /// Each with its `--`.
+    /// Each with its `--`, and without its quotes.
     pub flags: Vec<String>,
     pub rest: String,
-    /// Counted from 0. Here-documents follow the head.
-    pub head: Range<usize>,
-    pub end: usize,
+    /// As it was written, but for the here-documents.
+    pub head: Vec<u8>,
+    /// Each of their lines, after a line end.
+    pub heredocs: Vec<u8>,
 }
 
-/// Knows the escape character, which a directive can change.
-#[derive(Clone, Copy)]
-pub struct Lexer(pub char);
+pub fn parse(bytes: &[u8]) -> Result<Parsed, Mistake> {
+    let raw: Vec<_> = bytes.split(|byte| *byte == b'\n').collect();
+    let decoded: Vec<Cow<str>> = raw.iter().map(|line| String::from_utf8_lossy(line)).collect();
+    let lines: Vec<_> = decoded.iter().map(|line| line.trim_end_matches('\r')).collect();
+    let (lexer, frontend) = directives(&lines)?;
 
-/// The directives at the top, by their names in lower case.
-pub fn directives<'a>(lines: &[&'a str]) -> impl Iterator<Item = (String, &'a str)> {
-    let found = lines.iter().map_while(|line| DIRECTIVE.captures(line));
-    found.map(|it| it.extract().1).map(|[name, value]| (name.to_lowercase(), value))
+    let has_text = |at: &usize| !lines[*at].trim().is_empty() && !lines[*at].trim_start().starts_with('#');
+    let (mut instructions, mut at) = (Vec::new(), 0);
+    while let Some(start) = (at..lines.len()).find(has_text) {
+        let mut text = String::new();
+        for line in (start..lines.len()).filter(has_text) {
+            let continued = lines[line].trim_end_matches([' ', '\t']).strip_suffix(lexer.0);
+            let continued = continued.filter(|part| !part.ends_with(lexer.0));
+            text += continued.unwrap_or(lines[line]);
+            at = line + 1;
+            if continued.is_none() {
+                break;
+            }
+        }
+        let mut instruction = Instruction::new(start, &text, lexer).map_err(|why| (start, why))?;
+        if !instruction.onbuild {
+            instruction.head = raw[start..at].join(&b'\n');
+        }
+        let end = at + instruction.heredoc_lines(&lines[at..]).map_err(|why| (start, why))?;
+        instruction.heredocs =
+            raw[at..end].iter().flat_map(|line| [b"\n", *line]).flatten().copied().collect();
+        instructions.push(instruction);
+        at = end;
+    }
+    Ok(Parsed { lexer, frontend, instructions })
 }
 
-pub fn is_heredoc(word: &str) -> bool {
-    HEREDOC.is_match(word)
+fn directives(lines: &[&str]) -> Result<(Lexer, Option<(usize, String)>), Mistake> {
+    let (mut lexer, mut frontend, mut seen) = (Lexer::DEFAULT, None, Vec::new());
+    // Only `syntax` may follow a `#!` line.
+    let first = usize::from(lines[0].starts_with("#!"));
+    for (line, found) in (first..).zip(lines[first..].iter().map_while(|line| DIRECTIVE.captures(line))) {
+        let name = found[1].to_lowercase();
+        match (&*name, &found[2]) {
+            _ if seen.contains(&name) => return Err((line, format!("`# {name}` is given twice"))),
+            ("syntax", value) => frontend = Some((line, first_word(value).0.to_owned())),
+            ("escape", "`") if first == 0 => lexer = Lexer('`'),
+            ("escape", other) if first == 0 && other != "\\" => {
+                return Err((line, "the escape character is a backslash or a backtick".into()));
+            }
+            _ => {}
+        }
+        seen.push(name);
+    }
+    Ok((lexer, frontend))
 }
 
-impl Lexer {
-    /// The error has the line at fault.
-    pub fn instructions(self, lines: &[&str]) -> Result<Vec<Instruction>, (usize, String)> {
-        let skipped = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
-        let (mut found, mut at) = (Vec::new(), 0);
-        while at < lines.len() {
-            let (start, mut text) = (at, String::new());
-            while let Some(line) = lines.get(at) {
-                at += 1;
-                match line.trim_end().strip_suffix(self.0) {
-                    _ if skipped(line) && at == start + 1 => break,
-                    _ if skipped(line) => {}
-                    Some(part) => text += part,
-                    None => {
-                        text += line;
-                        break;
-                    }
-                }
-            }
-            let (verb, mut rest) = first_word(&text);
-            let (verb, head, mut flags) = (verb.to_uppercase(), start..at, Vec::new());
-            while rest.starts_with("--") {
-                flags.push(first_word(rest).0.to_owned());
-                rest = first_word(rest).1;
-            }
-            let words = if matches!(&*verb, "RUN" | "COPY" | "ADD") { self.split(rest) } else { Vec::new() };
-            for heredoc in words.iter().filter_map(|word| HEREDOC.captures(word)) {
-                let tabs: &[char] = if heredoc[1].is_empty() { &[] } else { &['\t'] };
-                let length = lines[at..].iter().position(|line| line.trim_start_matches(tabs) == &heredoc[2]);
-                at += 1 + length.ok_or_else(|| (start, format!("no line ends `{}`", &heredoc[0])))?;
-            }
-            if !verb.is_empty() {
-                found.push(Instruction { verb, flags, rest: rest.to_owned(), head, end: at });
+impl Instruction {
+    fn new(line: usize, text: &str, lexer: Lexer) -> Result<Self, String> {
+        let onbuild = first_word(text).0.eq_ignore_ascii_case("ONBUILD");
+        let text = if onbuild { first_word(text).1 } else { text };
+        let (word, mut rest) = first_word(text);
+        let (verb, mut flags) = (word.to_uppercase(), Vec::new());
+        if onbuild && matches!(&*verb, "" | "FROM" | "MAINTAINER" | "ONBUILD") {
+            return Err("ONBUILD needs an instruction other than FROM, MAINTAINER and ONBUILD".into());
+        }
+        if !VERBS.split(' ').any(|known| known == verb) {
+            return Err(format!("`{}` is not an instruction", word.escape_debug()));
+        }
+        while rest.starts_with("--") {
+            match take_flag(&mut rest, lexer) {
+                end if end == "--" => break,
+                flag => flags.push(flag),
             }
         }
-        Ok(found)
+        Ok(Self { line, onbuild, verb, flags, rest: rest.into(), head: text.into(), heredocs: Vec::new() })
     }
 
-    /// Splits at white space outside quotes. The words keep their quotes.
-    pub fn split(self, text: &str) -> Vec<String> {
-        let (mut words, mut word, mut quote, mut chars) = (Vec::new(), String::new(), None, text.chars());
-        while let Some(c) = chars.next() {
-            if c.is_whitespace() && quote.is_none() {
-                words.extend((!word.is_empty()).then(|| std::mem::take(&mut word)));
-                continue;
-            }
-            word.push(c);
-            match (c, quote) {
-                _ if c == self.0 && quote != Some('\'') => word.extend(chars.next()),
-                ('"' | '\'', None) => quote = Some(c),
-                _ if quote == Some(c) => quote = None,
-                _ => {}
-            }
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags.iter().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Its arguments, if they are written as JSON.
+    pub fn list(&self) -> Option<Vec<String>> {
+        serde_json::from_str(&self.rest).ok()
+    }
+
+    /// Writes it anew. It keeps its number of lines, and a here-document still follows it at once.
+    pub fn rewrite(&mut self, flags: &[String], rest: &str, lexer: Lexer) {
+        let flags = flags.iter().map(|flag| lexer.escaping(" \t\"'", flag) + " ");
+        self.head.retain(|byte| *byte == b'\n');
+        self.head.extend(format!("{} {}{rest}", self.verb, String::from_iter(flags)).bytes());
+    }
+
+    /// How many of the lines that follow it are its here-documents.
+    fn heredoc_lines(&self, lines: &[&str]) -> Result<usize, String> {
+        if !matches!(&*self.verb, "RUN" | "COPY" | "ADD")
+            || !self.rest.contains("<<")
+            || self.list().is_some()
+        {
+            return Ok(0);
         }
-        words.into_iter().chain((!word.is_empty()).then_some(word)).collect()
-    }
-
-    /// Removes quotes and puts in variables.
-    pub fn expand(self, word: &str, variables: &Env) -> Result<String, String> {
-        if word.matches("${").count() > MAX_NESTING {
-            return Err(format!("a word passes the limit of {MAX_NESTING} `${{…}}`"));
-        }
-        self.until(None, &mut word.chars().peekable(), variables)
-    }
-
-    /// A word that `expand` turns into `text`.
-    pub fn quote(self, text: &str) -> String {
-        let special = |c: char| c == self.0 || "$\"'".contains(c);
-        text.chars().flat_map(|c| special(c).then_some(self.0).into_iter().chain([c])).collect()
-    }
-
-    fn until(
-        self,
-        end: Option<char>,
-        chars: &mut Peekable<Chars>,
-        variables: &Env,
-    ) -> Result<String, String> {
-        let (mut out, mut quote) = (String::new(), None);
-        while let Some(c) = chars.next() {
-            match (c, quote) {
-                _ if quote == Some(c) => quote = None,
-                (_, Some('\'')) => out.push(c),
-                (_, None) if end == Some(c) => return Ok(out),
-                ('"' | '\'', None) => quote = Some(c),
-                ('$', _) => out += &self.variable(chars, variables)?,
-                (_, None) if c == self.0 => out.extend(chars.next()),
-                _ if c == self.0 => {
-                    out.push(chars.next_if(|&next| next == c || "\"$".contains(next)).unwrap_or(c))
-                }
-                _ => out.push(c),
+        let (mut words, mut taken) = (Lexer::DEFAULT.split(&self.rest).into_iter(), 0);
+        while let Some(mut word) = words.next() {
+            let spaced = word.ends_with("<<");
+            word.extend(spaced.then(|| words.next()).flatten());
+            let Some((name, tabs)) = heredoc(&word) else { continue };
+            match lines[taken..].iter().position(|line| line.trim_start_matches(tabs) == name) {
+                Some(length) => taken += length + 1,
+                // It may be a shift, as in `$((1 << 2))`, which some builders take and others refuse.
+                None if spaced => {}
+                None => return Err(format!("no line ends `{word}`")),
             }
         }
-        quote.or(end).map_or(Ok(out), |open| Err(format!("a closing {open} is missing")))
+        Ok(taken)
     }
+}
 
-    fn variable(self, chars: &mut Peekable<Chars>, variables: &Env) -> Result<String, String> {
-        let braced = chars.next_if_eq(&'{').is_some();
-        let name: String =
-            std::iter::from_fn(|| chars.next_if(|c| c.is_alphanumeric() || *c == '_')).collect();
-        let mut value = variables.get(&name).cloned();
-        if !braced || chars.next_if_eq(&'}').is_some() {
-            return Ok(if name.is_empty() { "$".into() } else { value.unwrap_or_default() });
-        }
-        if chars.next_if_eq(&':').is_some() {
-            value = value.filter(|value| !value.is_empty());
-        }
-        match (chars.next(), self.until(Some('}'), chars, variables)?) {
-            (Some('-'), word) => Ok(value.unwrap_or(word)),
-            (Some('+'), word) => Ok(value.map(|_| word).unwrap_or_default()),
-            (Some('?'), word) => value.ok_or_else(|| format!("{name} is not set: {word}")),
-            _ => Err(format!("tmpl reads `${{{name}…}}` only with `-`, `+` and `?`")),
+/// The line that ends the here-document which `word` begins, and what may stand before that.
+pub fn heredoc(word: &str) -> Option<(String, &'static [char])> {
+    let name = word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<")?;
+    let (name, tabs): (_, &[char]) = name.strip_prefix('-').map_or((name, &[]), |name| (name, &['\t']));
+    let name = Lexer::DEFAULT.expand(name, &|variable| Some(format!("${variable}"))).ok()?;
+    (!name.is_empty() && !name.contains('<')).then_some((name, tabs))
+}
+
+/// Unlike in other words, an escape works inside any quotes, and variables are left for later.
+fn take_flag(text: &mut &str, lexer: Lexer) -> String {
+    let (mut flag, mut quote, mut chars) = (String::new(), None, text.chars());
+    while let Some(c) = chars.next() {
+        match (c, quote) {
+            (_, None) if c.is_whitespace() => break,
+            ('"' | '\'', None) => quote = Some(c),
+            _ if quote == Some(c) => quote = None,
+            _ if c == lexer.0 => flag.extend(chars.next()),
+            _ => flag.push(c),
         }
     }
+    *text = chars.as_str().trim_start();
+    flag
 }
 
 pub fn first_word(text: &str) -> (&str, &str) {
     let (word, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
     (word, rest.trim_start())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn words_expand_as_dockers_do() {
-        let variables = Env::from([("A".into(), "a b".into()), ("EMPTY".into(), String::new())]);
-        for (word, value) in [
-            (r#"$A/${A}x'$A'"$A\$A\n"\ $"#, r"a b/a bx$Aa b$A\n $"),
-            ("${EMPTY:-${NONE-x}}${EMPTY-y}${A:+z}${EMPTY:+z}", "xz"),
-        ] {
-            assert_eq!(Lexer('\\').expand(word, &variables).unwrap(), value);
-            assert_eq!(Lexer('\\').expand(&Lexer('\\').quote(word), &variables).unwrap(), word);
-        }
-        for word in ["'a", "${A", "${A%b}", "${NONE:?needed}"] {
-            assert!(Lexer('\\').expand(word, &variables).is_err(), "{word}");
-        }
-    }
-
-    #[test]
-    fn comments_and_here_documents_hold_no_instructions() {
-        let text = "# no \\\ncopy --link a \\ \n # no\n\n b\nRUN <<-'A' cat '<<B'\nCOPY no /\n\tA\nENV a=b";
-        let found = Lexer('\\').instructions(&text.lines().collect::<Vec<_>>()).unwrap();
-        let seen: Vec<_> =
-            found.iter().map(|it| (&*it.verb, it.flags.len(), it.head.clone(), it.end)).collect();
-        assert_eq!(seen, [("COPY", 1, 1..5, 5), ("RUN", 0, 5..6, 8), ("ENV", 0, 8..9, 9)]);
-        assert_eq!(found[0].rest, "a  b");
-    }
 }

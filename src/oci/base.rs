@@ -58,10 +58,13 @@ impl<'a> Bases<'a> {
             daemon: false,
             detect_apt: false,
             env: [(self.arch, image.config.env())].into(),
+            onbuild: Default::default(),
         };
+        pin.set_triggers(self.arch, image.config.triggers());
         for arch in [Arch::Amd64, Arch::Arm64].into_iter().filter(|arch| *arch != self.arch) {
             if let Ok(other) = self.client.choose(reference, &top.manifest, arch).await? {
                 pin.env.insert(arch, other.config.env());
+                pin.set_triggers(arch, other.config.triggers());
             }
         }
         Ok(pin)

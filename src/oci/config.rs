@@ -122,6 +122,8 @@ pub struct ConfigFile {
 struct Process {
     #[serde(rename = "Env")]
     env: Option<Vec<String>>,
+    #[serde(rename = "OnBuild")]
+    triggers: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -130,6 +132,10 @@ pub struct RootFs {
 }
 
 impl ConfigFile {
+    pub fn triggers(&self) -> Vec<String> {
+        self.config.iter().flat_map(|process| &process.triggers).flatten().cloned().collect()
+    }
+
     pub fn env(&self) -> Env {
         let pairs = self.config.iter().flat_map(|process| &process.env).flatten();
         pairs

@@ -158,6 +158,8 @@ impl Lock {
             let key = if position == 0 { "image".into() } else { format!("image {}", position + 1) };
             let env = image.env.get(&arch).into_iter().flatten();
             fields.extend(env.map(|(name, value)| (format!("{key} env:{name}"), value.clone())));
+            let triggers = (1..).zip(image.triggers(arch));
+            fields.extend(triggers.map(|(number, text)| (format!("{key} onbuild:{number}"), text.clone())));
             fields.insert(key, image.digest.to_string());
         }
         if let Some(AptPin { date, architectures: _, archive, indexes }) = apt {
@@ -177,7 +179,7 @@ impl Lock {
     }
 
     pub fn image(&self, name: &ImageName, arch: Arch) -> Option<&OciPin> {
-        self.images.iter().find(|pin| pin.reference == name.to_string() && pin.env.contains_key(&arch))
+        self.images.iter().find(|pin| pin.is_of(name, arch))
     }
 
     pub fn apt(&self) -> Option<&AptPin> {

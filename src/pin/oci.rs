@@ -70,6 +70,23 @@ pub struct OciPin {
     pub detect_apt: bool,
     /// `ENV`, for each architecture that there is an image for.
     pub env: BTreeMap<Arch, BTreeMap<String, String>>,
+    /// The `ONBUILD` triggers, for each architecture that has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub onbuild: BTreeMap<Arch, Vec<String>>,
+}
+
+impl OciPin {
+    pub fn is_of(&self, name: &ImageName, arch: Arch) -> bool {
+        self.reference == name.to_string() && self.env.contains_key(&arch)
+    }
+
+    pub fn triggers(&self, arch: Arch) -> &[String] {
+        self.onbuild.get(&arch).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_triggers(&mut self, arch: Arch, triggers: Vec<String>) {
+        self.onbuild.extend((!triggers.is_empty()).then_some((arch, triggers)));
+    }
 }
 
 // By hand, since an untagged enum would hide what is wrong inside a table.

@@ -6,7 +6,7 @@ use super::manifest::{SCHEME, Section};
 use super::{Item, Plan, Reason, Recipe, Shipment};
 use crate::error::Result;
 use crate::guest;
-use crate::pin::{ImageName, Lock, OciSource};
+use crate::pin::{Lock, OciSource};
 use crate::project::{Cloud, Env, Image, Project, Source};
 use crate::target::{Arch, BackendKind, Target};
 use crate::tree::{ProjectPath, Role, Tree};
@@ -23,6 +23,17 @@ pub struct Base {
 
 impl Base {
     pub fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
+        let mut base = Self::for_locking(project, tree, image, arch)?;
+        if let Some(recipe) = &mut base.recipe {
+            let own_lock = project.folder.join(image.lock_file());
+            recipe.gather(tree, &own_lock, &mut base.shipment).map_err(|error| error.at(&image.place))?;
+        }
+        Ok(base)
+    }
+
+    /// Without a Dockerfile's files. Which ones it reads depends on the lock, so a missing one must not keep that
+    /// from moving.
+    pub fn for_locking(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
         let file = image.lock_file();
         let lock =
             if image.source.needs_lock() { Lock::read(&project.folder.join(&file), &file)? } else { None };
@@ -32,11 +43,6 @@ impl Base {
         if let Some(path) = inside.filter(|_| lock.is_none() && image.source.needs_lock()) {
             tree.unfetched(&path)?.map_or(Ok(()), |error| Err(error.at(&image.place)))?;
         }
-        let env_of = |name: &ImageName| {
-            lock.as_ref()
-                .and_then(|lock| Some(lock.image(name, arch)?.env[&arch].clone()))
-                .unwrap_or_default()
-        };
         let (mut shipment, mut env, mut recipe) = (Shipment::default(), guest::plain_env(), None);
         let fits = match &image.source {
             Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }) => {
@@ -45,13 +51,14 @@ impl Base {
             Source::Cloud(_) => false,
             Source::Provider(provider) => lock.as_ref().is_some_and(|lock| provider.fits(lock)),
             Source::Oci(OciSource { name, apt }) => {
-                env.extend(env_of(name));
+                env.extend(
+                    lock.iter().flat_map(|it| it.image(name, arch)).flat_map(|pin| pin.env[&arch].clone()),
+                );
                 lock.as_ref()
                     .is_some_and(|it| it.fits_images(std::slice::from_ref(name), Some(name), apt, arch))
             }
             Source::Dockerfile(source) => {
-                let own_lock = project.folder.join(&file);
-                let planned = Recipe::new(tree, source, &own_lock, arch, &env_of, &mut shipment);
+                let planned = Recipe::new(tree, source, arch, lock.as_ref().map_or(&[], Lock::images));
                 let Recipe { reading, .. } = recipe.insert(planned.map_err(|error| error.at(&image.place))?);
                 env.clone_from(&reading.env);
                 lock.as_ref().is_some_and(|it| {

@@ -7,8 +7,8 @@ use super::{Section, Shipment};
 use crate::digest::Digest;
 use crate::dockerfile::{self, Reading, Request};
 use crate::error::{Error, Place, Result};
-use crate::pin::ImageName;
-use crate::project::{Dockerfile, DockerfileText, Env};
+use crate::pin::OciPin;
+use crate::project::{Dockerfile, DockerfileText};
 use crate::target::Arch;
 use crate::tree::{Entry, ProjectPath, Role, Tree, normalised};
 
@@ -19,39 +19,52 @@ pub struct Recipe {
     pub sent: BTreeSet<ProjectPath>,
     /// With no link in it.
     pub context: ProjectPath,
+    text: Vec<u8>,
+    place: Place,
 }
 
 impl Recipe {
-    pub(super) fn new(
-        tree: &Tree,
-        source: &Dockerfile,
-        lock_file: &Path,
-        arch: Arch,
-        env_of: &dyn Fn(&ImageName) -> Env,
-        shipment: &mut Shipment,
-    ) -> Result<Self> {
-        let (text, place, file) = match &source.text {
-            DockerfileText::Inline(text) => (text.value.clone(), text.place.clone(), None),
+    /// Looks at no file of the context.
+    pub(super) fn new(tree: &Tree, source: &Dockerfile, arch: Arch, pins: &[OciPin]) -> Result<Self> {
+        let (text, place) = match &source.text {
+            DockerfileText::Inline(text) => (text.value.as_bytes().to_vec(), text.place.clone()),
             DockerfileText::File(file) => {
-                let text = String::from_utf8_lossy(&normalised(&tree.read(file)?)).into_owned();
-                shipment.add(tree, &tree.resolve(file)?.path, Role::Sourced)?;
-                (text, Place::new(file.as_str(), 1), Some(file))
+                (normalised(&tree.read(file)?).into_owned(), Place::new(file.as_str(), 1))
             }
         };
-        let (args, target) = (&source.args, source.target.as_deref());
-        let reading = dockerfile::read(&Request { text: &text, place, args, target, arch, env_of })?;
         let context = tree.resolve(&source.context)?;
         if context.entry != Some(Entry::Folder) {
             return Err(Error::usage(format!("the context `{}` is not a folder", source.context))
                 .hint("give `context` a folder, relative to the project's root"));
         }
-        let mut sent = dockerfile::files(tree, &context.path, file, &reading.sources)?;
+        let (reading, sent) = Default::default();
+        let unread = Self { source: source.clone(), reading, sent, context: context.path, text, place };
+        Ok(Self { reading: unread.read(arch, pins)?, ..unread })
+    }
+
+    /// What it needs on these images.
+    pub fn read(&self, arch: Arch, pins: &[OciPin]) -> Result<Reading> {
+        let Self { text, place, source: Dockerfile { args, target, .. }, .. } = self;
+        dockerfile::read(&Request { text, place, args, target: target.as_deref(), arch, pins })
+    }
+
+    /// Finds the files that it reads.
+    pub(super) fn gather(&mut self, tree: &Tree, lock_file: &Path, shipment: &mut Shipment) -> Result<()> {
+        let file = if let DockerfileText::File(file) = &self.source.text { Some(file) } else { None };
+        if let Some(file) = file {
+            shipment.add(tree, &tree.resolve(file)?.path, Role::Sourced)?;
+        }
+        let mut sent = dockerfile::files(tree, &self.context, file, &self.reading.sources)?;
         // `COPY .` would otherwise make a build stale by the lock that it wrote.
         sent.retain(|path| tree.host_path(path) != lock_file);
         sent.iter().try_for_each(|path| shipment.add(tree, path, Role::Data))?;
         sent.iter().try_for_each(|path| shipment.keep_private(tree, path))?;
-        super::shipment::check_limits([&*shipment].into_iter())?;
-        Ok(Self { source: source.clone(), reading, sent, context: context.path })
+        self.sent = sent;
+        // A pin may yet narrow them.
+        if self.reading.sources.iter().any(|source| source.provisional) {
+            return Ok(());
+        }
+        super::shipment::check_limits([&*shipment].into_iter())
     }
 
     pub(super) fn describe(&self, section: &mut Section) {

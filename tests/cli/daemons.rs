@@ -116,6 +116,7 @@ mod podman {
     #[ignore = "run by scripts/test-daemons"]
     fn a_dockerfile_is_built() {
         crate::dockerfiles::stages_are_built_on_pinned_images(&Daemon::podman());
+        crate::dockerfiles::pins::triggers_come_from_a_registry(&Daemon::podman());
     }
 
     #[test]

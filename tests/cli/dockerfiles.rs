@@ -1,5 +1,8 @@
 //! Dockerfiles as bases: what is hashed of them, and what BuildKit makes of them.
 
+mod meaning;
+pub mod pins;
+
 use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::rc::Rc;
@@ -66,6 +69,40 @@ fn only_the_files_that_are_named_are_inputs() {
         assert_eq!(std::mem::replace(&mut last, now) != last, matters, "{file}");
     }
     project.tmpl("inputs app").ok().says("conf/b1.ini").never_says("a1.ini");
+}
+
+#[test]
+fn parents_are_searched_at_any_depth() {
+    let project = with_dockerfile("");
+    let files =
+        ["a.go", "src/a.go", "src/x/b.go", "src/x/y/c.go", "src/x/y/c.txt", "src/x/z.go/d", "src/no/e.go"];
+    files.iter().for_each(|file| project.write(&format!("kit/{file}"), ""));
+    symlink("nowhere", project.path("kit/src/x/link.go")).unwrap();
+    project.write("kit/.dockerignore", "src/no");
+    for (words, expected) in [
+        ("--parents src/**/*.go", "src/a.go src/x/b.go src/x/link.go src/x/y/c.go src/x/z.go/d"),
+        ("--parents=true ./**/a.go", "a.go src/a.go"),
+        ("--parents src/./**/y/*.txt", "src/x/y/c.txt"),
+        ("--parents **/./**/c.*", "src/x/y/c.go src/x/y/c.txt"),
+        ("--parents src/x/link.go", "src/x/link.go"),
+        ("--parents=false src/**/b.go src/**/c.go", "src/x/b.go"),
+    ] {
+        project.write("kit/Dockerfile", format!("FROM scratch\nCOPY {words} /"));
+        let found = project.tmpl("inputs app").ok().stdout.replace("kit/", "").replace('\n', " ");
+        assert_eq!(found, format!("Dockerfile {expected} "), "{words}");
+    }
+}
+
+#[test]
+fn the_builder_gets_the_escape_character_but_no_front_end_to_pull() {
+    let (project, _docker) = on_the_daemons("");
+    let from = project.read("kit/Dockerfile");
+    let rest = "COPY a`$b `\n /c\\d\nRUN echo $((1 << 2)) >/shifted";
+    let directives = "# syntax=mirror.invalid/docker/dockerfile:1\n# escape=`\n";
+    project.write("kit/Dockerfile", [directives, &from, rest].concat());
+    project.write("kit/a$b", "copied\n");
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("cat '/c\\d' /shifted"), "copied\n4\n");
 }
 
 /// Many small trees in one context, each with a few rules of its own, and some rules for all.
@@ -186,6 +223,27 @@ fn a_mistake_is_told_with_its_line() {
         ("FROM scratch\nRUN <<END", "no line ends `<<END`"),
         ("FROM --platform=linux/s390x scratch", "this stage is for linux/s390x"),
         ("FROM $UNSET", "not an image's name"),
+        ("FROM scratch a", "at most `AS NAME`"),
+        ("FROM scratch\nRUN a \\\\\n b", "Dockerfile:3: `b` is not an instruction"),
+        ("FROM scratch\nONBUILD FROM a", "Dockerfile:2: ONBUILD needs an instruction other than"),
+        ("FROM scratch AS a\nONBUILD COPY absent /\nFROM a", "Dockerfile:2: "),
+        (
+            "FROM scratch AS a\nFROM a\nCOPY --from=a x /\nFROM scratch AS a\nCOPY --from=1 x /",
+            "defined, on line 4",
+        ),
+        ("ARG A=a\nFROM scratch\nCOPY --from=$A x /", "add a stage `FROM $A AS NAME`"),
+        ("FROM scratch\nENV A=${B:%x}", "Docker has no `${B:%…}`"),
+        ("FROM scratch\nENV A ${B:?say which}", "B needs a value: say which"),
+        (
+            &format!("FROM scratch\nENV A=a{}", "\nENV A=$A$A".repeat(60)),
+            "Dockerfile:20: a value passes the limit",
+        ),
+        (&format!("FROM scratch\nENV A={}", "${A:-".repeat(9000)), "passes the limit of 64"),
+        (
+            "#!/bin/builder\n# syntax=example/other\nFROM scratch",
+            "Dockerfile:2: tmpl cannot tell which files",
+        ),
+        ("# escape=x\nFROM scratch", "a backslash or a backtick"),
     ] {
         let project = with_dockerfile(text);
         project.write("kit/hidden", "");

@@ -25,15 +25,25 @@ pub async fn build(
         Some(socket) => (net::client_with(|it| it.no_proxy().unix_socket(socket))?, "docker"),
         None => (net::client_with(|it| it.no_proxy())?, endpoint.host.trim_start_matches("tcp://")),
     };
-    let (args, labels) = (json!(order.args).to_string(), json!(site.names.labels([])).to_string());
+    let (facts, scope) = (site.engine.facts().await?, format!("tmpl-{}", order.cache_scope.short()));
+    let mut args = order.args.clone();
+    if !facts.podman {
+        args.entry("BUILDKIT_CACHE_MOUNT_NS".into()).or_insert(scope.clone());
+    }
+    let (args, labels) = (json!(args).to_string(), json!(site.names.labels([])).to_string());
     let query = [
         ("version", "2"),
         ("forcerm", "1"),
         ("t", name),
-        ("target", order.target),
+        ("target", &order.target.unwrap_or_default().to_lowercase()),
         ("buildargs", &args),
         ("labels", &labels),
+        // An added host is part of each `RUN`'s cache key and, unlike an `ARG`, not of its variables.
+        // Podman's key lacks it.
+        ("extrahosts", &if facts.podman { String::new() } else { format!("{scope}.invalid:0.0.0.0") }),
+        ("nocache", if order.no_cache || facts.podman { "1" } else { "0" }),
     ];
+    let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_empty()));
     let request = client.post(format!("http://{host}{}/build", site.engine.prefix())).query(&query);
     let request =
         request.header("content-type", "application/x-tar").body(reqwest::Body::wrap_stream(chunks(context)));
@@ -46,7 +56,7 @@ pub async fn build(
         while let Some(end) = memchr::memchr(b'\n', &pending) {
             let said: Value = serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
             if let Some(why) = said["error"].as_str().or(said["message"].as_str()) {
-                return Err(Error::failed(format!("the Dockerfile failed: {}", why.trim())));
+                return Err(failure(why.trim(), &facts.product));
             }
             // Podman's builder writes plain text.
             said["stream"].as_str().map_or(Ok(()), |text| log(text.as_bytes()))?;
@@ -61,6 +71,18 @@ pub async fn build(
         }
     }
     response.error_for_status().map(drop).map_err(reqwest::Error::without_url).context(doing)
+}
+
+fn failure(why: &str, product: &str) -> Error {
+    let error = Error::failed(format!("the Dockerfile failed: {why}"));
+    let signs =
+        ["unknown flag", "unknown instruction", "unsupported modifier", "missing ':' in substitution"];
+    match signs.iter().any(|sign| why.to_lowercase().contains(sign)) {
+        true => error.hint(format!(
+            "{product} reads it with its own front end, whatever `# syntax` says: upgrade it, or do without this"
+        )),
+        false => error,
+    }
 }
 
 // Field numbers in BuildKit's `StatusResponse`, `Vertex` and `VertexLog`.

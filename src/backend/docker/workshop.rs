@@ -1,14 +1,19 @@
 //! Bases that need a daemon: an image that only it has, and a Dockerfile's. Each comes out as a file
 //! system, so any backend can build on it, and no `VOLUME` or `ONBUILD` reaches a step.
 
+mod triggers;
+
 use std::fs::File;
 use std::time::Duration;
+
+use serde_json::Value;
 
 use super::{Docker, Site, builder};
 use crate::backend::Setting;
 use crate::digest::Digest;
-use crate::error::{Error, Result, with_cleanup};
+use crate::error::{Context, Error, Result, with_cleanup};
 use crate::interrupt::wait::within;
+use crate::oci::blob::in_background;
 use crate::oci::layer::Flat;
 use crate::oci::{self, Offer, Reference, Sha};
 use crate::pin::{ImageName, OciPin};
@@ -19,15 +24,21 @@ const BUILD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 pub struct Workshop(Docker);
 
 /// Where a Dockerfile's image comes from. The daemon itself never pulls.
-pub enum Supply<'a> {
-    Daemon(&'a OciPin),
-    Registry(Offer<'a>),
+pub struct Supply<'a> {
+    pub pin: &'a OciPin,
+    /// Absent if only the daemon has it.
+    pub offer: Option<Offer<'a>>,
 }
 
 pub struct Order<'a> {
     pub images: Vec<Supply<'a>>,
     pub args: &'a Env,
-    pub target: &'a str,
+    pub target: Option<&'a str>,
+    /// The result's `ENV`, as the steps were planned with it.
+    pub env: &'a Env,
+    /// The daemon's cache gives a `RUN` only what an order with the same scope made.
+    pub cache_scope: Digest,
+    pub no_cache: bool,
     /// Makes the tar for the builder, given how the images' names begin. Each ends in its position.
     pub context: &'a dyn Fn(&str) -> Result<File>,
 }
@@ -55,14 +66,13 @@ impl Workshop {
             ))
             .hint("name an image for this architecture"));
         }
-        let pairs = image.config.and_then(|config| config.env).unwrap_or_default();
-        let env = pairs
-            .iter()
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()));
         let digest = Sha::try_from(image.id.unwrap_or_default()).map_err(Error::failed)?;
-        let env = [(arch, env.collect())].into();
-        Ok(Some(OciPin { reference: name.to_string(), digest, daemon: true, detect_apt: false, env }))
+        let config = image.config.unwrap_or_default();
+        let (env, onbuild) = ([(arch, variables(config.env))].into(), Default::default());
+        let mut pin =
+            OciPin { reference: name.to_string(), digest, daemon: true, detect_apt: false, env, onbuild };
+        pin.set_triggers(arch, config.on_build.unwrap_or_default());
+        Ok(Some(pin))
     }
 
     pub async fn root(&self, pin: &OciPin) -> Result<Flat> {
@@ -87,6 +97,7 @@ impl Workshop {
             }
             let result = format!("{prefix}result");
             interrupt.guard(builder::build(site, &order, (order.context)(&prefix)?, &result, log)).await?;
+            site.confirm_env(&result, order.env).await?;
             interrupt.guard(oci::flatten(site.outgoing(&result).await?)).await
         };
         let late = |limit| {
@@ -99,27 +110,78 @@ impl Workshop {
 }
 
 impl Site {
-    async fn supply(&self, image: &Supply<'_>, name: &str) -> Result<()> {
-        let id = match image {
-            Supply::Daemon(pin) => pin.digest,
-            Supply::Registry(offer) => Sha(Digest::of(&offer.config)),
+    /// Gives the pinned image, less its triggers, the name that the builder will look for.
+    async fn supply(&self, Supply { pin, offer }: &Supply<'_>, name: &str) -> Result<()> {
+        let interrupt = &self.setting.interrupt;
+        let Some(Offer { config, layers }) = offer else {
+            let image = self.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
+            let triggers = image.config.and_then(|config| config.on_build).unwrap_or_default();
+            self.confirm_triggers(pin, &triggers)?;
+            return match triggers.is_empty() {
+                true => self.alias(pin.digest, image.repo_tags, name).await,
+                false => interrupt.guard(self.copy_without_triggers(&pin.digest.to_string(), name)).await,
+            };
         };
-        match (self.engine.image(&id.to_string()).await?, image) {
-            (None, Supply::Daemon(pin)) => Err(lost(pin)),
-            (None, Supply::Registry(Offer { config, layers })) => {
-                self.setting.interrupt.guard(self.load_layers(name, config, layers, 0)).await
-            }
-            (Some(found), _) => {
-                // An image goes with its last tag, and this one is the user's.
-                if found.repo_tags.is_none_or(|tags| tags.is_empty()) {
-                    self.tag(&id.to_string(), &self.names.store(), &format!("pinned-{}", id.0.short()))
-                        .await?;
-                }
-                let (repository, tag) = name.rsplit_once(':').unwrap_or_default();
-                self.tag(&id.to_string(), repository, tag).await
-            }
+        let mut edited: Value =
+            serde_json::from_slice(config).context(|| format!("cannot read {}", pin.reference))?;
+        let triggers = triggers::take(&mut edited);
+        self.confirm_triggers(pin, &triggers)?;
+        let config = if triggers.is_empty() { config.clone() } else { edited.to_string().into() };
+        let id = Sha(Digest::of(&config));
+        match self.engine.image(&id.to_string()).await? {
+            Some(found) => self.alias(id, found.repo_tags, name).await,
+            None => interrupt.guard(self.load_layers(name, &config, layers, 0)).await,
         }
     }
+
+    async fn alias(&self, id: Sha, tags: Option<Vec<String>>, name: &str) -> Result<()> {
+        // An image goes with its last tag, and this one is the user's.
+        if tags.is_none_or(|tags| tags.is_empty()) {
+            self.tag(&id.to_string(), &self.names.store(), &format!("pinned-{}", id.0.short())).await?;
+        }
+        let (repository, tag) = name.rsplit_once(':').unwrap_or_default();
+        self.tag(&id.to_string(), repository, tag).await
+    }
+
+    async fn copy_without_triggers(&self, image: &str, name: &str) -> Result<()> {
+        let (saved, spool, name) = (self.setting.home.spool()?, self.setting.home.spool()?, name.to_owned());
+        self.engine.save(image, self.engine.patient().export_image(image), &saved, u64::MAX).await?;
+        let copy = move || triggers::remove(&saved, &name, spool).context(|| "cannot copy Docker's image");
+        self.load(in_background(copy).await?, "the image").await
+    }
+
+    /// A lock from tmpl 0.1 has none.
+    fn confirm_triggers(&self, pin: &OciPin, triggers: &[String]) -> Result<()> {
+        if pin.triggers(self.setting.arch) == triggers {
+            return Ok(());
+        }
+        Err(Error::usage(format!("its lock does not hold the ONBUILD triggers that {} has", pin.reference))
+            .hint("run `tmpl lock --update`"))
+    }
+
+    /// Builders differ in what they make of variables, and a difference could also change what was copied.
+    async fn confirm_env(&self, image: &str, planned: &Env) -> Result<()> {
+        let config = self.engine.image(image).await?.and_then(|image| image.config);
+        let mut built = crate::guest::plain_env();
+        built.extend(variables(config.and_then(|config| config.env)));
+        let Some(name) = built.keys().chain(planned.keys()).find(|it| built.get(*it) != planned.get(*it))
+        else {
+            return Ok(());
+        };
+        let shown = |env: &Env| env.get(name).map_or("unset".into(), |value| format!("{value:?}"));
+        let product = &self.engine.facts().await?.product;
+        Err(Error::usage(format!(
+            "the Dockerfile leaves {name} {} under {product}, but {} as tmpl reads it",
+            shown(&built),
+            shown(planned)
+        ))
+        .hint(format!("tmpl follows a current Docker: use one, or give {name} a plain value with ENV")))
+    }
+}
+
+fn variables(pairs: Option<Vec<String>>) -> Env {
+    let pairs = pairs.iter().flatten().filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 fn lost(pin: &OciPin) -> Error {

@@ -164,6 +164,18 @@ impl Registry {
         env: &[&str],
         layers: &[&[u8]],
     ) -> Value {
+        self.put_configured(repository, tag, arch, json!({ "Env": env }), layers)
+    }
+
+    /// `config` is how its containers start.
+    pub fn put_configured(
+        &self,
+        repository: &str,
+        tag: &str,
+        arch: &str,
+        config: Value,
+        layers: &[&[u8]],
+    ) -> Value {
         let blob = |kind: &str, bytes: &[u8]| {
             let begun = self.send("POST", &format!("/v2/{repository}/blobs/uploads/"), kind, b"");
             let place =
@@ -178,7 +190,7 @@ impl Registry {
         };
         let diff_ids: Vec<_> = layers.iter().map(|tar| digest(tar)).collect();
         let config = json!({
-            "architecture": arch, "os": "linux", "config": { "Env": env },
+            "architecture": arch, "os": "linux", "config": config,
             "rootfs": { "type": "layers", "diff_ids": diff_ids }, "history": vec![json!({}); layers.len()],
         });
         let config = blob("application/vnd.oci.image.config.v1+json", config.to_string().as_bytes());
