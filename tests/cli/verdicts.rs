@@ -1,21 +1,27 @@
 //! A command is green only for what it has checked.
 
 mod damage;
+mod sizes;
 
 use roxmltree::Document;
 use serde_json::{Value, json};
 
-use crate::support::Project;
 use crate::support::registry::Registry;
+use crate::support::{Output, Project};
 
-/// Its check fails for the value `bad`, and for the one that the file `banned` names.
+/// Its check fails for the value that the file `banned` names, and in a run with the lowest priority.
 fn version(project: &Project, value: &str) {
     if !project.path("banned").exists() {
         project.write("banned", "bad\n");
+        let priority = "$(cut -d' ' -f19 /proc/self/stat)";
+        project.write(
+            "check.sh",
+            format!("[ $(cat /opt/value) != $(cat $TMPL_SRC/banned) ] && [ {priority} != 19 ]"),
+        );
     }
     project.app(&format!(
         "step = [{{ run = 'echo {value} >/opt/value', network = false }}]
-         check = [{{ name = 'allowed', run = 'test $(cat /opt/value) != $(cat $TMPL_SRC/banned)' }}]"
+         check = [{{ name = 'allowed', script = 'check.sh' }}]"
     ));
 }
 
@@ -161,27 +167,6 @@ fn a_check_that_a_fork_cannot_run_is_no_pass() {
 }
 
 #[test]
-fn a_size_that_was_not_enforced_is_not_proved() {
-    let project = Project::new();
-    let build = build(&project, "good");
-    let sizes = || project.tmpl("resolve app --json").ok().json()["sizes"].clone();
-    assert_eq!(sizes(), json!(["2x4"]));
-    // As a tmpl wrote it that had no limit to set.
-    let file = format!("local/builds/{}/{}/app/{build}.json", project.name(), crate::support::ARCH);
-    let mut receipt: Value =
-        serde_json::from_slice(&std::fs::read(project.home.join(&file)).unwrap()).unwrap();
-    for check in receipt["proofs"][0]["checks"].as_array_mut().unwrap() {
-        check["isolation"]["memory_bytes"] = Value::Null;
-    }
-    std::fs::write(project.home.join(file), receipt.to_string()).unwrap();
-    assert_eq!(sizes(), json!([]));
-    project.tmpl("show app").ok().says("with no limit");
-    project.tmpl("status --check").exits(1).says("not yet proved at size 2x4");
-    assert_eq!(project.tmpl("build").ok().says("verified").steps_run(), [""; 0]);
-    assert_eq!(sizes(), json!(["2x4"]));
-}
-
-#[test]
 fn an_empty_or_contradictory_selector_selects_nothing() {
     let project = Project::new();
     version(&project, "bad");
@@ -208,13 +193,10 @@ fn a_rollback_goes_to_no_build_that_promote_refuses() {
             registry.share(&project);
         }
         let [one, two, _] = ["one", "two", "three"].map(|value| build(&project, value));
-        let ban = |value: &str, build: &str| {
-            project.write("banned", value);
-            project.tmpl(&format!("check app@{build}")).exits(1);
-        };
         let other = project.on_another_runner();
         let runner = if shared { &other } else { &project };
-        ban("two", &two);
+        let check = project.program("nice").args(["-n19", "tmpl", "check", &format!("app@{two}")]).output();
+        Output::from(check.unwrap()).exits(1).says("failed 1 check");
         runner.tmpl(&format!("promote app@{two}")).exits(1);
         runner.tmpl("rollback app").ok().says(&format!("app@{two} has not passed"));
         assert_eq!(named(&project), one);
@@ -233,8 +215,7 @@ fn run_build_forks_its_own_checkouts_build() {
     version(&second, "second");
     for _ in 0..3 {
         let running = [&first, &second].map(|checkout| checkout.spawn(run));
-        let printed =
-            running.map(|it| crate::support::Output::from(it.wait_with_output().unwrap()).ok().stdout);
+        let printed = running.map(|it| Output::from(it.wait_with_output().unwrap()).ok().stdout);
         assert_eq!(printed, ["first\n", "second\n"]);
     }
     first.tmpl("build").ok();

@@ -3,10 +3,11 @@
 //! A resource limit would not do. It holds for each process alone, and counts address space that a JVM or a
 //! browser reserves and never uses.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -30,6 +31,8 @@ pub struct Monitor {
 /// What a process has, in bytes.
 struct Usage {
     pid: Pid,
+    /// Its own in /proc, or that of a thread if the first has ended.
+    folder: PathBuf,
     private: u64,
     shared: u64,
 }
@@ -45,10 +48,12 @@ impl Monitor {
         let now = Instant::now();
         if now >= self.due {
             // This is cheap, but counts a page once for each process that shares it.
-            let mut used = total(&processes("status", ["RssAnon:", "VmSwap:", "RssShmem:"]));
+            let rough = processes("status", ["RssAnon:", "VmSwap:", "RssShmem:"]);
+            let files = tmpfs_bytes() + memfd_bytes(&rough) + system_v_bytes();
+            let mut used = total(&rough, files);
             if used > self.limit {
                 let exact = processes("smaps_rollup", ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]);
-                used = total(&exact);
+                used = total(&exact, files);
                 let largest = exact.iter().max_by_key(|process| process.private + process.shared);
                 largest.filter(|_| used > self.limit).inspect(|process| self.kill(process.pid));
             }
@@ -74,25 +79,51 @@ fn pause_for(headroom: u64) -> Duration {
 }
 
 /// Files in memory may be mapped as well, and must not count twice.
-fn total(processes: &[Usage]) -> u64 {
-    let systems = TMPFS.into_iter().filter_map(|path| rustix::fs::statfs(path).ok());
-    let in_memory = systems.filter(|system| system.f_type == libc::TMPFS_MAGIC);
-    let files: u64 = in_memory.map(|system| (system.f_blocks - system.f_bfree) * system.f_bsize as u64).sum();
+fn total(processes: &[Usage], files: u64) -> u64 {
     let sum = |part: fn(&Usage) -> u64| processes.iter().map(part).sum::<u64>();
     sum(|process| process.private) + sum(|process| process.shared).max(files)
 }
 
+fn tmpfs_bytes() -> u64 {
+    let systems = TMPFS.into_iter().filter_map(|path| rustix::fs::statfs(path).ok());
+    let in_memory = systems.filter(|system| system.f_type == libc::TMPFS_MAGIC);
+    in_memory.map(|system| (system.f_blocks - system.f_bfree) * system.f_bsize as u64).sum()
+}
+
+fn memfd_bytes(processes: &[Usage]) -> u64 {
+    let open = processes.iter().flat_map(|process| entries(&process.folder.join("fd")));
+    let memfds =
+        open.filter(|fd| fs::read_link(fd).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:")));
+    let sizes = memfds.filter_map(|fd| fd.metadata().ok()).map(|file| (file.ino(), file.blocks() * 512));
+    sizes.collect::<BTreeMap<_, _>>().values().sum()
+}
+
+/// A segment's last two columns are its bytes in memory and in swap.
+fn system_v_bytes() -> u64 {
+    let segments = read_plain("/proc/sysvipc/shm");
+    let columns = segments.lines().flat_map(|line| line.split_whitespace().rev().take(2));
+    columns.filter_map(|bytes| bytes.parse::<u64>().ok()).sum()
+}
+
 /// Reads these fields in each process's `file`. The init is left out, and so is a process that has ended.
 fn processes(file: &str, [anonymous, swapped, shared]: [&str; 3]) -> Vec<Usage> {
-    let usage = |entry: io::Result<fs::DirEntry>| {
-        let pid =
-            Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?).filter(|pid| !pid.is_init())?;
-        let text = read_plain(&format!("/proc/{}/{file}", pid.as_raw_pid()));
+    let read = |pid, folder: PathBuf| {
+        let text = read_plain(folder.join(file).to_str()?);
         let bytes = |field: &str| {
             let value = text.lines().find_map(|line| line.strip_prefix(field))?;
             value.split_whitespace().next()?.parse::<u64>().ok().map(|kib| kib << 10)
         };
-        Some(Usage { pid, private: bytes(anonymous)? + bytes(swapped).unwrap_or(0), shared: bytes(shared)? })
+        let private = bytes(anonymous)? + bytes(swapped).unwrap_or(0);
+        Some(Usage { pid, folder, private, shared: bytes(shared)? })
     };
-    fs::read_dir("/proc").into_iter().flatten().filter_map(usage).collect()
+    let usage = |folder: PathBuf| {
+        let pid = Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?).filter(|pid| !pid.is_init())?;
+        let threads = folder.join("task");
+        read(pid, folder).or_else(|| entries(&threads).find_map(|thread| read(pid, thread)))
+    };
+    entries("/proc".as_ref()).filter_map(usage).collect()
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
