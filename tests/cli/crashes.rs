@@ -70,7 +70,12 @@ fn survives_kills(project: &Subject, kills: u64, calls: &[&str], between: impl F
         number += 1;
         version(project, number);
         between(project, number);
-        let (started, mut call) = (Instant::now(), project.spawn(calls[pick]));
+        // The template is stale, so its build must be named.
+        let words = match calls[pick] {
+            "check app" => format!("check app@{}", project.status("app")["build"].as_str().unwrap()),
+            words => words.to_owned(),
+        };
+        let (started, mut call) = (Instant::now(), project.spawn(&words));
         let moment = lengths[pick].mul_f64(random.f64());
         while started.elapsed() < moment && call.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_micros(200));

@@ -1,5 +1,7 @@
 //! Layers out of the daemon and into it, as the archives of `docker save` and `docker load`.
 
+mod damage;
+
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -184,16 +186,10 @@ impl Outgoing for SavedLayer {
     async fn open(&self) -> Result<File> {
         let Saved { site, image, layers } = &*self.saved;
         let doing = || format!("cannot read Docker's archive of {image}");
-        let save = async || {
-            let spool = site.setting.home.spool()?;
-            site.engine.save(image, site.engine.patient().export_image(image), &spool, u64::MAX).await?;
-            index(spool).context(doing)
-        };
-        let slice = layers.get_or_try_init(save).await?.get(self.index).cloned();
-        let (slice, spool) = (slice.ok_or_else(|| Error::failed(doing()))?, site.setting.home.spool()?);
+        let slice = layers.get_or_try_init(|| site.layers_to_ship(image)).await?.get(self.index).cloned();
+        let Slice { file, position, end } = slice.ok_or_else(|| Error::failed(doing()))?;
         let tar = site.setting.home.spool()?;
         in_background(move || {
-            let Slice { file, position, end } = slice.plain(spool).context(|| "cannot unpack a layer")?;
             for part in layer::without_apt_lists(&file, position..end)? {
                 let part = Slice { file: file.clone(), position: part.start, end: part.end };
                 copy(part, &tar).context(|| "cannot write a layer's tar")?;

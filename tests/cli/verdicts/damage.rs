@@ -1,18 +1,20 @@
 //! Whatever leaves the store is checked on the way, and the next build repairs the damage.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::build;
 use crate::support::Project;
+use crate::support::docker::Daemon;
 use crate::support::registry::Registry;
 
 const DAMAGED: &str = "have changed since it was made";
 
 /// The newest layer's file of this name.
 fn stored(layers: &Path, file: &str) -> PathBuf {
-    let files = fs::read_dir(layers).unwrap().map(|layer| layer.unwrap().path().join(file));
-    files.filter(|path| path.exists()).max().unwrap()
+    entries(layers).map(|layer| layer.join(file)).filter(|path| path.exists()).max().unwrap()
 }
 
 /// Changes a byte, and neither the size nor the time.
@@ -43,4 +45,39 @@ fn a_damaged_layer_does_not_leave_local() {
     }
     assert_eq!(registry.requests().iter().find(|request| !request.starts_with("GET")), None);
     project.tmpl(&push).ok();
+}
+
+/// `damage` is given the daemon's data folder.
+fn a_damaged_layer_does_not_leave(daemon: &Rc<Daemon>, damages: &[&dyn Fn(&Path)]) {
+    let mut project = Project::new();
+    let _tenant = daemon.host(&mut project);
+    let data = PathBuf::from(&daemon.lines("info --format {{.DockerRootDir}}")[0]);
+    project.write("templates/spared.toml", "from = 'busybox'");
+    build(&project, "good");
+    for damage in damages {
+        project.tmpl("fork app").ok();
+        damage(&data);
+        project.tmpl("export app -o out").exits(1).says(DAMAGED).never_says("clean-up failed");
+        project.tmpl("build").ok().says("app: built").says("spared: current");
+        project.tmpl("export app -o out").ok();
+        assert_eq!(project.in_fork("cat /opt/value"), "good\n");
+        project.tmpl("rm --all").ok();
+    }
+}
+
+fn newest(files: impl Iterator<Item = PathBuf>) -> PathBuf {
+    files.filter(|file| file.exists()).max_by_key(|file| file.metadata().unwrap().ctime()).unwrap()
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
+#[test]
+fn a_damaged_layer_does_not_leave_docker() {
+    let value = |data: &Path| newest(entries(&data.join("overlay2")).map(|it| it.join("diff/opt/value")));
+    a_damaged_layer_does_not_leave(
+        &Daemon::current(),
+        &[&|data| fs::write(value(data), "").unwrap(), &|data| fs::remove_file(value(data)).unwrap()],
+    );
 }

@@ -1,0 +1,96 @@
+//! Notices an image whose files have changed in the daemon's store, as it leaves, and removes it, so that
+//! the next build makes it again.
+
+use std::io::{self, BufReader, ErrorKind};
+
+use bollard::query_parameters::RemoveImageOptions;
+
+use super::{Slice, index};
+use crate::backend::docker::engine::if_found;
+use crate::backend::docker::{Site, names};
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result, with_cleanup};
+use crate::oci::blob::in_background;
+use crate::receipt::unless_damaged;
+
+/// Where the storage drivers keep a layer's files.
+const LAYER_FOLDERS: [&str; 3] = ["/diff/", "/merged/", "/vfs/dir/"];
+
+impl Site {
+    /// The image's layers as plain tars, lowest first.
+    pub(super) async fn layers_to_ship(&self, image: &str) -> Result<Vec<Slice>> {
+        match self.whole_layers(image).await {
+            Err(error) if error.is_lost() => {
+                let error = error
+                    .detail("the builds that stand on it have been dropped")
+                    .hint("run `tmpl build` to make them again")
+                    .hint(
+                        "if this comes back, another project's image shares the layer: remove that one too",
+                    );
+                with_cleanup(Err(error), self.remove_damaged(image).await)
+            }
+            layers => layers,
+        }
+    }
+
+    async fn whole_layers(&self, image: &str) -> Result<Vec<Slice>> {
+        let (diff_ids, spool) = (self.diff_ids(image).await?, self.setting.home.spool()?);
+        let damaged = format!("the files of a layer of the image {image} have changed since it was made");
+        // The storage drivers put each tar together anew, and check its files as they do.
+        let saved =
+            self.engine.save(image, self.engine.patient().export_image(image), &spool, u64::MAX).await;
+        saved.map_err(|error| match error.to_string() {
+            said if tells_of_damage(&said) => Error::damaged(&damaged).detail(said),
+            _ => error,
+        })?;
+        let slices = index(spool).context(|| format!("cannot read Docker's archive of {image}"))?;
+        let mut layers = Vec::new();
+        for (slice, diff_id) in slices.into_iter().zip(diff_ids) {
+            let spool = self.setting.home.spool()?;
+            let checked = move || checked(slice.plain(spool), diff_id).context(|| "cannot unpack a layer");
+            layers.push(in_background(checked).await?.ok_or_else(|| Error::damaged(&damaged))?);
+        }
+        Ok(layers)
+    }
+
+    /// The daemon does not say which layer it is, so each image that may have it is read.
+    async fn remove_damaged(&self, image: &str) -> Result<()> {
+        let (ours, mut related) = (self.diff_ids(image).await?, Vec::new());
+        for other in self.images(Some(names::NOTES.into())).await? {
+            let diff_ids = self.diff_ids(&other.id).await?;
+            related.extend((diff_ids.first() == ours.first()).then_some((diff_ids, other)));
+        }
+        related.sort_by_key(|(diff_ids, _)| diff_ids.len());
+        let mut damaged: Vec<(Vec<Digest>, Vec<String>)> = Vec::new();
+        for (diff_ids, other) in related {
+            let is_known = diff_ids == ours || damaged.iter().any(|(lower, _)| diff_ids.starts_with(lower));
+            if is_known || unless_damaged(self.whole_layers(&other.id).await)?.is_none() {
+                damaged.push((diff_ids, other.repo_tags));
+            }
+        }
+        // By force, since a fork may be running on one. It then loses only its tags.
+        for tag in damaged.iter().rev().flat_map(|(_, tags)| tags).filter(|tag| !tag.starts_with('<')) {
+            let options = RemoveImageOptions { force: true, ..Default::default() };
+            let removed = if_found(self.engine.api.remove_image(tag, Some(options), None).await);
+            removed.map_err(self.engine.cannot(format!("remove {tag}")))?;
+        }
+        self.remove_stray_notes().await
+    }
+}
+
+fn tells_of_damage(said: &str) -> bool {
+    said.contains("file integrity checksum failed")
+        || (said.contains("no such file") && LAYER_FOLDERS.iter().any(|folder| said.contains(folder)))
+}
+
+/// `None` if the tar is not the one that was stored. The containerd store hands its blobs over unread.
+fn checked(tar: io::Result<Slice>, diff_id: Digest) -> io::Result<Option<Slice>> {
+    let tar = match tar {
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData) => {
+            return Ok(None);
+        }
+        tar => tar?,
+    };
+    let (digest, _) = Digest::of_reader(BufReader::with_capacity(1 << 18, tar.clone()))?;
+    Ok((digest == diff_id).then_some(tar))
+}
