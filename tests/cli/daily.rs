@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Project;
 use crate::support::git::git;
+use crate::support::{Output, Project};
 
 /// `app` and `other`, both built.
 fn with_two_templates() -> Project {
@@ -145,4 +145,16 @@ fn what_steps_may_have_fetched_takes_one_line() {
     let shown = project.tmpl("show app").ok().says("3 steps with the network");
     assert_eq!(shown.stdout.matches("unpinned").count(), 1, "{shown}");
     assert_eq!(project.tmpl("show app --json").ok().json()["unpinned"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn the_manuals_rootfs_example_runs() {
+    let (_, section) = include_str!("../../docs/pins.md").split_once("## A root file system").unwrap();
+    let script = section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    let project = Project::empty();
+    project.write("tmpl.toml", "");
+    assert_eq!(
+        Output::from(project.program("sh").args(["-ec", script]).output().unwrap()).ok().stdout,
+        "hello\n"
+    );
 }
