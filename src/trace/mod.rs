@@ -15,7 +15,7 @@ mod pattern;
 mod request;
 mod shell;
 mod start;
-mod syntax;
+pub mod syntax;
 mod text;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use memchr::{memchr, memmem, memrchr};
+use memchr::{memchr, memchr_iter, memmem, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::conversion::OnDisk;
@@ -14,6 +14,7 @@ use super::unfetched::POINTER_LIMIT;
 use super::{Entry, ProjectPath, Resolved, Tree};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::trace::syntax::literals;
 
 /// The largest script or TOML file.
 pub const TEXT_LIMIT: u64 = 4 << 20;
@@ -86,7 +87,7 @@ impl Tree {
                 return self.streamed(&file);
             }
             let mut bytes = self.read(path)?;
-            if script && let Cow::Owned(changed) = normalised(&bytes) {
+            if script && let Cow::Owned(changed) = normalised_script(&bytes) {
                 bytes = changed.into();
             }
             Ok(Content { digest: Digest::of(&bytes), size: bytes.len() as u64, bytes: Some(bytes) })
@@ -155,6 +156,32 @@ pub fn normalised(bytes: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(out)
 }
 
+/// The same, but in a script with LF line ends, the CRs of a here-document or a quoted string are data.
+fn normalised_script(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let Cow::Owned(plain) = normalised(bytes) else { return Cow::Borrowed(bytes) };
+    let had_return: Vec<_> = memchr_iter(b'\n', bytes).map(|end| bytes[..end].ends_with(b"\r")).collect();
+    if had_return.first() != Some(&false) {
+        return Cow::Owned(plain);
+    }
+    let ends: Vec<_> = memchr_iter(b'\n', &plain).collect();
+    let line_of = |at| ends.partition_point(|&end| end < at);
+    // One character for each byte, so that the offsets hold.
+    let text: String =
+        plain.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '?' }).collect();
+    let mut restored = vec![false; ends.len()];
+    for literal in literals(&text).into_iter().filter(|literal| !literal.is_empty()) {
+        // One that closes on a line with CRLF was pasted in from a file that has them throughout.
+        let lines = line_of(literal.start)..line_of(literal.end - 1);
+        if had_return.get(lines.end) != Some(&true) {
+            restored[lines.clone()].copy_from_slice(&had_return[lines]);
+        }
+    }
+    let lines = plain.split_inclusive(|&byte| byte == b'\n').zip(restored.into_iter().chain([false]));
+    let parts = lines
+        .flat_map(|(line, restored)| if restored { [&line[..line.len() - 1], b"\r\n"] } else { [line, b""] });
+    Cow::Owned(parts.flatten().copied().collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -165,6 +192,19 @@ mod tests {
         assert_eq!(&*normalised(b"#!/bin/sh\r\nexit\r\n\x1f\0\r\n"), b"#!/bin/sh\nexit\n\x1f\0\r\n");
         for untouched in [&b"\x7fELF\r\n\0\r\n"[..], b"#!/bin/sh\nexit\n\x89PNG\r\n\0"] {
             assert_eq!(&*normalised(untouched), untouched);
+        }
+    }
+
+    #[test]
+    fn an_lf_script_keeps_the_returns_of_its_data() {
+        for (script, expected) in [
+            ("cat <<E\né\r\nb\nE\nls\r\n", "cat <<E\né\r\nb\nE\nls\n"),
+            ("\u{feff}:\nx=$(cat <<-'E'\n\ta\r\n\tE\n)", ":\nx=$(cat <<-'E'\n\ta\r\n\tE\n)"),
+            (":\necho 'a\r\nb'\necho \"c\r\n\"\n", ":\necho 'a\r\nb'\necho \"c\r\n\"\n"),
+            ("#!/bin/sh\ncat <<E\r\na\r\nE\r\nls\n", "#!/bin/sh\ncat <<E\na\nE\nls\n"),
+            ("cat <<E\r\na\r\nE", "cat <<E\na\nE"),
+        ] {
+            assert_eq!(str::from_utf8(&normalised_script(script.as_bytes())), Ok(expected));
         }
     }
 }

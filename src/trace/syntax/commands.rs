@@ -1,6 +1,7 @@
 //! Scripts, lists, pipelines and simple commands.
 
 use std::mem::take;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::cursor::{Parsed, Parser, is_metacharacter};
@@ -12,10 +13,21 @@ use super::{
 
 /// Parses a script whose first line has the number `first_line`.
 pub fn parse(text: &str, first_line: u32) -> Script {
-    let mut parser = Parser::new(text, first_line, 0);
-    let (mut body, mut salvage, mut fault) = (Vec::new(), Vec::new(), None);
+    script(&mut Parser::new(text, first_line, 0))
+}
+
+/// Where a script's here-documents, with their last lines, and its quoted strings are.
+pub fn literals(text: &str) -> Vec<Range<usize>> {
+    let mut parser = Parser::new(text, 1, 0);
+    parser.literals = Some(Vec::new());
+    script(&mut parser);
+    parser.literals.unwrap_or_default()
+}
+
+fn script(parser: &mut Parser) -> Script {
+    let (mut body, mut salvage, mut fault, mut fault_at) = (Vec::new(), Vec::new(), None, None);
     // Each fault starts the parser again one command further on, which must not make the whole quadratic.
-    let mut patience = text.len() * 4 + (1 << 16);
+    let mut patience = parser.text.len() * 4 + (1 << 16);
     loop {
         let lead = parser.blank_lines();
         let start = parser.at;
@@ -28,6 +40,7 @@ pub fn parse(text: &str, first_line: u32) -> Script {
             Ok(statement) => salvage.push(statement),
             Err(found) => {
                 let too_deep = found.too_deep;
+                fault_at.get_or_insert(start);
                 fault.get_or_insert(found).too_deep |= too_deep;
                 let Some(left) = patience.checked_sub(parser.furthest.max(parser.at) - start) else { break };
                 patience = left;
@@ -37,7 +50,8 @@ pub fn parse(text: &str, first_line: u32) -> Script {
             }
         }
     }
-    Script { body: body.into(), fault, salvage: salvage.into(), directives: parser.directives }
+    let (fault_at, directives) = (fault_at.unwrap_or_default(), take(&mut parser.directives));
+    Script { body: body.into(), fault, fault_at, salvage: salvage.into(), directives }
 }
 
 impl Parser<'_> {
@@ -100,11 +114,12 @@ impl Parser<'_> {
     }
 
     fn pipeline(&mut self) -> Parsed<Pipeline> {
-        let (mut negated, mut prefixed) = (false, false);
+        let (mut negated, mut prefixed, mut timed) = (false, false, None);
         loop {
             if self.eat_keyword("!") {
-                negated = !negated;
+                (negated, timed) = (!negated, None);
             } else if self.keyword() == "time" && !self.has_own_options() {
+                timed.get_or_insert(self.offset(self.at));
                 self.eat("time");
                 self.blanks();
                 self.eat_keyword("-p");
@@ -119,6 +134,8 @@ impl Parser<'_> {
         }
         let mut commands = Vec::with_capacity(1);
         commands.push(self.command()?);
+        // Only to bash is `time` a keyword. To other shells it is the start of the first command.
+        commands[0].span.start = timed.unwrap_or(commands[0].span.start);
         while self.ahead(1) != Some(b'|') && (self.eat("|&") || self.eat("|")) {
             self.blank_lines()?;
             commands.push(self.command()?);
@@ -133,20 +150,35 @@ impl Parser<'_> {
     }
 
     pub fn command(&mut self) -> Parsed<Command> {
-        let line = self.line();
+        let (line, start) = (self.line(), self.at);
         let Some(kind) = self.compound()? else { return self.simple(line) };
-        let mut redirects = Vec::new();
+        if matches!(kind, Kind::Function { .. }) {
+            return Ok(self.definition(line, start, kind));
+        }
+        let (mut redirects, mut end) = (Vec::new(), self.at);
         self.blanks();
         while self.redirect(&mut redirects)? {
+            end = self.at;
             self.blanks();
         }
-        Ok(Command { line, kind, redirects: redirects.into() })
+        Ok(Command { line, span: self.span(start..end), kind, redirects: redirects.into() })
+    }
+
+    /// A function ends with its body, which has taken the redirections.
+    fn definition(&self, line: u32, start: usize, kind: Kind) -> Command {
+        let mut span = self.span(start..start);
+        if let Kind::Function { body, .. } = &kind {
+            span.end = body.span.end;
+        }
+        Command { line, span, kind, redirects: Box::default() }
     }
 
     fn simple(&mut self, line: u32) -> Parsed<Command> {
         let (mut assigns, mut words, mut redirects) = (Vec::new(), Vec::<Word>::new(), Vec::new());
-        let mut declares = false;
+        let (mut declares, start) = (false, self.at);
+        let mut end;
         loop {
+            end = self.at;
             self.blanks();
             if self.redirect(&mut redirects)? {
                 continue;
@@ -167,13 +199,14 @@ impl Parser<'_> {
         if let ([], [name], Some(b'(')) = (&assigns[..], &words[..], self.peek())
             && let Some(name) = bare(name)
         {
-            return Ok(Command { line, kind: self.function(name, false)?, redirects: Box::default() });
+            let kind = self.function(name, false)?;
+            return Ok(self.definition(line, start, kind));
         }
         if assigns.is_empty() && words.is_empty() && redirects.is_empty() {
             return self.unexpected();
         }
         let kind = Kind::Simple { assigns: assigns.into(), words: words.into() };
-        Ok(Command { line, kind, redirects: redirects.into() })
+        Ok(Command { line, span: self.span(start..end), kind, redirects: redirects.into() })
     }
 
     /// What follows a function's name.

@@ -231,7 +231,7 @@ impl<'a> Parser<'a> {
 }
 
 fn alone(line: u32, kind: Kind) -> Statement {
-    let commands = [Command { line, kind, redirects: Box::default() }].into();
+    let commands = [Command { line, span: 0..0, kind, redirects: Box::default() }].into();
     let first = Pipeline { negated: false, commands };
     Statement { first, rest: Box::default(), background: false, directives: Box::default() }
 }

@@ -1,6 +1,7 @@
 //! The parser's position in the text: blanks, comments, keywords, lines and the depth of nesting.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use super::redirect::PendingDocument;
 use super::{Directive, Fault, MAX_NESTING};
@@ -19,7 +20,13 @@ pub struct Parser<'a> {
     pub directives: Vec<(u32, Directive)>,
     /// An offset and its line, from which the next line number is counted.
     mark: Cell<(usize, u32)>,
+    /// Where the here-documents and quoted strings are, if that is wanted.
+    pub literals: Option<Vec<Range<usize>>>,
+    /// The parser whose text this one's was taken from, and where each unbroken piece starts in the two.
+    outer: Option<(&'a Parser<'a>, Pieces)>,
 }
+
+pub type Pieces = smallvec::SmallVec<[(usize, usize); 1]>;
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, first_line: u32, depth: usize) -> Self {
@@ -33,6 +40,31 @@ impl<'a> Parser<'a> {
             documents: Vec::new(),
             directives: Vec::new(),
             mark,
+            literals: None,
+            outer: None,
+        }
+    }
+
+    /// A parser for text that was taken from this one's, less some escapes or tabs.
+    pub fn inner<'b>(&'b self, text: &'b str, first_line: u32, pieces: Pieces) -> Parser<'b> {
+        Parser { outer: Some((self, pieces)), ..Parser::new(text, first_line, self.depth) }
+    }
+
+    /// Where `at` is in the whole script.
+    pub fn offset(&self, at: usize) -> usize {
+        let Some((outer, pieces)) = &self.outer else { return at };
+        let (here, there) = pieces[pieces.partition_point(|piece| piece.0 <= at) - 1];
+        outer.offset(there + at - here)
+    }
+
+    pub fn span(&self, range: Range<usize>) -> Range<usize> {
+        self.offset(range.start)..self.offset(range.end)
+    }
+
+    /// Notes that all from `start` to here is a here-document or a quoted string.
+    pub fn note_literal(&mut self, start: usize) {
+        if let Some(literals) = &mut self.literals {
+            literals.push(start..self.at);
         }
     }
 

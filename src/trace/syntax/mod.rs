@@ -10,9 +10,10 @@ mod parameter;
 mod redirect;
 mod words;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-pub use commands::parse;
+pub use commands::{literals, parse};
 pub use directive::Directive;
 pub use escapes::{Escapes, unescape};
 use smallvec::SmallVec;
@@ -26,6 +27,8 @@ pub struct Script {
     /// All that comes before the first fault. A shell runs this much too.
     pub body: List,
     pub fault: Option<Fault>,
+    /// The offset of the statement that has the fault.
+    pub fault_at: usize,
     /// The commands that could still be made out after the fault.
     pub salvage: List,
     /// Directives that no command follows, with their lines.
@@ -66,6 +69,8 @@ pub struct Pipeline {
 #[derive(Debug)]
 pub struct Command {
     pub line: u32,
+    /// Its bytes in the script. Empty if it stands for a part of another command.
+    pub span: Range<usize>,
     pub kind: Kind,
     pub redirects: Box<[Redirect]>,
 }

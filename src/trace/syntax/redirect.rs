@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::cursor::{Parsed, Parser};
+use super::cursor::{Parsed, Parser, Pieces};
 use super::words::Mode;
 use super::{Part, Redirect, Redirection, Word, name_length};
 
@@ -72,9 +72,10 @@ impl Parser<'_> {
     /// Reads the bodies that start here, just after the end of a line.
     pub fn read_documents(&mut self) -> Parsed<()> {
         for document in std::mem::take(&mut self.documents) {
-            let first_line = self.line();
-            let text = self.document_text(&document);
-            let mut inner = Parser::new(&text, first_line, self.depth);
+            let (first_line, start) = (self.line(), self.at);
+            let (text, pieces) = self.document_text(&document);
+            self.note_literal(start);
+            let mut inner = self.inner(&text, first_line, pieces);
             let word = if document.quoted {
                 Word::from_buf([Part::Quoted(text.as_str().into())])
             } else {
@@ -87,8 +88,8 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn document_text(&mut self, document: &PendingDocument) -> String {
-        let mut text = String::new();
+    fn document_text(&mut self, document: &PendingDocument) -> (String, Pieces) {
+        let (mut text, mut pieces) = (String::new(), Pieces::from([(0, self.at)]));
         let mut continued = false;
         while self.peek().is_some() {
             let whole = self.rest_of_line();
@@ -99,6 +100,9 @@ impl Parser<'_> {
                 self.at += whole.len() - after.len();
                 break;
             }
+            if line.len() < whole.len() {
+                pieces.push((text.len(), self.at + whole.len() - line.len()));
+            }
             self.at += whole.len();
             self.eat("\n");
             if after == Some("") {
@@ -108,6 +112,6 @@ impl Parser<'_> {
             text.push_str(line);
             text.push('\n');
         }
-        text
+        (text, pieces)
     }
 }

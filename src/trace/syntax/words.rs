@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use super::cursor::{Parsed, Parser, is_metacharacter};
+use super::cursor::{Parsed, Parser, Pieces, is_metacharacter};
 use super::{Escapes, Part, Word, unescape};
 
 /// Where a word stands, which decides what ends it and which characters are special.
@@ -63,7 +63,8 @@ impl Builder {
 impl Parser<'_> {
     /// Parses `text`, which was cut out of the script near the current place, as one word.
     pub fn word_in(&self, text: &str, mode: Mode) -> Parsed<Word> {
-        Parser::new(text, self.line(), self.depth).nested(|inner| inner.word(mode))
+        let start = text.as_ptr().addr().saturating_sub(self.text.as_ptr().addr());
+        self.inner(text, self.line(), [(0, start)].into()).nested(|inner| inner.word(mode))
     }
 
     pub fn word(&mut self, mode: Mode) -> Parsed<Word> {
@@ -150,16 +151,18 @@ impl Parser<'_> {
             return self.unclosed("'", self.line());
         };
         self.at += inside.len() + 2;
+        self.note_literal(self.at - inside.len() - 2);
         Ok(Part::Quoted(inside.into()))
     }
 
     fn double_quotes(&mut self) -> Parsed<Part> {
-        let line = self.line();
+        let (line, start) = (self.line(), self.at);
         self.at += 1;
         let mut inside = self.word(Mode::Double)?;
         if !self.eat("\"") {
             return self.unclosed("\"", line);
         }
+        self.note_literal(start);
         Ok(match &inside[..] {
             [] => Part::Quoted("".into()),
             [Part::Quoted(_)] => inside.remove(0),
@@ -170,21 +173,20 @@ impl Parser<'_> {
     fn backquotes(&mut self, mode: Mode) -> Parsed<Part> {
         let line = self.line();
         self.at += 1;
-        let mut code = String::new();
+        let (mut code, mut pieces) = (String::new(), Pieces::from([(0, self.at)]));
+        let escaped = |byte| matches!(byte, b'$' | b'`' | b'\\') || (byte == b'"' && mode == Mode::Double);
         loop {
             match self.next_char() {
                 None => return self.unclosed("`", line),
                 Some('`') => break,
-                Some('\\') if matches!(self.peek(), Some(b'$' | b'`' | b'\\')) => {
-                    code.extend(self.next_char())
-                }
-                Some('\\') if self.peek() == Some(b'"') && mode == Mode::Double => {
-                    code.extend(self.next_char())
+                Some('\\') if self.peek().is_some_and(escaped) => {
+                    code.extend(self.next_char());
+                    pieces.push((code.len(), self.at));
                 }
                 Some(c) => code.push(c),
             }
         }
-        let mut inner = Parser::new(&code, line, self.depth);
+        let mut inner = self.inner(&code, line, pieces);
         let list = inner.nested(Parser::list)?;
         if inner.peek().is_some() { inner.unexpected() } else { Ok(Part::Command(list.into())) }
     }
