@@ -99,7 +99,16 @@ impl Workspace {
             let (state, reasons) = self.judge(plan, &record, usable, parent)?;
             (state, reasons, usable.cloned())
         };
-        let rejected = usable.as_ref().filter(|receipt| receipt.rejected && state != State::Current);
+        // An upgrade moves the fingerprint, and must not undo a rollback.
+        let before_upgrade = || {
+            let mut rejected = record.builds.iter().filter(|receipt| receipt.rejected);
+            let unchanged =
+                |receipt: &&Receipt| Reason::only_upgrade(&differences(&receipt.manifest, &plan.manifest));
+            let upgraded = reasons.iter().any(|reason| matches!(reason, Reason::Upgrade { .. }));
+            upgraded.then(|| rejected.find(unchanged)).flatten()
+        };
+        let rejected = usable.as_ref().or_else(before_upgrade);
+        let rejected = rejected.filter(|receipt| receipt.rejected && state != State::Current);
         let hold = match (rejected, plan.parent.as_ref().filter(|_| parent.is_some_and(|parent| parent.held)))
         {
             (Some(receipt), _) => Some(Reason::RolledBack { build: receipt.build.clone() }),

@@ -7,8 +7,9 @@ use super::fields::Fields;
 use crate::digest::Digest;
 use crate::guest::Script;
 
-/// Changing this makes every template of every user stale.
-pub const SCHEME: &str = "1";
+/// Raise this when the same steps would now give another result, or another verdict. Every template of every
+/// user then goes stale once.
+pub const SCHEME: &str = "2";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {

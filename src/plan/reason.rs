@@ -45,6 +45,11 @@ pub enum Reason {
         old: Option<String>,
         new: Option<String>,
     },
+    /// It was built by a tmpl with other rules.
+    Upgrade {
+        old: String,
+        new: String,
+    },
     /// A script that tmpl itself puts in the guest.
     Helper {
         script: String,
@@ -114,6 +119,10 @@ pub fn differences(old: &Manifest, new: &Manifest) -> Vec<Reason> {
     if let (Some((old_seal, old)), Some((new_seal, new))) = (old.steps.split_last(), new.steps.split_last()) {
         compare_lists("step", old, new, &mut reasons);
         compare("", old_seal, new_seal, &mut reasons);
+    }
+    if let Some(at) = reasons.iter().position(|reason| matches!(reason, Reason::Upgrade { .. })) {
+        reasons[..=at].rotate_right(1);
+        reasons.retain(|reason| !matches!(reason, Reason::Helper { .. }));
     }
     distinct(reasons)
 }
@@ -194,6 +203,9 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
             Some(("package", package)) => Reason::Package { change, package },
             Some(("helper", script)) => Reason::Helper { script },
             Some(("pin", field)) => Reason::Pin { image: name, field, old, new },
+            None if field == "scheme" => {
+                Reason::Upgrade { old: old.unwrap_or_default(), new: new.unwrap_or_default() }
+            }
             None if field == "parent" => Reason::ParentChanged { parent: name, reasons: Vec::new() },
             _ => {
                 let job =
@@ -211,6 +223,17 @@ impl Reason {
             problem: format!("the licence `{licence}` has not been accepted"),
             remedy: format!("read it, then pass `--accept {licence}` or add it to `accept` in tmpl.toml"),
         }
+    }
+
+    /// Whether an upgrade explains all of these differences. It may hash more values, and it moves a parent.
+    pub fn only_upgrade(reasons: &[Self]) -> bool {
+        let follows = |reason: &Self| {
+            matches!(
+                reason,
+                Self::Value { old: None, .. } | Self::Pin { old: None, .. } | Self::ParentChanged { .. }
+            )
+        };
+        matches!(reasons, [Self::Upgrade { .. }, rest @ ..] if rest.iter().all(follows))
     }
 
     /// With the reasons of this many ancestors. The next one is only named.
@@ -244,6 +267,9 @@ impl fmt::Display for Reason {
             }
             Self::Value { job, field, old, new } => {
                 write!(f, "changed: {field} of {job}: {}", Movement(old, new))
+            }
+            Self::Upgrade { old, new } => {
+                write!(f, "an upgrade of tmpl changed what a build holds (fingerprint scheme {old} → {new})")
             }
             Self::Helper { script } => write!(f, "changed: tmpl's own {script}"),
             Self::Job { change, job } => write!(f, "{change}: {job}"),
