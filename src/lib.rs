@@ -29,6 +29,7 @@ mod scaffold;
 mod secret;
 mod since;
 mod store;
+mod strict;
 mod target;
 mod trace;
 mod tree;

@@ -23,6 +23,7 @@ use crate::pin::AptPin;
 use crate::plan::{Item, Job, Shipment, Work};
 use crate::project::Placement;
 use crate::secret::Secrets;
+use crate::strict;
 use crate::trace::DEFAULT_MOUNT;
 use crate::tree::{ProjectPath, Role};
 
@@ -273,7 +274,12 @@ fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
                 stage.folder("evidence", 0o1777)?;
             }
             if let Work::Inline { text, .. } = &job.work {
-                stage.text("inline.sh", 0o644, text)?;
+                let strict = strict::rewritten(text, "/tmpl/strict.sh", "/tmpl/notes/failure");
+                stage.text("inline.sh", 0o644, strict.as_ref().unwrap_or(text))?;
+                if strict.is_some() {
+                    stage.text("strict.sh", 0o644, strict::HELPERS.text)?;
+                    stage.folder("notes", 0o1777)?;
+                }
             }
             if mentions(job, &ANY_TRAP) {
                 stage.text("traps", 0o644, "")
@@ -296,7 +302,7 @@ fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
         Work::Packages(names) if names.is_empty() => return Vec::new(),
         Work::Packages(names) => guest::PACKAGES.argv(names),
         Work::Inline { args, .. } => {
-            guest::RUN.argv(["inline", INLINE].into_iter().chain(args.iter().map(String::as_str)))
+            guest::RUN.argv(["bash", "-e", INLINE].into_iter().chain(args.iter().map(String::as_str)))
         }
         Work::Copy { placement, .. } | Work::Write { placement, .. } | Work::Download { placement, .. } => {
             place(placement)
@@ -305,8 +311,8 @@ fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
         Work::Scripts { paths, args } => {
             let command = |path| {
                 let argv = [format!("{}/{path}", job.mount)].into_iter().chain(args.iter().cloned());
-                match shell_kind(job, path) {
-                    Some(kind) => guest::RUN.argv([kind].into_iter().chain(argv)),
+                match shell_for(job, path) {
+                    Some(shell) => guest::RUN.argv(shell.map(String::from).into_iter().chain(argv)),
                     None => argv.collect(),
                 }
             };
@@ -316,16 +322,16 @@ fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
     vec![(None, argv)]
 }
 
-/// How `run.sh` should run a script, or `None` if its shebang can be left to the kernel.
-fn shell_kind(job: &Job, path: &ProjectPath) -> Option<String> {
+/// The shell and flags with which `run.sh` should run a script, or `None` if its shebang can be left to the kernel.
+fn shell_for<'a>(job: &'a Job, path: &ProjectPath) -> Option<[&'a str; 2]> {
     let Some(Item::File { content, .. }) = job.shipment.items.get(path) else { return None };
     let first = content.bytes.as_deref()?.split(|&byte| byte == b'\n').next()?;
     let Some(shebang) = first.strip_prefix(b"#!") else {
-        return (!first.starts_with(b"\x7fELF")).then(|| "bare".to_owned());
+        return (!first.starts_with(b"\x7fELF")).then_some(["bash", "+e"]);
     };
     match str::from_utf8(shebang).ok()?.split_whitespace().collect::<Vec<_>>()[..] {
-        ["/bin/sh"] | ["/usr/bin/env", "sh"] => Some("sh".into()),
-        ["/bin/sh", flags @ ("-e" | "-eu" | "-ue" | "-u")] => Some(format!("sh{flags}")),
+        ["/bin/sh"] | ["/usr/bin/env", "sh"] => Some(["sh", "+e"]),
+        ["/bin/sh", flags @ ("-e" | "-eu" | "-ue" | "-u")] => Some(["sh", flags]),
         _ => None,
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Section, overlay_env};
 use crate::guest::{self, quote};
 use crate::project::{Env, Template};
+use crate::strict;
 use crate::tree::ProjectPath;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -81,7 +82,14 @@ impl Fork {
                 let field =
                     if index == 0 { format!("fork.{kind}") } else { format!("fork.{kind}.{}", index + 1) };
                 section.set_some(&field, text.as_ref());
-                files.insert(format!("stages/{index:03}.{kind}"), text.clone().unwrap_or_default());
+                let (file, text) = (format!("{index:03}.{kind}"), text.as_deref().unwrap_or_default());
+                let strict =
+                    strict::rewritten(text, "/etc/tmpl/stages/strict.sh", &format!("/run/tmpl-{file}"));
+                if strict.is_some() {
+                    section.uses(&[strict::HELPERS]);
+                    files.insert("stages/strict.sh".into(), strict::HELPERS.text.to_owned());
+                }
+                files.insert(format!("stages/{file}"), strict.unwrap_or_else(|| text.to_owned()));
             }
         }
         files

@@ -227,6 +227,7 @@ impl Scope<'_> {
         };
         job.work = if let Code::Inline(text) = code {
             job.section.set("run", text);
+            job.section.uses(&[crate::strict::HELPERS]);
             Work::Inline { text: text.clone(), args }
         } else {
             let paths = job.trace.scripts.clone();

@@ -1,6 +1,7 @@
 //! What every backend must do, told as stories. A backend's own tests call `conformance!` with a
 //! function that gives a `Subject`.
 
+pub mod failures;
 pub mod forks;
 pub mod publishing;
 pub mod steps;
@@ -56,6 +57,7 @@ macro_rules! conformance {
             steps::an_edit_reruns_its_step_and_those_after_it
             steps::a_secret_is_given_and_never_kept
             steps::only_those_who_ask_have_the_network
+            failures::a_failure_fails_and_a_question_does_not
             publishing::a_change_of_checks_or_size_builds_nothing
             publishing::a_failure_leaves_the_published_build_alone
             publishing::an_interrupt_leaves_the_published_build_alone
