@@ -3,6 +3,8 @@
 use super::braces;
 use super::ledger::Ledger;
 use super::pattern::Pattern;
+use super::text::is_system_path;
+use crate::error::Error;
 use crate::tree::{Entry, ProjectPath, Resolved, is_placeholder};
 
 #[derive(Clone, Copy)]
@@ -29,6 +31,8 @@ pub struct Match {
 enum Naming {
     /// Those before the first wildcard.
     Prefix,
+    /// The same, in a guess.
+    Guess,
     /// Also those with more in them than wildcards, as `*.conf`.
     Worded,
     All,
@@ -47,18 +51,20 @@ struct Part {
     last: bool,
     literal: bool,
     names: bool,
+    /// Nobody wrote the glob: it stands for a name that is not known.
+    guessed: bool,
 }
 
 impl Ledger<'_> {
-    /// The matches in the shell's order. Nothing is taken.
+    /// The matches of a guess, in the shell's order. Nothing is taken.
     pub fn glob(&mut self, glob: &str, rules: Rules) -> Vec<Match> {
-        self.expand(glob, rules, Naming::Prefix)
+        self.expand(glob, rules, Naming::Guess)
     }
 
     /// The matches that become words of a script. A link to what is left out is not among them, since the word
     /// would name its target.
     pub fn glob_words(&mut self, glob: &str, rules: Rules) -> Vec<Match> {
-        let mut found = self.glob(glob, rules);
+        let mut found = self.expand(glob, rules, Naming::Prefix);
         found.retain(|found| found.found.entry.is_some() || self.probe(&found.spelt).is_none());
         found
     }
@@ -75,6 +81,7 @@ impl Ledger<'_> {
                 literal: literal.is_some(),
                 names: naming == Naming::All
                     || (naming == Naming::Worded && text.contains(char::is_alphanumeric)),
+                guessed: naming == Naming::Guess,
             };
             let mut next = Vec::new();
             for from in reached {
@@ -115,7 +122,7 @@ impl Ledger<'_> {
     }
 
     fn step(&mut self, from: &Reached, name: &str, part: &Part) -> Option<Reached> {
-        let Part { last, literal, names } = *part;
+        let Part { last, literal, names, guessed } = *part;
         let spelt = if from.spelt.is_empty() { name.into() } else { [&from.spelt, name].join("/") };
         let direct = from.path.join(name)?;
         if self.excluded(&direct) {
@@ -132,8 +139,11 @@ impl Ledger<'_> {
         }
         let path = match entry {
             Entry::File { .. } if !last => return None,
-            Entry::Link { .. } if !last => {
-                let found = if literal { self.look(direct.as_str())? } else { self.through_link(&direct)? };
+            Entry::Link { target } if !last => {
+                let found = match literal {
+                    true => self.look(direct.as_str())?,
+                    false => self.through_link(&direct, &target, guessed)?,
+                };
                 Some(found.path).filter(|_| found.entry == Some(Entry::Folder))?
             }
             _ => direct,
@@ -141,9 +151,19 @@ impl Ledger<'_> {
         Some(Reached { spelt, named: if outright { path.clone() } else { from.named.clone() }, path })
     }
 
-    fn through_link(&mut self, link: &ProjectPath) -> Option<Resolved> {
-        let hint = "a glob does not look behind such a link; exclude it, or move its target into the project";
-        self.tree.resolve(link).map_err(|error| self.warn(error.to_string(), hint)).ok()
+    /// Where a link that a wildcard has matched leads. One that hides a folder from the glob is an error.
+    fn through_link(&mut self, link: &ProjectPath, target: &str, guessed: bool) -> Option<Resolved> {
+        let error = match self.tree.resolve(link) {
+            Ok(found) => return Some(found),
+            Err(error) => error,
+        };
+        let behind = self.tree.host_path(link).metadata();
+        if behind.map_or(!is_system_path(target), |behind| behind.is_dir()) {
+            let hint = "move its target into the project, or add the link to the step's `exclude`";
+            let message = format!("{error}, so the glob would miss the files behind it");
+            if guessed { self.unsure(message, hint) } else { self.fail(Error::usage(message).hint(hint)) }
+        }
+        None
     }
 
     fn children(&mut self, from: &Reached, pattern: &Pattern, rules: Rules, part: &Part) -> Vec<Reached> {

@@ -139,9 +139,24 @@ impl<'a> Ledger<'a> {
         {
             return Some(Resolved { path, entry: None, through: Vec::new() });
         }
-        let mut found = self.checked(self.tree.resolve_text(relative))??;
+        let found = self.tree.resolve_text(relative);
+        let mut found = self.checked(found.or_else(|error| self.mask(relative).map(Some).ok_or(error)))??;
         found.entry.take_if(|_| self.excluded(&found.path));
         Some(found)
+    }
+
+    /// A link to `/dev/null`, as masks a systemd unit, is the same everywhere, and so stands for itself.
+    fn mask(&self, relative: &str) -> Option<Resolved> {
+        let (folder, name) = relative.rsplit_once('/').unwrap_or(("", relative));
+        let Resolved { path, mut through, .. } = self.tree.resolve_text(folder).ok()??;
+        let path = path.join(name)?;
+        let entry = self.tree.entry(&path).ok()?;
+        through.push(path.clone());
+        (entry == Some(Entry::Link { target: "/dev/null".into() })).then_some(Resolved {
+            path,
+            entry,
+            through,
+        })
     }
 
     /// As [`Ledger::look`], for what a glob or a walk from `named` has reached. A link does not name its target,
@@ -276,11 +291,12 @@ impl<'a> Ledger<'a> {
                 self.record(&path, Role::Data, |_| chain.clone());
                 match entry {
                     // An overlay for the guest's root holds such links on purpose.
+                    Entry::Link { target } if super::text::is_system_path(&target) => {}
                     Entry::Link { target } if target.starts_with('/') => self.unsure(
                         format!(
                             "the link `{path}` leaves the project, so `{target}` will be the guest's file"
                         ),
-                        "if that is meant, put `# tmpl: input` with the link's folder on the line above",
+                        "make it a relative link; if that is meant, `exclude` it, and make it with `ln -s` in a step",
                     ),
                     Entry::Link { .. } => pending.extend(self.look_unnamed(path.as_str(), &found.path)),
                     _ => {}

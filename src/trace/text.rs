@@ -120,3 +120,11 @@ pub fn basename(path: &str) -> &str {
 pub fn extension(path: &str) -> &str {
     basename(path).rsplit_once('.').map_or("", |(_, extension)| extension)
 }
+
+/// Whether a link's target is where every guest has files of its own, and no host keeps a project's.
+pub fn is_system_path(target: &str) -> bool {
+    let folders =
+        ["/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr"];
+    let in_var = ["/var/cache", "/var/lib", "/var/log", "/var/run"];
+    folders.iter().chain(&in_var).any(|folder| std::path::Path::new(target).starts_with(folder))
+}

@@ -11,7 +11,7 @@ const MAX_LINKS: usize = 40;
 pub struct Resolved {
     /// The path with no link left in it.
     pub path: ProjectPath,
-    /// A file, a folder or nothing; never a link.
+    /// A file, a folder or nothing. Only the tracer lets a link to `/dev/null` stand here.
     pub entry: Option<Entry>,
     /// The links on the way, and the folders left through `..`. The guest needs them all to get there.
     pub through: Vec<ProjectPath>,

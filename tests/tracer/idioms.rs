@@ -293,9 +293,39 @@ fn links() {
     ]);
     Kit::new().link("out", "../x").run("cat out").refuses("the link `out` leaves the project");
     Kit::new().link("loop", "loop").run("cat loop").refuses("loop");
-    let overlay = Kit::new().link("conf/sub/abs", "/dev/null");
-    overlay
+    Kit::new()
+        .link("conf/sub/abs", "/home/me/x")
         .run("cp -a conf/sub /")
         .reads("conf/sub/abs conf/sub/z.conf")
         .says("the link `conf/sub/abs` leaves the project");
+}
+
+#[test]
+fn links_to_the_guests_own_files() {
+    let units = Kit::new().link("conf/sub/masked", "/dev/null");
+    for copy in
+        ["cp -a conf/sub /", "cp -a conf/sub/* /etc", "find conf/sub ! -type d -exec cp -a {} /etc ';'"]
+    {
+        units.run(copy).reads("conf/sub/masked conf/sub/z.conf").is_silent();
+    }
+    units.run("cp -P conf/sub/masked /etc").reads("conf/sub/masked").is_silent();
+    units.run("cat conf/sub/masked; . conf/sub/masked").reads("conf/sub/masked").is_silent();
+    let wanted = units.link("conf/sub/wanted", "/lib/systemd/system/absent.service");
+    wanted.run("cp -a conf/sub /").reads("conf/sub/masked conf/sub/wanted conf/sub/z.conf").is_silent();
+    wanted.run("cat conf/sub/*/x conf/*/*.conf").reads("conf/sub/z.conf").is_silent();
+}
+
+#[test]
+fn a_glob_through_a_link_that_leaves_the_project() {
+    for target in ["../..", "/etc", "../../not-cloned-here"] {
+        let kit = Kit::new().link("conf/out", target);
+        for code in [
+            "cat conf/*/*.conf",
+            "for folder in conf/*/; do ls $folder; done",
+            "shopt -s globstar; cat conf/**/*.conf",
+            "# tmpl: input conf/**/*.conf\ntrue",
+        ] {
+            kit.run(code).refuses("the link `conf/out` leaves the project");
+        }
+    }
 }

@@ -62,6 +62,9 @@ impl Tracer<'_> {
             _ if self.is_edited(target) || target.copied => Truth::Maybe,
             "-e" | "-a" | "-r" => Truth::Yes,
             "-d" => is_folder.into(),
+            "-c" | "-f" | "-s" | "-x" if matches!(target.found.entry, Some(Entry::Link { .. })) => {
+                (flag == "-c").into()
+            }
             "-f" => (!is_folder && !target.spelt.ends_with('/')).into(),
             "-s" if !is_folder => self.ledger.tree.size(path).ok().map(|size| size > 0).into(),
             "-L" | "-h" if target.found.through.is_empty() => Truth::No,
