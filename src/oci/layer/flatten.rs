@@ -7,8 +7,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 
 use super::scan::scan_with_spans;
-use super::{Entry, Kind, OPAQUE, WHITEOUT, join, refused, shown, split};
-use crate::error::Result;
+use super::{Cut, Entry, Kind, OPAQUE, WHITEOUT, join, refused, shown, split};
+use crate::error::{Context, Result};
 
 /// As the kernel's.
 const MAX_HOPS: usize = 40;
@@ -21,6 +21,8 @@ pub struct Flat {
     pub(super) names: BTreeMap<Vec<u8>, usize>,
     /// Every name that a layer gave to a file, in the order of the tars.
     pub(super) files: Vec<Placed>,
+    /// For each tar, what turns its opaque folders into whiteouts.
+    pub(super) spelt_out: Vec<Vec<Cut>>,
 }
 
 pub(super) struct Placed {
@@ -36,13 +38,14 @@ impl Flat {
     /// Puts a plain tar on top.
     pub fn add(&mut self, tar: File) -> Result<()> {
         // A whiteout is about the layers beneath, wherever it stands in its own.
-        let mut entries = Vec::new();
+        let (mut entries, mut listed, mut hidden) = (Vec::new(), Vec::new(), Vec::new());
         for found in scan_with_spans(&tar) {
             let (entry, span) = found?;
+            listed.push((entry.name.clone(), span.clone()));
             let (folder, last) = split(&entry.name);
             match last.strip_prefix(WHITEOUT) {
                 None => entries.push((entry, span)),
-                Some(_) if last == OPAQUE => self.empty(folder),
+                Some(_) if last == OPAQUE => hidden.extend(self.empty(folder)),
                 Some(gone) => self.remove(&join(folder, gone)),
             }
         }
@@ -50,18 +53,20 @@ impl Flat {
             let name = entry.name.clone();
             self.place(entry, span).map_err(|why| refused(&name, why))?;
         }
+        let cuts = if hidden.is_empty() { Ok(Vec::new()) } else { self.spell_out(&listed, hidden) };
+        self.spelt_out.push(cuts.context(|| "cannot write a whiteout")?);
         self.tars.push(tar);
         Ok(())
     }
 
-    /// Removes what a folder holds.
-    pub fn empty(&mut self, folder: &[u8]) {
+    /// Removes what a folder holds, and returns the names.
+    pub fn empty(&mut self, folder: &[u8]) -> Vec<Vec<u8>> {
         if folder.is_empty() {
-            return self.names.clear();
+            return std::mem::take(&mut self.names).into_keys().collect();
         }
         // `0` is the byte after `/`.
         let below = [folder, b"/"].concat()..[folder, b"0"].concat();
-        self.names.extract_if(below, |_, _| true).for_each(drop);
+        self.names.extract_if(below, |_, _| true).map(|(name, _)| name).collect()
     }
 
     fn remove(&mut self, name: &[u8]) {
@@ -123,7 +128,7 @@ impl Flat {
         Ok(())
     }
 
-    fn kind(&self, name: &[u8]) -> Option<&Kind> {
+    pub(super) fn kind(&self, name: &[u8]) -> Option<&Kind> {
         self.names.get(name).map(|&inode| &self.inodes[inode].0.kind)
     }
 

@@ -1,6 +1,8 @@
 //! Finds the files that a stack of layers holds and does not show, since a later layer removed or
 //! replaced them. Any of them may be a key, so the rule is about bytes and not about what they look like.
 
+mod opaque;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -48,7 +50,7 @@ impl Flat {
         for file in &self.files {
             stays[file.inode] = stays[file.inode] || self.is_harmless(&file.name, file.inode)?;
         }
-        let mut tars: Vec<_> = self.tars.into_iter().map(|tar| (tar, Vec::new())).collect();
+        let mut tars: Vec<_> = self.tars.into_iter().zip(self.spelt_out).collect();
         for file in self.files.into_iter().filter(|file| !stays[file.inode]) {
             let mut filling = tar::Builder::new(Vec::new());
             if file.replaced_folder {
@@ -57,6 +59,7 @@ impl Flat {
             }
             tars[file.tar].1.push(Cut { span: file.span, filling: filling.get_ref().clone() });
         }
+        tars.iter_mut().for_each(|(_, cuts)| cuts.sort_by_key(|cut| (cut.span.start, cut.span.end)));
         Ok(tars)
     }
 
