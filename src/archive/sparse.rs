@@ -152,25 +152,30 @@ impl Entry {
     }
 }
 
-/// For Docker, which writes zeros for every hole: refuses a tar whose holes are too large for that.
-/// Returns whether it has a sparse file.
+/// Refuses a tar as `refuse_holes` does. Returns whether it has a sparse file.
 pub fn refuse_large_holes(tar: &File) -> Result<bool> {
-    let (mut is_sparse, mut holes, mut largest) = (false, 0_u64, (0, Vec::new()));
+    let mut holes = Vec::new();
     for found in list(tar, 0) {
         let (entry, _) = found.context(|| "cannot read a tar")?;
-        let its = entry.size() - entry.stored_size();
-        (is_sparse, holes) = (is_sparse || entry.sparse.is_some(), holes.saturating_add(its));
-        largest = largest.max((its, entry.name));
+        holes.extend(entry.sparse.is_some().then(|| (entry.size() - entry.stored_size(), entry.name)));
     }
-    if holes <= MAX_FILLED {
-        return Ok(is_sparse);
-    }
-    let (name, size) = (shown(&largest.1), indicatif::HumanBytes(largest.0));
-    Err(Error::failed(format!(
+    refuse_holes(&holes).map(|()| !holes.is_empty())
+}
+
+/// For Docker, which writes zeros for every hole: refuses files whose holes, in bytes, are too large for that.
+pub fn refuse_holes(files: &[(u64, Vec<u8>)]) -> Result<()> {
+    let all = files.iter().fold(0_u64, |all, (holes, _)| all.saturating_add(*holes));
+    let Some((holes, name)) = files.iter().max().filter(|_| all > MAX_FILLED) else { return Ok(()) };
+    let (name, size) = (shown(name), indicatif::HumanBytes(*holes));
+    let error = Error::failed(format!(
         "`{name}` is a sparse file with {size} of holes, which Docker would fill with zeros"
     ))
     .detail(format!("the limit for all holes together is {} MiB", MAX_FILLED >> 20))
-    .hint("leave that file out, or use the backend `local` or `qemu`, which keep holes"))
+    .hint("leave that file out, or use the backend `local` or `qemu`, which keep holes");
+    Err(match name.ends_with("lastlog") || name.ends_with("faillog") {
+        true => error.hint("`useradd --no-log-init` leaves it as it is"),
+        false => error,
+    })
 }
 
 /// The same tar with no sparse entry, rewound: BusyBox's tar knows none.

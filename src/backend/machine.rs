@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
+use super::InputFolders;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 pub use crate::net::egress::Duplex;
@@ -104,6 +105,8 @@ pub struct Freeze<'a> {
     pub notes: &'a Notes,
     /// A disk that holds one of these is refused.
     pub secrets: &'a Secrets,
+    /// So is one with a link into these.
+    pub inputs: InputFolders,
     pub timeout: Duration,
     /// With a build's last layer: its receipt so far, which has no snapshot or proof yet.
     pub receipt: Option<&'a Receipt>,
@@ -112,6 +115,11 @@ pub struct Freeze<'a> {
 }
 
 impl Freeze<'_> {
+    pub fn timed_out(&self) -> Error {
+        Error::failed(format!("saving the disk timed out after {}", crate::ui::seconds(self.timeout)))
+            .hint("raise the template's `save_timeout`")
+    }
+
     /// A machine with the network is lent its host's `/etc/resolv.conf`, so no change to that can last.
     pub fn refuse_changed_resolver(&self, has_changed: bool) -> Result<()> {
         if has_changed && self.key.is_some() { Err(Self::changed_resolver()) } else { Ok(()) }

@@ -4,6 +4,7 @@
 mod boat;
 pub mod docker;
 mod freight;
+mod input_links;
 #[cfg(target_os = "linux")]
 pub mod local;
 mod machine;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use freight::{Incoming, Outgoing};
+pub use input_links::InputFolders;
 pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
 pub use spec::{Contents, Mount, Origin, Purpose, Services, Spec, Tenancy};
 

@@ -6,7 +6,7 @@ use super::job::Errand;
 use super::journal::FailedState;
 use super::log::Log;
 use super::{Run, Workspace, failure};
-use crate::backend::{Checkpoints, Freeze, Layer, Machine, Origin, Purpose, Spec};
+use crate::backend::{Checkpoints, Freeze, InputFolders, Layer, Machine, Origin, Purpose, Spec};
 use crate::digest::Digest;
 use crate::error::{Error, Kind, Result, with_cleanup};
 use crate::plan::{Job, Plan};
@@ -246,10 +246,12 @@ impl<'a> Run<'a> {
 
         let last = group[group.len() - 1];
         let sealed = (last.number == self.plan.steps.len()).then_some(&draft);
+        let made = if sealed.is_some() { self.plan.steps.iter().collect() } else { Vec::from_iter(jobs()) };
         let how = Freeze {
             key: Some(last.key),
             notes: &notes,
             secrets: &secrets.except_in(old),
+            inputs: InputFolders::new(made.iter().map(|job| job.mount.as_str())),
             timeout: self.plan.save_timeout,
             receipt: sealed,
             checks: &self.plan.check_sections(),
@@ -323,6 +325,7 @@ impl<'a> Run<'a> {
                     key: None,
                     notes: &notes,
                     secrets,
+                    inputs: InputFolders::default(),
                     timeout: self.plan.save_timeout,
                     receipt: None,
                     checks: &[],

@@ -4,14 +4,21 @@
 set -eu
 to=$1 mode=$2 owner=$3 stage=${4:-/tmpl}
 
+# Docker mounts these, so that they can be written and not replaced.
+is_lent() {
+    case $1 in /etc/hosts | /etc/hostname | /etc/resolv.conf) grep -qs " $1 " /proc/self/mountinfo ;; *) false ;; esac
+}
+
 place() {
     if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
         for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-            if [ -e "$entry" ] || [ -L "$entry" ]; then place "$entry" "$2/${entry##*/}"; fi
+            if [ -e "$entry" ] || [ -L "$entry" ]; then place "$entry" "${2%/}/${entry##*/}"; fi
         done
     elif [ -d "$2" ] && [ ! -L "$1" ]; then
         echo "$2 is a folder in the guest: give \`to\` the file's whole path" >&2
         exit 1
+    elif [ -f "$1" ] && [ ! -L "$1" ] && is_lent "$2"; then
+        cat "$1" >"$2"
     else
         rm -f "$2"
         # boat can lose the rename of a folder.

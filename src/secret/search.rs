@@ -183,7 +183,7 @@ impl<'a> Search<'a> {
     }
 
     /// `xattrs` has both names and values.
-    fn in_entry(
+    pub fn in_entry(
         &self,
         path: &Path,
         target: &[u8],

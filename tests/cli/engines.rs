@@ -1,4 +1,7 @@
-//! Stories on a current Docker Engine.
+//! Stories on a current Docker Engine, and what a step's result must be on any.
+
+mod links;
+mod trees;
 
 use crate::conformance::Subject;
 use crate::docker::subject_on;

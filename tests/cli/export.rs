@@ -16,9 +16,7 @@ env = { GREETING = "it's me" }
 fork = { user = "box", cwd = "/home/box", start = "id -un >/run/started" }
 step = [
     { run = "cd /opt; mkdir gone emptied moved; touch gone/a emptied/b moved/c; rm /bin/vi" },
-    # A step of its own, since fuse-overlayfs 1.10 brings `b` back if anything else in /opt is removed with it.
-    { run = "cd /opt; rm -r emptied; mkdir emptied" },
-    { run = "cd /opt; rm -r gone; mv moved there; chmod 750 able" },
+    { run = "cd /opt; rm -r gone emptied; mkdir emptied; mv moved there; chmod 750 able" },
     { run = "cd /opt; echo x >one; chown box:staff one; chmod 4750 one; ln one two" },
 ]"#;
 const LOOK: &str = "find /opt /bin/vi 2>/dev/null | sort | xargs; stat -c '%u %g %a %h' /opt/two";

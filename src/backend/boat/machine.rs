@@ -116,6 +116,10 @@ impl Vessel {
             checks: how.checks.to_vec(),
         });
         if papers.is_some() {
+            let links = self.shell.chore(boat::LINKS.argv([""; 0])).await?;
+            for pair in links.split('\0').map(std::path::Path::new).collect::<Vec<_>>().chunks_exact(2) {
+                how.inputs.refuse_link(pair[0], pair[1])?;
+            }
             // boat's save may rely on Docker as it set that up.
             self.set_network(true).await?;
             self.shell.chore(boat::FINISH.argv([boat::START.text].into_iter().chain(self.caches()))).await?;

@@ -35,7 +35,7 @@ impl Site {
                     && other != name
                     && self.fresh(&other, cache).await?
                 {
-                    let place = fallback.insert(format!("/run/.tmpl-fallback-{index}"));
+                    let place = fallback.insert(format!("/dev/.tmpl-fallback-{index}"));
                     mounts.push(Mount { read_only: Some(true), ..volume(other, place) });
                 }
                 new.push(NewCache { path: cache.path.clone(), fallback });
@@ -101,6 +101,13 @@ impl Container {
         let labels = Some(self.site.names.labels([(names::MACHINE, self.id.clone())]));
         let options = MountVolumeOptions { no_copy: Some(true), labels, ..Default::default() };
         Mount { source: None, volume_options: Some(options), ..volume(String::new(), target) }
+    }
+
+    /// The same, which starts with what the image has at `target`.
+    pub(super) fn writable_copy(&self, target: &str) -> Mount {
+        let mut mount = self.scratch_volume(target);
+        mount.volume_options.get_or_insert_default().no_copy = Some(false);
+        mount
     }
 }
 

@@ -133,11 +133,15 @@ impl Site {
         let lifetime = spec.tenancy.as_ref().map(|tenancy| {
             (tenancy.expires.duration_since(jiff::Timestamp::now()).as_secs().max(0) + 1).to_string()
         });
+        let kind = match spec.purpose {
+            Purpose::Build => "step",
+            _ if spec.read_only => "read-only",
+            _ => "fork",
+        };
+        let (program, lifetime) = (confine::printable(self.setting.arch), lifetime.unwrap_or_default());
         let body = ContainerCreateBody {
             hostname: Some("tmpl".into()),
-            entrypoint: Some(
-                INIT.argv([confine::printable(self.setting.arch), lifetime.unwrap_or_default()]),
-            ),
+            entrypoint: Some(INIT.argv([&program, &lifetime, kind, &isolation.network])),
             user: Some("0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
@@ -172,7 +176,6 @@ impl Site {
             cap_drop: Some(vec!["MKNOD".into()]),
             devices: spec.kvm.then(|| vec![kvm]),
             readonly_rootfs: Some(spec.read_only),
-            tmpfs: Some([("/run".into(), "rw,exec,nosuid,nodev,mode=755".into())].into()),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..Default::default()
         };

@@ -94,7 +94,11 @@ const ARM64: &[u32] = &[
 
 /// The executable, as a format for a shell's `printf`.
 pub fn printable(arch: Arch) -> String {
-    program(arch).iter().map(|byte| format!("\\{byte:03o}")).collect()
+    for_printf(&program(arch))
+}
+
+pub fn for_printf(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("\\{byte:03o}")).collect()
 }
 
 fn program(arch: Arch) -> Vec<u8> {
@@ -102,7 +106,7 @@ fn program(arch: Arch) -> Vec<u8> {
 }
 
 /// A static ELF file: its header, one segment's header, the data, and the code for `arch`.
-fn executable(arch: Arch, data: &[u8], amd64: &[&[u8]], arm64: &[u32]) -> Vec<u8> {
+pub fn executable(arch: Arch, data: &[u8], amd64: &[&[u8]], arm64: &[u32]) -> Vec<u8> {
     let (machine, code): (u16, Vec<u8>) = match arch {
         Arch::Amd64 => (62, amd64.concat()),
         Arch::Arm64 => (183, arm64.iter().flat_map(|word| word.to_le_bytes()).collect()),

@@ -147,6 +147,12 @@ impl Facts {
         self.arch == arch.as_str()
     }
 
+    /// Only Docker's own store looks for a layer before it opens the layer's file in an archive that it loads.
+    pub fn reuses_layers(&self) -> bool {
+        !self.podman
+            && !self.info.driver_status.iter().flatten().flatten().any(|it| it.contains("containerd"))
+    }
+
     pub fn cores(&self) -> u32 {
         self.info.ncpu.unwrap_or(1).max(1) as u32
     }

@@ -27,7 +27,7 @@ const GO_FOLDER: u32 = 1 << 31;
 
 impl Container {
     pub(super) async fn upload(&self, folder: &str, tar: File) -> Result<()> {
-        let engine = &self.site.engine;
+        let (engine, tar) = (&self.site.engine, self.site.without_holes(tar).await?);
         if self.hidden_from_daemon(folder) {
             let Process { id, output, mut stdin } = self.spawn(UNPACK.argv([folder])).await?;
             let send = async {
@@ -83,6 +83,10 @@ impl Container {
                 found = stat(engine, &self.name, &path).await?.ok_or_else(absent)?;
             }
             is_folder = found.file_mode & GO_FOLDER != 0;
+            // The daemon would send a sparse file's holes.
+            if found.size.unsigned_abs() > limit {
+                return Err(too_large());
+            }
             let options = DownloadFromContainerOptions { path: path.clone() };
             let chunks = engine.api.download_from_container(&self.name, Some(options));
             if !engine.save(&path, chunks, &spool, limit).await? {
@@ -96,7 +100,7 @@ impl Container {
     /// The daemon sees a container's disk and volumes, but neither its tmpfs nor what gVisor keeps to
     /// itself, and cannot write to a read-only root. There the guest's own `tar` does the work.
     fn hidden_from_daemon(&self, path: &str) -> bool {
-        self.opaque || ["/run", "/var/run", "/dev"].iter().any(|tmpfs| Path::new(path).starts_with(tmpfs))
+        self.opaque || Path::new(path).starts_with("/dev")
     }
 }
 

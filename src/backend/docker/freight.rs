@@ -19,7 +19,7 @@ use tokio::sync::OnceCell;
 use super::files::header;
 use super::layers::fresh_tag;
 use super::{Site, names};
-use crate::archive::decompress;
+use crate::archive::{decompress, fill_holes, refuse_large_holes};
 use crate::backend::{Incoming, Outgoing};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
@@ -36,6 +36,13 @@ struct Saved {
     layers: OnceCell<Vec<Slice>>,
 }
 
+/// The parts of an archive of `docker save`.
+pub struct SavedImage {
+    pub config: Slice,
+    /// Lowest first.
+    pub layers: Vec<Slice>,
+}
+
 struct SavedLayer {
     saved: Rc<Saved>,
     index: usize,
@@ -45,7 +52,7 @@ struct SavedLayer {
 
 /// A part of a file, with a position of its own.
 #[derive(Clone)]
-struct Slice {
+pub struct Slice {
     file: Arc<File>,
     position: u64,
     end: u64,
@@ -62,6 +69,18 @@ impl Site {
         let saved = Rc::new(Saved { site: self.clone(), image: image.to_owned(), layers: OnceCell::new() });
         let layer = |(index, stored)| Box::new(SavedLayer { saved: saved.clone(), index, stored }) as _;
         Ok(self.diff_ids(image).await?.into_iter().enumerate().map(layer).collect())
+    }
+
+    pub(super) async fn save(&self, image: &str) -> Result<SavedImage> {
+        let spool = self.setting.home.spool()?;
+        self.engine.save(image, self.engine.patient().export_image(image), &spool, u64::MAX).await?;
+        index(spool).context(|| format!("cannot read Docker's archive of {image}"))
+    }
+
+    /// The daemon writes zeros for holes, and BusyBox's tar knows none.
+    pub(super) async fn without_holes(&self, tar: File) -> Result<File> {
+        let home = self.setting.home.clone();
+        in_background(move || fill_holes(tar, &home)).await
     }
 
     pub(super) async fn incoming(
@@ -88,11 +107,7 @@ impl Site {
 
     /// The daemon's own names for the lowest of these layers, as far as one of its builds has them.
     async fn present(&self, layers: &[Box<dyn Incoming + '_>]) -> Result<Vec<Digest>> {
-        let facts = self.engine.facts().await?;
-        // Only Docker's own store looks for a layer before it opens the layer's file.
-        if facts.podman
-            || facts.info.driver_status.iter().flatten().flatten().any(|it| it.contains("containerd"))
-        {
+        if !self.engine.facts().await?.reuses_layers() {
             return Ok(Vec::new());
         }
         let mut best = Vec::new();
@@ -124,7 +139,8 @@ impl Site {
         let mut tars = stream::iter(&layers[present..]).map(|layer| layer.fetch()).buffered(DOWNLOADS);
         while let Some(tar) = tars.try_next().await? {
             let size = tar.metadata().context(|| "cannot read a layer")?.len();
-            parcel = in_background(move || parcel.layer(size, tar).map(|()| parcel)).await?;
+            let add = move || refuse_large_holes(&tar).and_then(|_| parcel.layer(size, tar)).map(|()| parcel);
+            parcel = in_background(add).await?;
         }
         self.load(parcel.finish(name, config)?, "the image").await
     }
@@ -201,8 +217,12 @@ impl Outgoing for SavedLayer {
 }
 
 impl Slice {
+    pub fn len(&self) -> u64 {
+        self.end - self.position
+    }
+
     /// The containerd store hands layers over as it keeps them, which may be compressed.
-    fn plain(self, mut spool: File) -> io::Result<Self> {
+    pub fn plain(self, mut spool: File) -> io::Result<Self> {
         let mut tar = BufReader::with_capacity(1 << 18, self.clone());
         if !matches!(tar.fill_buf()?, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..]) {
             return Ok(self);
@@ -212,8 +232,7 @@ impl Slice {
     }
 }
 
-/// Where each layer is in a saved image, lowest first.
-fn index(mut spool: File) -> io::Result<Vec<Slice>> {
+fn index(mut spool: File) -> io::Result<SavedImage> {
     spool.rewind()?;
     let file = Arc::new(spool);
     let (mut slices, mut links) = (HashMap::new(), HashMap::new());
@@ -234,7 +253,11 @@ fn index(mut spool: File) -> io::Result<Vec<Slice>> {
     };
     let manifest: Value = serde_json::from_reader(BufReader::new(find("manifest.json".as_ref())?))?;
     let layers = manifest[0]["Layers"].as_array().into_iter().flatten();
-    layers.map(|path| find(path.as_str().unwrap_or_default().as_ref())).collect()
+    let named = |path: &Value| find(path.as_str().unwrap_or_default().as_ref());
+    Ok(SavedImage {
+        config: named(&manifest[0]["Config"])?,
+        layers: layers.map(named).collect::<io::Result<_>>()?,
+    })
 }
 
 impl Read for Slice {

@@ -1,14 +1,12 @@
 //! With the storage driver fuse-overlayfs, a commit can bring back the old files of a folder that was
 //! removed and made again: Docker compares the mounted trees, and the driver's lookups ignore that a folder
-//! is opaque. The overlay's upper folder has the truth, so such files are removed once more, in a layer
-//! of their own.
+//! is opaque. The overlay's upper folder has the truth, and the layer is amended to match it.
 
 use std::path::Path;
-use std::time::Duration;
 
-use bollard::errors::Error as Fault;
-use bollard::models::{ContainerConfig, ContainerCreateBody, HostConfig, Mount, MountType};
-use bollard::query_parameters::CommitContainerOptions;
+use bollard::container::LogOutput;
+use bollard::models::{ContainerCreateBody, DriverData, HostConfig, Mount, MountType};
+use bollard::query_parameters::AttachContainerOptions;
 use futures_util::TryStreamExt;
 use walkdir::WalkDir;
 
@@ -19,46 +17,29 @@ use crate::error::{Error, Result};
 use crate::guest::Script;
 
 const HIDDEN: Script = Script { name: "tmpl", text: include_str!("fuse_overlayfs.sh") };
-const FOUND: i64 = 3;
 const OPAQUE: &str = ".wh..wh..opq";
-/// On a tmpfs, so that the mount point enters no layer.
 const PLACE: &str = "/dev/.tmpl-upper";
 
 impl Container {
-    /// The name of the container to commit: this one, or a corrected copy that is removed with it.
-    pub(super) async fn without_removed_files(&self, timeout: Duration) -> Result<String> {
-        let (site, engine) = (&self.site, &self.site.engine);
-        if engine.facts().await?.info.driver.as_deref() != Some("fuse-overlayfs") {
-            return Ok(self.name.clone());
+    /// The names of what the image has, and the step removed with a folder that is there again.
+    pub(super) async fn hidden_by_opaque_folders(&self, driver: Option<DriverData>) -> Result<Vec<Vec<u8>>> {
+        if self.site.engine.facts().await?.info.driver.as_deref() != Some("fuse-overlayfs") {
+            return Ok(Vec::new());
         }
-        let found = engine.api.inspect_container(&self.name, None).await;
-        let driver = found.map_err(engine.cannot("inspect a container"))?.graph_driver;
         let folders = driver.map(|driver| driver.data).unwrap_or_default();
         let (Some(upper), Some(lowers)) = (folders.get("UpperDir"), folders.get("LowerDir")) else {
             return Err(unsure("the daemon does not say where the container's files are"));
         };
-        if !may_hide(upper, lowers) || self.search(&self.image, upper, "look").await? != FOUND {
-            return Ok(self.name.clone());
+        if !may_hide(upper, lowers) {
+            return Ok(Vec::new());
         }
-        site.remove_container(&probe_name(&self.id)).await?;
-
-        // This tag goes with the machine.
-        let options = CommitContainerOptions {
-            container: Some(self.name.clone()),
-            repo: Some(site.names.store()),
-            tag: Some(self.name.clone()),
-            pause: true,
-            ..Default::default()
-        };
-        let api = engine.api.clone().with_timeout(timeout);
-        let committed = api.commit_container(options, ContainerConfig::default()).await;
-        committed.map_err(engine.cannot("save the step's result"))?;
-        self.search(&format!("{}:{}", site.names.store(), self.name), upper, "remove").await?;
-        Ok(probe_name(&self.id))
+        let printed = self.search(upper).await?;
+        let paths = printed.strip_suffix(b"end").ok_or_else(|| unsure("the search for them failed"))?;
+        Ok(paths.split(|&byte| byte == 0).filter_map(|path| path.strip_prefix(b"/")).map(Vec::from).collect())
     }
 
-    /// Runs `fuse_overlayfs.sh` on an image, and returns its exit code unless that is a failure.
-    async fn search(&self, image: &str, upper: &str, action: &str) -> Result<i64> {
+    /// Runs `fuse_overlayfs.sh` on the image, and returns what it printed.
+    async fn search(&self, upper: &str) -> Result<Vec<u8>> {
         let (engine, name) = (&self.site.engine, probe_name(&self.id));
         let mount = Mount {
             typ: Some(MountType::BIND),
@@ -77,8 +58,8 @@ impl Container {
             ..Default::default()
         };
         let body = ContainerCreateBody {
-            image: Some(image.to_owned()),
-            entrypoint: Some(HIDDEN.argv([PLACE, action])),
+            image: Some(self.image.clone()),
+            entrypoint: Some(HIDDEN.argv([PLACE])),
             user: Some("0".into()),
             working_dir: Some("/".into()),
             labels: Some(self.site.names.labels([(names::MACHINE, self.id.clone())])),
@@ -87,16 +68,16 @@ impl Container {
         };
         self.create(&name, body).await?;
         let cannot = engine.cannot("search the step's result for removed files");
+        let streams = AttachContainerOptions { stdout: true, stream: true, ..Default::default() };
+        let mut output = engine.api.attach_container(&name, Some(streams)).await.map_err(&cannot)?.output;
         engine.api.start_container(&name, None).await.map_err(&cannot)?;
-        let ended = async { Ok(engine.patient().wait_container(&name, None).try_collect::<Vec<_>>().await) };
-        match self.site.setting.interrupt.guard(ended).await? {
-            Ok(_) => Ok(0),
-            Err(Fault::DockerContainerWaitError { code: FOUND, .. }) => Ok(FOUND),
-            Err(Fault::DockerContainerWaitError { code, .. }) => {
-                Err(unsure(&format!("the search for them exited with {code}")))
+        let mut printed = Vec::new();
+        while let Some(frame) = output.try_next().await.map_err(&cannot)? {
+            if let LogOutput::StdOut { message } = frame {
+                printed.extend(message);
             }
-            Err(fault) => Err(cannot(fault)),
         }
+        Ok(printed)
     }
 }
 

@@ -1,8 +1,8 @@
 #!/bin/sh
-# fuse_overlayfs.sh UPPER ACTION: finds what the root has although an opaque folder of the overlay's UPPER hides it.
-# The action `look` exits with 3 at the first such file, and `remove` removes them all.
+# fuse_overlayfs.sh UPPER: prints what the root has although an opaque folder of the overlay's UPPER hides it,
+# each path with a NUL, and then `end`.
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-upper=$1 action=$2
+upper=$1
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 is_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
@@ -12,10 +12,7 @@ walk() {
     if [ -n "$2" ] || [ -e "$upper$1/.wh..wh..opq" ]; then
         set -- "$1" opaque
         for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-            if exists "$path" && ! exists "$upper$path"; then
-                [ "$action" = remove ] || exit 3
-                rm -rf "$path" || exit 1
-            fi
+            if exists "$path" && ! exists "$upper$path"; then printf '%s\0' "$path"; fi
         done
     fi
     for path in "$upper$1"/* "$upper$1"/.[!.]* "$upper$1"/..?*; do
@@ -24,3 +21,4 @@ walk() {
 }
 
 walk "" ""
+printf end

@@ -14,6 +14,7 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::amend::Amendments;
 use super::engine::{chunks, if_found, labelled, status};
 use super::names::{self, Labels, tags_in};
 use super::{Site, config};
@@ -22,7 +23,6 @@ use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::wait;
 use crate::oci::blob::in_background;
-use crate::oci::layer::Flat;
 use crate::receipt::{Notes, SnapshotId, read_versioned, time_after};
 use crate::store::remove_if_present;
 
@@ -95,6 +95,7 @@ impl Site {
         container: &str,
         parent: Option<&SnapshotId>,
         how: &Freeze<'_>,
+        amendments: Option<Amendments>,
     ) -> Result<SnapshotId> {
         let mut config = config::of_image(how.receipt);
         config.labels.get_or_insert_default().extend(self.layer_labels(parent, how.key, how.notes)?);
@@ -102,8 +103,11 @@ impl Site {
             Some(key) => self.tag_after(&self.layers_with(parent, key).await?, "layer"),
             None => fresh_tag("failed"),
         };
+        let own_name = format!("{}:{tag}", self.names.store());
+        // A draft has the machine's tag, which goes with the machine.
+        let tag = if amendments.is_some() { container.to_owned() } else { tag };
         let name = format!("{}:{tag}", self.names.store());
-        let id = loop {
+        let mut id = loop {
             let with_changes = self.wants_changes.get();
             let options = CommitContainerOptions {
                 container: Some(container.to_owned()),
@@ -130,6 +134,10 @@ impl Site {
                     .hint("use Docker Engine, or another version of Podman"));
             }
         };
+        if let Some(amendments) = amendments {
+            self.amend(&id, &own_name, amendments).await?;
+            id = self.id_of(&own_name).await?;
+        }
         if how.key.is_some() {
             self.hold(&id).await?;
         }
@@ -163,13 +171,8 @@ impl Site {
             platform: format!("linux/{}", self.setting.arch),
             ..Default::default()
         };
-        // Docker refuses a tar that has a name twice, as one made of packages does.
-        let (mut root, mut once) = (Flat::default(), self.setting.home.spool()?);
-        let once = in_background(move || {
-            root.add(tar)?;
-            root.write(&once).and_then(|()| once.rewind()).map(|()| once).context(|| "cannot write the base")
-        });
-        let body = bollard::body_try_stream(chunks(self.setting.interrupt.guard(once).await?));
+        let body =
+            bollard::body_try_stream(chunks(self.setting.interrupt.guard(self.amend_base(tar)).await?));
         let progress = self.engine.patient().create_image(Some(options), Some(body), None);
         progress.try_collect::<Vec<_>>().await.map_err(self.engine.cannot("import the base"))?;
         Ok(name)

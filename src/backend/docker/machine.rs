@@ -119,9 +119,14 @@ impl Container {
         }
         let (mut body, mut host) = site.container_for(spec, &self.isolation);
         (body.image, body.labels) = (Some(self.image.clone()), Some(labels));
+        let extra_hosts = if spec.read_only { self.extra_hosts().await? } else { Vec::new() };
         let handover = self.add_mounts(spec, &mut body, &mut host).await?;
         let (caches, new_caches) = site.caches_for(&spec.caches).await?;
         host.mounts.get_or_insert_default().extend(caches.into_iter().chain([self.scratch_volume("/tmp")]));
+        if spec.read_only {
+            host.mounts.get_or_insert_default().push(self.writable_copy("/run"));
+            host.extra_hosts = Some(extra_hosts);
+        }
         if let Some(services) = &spec.compose {
             site.setting
                 .interrupt
@@ -277,9 +282,10 @@ impl Machine for Container {
 
     async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
         let keep = async {
-            self.site.setting.interrupt.guard(self.refuse_secrets(how.secrets)).await?;
-            let container = self.without_removed_files(how.timeout).await?;
-            self.site.commit(&container, self.parent.as_ref(), &how).await
+            let review = tokio::time::timeout(how.timeout, self.review(&how));
+            let review = async { review.await.unwrap_or_else(|_| Err(how.timed_out())) };
+            let amendments = self.site.setting.interrupt.guard(review).await?;
+            self.site.commit(&self.name, self.parent.as_ref(), &how, amendments).await
         };
         let kept = self.site.while_alive(keep).await;
         with_cleanup(kept, self.remove().await)

@@ -3,6 +3,7 @@
 //! Everything goes through the daemon's API, so it may be in a virtual machine or on another host, and
 //! nothing here needs Linux. The daemon is the record: the home holds only locks.
 
+mod amend;
 mod builder;
 mod caches;
 mod compose;
@@ -17,11 +18,14 @@ mod freight;
 mod fuse_overlayfs;
 mod layers;
 mod leaks;
+mod lent;
 mod liveness;
 mod machine;
 mod mounts;
 mod names;
 mod records;
+mod review;
+mod survey;
 mod sweep;
 mod tunnel;
 mod workshop;

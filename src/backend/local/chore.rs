@@ -14,6 +14,7 @@ use super::helper::Helper;
 use super::identity::Identity;
 use super::init::files;
 use super::protocol::Role;
+use crate::backend::InputFolders;
 use crate::error::{Context, Result};
 use crate::secret::{Leak, Secrets};
 use crate::store::{bytes_below, deep, if_present};
@@ -52,6 +53,20 @@ pub async fn refuse_secrets(identity: &Identity, path: &Path, secrets: &Secrets)
     }
     let found: Option<Leak> = delegate(identity, &Role::Seek(path.to_owned(), secrets.clone())).await?;
     found.map_or(Ok(()), |leak| Err(leak.into()))
+}
+
+/// Fails if a link below `path` leads to a step's inputs.
+pub async fn refuse_links(identity: &Identity, path: &Path, inputs: &InputFolders) -> Result<()> {
+    match links_here(path, inputs) {
+        Err(_) if identity.map.is_some() => {
+            delegate(identity, &Role::Links(path.to_owned(), inputs.clone())).await
+        }
+        searched => searched?,
+    }
+}
+
+pub fn links_here(layer: &Path, inputs: &InputFolders) -> Result<Result<()>> {
+    inputs.search(layer, Path::new("/"), |_| false)
 }
 
 async fn delegate<T: DeserializeOwned>(identity: &Identity, role: &Role) -> Result<T> {

@@ -140,6 +140,7 @@ fn serve() -> io::Result<()> {
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
         Role::Census(path, read) => reply(&channel, census::take(&path, read)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
+        Role::Links(path, inputs) => reply(&channel, chore::links_here(&path, &inputs).flatten()),
         Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),
         Role::Unpack(root, user_xattr) => reply(&channel, unpack::layer(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),

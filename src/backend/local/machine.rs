@@ -136,6 +136,7 @@ impl Sandbox {
             .and_then(|()| fs::rename(self.scratch.path.join("fs"), staged.join("fs")))
             .context(|| "cannot keep the step's result")?;
         chore::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
+        chore::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
         self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
     }
 

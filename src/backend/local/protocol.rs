@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Command, Window};
+use crate::backend::{Command, InputFolders, Window};
 use crate::error::Error;
 use crate::project::Env;
 use crate::secret::Secrets;
@@ -31,6 +31,8 @@ pub enum Role {
     Census(PathBuf, bool),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),
+    /// Refused if a link in this layer leads into these folders.
+    Links(PathBuf, InputFolders),
     /// With a pipe for the OCI tar of the first of these layers, and whether they have `user_xattr`.
     Pack(Vec<PathBuf>, bool),
     /// With an OCI tar to make this layer of, and whether it is to have `user_xattr`.

@@ -8,6 +8,7 @@ use super::Store;
 use super::disks::{self, OVERLAY, STAGED};
 use super::host::QEMU_IMG;
 use super::machine::Guest;
+use crate::backend::InputFolders;
 use crate::backend::{Origin, Purpose, Spec};
 use crate::error::{Result, with_cleanup};
 use crate::guest;
@@ -25,7 +26,7 @@ impl Store {
     async fn write_disk(&self, guest: &mut Guest, receipt: &Receipt, out: &File) -> Result<()> {
         let failure = format!("`{}` cannot be made to boot by itself", receipt.template);
         guest.chore(guest::qemu::EXPORT, &[], &failure).await?;
-        guest.shut_down(&Secrets::default()).await?;
+        guest.shut_down(&Secrets::default(), InputFolders::default()).await?;
         let ground = self.ground(&receipt.snapshot)?;
         let overlays = [vec![format!("{STAGED}/{OVERLAY}")], ground.overlays].concat();
         let source = format!("json:{}", disks::chain(&overlays, &ground.base));

@@ -19,7 +19,7 @@ use super::process::{Process, quote};
 use super::protocol::{OUT, Request};
 use super::start::Ground;
 use super::{Store, exec, host};
-use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Tenancy};
+use crate::backend::{Command, Duplex, Exit, Freeze, InputFolders, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, Script};
 use crate::receipt::{Isolation, SnapshotId};
@@ -72,8 +72,8 @@ impl Guest {
     }
 
     /// Has the guest write everything out, and ends it. Returns whether it had changed its resolver.
-    pub async fn shut_down(&mut self, secrets: &Secrets) -> Result<bool> {
-        let has_changed = self.process.ask(&Request::Finish(secrets.clone())).await?;
+    pub async fn shut_down(&mut self, secrets: &Secrets, inputs: InputFolders) -> Result<bool> {
+        let has_changed = self.process.ask(&Request::Finish(secrets.clone(), inputs)).await?;
         self.process.monitor("stop", json!({})).await?;
         self.process.stop().await.map(|()| has_changed)
     }
@@ -87,7 +87,9 @@ impl Guest {
         {
             kernel.write(&staged, ground.description.partitions)?;
         }
-        how.refuse_changed_resolver(self.shut_down(how.secrets).await?)?;
+        // Only a walk of the whole disk finds links, so that is left to a build's last layer.
+        let inputs = how.receipt.map(|_| how.inputs.clone()).unwrap_or_default();
+        how.refuse_changed_resolver(self.shut_down(how.secrets, inputs).await?)?;
         // The agent has searched the files. This is for what is on the disk and in none of them.
         if !how.secrets.is_empty() {
             let found = File::open(staged.join(OVERLAY)).and_then(|disk| how.secrets.find_in(disk));
@@ -184,12 +186,10 @@ impl Machine for Guest {
     }
 
     async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
-        let (interrupt, timeout) = (self.store.setting.interrupt.clone(), how.timeout * host::slowdown());
+        let interrupt = self.store.setting.interrupt.clone();
+        let how = Freeze { timeout: how.timeout * host::slowdown(), ..how };
         let keep = async {
-            tokio::time::timeout(timeout, self.keep(&how)).await.unwrap_or_else(|_| {
-                Err(Error::failed(format!("saving the disk timed out after {}", crate::ui::seconds(timeout)))
-                    .hint("raise the template's `save_timeout`"))
-            })
+            tokio::time::timeout(how.timeout, self.keep(&how)).await.unwrap_or_else(|_| Err(how.timed_out()))
         };
         let kept = interrupt.guard(keep).await;
         with_cleanup(kept, self.remove().await)

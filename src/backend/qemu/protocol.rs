@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::InputFolders;
 use crate::backend::Window;
 use crate::backend::local::shared::Program;
 use crate::secret::Secrets;
@@ -41,9 +42,10 @@ pub enum Request {
     /// Unless the guest's newest kernel has this stamp, sends it as `OUT` and its modules as `ERR`, and
     /// answers with its stamp.
     Kernel(String),
-    /// Ends every process and writes everything to the disks. Refused if a changed file holds a secret.
+    /// Ends every process and writes everything to the disks. Refused if a changed file holds a secret,
+    /// or a link leads into these folders.
     /// Answered with whether the guest has changed the resolver that it was lent.
-    Finish(Secrets),
+    Finish(Secrets, InputFolders),
     Sync,
 }
 

@@ -13,6 +13,7 @@ pub const ENTER: Script = script!("enter.sh");
 pub const FINISH: Script = script!("finish.sh");
 pub const HELD: Script = script!("held.sh");
 pub const LAUNCH: Script = script!("launch.bash");
+pub const LINKS: Script = script!("links.sh");
 pub const NETWORK: Script = script!("network.sh");
 pub const REAP: Script = script!("reap.sh");
 pub const SEEK: Script = script!("seek.sh");

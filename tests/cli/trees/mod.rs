@@ -34,7 +34,7 @@ fn with_sudo(project: &Project, template: &str, line: &str) -> String {
 }
 
 /// Adds to the project's base what `script` makes in an empty folder, as GNU tar packs it.
-fn extend_base(project: &Project, script: &str, options: &str) {
+pub fn extend_base(project: &Project, script: &str, options: &str) {
     let append = format!(
         "mkdir ../more; cd ../more; {script}
         tar -cf ../more.tar --format pax --sparse {options} *; tar -Af ../project/images/busybox.tar ../more.tar"
@@ -43,7 +43,7 @@ fn extend_base(project: &Project, script: &str, options: &str) {
 }
 
 /// With `odd` in its base.
-fn with_odd(project: Project) -> Project {
+pub fn with_odd(project: Project) -> Project {
     add_odd(&project);
     extend_base(&project, "mkdir bin; cp ../project/odd bin", "");
     project

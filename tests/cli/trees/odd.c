@@ -30,6 +30,7 @@ static const char *const XATTRS[] = {
 static const char *const CHANGES[] = {
     "folder", "folder", "folder", "file",   "file",  "append", "holes", "symlink", "hardlink",   "fifo",
     "socket", "remove", "renew",  "rename", "chmod", "chown",  "time",  "acl",     "capability", "xattr",
+    "early",
 };
 
 static void print_escaped(const char *bytes, size_t length) {
@@ -108,7 +109,7 @@ static void write_to(const char *path, int flags, off_t hole) {
 static int change(const char *how) {
     static const mode_t modes[] = {0, 0400, 0555, 0750, 01777, 02775, 04755, 06711};
     static const unsigned ids[] = {0, 1, 50, 1000, 65534};
-    static const time_t times[] = {0, 1, -86400, 1700000000, 4200000000};
+    static const time_t times[] = {0, 1, 1700000000, 4200000000};
     static const char *const targets[] = {"a", "../b", "/absent", "a//b/", "./" TEN TEN TEN TEN TEN TEN TEN TEN TEN TEN};
     /* Each has a newline among its bytes. */
     static const uint32_t capability[] = {0x02000001, '\n', 0, 0, 0};
@@ -135,8 +136,8 @@ static int change(const char *how) {
     if (IS("rename")) return rename(path, other);
     if (IS("chmod") && !S_ISLNK(file.st_mode)) return chmod(path, ANY(modes));
     if (IS("chown")) return lchown(path, ANY(ids), ANY(ids));
-    if (IS("time")) {
-        struct timespec time = {ANY(times), 0}, both[] = {time, time};
+    if (IS("time") || IS("early")) {
+        struct timespec time = {IS("time") ? ANY(times) : -86400, 0}, both[] = {time, time};
         return utimensat(AT_FDCWD, path, both, AT_SYMLINK_NOFOLLOW);
     }
     if (IS("acl") && is_plain) return lsetxattr(path, XATTRS[1 + random() % 2], acl, sizeof acl, 0);

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, ErrorKind};
 
 use bollard::query_parameters::RemoveImageOptions;
 
-use super::{Slice, index};
+use super::Slice;
 use crate::backend::docker::engine::if_found;
 use crate::backend::docker::{Site, names};
 use crate::digest::Digest;
@@ -34,18 +34,15 @@ impl Site {
     }
 
     async fn whole_layers(&self, image: &str) -> Result<Vec<Slice>> {
-        let (diff_ids, spool) = (self.diff_ids(image).await?, self.setting.home.spool()?);
+        let diff_ids = self.diff_ids(image).await?;
         let damaged = format!("the files of a layer of the image {image} have changed since it was made");
         // The storage drivers put each tar together anew, and check its files as they do.
-        let saved =
-            self.engine.save(image, self.engine.patient().export_image(image), &spool, u64::MAX).await;
-        saved.map_err(|error| match error.to_string() {
+        let saved = self.save(image).await.map_err(|error| match error.to_string() {
             said if tells_of_damage(&said) => Error::damaged(&damaged).detail(said),
             _ => error,
         })?;
-        let slices = index(spool).context(|| format!("cannot read Docker's archive of {image}"))?;
         let mut layers = Vec::new();
-        for (slice, diff_id) in slices.into_iter().zip(diff_ids) {
+        for (slice, diff_id) in saved.layers.into_iter().zip(diff_ids) {
             let spool = self.setting.home.spool()?;
             let checked = move || checked(slice.plain(spool), diff_id).context(|| "cannot unpack a layer");
             layers.push(in_background(checked).await?.ok_or_else(|| Error::damaged(&damaged))?);

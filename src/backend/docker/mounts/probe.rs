@@ -22,7 +22,7 @@ pub fn probe_name(machine: &str) -> String {
 }
 
 impl Container {
-    pub(super) async fn create_probe(&self, mount: DockerMount) -> Result<String> {
+    pub(in crate::backend::docker) async fn create_probe(&self, mount: DockerMount) -> Result<String> {
         let body = ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(vec!["/bin/sh".into()]),
@@ -88,7 +88,7 @@ impl Container {
     }
 
     /// A text file of the image, which is empty if it is absent.
-    pub(super) async fn read_in(&self, probe: &str, path: &str) -> Result<String> {
+    pub(in crate::backend::docker) async fn read_in(&self, probe: &str, path: &str) -> Result<String> {
         let (engine, mut spool) = (&self.site.engine, self.site.setting.home.spool()?);
         let Some(found) = stat(engine, probe, path).await? else { return Ok(String::new()) };
         let real = Some(found.link_target).filter(|target| !target.is_empty());

@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::root::Mounted;
 use super::{await_some, send_all};
+use crate::backend::InputFolders;
 use crate::backend::local::shared::{has_changed_resolver, names};
 use crate::backend::qemu::kernel::{self, Kernel, Listing, PLACES};
 use crate::backend::qemu::protocol::{ERR, OUT};
@@ -43,7 +44,7 @@ fn list(places: &[&str], depth: usize) -> Listing {
         .collect()
 }
 
-pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<bool> {
+pub fn finish(mounted: &Mounted, secrets: &Secrets, inputs: &InputFolders) -> Result<bool> {
     // An init would only start them again. Its disk is kept as a power cut after a flush would leave it.
     if !mounted.has_init {
         await_some("the step's processes to end", || (!kill_others()).then_some(()));
@@ -60,6 +61,11 @@ pub fn finish(mounted: &Mounted, secrets: &Secrets) -> Result<bool> {
     if !secrets.is_empty() {
         mounted.kept.iter().try_for_each(|folder| refuse_secrets(folder, mounted, secrets))?;
     }
+    mounted
+        .kept
+        .iter()
+        .map(Path::new)
+        .try_for_each(|folder| inputs.search(folder, folder, Path::exists)?)?;
     rustix::fs::sync();
     for folder in mounted.kept.iter().filter(|_| !mounted.has_init) {
         mount_remount(*folder, MountFlags::RDONLY, "")

@@ -101,9 +101,9 @@ fn answer(mut stream: &UnixStream, state: &State) -> io::Result<()> {
             Err(error) => reply(stream, Err::<(), _>(error)),
         },
         Request::Kernel(stamp) => reply(stream, finish::send_kernel(stream, &stamp)),
-        Request::Finish(secrets) => {
+        Request::Finish(secrets, inputs) => {
             let mounted = state.mounted.get().ok_or_else(|| Error::failed("the guest has not booted"));
-            reply(stream, mounted.and_then(|mounted| finish::finish(mounted, &secrets)))
+            reply(stream, mounted.and_then(|mounted| finish::finish(mounted, &secrets, &inputs)))
         }
         Request::Sync => {
             rustix::fs::sync();

@@ -1,0 +1,144 @@
+//! Looks at a step's result before the daemon commits it. A commit drops ACLs and most extended attributes, fills
+//! holes, takes a name with `.wh.` for a removal, and shows again what a socket replaced. On most storage drivers it
+//! also misses a change that leaves a file's size and time as they were. Each of these is amended or refused.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use tokio::io::AsyncWriteExt;
+
+use super::amend::Amendments;
+use super::exec::Process;
+use super::lent;
+use super::machine::Container;
+use super::survey::{self, Change};
+use crate::archive::{Entry, Kind, refuse_holes, shown};
+use crate::backend::Freeze;
+use crate::error::{Context, Error, Result};
+use crate::oci::layer::{WHITEOUT, split};
+
+const FINISH: &str = include_str!("finish.sh");
+/// What Docker puts in every container and in no layer, beside the files that it lends.
+const DOCKERS_OWN: [&[u8]; 2] = [b".dockerenv", b"etc/mtab"];
+/// Gives a time that the file is unlikely to have had.
+const TOUCH: &str = "touch -h -t 199901230456.07";
+
+impl Container {
+    /// Ends the step's processes. Returns what its commit will need, if anything.
+    pub(super) async fn review(&self, how: &Freeze<'_>) -> Result<Option<Amendments>> {
+        let engine = &self.site.engine;
+        let found = engine.api.inspect_container(&self.name, None).await;
+        let found = found.map_err(engine.cannot("inspect a container"))?;
+        // By the daemon's clock, which the guest's files go by too.
+        let since: Timestamp =
+            found.created.unwrap_or_default().parse().context(|| "cannot tell the container's age")?;
+        let program = survey::printable(self.site.setting.arch, since);
+        let printed = self.shell(FINISH, &[&program, &self.isolation.network]).await?;
+        how.refuse_changed_resolver(printed.starts_with(b"1"))?;
+        let mut changes = survey::read(printed.get(1..).unwrap_or_default(), since)?;
+        let sockets: Vec<_> = changes.extract_if(.., |change| change.is_socket).collect();
+        let entries = || changes.iter().map(|change| &change.entry);
+        let folders: HashSet<_> = sockets.iter().map(|socket| split(&socket.entry.name).0).collect();
+        let times = entries().filter(|entry| folders.contains(&entry.name[..]));
+        let times = times.map(|folder| (format!("touch -d @{}", folder.mtime.as_second()), folder));
+        self.run_on(sockets.iter().map(|socket| ("rm -f".into(), &socket.entry)).chain(times).collect())
+            .await?;
+
+        for entry in entries() {
+            refuse_unkept(entry)?;
+            if let Kind::Symlink(target) = &entry.kind {
+                how.inputs.refuse_link(&in_guest(&entry.name), Path::new(OsStr::from_bytes(target)))?;
+            }
+        }
+        // A file system that compresses has fewer blocks than bytes too, but seldom ten times.
+        let sparse = changes.iter().filter(|change| change.allocated < change.entry.size() / 10);
+        refuse_holes(&Vec::from_iter(
+            sparse.map(|it| (it.entry.size() - it.allocated, it.entry.name.clone())),
+        ))?;
+        self.refuse_secrets(how.secrets, entries()).await?;
+
+        let missed = self.missed(&changes, since).await?;
+        let is_lost = |entry: &Entry| {
+            lent::original_of(&entry.name).is_some()
+                || entry.xattrs.iter().any(|(name, _)| name != "security.capability")
+        };
+        let removed = self.hidden_by_opaque_folders(found.graph_driver).await?;
+        if missed.is_empty() && removed.is_empty() && !entries().any(is_lost) {
+            return Ok(None);
+        }
+        // Now the daemon sees them, and the amendment gives them their own times back.
+        let files = missed.into_iter().filter(|entry| !matches!(entry.kind, Kind::Folder));
+        self.run_on(files.map(|file| (TOUCH.into(), file)).collect()).await?;
+        let changed = changes.into_iter().map(|change| (change.entry.name.clone(), change.entry)).collect();
+        Ok(Some(Amendments { changed, removed }))
+    }
+
+    /// What a daemon that compares sizes and times will take for unchanged.
+    async fn missed<'a>(&self, changes: &'a [Change], since: Timestamp) -> Result<Vec<&'a Entry>> {
+        let engine = &self.site.engine;
+        let status = &engine.facts().await?.info.driver_status;
+        if status.iter().flatten().any(|pair| *pair == ["Native Overlay Diff", "true"]) {
+            return Ok(Vec::new());
+        }
+        let parents: HashSet<_> = changes.iter().map(|change| split(&change.entry.name).0).collect();
+        let may_be_missed = |Change { entry, ctime, .. }: &&Change| {
+            let is_old = match entry.kind {
+                Kind::Folder => entry.mtime < since,
+                // A layer keeps whole seconds.
+                _ => entry.mtime.as_second() <= since.as_second(),
+            };
+            let is_dockers = DOCKERS_OWN.contains(&&entry.name[..]) || lent::copy_of(&entry.name).is_some();
+            (is_old || entry.mtime > *ctime) && !is_dockers && !parents.contains(&entry.name[..])
+        };
+        let mut missed: Vec<_> = changes.iter().filter(may_be_missed).map(|change| &change.entry).collect();
+        if !missed.is_empty() {
+            let seen = engine.patient().container_changes(&self.name).await;
+            let seen = seen.map_err(engine.cannot("list what the step changed"))?.into_iter().flatten();
+            let seen: HashSet<_> = seen.map(|change| PathBuf::from(change.path)).collect();
+            missed.retain(|entry| !seen.contains(&in_guest(&entry.name)));
+        }
+        Ok(missed)
+    }
+
+    /// Runs a command on each file. Their names go by stdin, since the API takes only UTF-8 for an argument.
+    async fn run_on(&self, files: Vec<(String, &Entry)>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let mut script = Vec::new();
+        for batch in files.chunk_by(|a, b| a.0 == b.0).flat_map(|same| same.chunks(25)) {
+            script.extend(batch[0].0.bytes());
+            for (_, file) in batch {
+                let parts: Vec<_> = file.name.split(|&byte| byte == b'\'').collect();
+                script.extend([b" '/", &parts.join(&br"'\''"[..])[..], b"'"].concat());
+            }
+            script.push(b'\n');
+        }
+        script.extend(b"exit\n");
+        let Process { id, output, mut stdin } =
+            self.spawn(["/bin/sh", "-e"].map(String::from).into()).await?;
+        let mut ignore = |_: &[u8]| Ok(());
+        let (sent, ran) = tokio::join!(stdin.write_all(&script), self.finish(&id, output, &mut ignore));
+        ran.and(sent.context(|| "cannot talk to the guest"))
+    }
+}
+
+pub fn in_guest(name: &[u8]) -> PathBuf {
+    Path::new("/").join(OsStr::from_bytes(name))
+}
+
+/// Refuses what not even a layer that is loaded can have.
+pub fn refuse_unkept(entry: &Entry) -> Result<()> {
+    let (why, remedy) = if split(&entry.name).1.starts_with(WHITEOUT) {
+        ("in a layer, a name that begins with `.wh.` removes a file", "give it another name, or remove it")
+    } else if entry.mtime < Timestamp::UNIX_EPOCH {
+        ("its time is before 1970", "`touch` it")
+    } else {
+        return Ok(());
+    };
+    Err(Error::failed(format!("Docker cannot keep /{}: {why}", shown(&entry.name)))
+        .hint(format!("{remedy} where it is made")))
+}
