@@ -24,9 +24,7 @@ pub use entry::{Entry, Kind, travels};
 #[cfg(target_os = "linux")]
 pub use read_disk::holes;
 pub use read_tar::{Reader, list};
-#[cfg(target_os = "linux")]
-pub use sparse::MAX_FILLED;
-pub use sparse::{Filled, fill_holes, read_file, refuse_holes, refuse_large_holes};
+pub use sparse::{Filled, MAX_FILLED, fill_holes, read_file, refuse_holes, refuse_large_holes};
 pub use writer::Writer;
 
 use crate::error::{Context, Error, Result};

@@ -1,5 +1,4 @@
 use std::io::{Cursor, Read, Write};
-use std::process::Command;
 
 use tar::{EntryType, Header};
 use zip::CompressionMethod;
@@ -217,21 +216,30 @@ fn the_limits_hold_before_anything_is_read() {
 }
 
 #[test]
-fn what_gnu_tar_writes_comes_out_the_same() {
-    let scratch = tempfile::tempdir().unwrap();
-    let shell = |script: &str| {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&scratch).output().unwrap();
-        assert!(output.status.success(), "{script}: {output:?}");
+fn a_sparse_map_that_does_not_fit_its_file_is_refused() {
+    let with_map = |size: &str, map: &str| {
+        let mut tar = tar::Builder::new(Vec::new());
+        tar.append_pax_extensions([("GNU.sparse.size", size.as_bytes()), ("GNU.sparse.map", map.as_bytes())])
+            .unwrap();
+        tar.append(&header("holes", EntryType::Regular, 4), &b"data"[..]).unwrap();
+        tar.into_inner().unwrap()
     };
-    shell(
-        r#"long=$(printf 'é %.0s' $(seq 60)); mkdir -p "in/$long"; echo text >"in/$long/file"
-        ln "in/$long/file" "in/$long/hard"; ln -s "$long/file" in/link; truncate -s 1M in/holes; echo end >>in/holes
-        tar -C in --format=gnu --sparse -cf gnu.tar .; tar -C in --format=pax -cf pax.tar ."#,
-    );
-    for format in ["gnu", "pax"] {
-        let out =
-            repacked(&std::fs::read(scratch.path().join(format!("{format}.tar"))).unwrap(), TOOL).unwrap();
-        std::fs::write(scratch.path().join("out.tar"), out).unwrap();
-        shell("rm -rf out; mkdir out; tar -C out -xf out.tar; diff -r --no-dereference in out");
+    assert!(repacked(&with_map("1000000000000", "0,2,10,2"), TOOL).unwrap().len() < 4096);
+    for map in ["10,2,0,2", "0,2,1,2", "0,2,99,2", "0,2", "0,5", "0,4,8", "x", "18446744073709551615,4"] {
+        assert_refused(&with_map("100", map), TOOL, "`holes` has a sparse map that is wrong");
     }
+}
+
+#[test]
+fn a_file_of_many_parts_has_a_map_that_go_can_read() {
+    use std::os::unix::fs::FileExt;
+
+    let file = tempfile::tempfile().unwrap();
+    let starts: Vec<_> = (0..26_000).map(|part| part * 8192 + ((part / 1000) << 20)).collect();
+    starts.iter().for_each(|&start| file.write_all_at(b"x", start).unwrap());
+    let parts = super::sparse::written_parts(file).unwrap();
+    assert!((26..=25_000).contains(&parts.len()), "{}", parts.len());
+    assert!(
+        starts.iter().all(|start| parts[parts.partition_point(|part| part.end <= *start)].contains(start))
+    );
 }

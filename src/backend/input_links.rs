@@ -46,7 +46,7 @@ impl InputFolders {
         if self.0.is_empty() {
             return Ok(Ok(()));
         }
-        for entry in walkdir::WalkDir::new(root).same_file_system(true) {
+        for entry in deep::walk(root).same_file_system(true) {
             let entry = entry.map_err(|error| deep::failure(root, error))?;
             if entry.file_type().is_symlink() {
                 let path = entry.path();

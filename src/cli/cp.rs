@@ -12,7 +12,7 @@ use serde_json::json;
 use super::output::Draft;
 use super::pick::find_fork;
 use super::{App, Code};
-use crate::archive::{Entry, Kind};
+use crate::archive::{Entry, Kind, MAX_FILLED};
 use crate::backend::{Machine, Tenancy};
 use crate::build::{Workspace, chore};
 use crate::error::{Context, Error, Result, with_cleanup};
@@ -68,6 +68,12 @@ async fn kind(machine: &dyn Machine, path: &str) -> Result<String> {
     chore(machine, ["/bin/sh", "-c", test, "cp", path].map(String::from).into()).await
 }
 
+/// The last folder on the way to `path` that exists, with no `/` at its end.
+async fn nearest_folder(machine: &dyn Machine, path: &str) -> Result<String> {
+    let climb = r#"at=${1%/}; until [ -d "$at/" ]; do at=${at%/*}; done; printf %s "$at""#;
+    chore(machine, ["/bin/sh", "-c", climb, "cp", path].map(String::from).into()).await
+}
+
 /// The name that a source takes inside a folder. `dir/.` has none, and so gives its contents.
 fn own_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !matches!(*name, "." | "..")).unwrap_or("")
@@ -84,7 +90,8 @@ async fn copy_in(
         Error::usage(format!("cannot read {}: {error}", local.display()))
             .hint("name a file or folder that exists")
     })?;
-    let tar = pack(&real, site.home().spool()?).context(|| format!("cannot read {}", local.display()))?;
+    let (tar, holes) =
+        pack(&real, site.home().spool()?).context(|| format!("cannot read {}", local.display()))?;
     let into = (path.ends_with('/') && !real.is_dir()) || kind(machine, path).await? == "folder";
     let to = if into {
         format!("{}/{}", path.trim_end_matches('/'), own_name(&local.to_string_lossy()))
@@ -92,8 +99,10 @@ async fn copy_in(
         path.to_owned()
     };
 
+    // BusyBox's `mv` fills holes on the way to another file system.
+    let near = if holes > MAX_FILLED { nearest_folder(machine, &to).await? } else { "/tmp".into() };
     // A stage of its own, since copies may run side by side.
-    let stage = format!("/tmp/.tmpl-cp-{}", random_id(12)?);
+    let stage = format!("{near}/.tmpl-cp-{}", random_id(12)?);
     let owner = machine.owner_for(fork.user.as_deref()).unwrap_or_default();
     let place = async {
         machine.put(&stage, tar).await?;
@@ -107,8 +116,9 @@ async fn copy_in(
     }
 }
 
-fn pack(path: &Path, spool: File) -> io::Result<File> {
-    let mut tar = tar::Builder::new(BufWriter::new(spool));
+/// Also returns the size of the holes.
+fn pack(path: &Path, spool: File) -> io::Result<(File, u64)> {
+    let (mut tar, mut holes) = (tar::Builder::new(BufWriter::new(spool)), 0_u64);
     for found in walkdir::WalkDir::new(path).sort_by_file_name() {
         let at = found?.into_path();
         let name: std::path::PathBuf =
@@ -119,10 +129,11 @@ fn pack(path: &Path, spool: File) -> io::Result<File> {
         {
             let mut entry = Entry { mode: entry.mode & 0o777, owner: (0, 0), ..entry };
             entry.keep_holes(&at, &file).and_then(|()| entry.append_from(&mut tar, &at))?;
+            holes = holes.saturating_add(entry.size() - entry.stored_size());
         }
     }
     let mut file = tar.into_inner()?.into_inner()?;
-    file.rewind().map(|()| file)
+    file.rewind().map(|()| (file, holes))
 }
 
 async fn copy_out(site: &Workspace, machine: &dyn Machine, path: &str, local: &Path) -> Result<()> {

@@ -103,7 +103,7 @@ async fn write(site: &Workspace, receipt: &Receipt, args: &Args, mut out: &File)
         Format::Oci => {
             let usual = || Reference::below(&format!("docker.io/{}", site.project.name), &receipt.template);
             let name = args.tag.clone().map_or_else(usual, Ok).map_err(Error::usage)?;
-            return oci::write_archive(backend, receipt, &name, out).await.map(Some);
+            return oci::write_archive(backend, receipt, &name, out, site.ui()).await.map(Some);
         }
         Format::Rootfs => {
             oci::write_rootfs(backend, receipt, Packing::for_name(&args.output), out).await?;

@@ -18,6 +18,7 @@ use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::plan::check_image_layers;
 use crate::receipt::{Receipt, to_json};
+use crate::ui::Ui;
 
 const BLOCK: u64 = 512;
 
@@ -28,13 +29,14 @@ pub async fn write_archive(
     receipt: &Receipt,
     name: &Reference,
     mut out: &File,
+    ui: &Ui,
 ) -> Result<Digest> {
     let doing = || "cannot write the archive";
     let mut layers: Vec<(Descriptor, Digest)> = Vec::new();
     let outgoing = backend.export_layers(receipt).await?;
     check_image_layers(&receipt.template, outgoing.len())
         .map_err(|error| error.hint("`--format rootfs` writes it as one layer"))?;
-    for layer in pruned_layers(outgoing).await? {
+    for layer in pruned_layers(outgoing, ui).await? {
         // A blob is named by its digest, so its header is written after it.
         let start = out.seek(SeekFrom::Current(BLOCK as i64)).context(doing)? - BLOCK;
         let (blob, diff_id) = compress(&layer, out).await?;

@@ -11,6 +11,7 @@ use super::layer::{Cut, Flat};
 use crate::backend::Outgoing;
 use crate::digest::Digest;
 use crate::error::{Context, Result};
+use crate::ui::Ui;
 
 pub struct Pruned {
     /// The digest of the tar before any cut.
@@ -27,7 +28,7 @@ struct Reader {
 }
 
 /// Lowest first.
-pub async fn pruned_layers(layers: Vec<Box<dyn Outgoing>>) -> Result<Vec<Pruned>> {
+pub async fn pruned_layers(layers: Vec<Box<dyn Outgoing>>, ui: &Ui) -> Result<Vec<Pruned>> {
     let doing = || "cannot read a layer";
     let (mut flat, mut digests) = (Flat::default(), Vec::new());
     for layer in layers {
@@ -48,6 +49,12 @@ pub async fn pruned_layers(layers: Vec<Box<dyn Outgoing>>) -> Result<Vec<Pruned>
             layer.remember(whole)?;
         }
         digests.push(whole);
+    }
+    if let Some((name, holes)) = flat.sparsest() {
+        ui.warn(format!(
+            "/{name} has {} of holes. tmpl keeps them, but Docker, containerd and umoci write them as zeros",
+            indicatif::HumanBytes(holes)
+        ));
     }
     let tars = in_background(move || flat.into_cuts().context(doing)).await?;
     Ok(tars.into_iter().zip(digests).map(|(source, whole)| Pruned { whole, source: source.into() }).collect())

@@ -45,7 +45,7 @@ impl Registry {
             let source = parent.as_ref().map(|parent| parent.repository.as_str());
             let outgoing = backend.export_layers(receipt).await?;
             check_image_layers(&receipt.template, outgoing.len())?;
-            let layers = pruned_layers(outgoing).await?;
+            let layers = pruned_layers(outgoing, &self.setting.ui).await?;
             let packing = tokio::sync::Mutex::new(());
             let sent = stream::iter(&layers).map(|layer| self.send(layer, repository, source, &packing));
             let sent: Vec<_> = sent.buffered(AT_ONCE).try_collect().await?;

@@ -13,6 +13,11 @@ use crate::error::Error;
 /// Names have up to 255 bytes, so this many levels take half of what a path may have.
 const LEVELS: usize = 8;
 
+/// By default a walk holds a descriptor for each level.
+pub fn walk(root: impl AsRef<Path>) -> WalkDir {
+    WalkDir::new(root).max_open(32)
+}
+
 /// For a walk through the guest's files at `root`.
 pub fn failure(root: &Path, error: walkdir::Error) -> Error {
     let path = error.path().unwrap_or(root).to_owned();

@@ -1,7 +1,7 @@
 //! Builds on this machine's disk: layers, the receipts that hold them, and machines' working folders.
 //! Any number of processes may share a store, and any of them may be killed at any moment.
 
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub mod deep;
 #[cfg(target_os = "linux")]
 pub mod forks;
@@ -64,7 +64,7 @@ pub fn remove_if_present(file: &Path) -> Result<()> {
 pub fn bytes_below(folder: &Path) -> Result<u64> {
     let mut bytes = 0;
     let mut linked = HashSet::new();
-    for entry in walkdir::WalkDir::new(folder) {
+    for entry in deep::walk(folder) {
         let file = match entry.map_err(io::Error::from).and_then(|entry| entry.path().symlink_metadata()) {
             Err(error) if error.kind() == ErrorKind::InvalidFilename => continue,
             file => if_present(file),

@@ -9,7 +9,6 @@ use std::path::Path;
 
 use flate2::Crc;
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 
 use super::{Store, chore};
 use crate::archive::read_file;
@@ -132,7 +131,7 @@ pub fn take(root: &Path, read: bool) -> Result<Census> {
         }
         Ok(())
     };
-    for entry in WalkDir::new(root).min_depth(1).sort_by_file_name() {
+    for entry in deep::walk(root).min_depth(1).sort_by_file_name() {
         let path = entry.map_err(|error| deep::failure(root, error))?.into_path();
         count(&path).map_err(|error| deep::failure_at(root, &path, error))?;
     }

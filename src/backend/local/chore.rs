@@ -6,7 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use walkdir::WalkDir;
 use walkdir::os::unix::FileTypeExt;
 
 use super::census::{self, Census};
@@ -93,7 +92,7 @@ pub fn copy_here(from: &Path, to: &Path) -> Result<()> {
 
 pub fn seek_here(layer: &Path, secrets: &Secrets) -> Result<Option<Leak>> {
     let search = secrets.search();
-    for entry in WalkDir::new(layer).min_depth(1) {
+    for entry in deep::walk(layer).min_depth(1) {
         let entry = entry.map_err(|error| deep::failure(layer, error))?;
         let inside = Path::new("/").join(entry.path().strip_prefix(layer).unwrap_or(entry.path()));
         // A whiteout has the name of what the step removed.

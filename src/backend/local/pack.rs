@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::buffer::spare_capacity;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use walkdir::WalkDir;
 
 use crate::archive::{MAX_FILLED, holes, travels};
 use crate::error::{Context, Error, Result};
 use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, join, split};
+use crate::store::deep;
 
 /// The kernel's limit for a list of attributes, and for a value.
 const MAX_XATTR: usize = 64 << 10;
@@ -59,7 +59,7 @@ pub fn pack(stack: &[PathBuf], user_xattr: bool, mut files: Vec<OwnedFd>) -> Res
 }
 
 fn all_holes(root: &Path) -> io::Result<u64> {
-    WalkDir::new(root).into_iter().try_fold(0_u64, |sum, found| {
+    deep::walk(root).into_iter().try_fold(0_u64, |sum, found| {
         let path = found?.into_path();
         Ok(sum.saturating_add(holes(&path, &path.symlink_metadata()?)?))
     })
@@ -68,7 +68,7 @@ fn all_holes(root: &Path) -> io::Result<u64> {
 impl Packer<'_> {
     /// Adds what is in `folder` of `root`.
     fn walk(&mut self, root: &Path, folder: &Path) -> Result<()> {
-        let mut entries = WalkDir::new(root.join(folder)).min_depth(1).sort_by_file_name().into_iter();
+        let mut entries = deep::walk(root.join(folder)).min_depth(1).sort_by_file_name().into_iter();
         while let Some(found) = entries.next() {
             let found = found.context(|| "cannot list the layer")?;
             let name = found.path().strip_prefix(root).unwrap_or(found.path());

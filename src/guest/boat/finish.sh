@@ -32,14 +32,26 @@ done
 # Each sandbox has a /run and names of its own, so what the steps added to those is added again in every fork.
 unsaved=/var/lib/tmpl/unsaved
 mkdir -p "$unsaved" /etc/tmpl/boat.d
-tar --create --file "$unsaved/run.tar" --absolute-names --acls --null --no-recursion --files-from "$state/folders"
-grep -svxFf "$state/hosts" /etc/hosts >"$unsaved/hosts" || :
+tar --create --file "$unsaved/run.tar" --absolute-names --xattrs --null --no-recursion --files-from "$state/folders"
+grep -svxFf "$state/hosts" /etc/hosts >"$unsaved/hosts.added" || :
+grep -svxFf /etc/hosts "$state/hosts" >"$unsaved/hosts.removed" || :
 [ ! -e /etc/hostname ] || cmp -s /etc/hostname "$state/hostname" || cp /etc/hostname "$unsaved"
+# boat does not say that it keeps holes, so the files that have over 256 MiB of them are saved in a tar.
+find / \( -path /proc -o -path /sys -o -path /dev -o -path /run -o -path /tmp -o -path /var/lib/docker \
+    -o -path /var/lib/containerd -o -name '*ascii*' \) -prune -o \
+    -type f -size +256M -cnewer "$state/local-bin" -printf '%s %b %p\0' 2>/dev/null |
+    perl -0ne 'print $3 if /^(\d+) (\d+) (.*)/s && $1 - 512 * $2 > 256 << 20' |
+    tar --create --file "$unsaved/sparse.tar" --absolute-names --sparse --xattrs --remove-files --null --files-from -
 cat >/etc/tmpl/boat.d/00-unsaved <<'HOOK'
 #!/bin/sh -e
 cd /var/lib/tmpl/unsaved
-tar --extract --file run.tar --absolute-names --acls --numeric-owner
-missing=$(grep -vxFf /etc/hosts hosts) && printf '%s\n' "$missing" >>/etc/hosts
+for tar in run.tar sparse.tar; do
+    tar --extract --file $tar --absolute-names --xattrs --xattrs-include '*' --numeric-owner --skip-old-files
+done
+if [ -s hosts.added ] || [ -s hosts.removed ]; then
+    lines=$(grep -vxF -f hosts.removed -f hosts.added /etc/hosts; cat hosts.added)
+    printf '%s\n' "$lines" >/etc/hosts
+fi
 [ ! -e hostname ] || cat hostname >/etc/hostname
 HOOK
 chmod 755 /etc/tmpl/boat.d/00-unsaved

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 
 use super::scan::scan_with_spans;
-use super::{Cut, Entry, Kind, OPAQUE, WHITEOUT, join, refused, shown, split};
+use super::{Cut, Entry, Kind, OPAQUE, WHITEOUT, join, parts, refused, shown, split};
 use crate::error::{Context, Result};
 
 /// As the kernel's.
@@ -183,7 +183,10 @@ impl Flat {
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut tar = tar::Builder::new(BufWriter::with_capacity(1 << 18, out));
         let mut written: HashMap<usize, &[u8]> = HashMap::new();
-        for (name, &inode) in &self.names {
+        // GNU tar gives a folder its time and default ACL at the first name that is not in it.
+        let mut names: Vec<_> = self.names.iter().collect();
+        names.sort_by(|a, b| parts(a.0).cmp(parts(b.0)));
+        for (name, &inode) in names {
             let (entry, source) = &self.inodes[inode];
             let mut named = Entry { name: name.clone(), ..entry.clone() };
             if named.is_runtime_device() {

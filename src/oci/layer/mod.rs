@@ -35,8 +35,22 @@ pub fn split(name: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b'/', name).map_or((&[], name), |slash| (&name[..slash], &name[slash + 1..]))
 }
 
+/// Names that are sorted by these are in the order of a walk.
+fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+    name.split(|&byte| byte == b'/')
+}
+
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, name].join(&b'/') }
+}
+
+impl Flat {
+    /// The file that has the most holes, of those that are sparse entries.
+    pub fn sparsest(&self) -> Option<(String, u64)> {
+        let entries = self.names.iter().map(|(name, &inode)| (name, &self.inodes[inode].0));
+        let holes = entries.map(|(name, entry)| (entry.size() - entry.stored_size(), name)).max();
+        holes.filter(|(bytes, _)| *bytes > 0).map(|(bytes, name)| (shown(name), bytes))
+    }
 }
 
 /// Refuses a layer that would write outside the folder that it is unpacked in.

@@ -21,7 +21,7 @@ const KINDS: &str = r#"
     pack long-gnu -S; pack long-pax -S --format pax
     cd ../out; tar -cSb 1 -C ../in . | head -c -1024 >no-end
     for tool in gzip bzip2 xz zstd lzip; do { head -c 70000 gnu | $tool -1; tail -c +70001 gnu | $tool -1; } >two-$tool; done
-    xz -1 --format lzma <gnu >lzma; compress <gnu >compress; compress -b 12 <gnu >compress-12
+    xz --format lzma <gnu >old.lzma; compress <gnu >compress; compress -b 12 <gnu >compress-12
     gzip -1 <gnu >padded-gzip; cp two-xz padded-xz; truncate -s %10240 padded-*
 "#;
 

@@ -49,7 +49,7 @@ fn holes_stay_holes_from_a_base_to_a_pull() {
         shell(&project.folder, &format!("mkdir ../root; cd ../root; tar -xf ../project/root.tar.xz; {look}")),
         seen
     );
-    let digest = project.tmpl("export app -o app.tar").ok().stdout;
+    let digest = project.tmpl("export app -o app.tar").ok().says("GiB of holes").stdout;
 
     let registry = Registry::start();
     registry.share(&project);
@@ -88,12 +88,13 @@ fn a_layer_with_few_holes_has_no_sparse_entry() {
 fn cp_keeps_holes(project: &Project) {
     let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
     project.write("one", "old");
-    for paths in ["ID:/opt folder", "ID:/opt/made one", "one ID:/opt/back"] {
-        project.tmpl(&format!("cp {}", paths.replace("ID", &id))).ok();
-    }
+    project.chmod("one", 0o666);
+    let copies = ["ID:/opt folder", "ID:/opt/made one", "one ID:/opt/back"];
+    let copies = copies.map(|paths| project.tmpl(&format!("cp {}", paths.replace("ID", &id))));
     let mut inside = project.command(&format!("exec {id} -- sh -ec"));
     let inside = inside.arg(look_at(&["/opt/lastlog", "/opt/made", "/opt/back"])).output().unwrap();
     project.tmpl(&format!("rm {id}")).ok();
+    _ = copies.map(Output::ok);
     assert_eq!(Output::from(inside).ok().stdout, SEEN.repeat(3));
     assert_eq!(shell(&project.folder, &look_at(&["one", "folder/made"])), SEEN.repeat(2));
 }

@@ -6,8 +6,9 @@ use crate::support::debs::shell;
 use crate::support::{Output, Project, boat};
 
 const LOOK: &str = "cd /run; stat -c '%n %a %u:%g' app app/private lock/app; find app -type f -o -type l; \
-    test ! -e gone; grep db.test /etc/hosts";
-const SEEN: &str = "app 2750 1000:50\napp/private 700 0:0\nlock/app 755 0:0\n192.0.2.7 db.test\n";
+    test ! -e gone; grep -e db.test -e localhost /etc/hosts";
+const SEEN: &str =
+    "app 2750 1000:50\napp/private 700 0:0\nlock/app 755 0:0\n192.0.2.7 db.test\n127.0.0.1 localhost\n";
 
 pub fn hosts_and_the_folders_of_run_last(project: &Project) {
     let app = format!(
@@ -15,7 +16,8 @@ pub fn hosts_and_the_folders_of_run_last(project: &Project) {
         run = """
         cd /run; mkdir -p app/private lock/app gone/too; chown 1000:50 app; chmod 2750 app
         chown 0:0 app/private; chmod 00700 app/private; echo $TOKEN >app/token; ln -s token app/link
-        echo 192.0.2.7 db.test >>/etc/hosts
+        {{ grep -v localhost /etc/hosts || :; echo 192.0.2.7 db.test; echo 127.0.0.1 localhost; }} >/tmp/hosts
+        cat /tmp/hosts >/etc/hosts
         """
         secrets = ['TOKEN']
         [[step]]

@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::inotify;
-use walkdir::WalkDir;
 
 use crate::archive::{Entry, Kind};
 pub use crate::backend::local::unpack::files as unpack;
@@ -20,7 +19,7 @@ pub fn pack(path: &Path, tar: File, limit: u64) -> Result<()> {
     let mut archive = tar::Builder::new(BufWriter::new(tar));
     let (base, depth) = if path.is_dir() { (path, 1) } else { (path.parent().unwrap_or(path), 0) };
     let mut bytes = 0_u64;
-    for found in WalkDir::new(path).min_depth(depth).sort_by_file_name() {
+    for found in deep::walk(path).min_depth(depth).sort_by_file_name() {
         let found = found.map_err(|error| deep::failure(Path::new("/"), error))?;
         let (at, name) = (found.path(), found.path().strip_prefix(base).unwrap_or(found.path()));
         let doing = || format!("cannot read {} in the guest", at.display());

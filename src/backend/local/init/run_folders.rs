@@ -8,7 +8,6 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, mount};
-use walkdir::WalkDir;
 
 use crate::archive::{Entry, Kind};
 use crate::backend::local::pack::xattrs;
@@ -70,7 +69,7 @@ impl RunFolders {
 }
 
 fn list(run: &Path) -> Result<Folders> {
-    let (mut folders, below) = (Folders::new(), WalkDir::new(run).min_depth(1).same_file_system(true));
+    let (mut folders, below) = (Folders::new(), deep::walk(run).min_depth(1).same_file_system(true));
     for found in below.into_iter().filter_entry(|found| found.path() != run.join(BOOTED)) {
         let found = found.map_err(|error| deep::failure(Path::new("/"), error))?;
         let path = found.path();

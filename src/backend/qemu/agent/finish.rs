@@ -89,7 +89,7 @@ fn kill_others() -> bool {
 fn refuse_secrets(folder: &str, mounted: &Mounted, secrets: &Secrets) -> Result<()> {
     let since = mounted.since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64 - 1;
     let search = secrets.search();
-    for entry in WalkDir::new(folder).same_file_system(true) {
+    for entry in deep::walk(folder).same_file_system(true) {
         let path = entry.map_err(|error| deep::failure(Path::new("/"), error))?.into_path();
         let look = || match path.symlink_metadata()?.ctime() >= since {
             true => search.on_disk(&path, &path),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 
-use crate::oci::layer::{Cut, Entry, Flat, Kind, OPAQUE, WHITEOUT, join, split};
+use crate::oci::layer::{Cut, Entry, Flat, Kind, OPAQUE, WHITEOUT, join, parts, split};
 
 impl Flat {
     /// For the layer that was added last, whose entries are `listed` and whose markers took away `hidden`.
@@ -43,8 +43,4 @@ impl Flat {
         }
         Ok(cuts)
     }
-}
-
-fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
-    name.split(|&byte| byte == b'/')
 }
