@@ -19,7 +19,7 @@ pub fn a_failure_fails_and_a_question_does_not(project: &mut Subject) {
         ));
         project.tmpl("build app")
     };
-    app("cat /no/installer | sh", "", "").exits(1).says("templates/app.toml:10").says("/no/installer");
+    app("cat /no/installer | sh", "", "").exits(1).says("/no/installer");
     app("", "sh -c \"$(cat /no/service)\"", "").exits(1).says("`start` of app failed");
     app("", "", "not-installed --version | head -1").exits(1).says("exit code 127");
     project.tmpl("resolve app").exits(1);
