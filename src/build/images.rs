@@ -69,17 +69,20 @@ impl Workspace {
         if let Some(pin) = kept.and_then(|lock| lock.image(name, self.setting.arch)) {
             return Ok(pin.clone());
         }
-        if (name.daemon || (has_daemon && name.reference.digest.is_none()))
-            && let Some(pin) = self.workshop().pin(name).await?
-        {
-            return Ok(pin);
-        }
-        self.bases().pin(&name.reference).await.map_err(|error| match error.kind() {
+        let advise = |error: Error| match error.kind() {
             Kind::Failed => {
                 error.hint(format!("if only Docker has it, write `docker-daemon:{}`", name.written))
             }
             _ => error,
-        })
+        };
+        let bases = self.bases();
+        if (name.daemon || (has_daemon && name.reference.digest.is_none()))
+            && let Some(pin) =
+                self.workshop().pin(name, async |it| bases.has(it).await.map_err(advise)).await?
+        {
+            return Ok(pin);
+        }
+        bases.pin(&name.reference).await.map_err(advise)
     }
 
     async fn root_of(&self, name: &ImageName, pin: &OciPin) -> Result<Flat> {

@@ -70,6 +70,10 @@ impl<'a> Bases<'a> {
         Ok(pin)
     }
 
+    pub async fn has(&self, pinned: &Reference) -> Result<bool> {
+        self.client.has_image(pinned).await
+    }
+
     pub async fn offer(&self, pinned: &Reference) -> Result<Offer<'_>> {
         let image = self.client.image(pinned, self.arch).await?;
         let layer = |(blob, diff_id)| {

@@ -49,14 +49,22 @@ impl Workshop {
     }
 
     /// `None` for an image that a registry should be asked for: the daemon lacks it, or has it from there.
-    pub async fn pin(&self, name: &ImageName) -> Result<Option<OciPin>> {
+    pub async fn pin(
+        &self,
+        name: &ImageName,
+        in_registry: impl AsyncFnOnce(&Reference) -> Result<bool>,
+    ) -> Result<Option<OciPin>> {
         let (site, arch) = (self.0.site()?, self.0.setting.arch);
         let Some(image) = site.while_alive(site.engine.image(&name.written)).await? else {
             let absent = Error::failed(format!("Docker has no image {}", name.written));
             return if name.daemon { Err(absent.hint("build or load it first")) } else { Ok(None) };
         };
+        let digest = Sha::try_from(image.id.unwrap_or_default()).map_err(Error::failed)?;
         let mut homes = image.repo_digests.iter().flatten().filter_map(|it| it.parse::<Reference>().ok());
-        if !name.daemon && homes.any(|home| home.name() == name.reference.name()) {
+        // The containerd store gives every image a home, with its id as the digest, even one that was built here.
+        if let Some(home) = homes.find(|home| !name.daemon && home.name() == name.reference.name())
+            && (home.digest != Some(digest.0) || in_registry(&name.reference.pinned(digest.0)).await?)
+        {
             return Ok(None);
         }
         if let Some(other) = image.architecture.filter(|its| its != arch.as_str()) {
@@ -66,7 +74,6 @@ impl Workshop {
             ))
             .hint("name an image for this architecture"));
         }
-        let digest = Sha::try_from(image.id.unwrap_or_default()).map_err(Error::failed)?;
         let config = image.config.unwrap_or_default();
         let (env, onbuild) = ([(arch, variables(config.env))].into(), Default::default());
         let mut pin =

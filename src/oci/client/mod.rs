@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::Reference;
 use super::config::ConfigFile;
 use super::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest};
+use super::reference::HUB;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -94,6 +95,22 @@ impl Client {
         }
         let kind = if manifest.config.is_some() { MANIFEST } else { INDEX };
         Ok(Some(Fetched { descriptor: Descriptor::of(kind, &bytes), manifest }))
+    }
+
+    pub async fn has_image(&self, reference: &Reference) -> Result<bool> {
+        let path = format!("manifests/{}", reference.version());
+        let accepted = [INDEX, MANIFEST, DOCKER_INDEX, DOCKER_MANIFEST].join(", ");
+        let ask = async || {
+            let fill = |it: reqwest::RequestBuilder| Ok(it.header(ACCEPT, &accepted));
+            let response = self.send(reference, Access::Pull, Method::GET, &path, fill).await?;
+            match response.status() {
+                StatusCode::NOT_FOUND => Ok(false),
+                // Docker Hub's answer for a repository that does not exist.
+                StatusCode::UNAUTHORIZED if reference.host == HUB => Ok(false),
+                _ => expect(response).await.map(|_| true),
+            }
+        };
+        self.insist(reference, "read", ask).await
     }
 
     pub async fn image(&self, reference: &Reference, arch: Arch) -> Result<Image> {

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::{on_the_daemons, with_dockerfile};
 use crate::support::busybox::{ROOTFS, layer};
 use crate::support::docker::Daemon;
-use crate::support::registry::Registry;
-use crate::support::{ARCH, Project};
+use crate::support::registry::{Mishap, Registry};
+use crate::support::{ARCH, Output, Project};
 
 const RANDOM: &str = "cat /proc/sys/kernel/random/uuid";
 
@@ -56,6 +56,30 @@ pub fn triggers_come_from_a_registry(daemon: &Rc<Daemon>) {
 #[test]
 fn a_pin_holds_the_variables_and_triggers_that_choose_the_files() {
     triggers_come_from_a_registry(&Daemon::of_machine());
+}
+
+#[test]
+fn an_image_that_was_built_in_the_containerd_store_wins_over_the_registrys() {
+    let daemon = Daemon::current_with(json!({ "features": { "containerd-snapshotter": true } }));
+    let (registry, mut project) = (Registry::start(), with_dockerfile(""));
+    let (docker, name) = (daemon.host(&mut project), format!("{}/base:1", registry.host));
+    registry.put_image("base", "1", ARCH, &["ORIGIN=registry"], &[&ROOTFS]);
+    docker.import(&project, &ROOTFS, &name);
+    project.write("kit/Dockerfile", format!("FROM {name}\nONBUILD COPY wanted /"));
+    let built = docker.buildx(&format!("build --tag {name} {}", project.path("kit").display())).output();
+    Output::from(built.unwrap()).ok();
+
+    project.write("kit/Dockerfile", format!("FROM {name}"));
+    project.write("kit/wanted", "wanted\n");
+    project.set_env("TMPL_BACKEND", "local");
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("echo $ORIGIN; cat /wanted"), "daemon\nwanted\n");
+    assert_eq!(docker.leftovers(), [""; 0]);
+
+    // As if it had been pulled from there.
+    registry.spoil("manifests", 1, Mishap::Answer(200));
+    project.tmpl("lock --update").ok();
+    assert!(project.read("images/busybox.lock").contains(r#"ORIGIN = "registry""#));
 }
 
 fn a_run_is_reused_only_where_a_step_would_be(daemon: &Rc<Daemon>) {
