@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// Of a chain of templates. Overlayfs stacks 500, and a machine needs one for itself.
 pub const MAX_LAYERS: usize = 499;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub backend: BackendKind,
     pub arch: Arch,

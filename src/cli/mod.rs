@@ -127,6 +127,9 @@ enum Command {
 type Code = u8;
 
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::plan::become_worker_if_asked() {
+        return exit;
+    }
     let Cli { command, globals } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return ExitCode::from(misuse::report(&error)),

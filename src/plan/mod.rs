@@ -7,7 +7,6 @@ mod fork;
 mod job;
 mod limits;
 mod manifest;
-mod nesting;
 mod notes;
 mod reason;
 mod recall;
@@ -28,6 +27,7 @@ pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Change, Reason, check_differences, differences};
 pub use recall::Recall;
 pub use recipe::Recipe;
+pub use render::become_worker_if_asked;
 pub use shipment::{Item, Shipment};
 
 use crate::digest::Digest;

@@ -73,48 +73,52 @@ fn an_image_that_docker_could_not_pull_is_neither_pushed_nor_exported() {
 }
 
 #[test]
-fn a_condition_or_a_rendered_file_cannot_run_away() {
+fn a_condition_cannot_run_away() {
     let project = Project::new();
-    let chained =
-        ["not ", "-", "1 + ", "1 if true else ", "(", "[", "gib and "].map(|link| link.repeat(50_000) + "1");
-    let trailing = [" | int", ".a", "[0]", "()"].map(|link| "env".to_owned() + &link.repeat(50_000));
-    let costly =
-        ["'x' * 99999999", "[1] * 99999999 | list", "range(99999) | join('x' * 99999)"].map(String::from);
-    for expression in chained.iter().chain(&trailing).chain(&costly) {
+    let chained = ["not ", "-", "1 + ", "1 if true else ", "("].map(|link| link.repeat(50_000) + "1");
+    let costly = ["'x' * 99999999", "[1] | tojson(indent=9999999999)"];
+    for expression in chained.iter().map(String::as_str).chain(costly) {
         project.app(&format!("[[step]]\nrun = 'true'\nwhen = \"{expression}\""));
         refused(&project, "build", "templates/app.toml:4: cannot decide", "limit");
     }
+    // The first is evaluated in a worker, and the second is as deep as one may be that is not.
+    for (when, taken) in [("gib * 2 > 100".to_owned(), false), ("not ".repeat(499) + "false", true)] {
+        project.app(&format!("[[step]]\nrun = 'marked'\nwhen = '{when}'"));
+        assert_eq!(project.tmpl("fingerprint app --json").ok().stdout.contains("marked"), taken);
+    }
+}
 
-    project.app(RENDERED);
+#[test]
+fn a_rendered_file_cannot_run_away() {
+    let project = Project::with_app(RENDERED);
     let endless = |body| {
         format!(
             "{{% for a in range(99999) %}}{{% for b in range(99999) %}}{body}{{% endfor %}}{{% endfor %}}"
         )
     };
+    let kept = |rest: &str| format!("{{% set it = namespace(a='x') %}}{rest}");
     let pages = [
-        (endless("output"), "limit of a million operations"),
-        (endless(""), "limit of a million operations"),
-        ("{% set it = namespace(a='x') %}".to_owned() + &endless("{% set it.a = it.a ~ it.a %}"), "limit"),
-        (
-            "{% set it = namespace(a=1) %}".to_owned() + &endless("{% set it.a = [[[[[[[[it.a]]]]]]]] %}"),
-            "limit",
-        ),
+        (endless("output"), "limit"),
+        (endless(""), "limit"),
+        (kept(&endless("{% set it.a = it.a ~ it.a %}")), "limit"),
+        (kept(&endless("{% set it.a = [[[[[[[[it.a]]]]]]]] %}")), "limit"),
+        (kept("{% set it.a = it %}{{ it }}"), "limit"),
+        ("{% set a = 1 %}".to_owned() + &"{% set a = [a, a] %}".repeat(60) + "{{ a }}", "limit"),
+        ("{{ 'x' * 20000000 }}".into(), "limit of 16 MiB"),
         ("{{ range(999999999) | list }}".into(), "too many"),
-        ("{{ 'x' | indent(99999999999, true) }}".into(), ""),
-        ("{{ '%999999999s' | format('x') }}".into(), ""),
-        ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".into(), "recursion"),
-        ("{% include 'page.j2' %}".into(), "recursion"),
-        ("{% if true %}".repeat(20_000), "recursion"),
-        ("{% if false %}".to_owned() + &"{% elif false %}".repeat(20_000) + "{% endif %}", "1,000 `elif`s"),
-        (format!("{{{{ {} }}}}", chained[0]), "1,000 names and operators"),
-        ("{{1}}".repeat(800_000), "200,000 tokens"),
+        ("{{ 'x' | indent(99999999999, true) }}".into(), "limit of a million operations"),
+        ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".into(), "recursion limit"),
+        ("{% include 'page.j2' %}".into(), "recursion limit"),
+        ("{% if false %}".to_owned() + &"{% elif false %}".repeat(100_000) + "{% endif %}", "limit"),
     ];
     for (page, limit) in pages {
-        project.write("page.j2", format!("first line\n{page}"));
-        refused(&project, "build", "page.j2:2: cannot render this", limit);
+        project.write("page.j2", page);
+        refused(&project, "build", "page.j2:1: cannot render this", limit);
     }
+    project.tmpl("status").exits(2).says("page.j2:1: cannot render this");
 
-    let honest = "{% for n in range(20000) %}host{{ n }} {{ arch }}\n{% endfor %}";
-    project.write("page.j2", format!("{honest}{{{{ {:?} | length }}}}{}", [7; 5000], "x".repeat(3 << 20)));
-    project.tmpl("fingerprint app").ok();
+    project.write("line.j2", "host{{ n }}\n");
+    project.write("page.j2", "{% for n in range(3000) %}{% include 'line.j2' %}{% endfor %}");
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("wc -l </opt/page; tail -n 1 /opt/page"), "3000\nhost2999\n");
 }
