@@ -34,11 +34,11 @@ pub fn trace(tree: &Tree, request: &Request) -> Result<Trace> {
     Ok(Trace { request: Some(Arc::new(request.clone())), ..trace })
 }
 
-pub fn on_own_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+fn on_own_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
         thread
-            .context(|| "cannot start a thread")?
+            .context(|| "cannot start the tracer")?
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
