@@ -1,5 +1,8 @@
 //! The text that tmpl puts in a guest for apt's sake.
 
+use std::collections::BTreeSet;
+
+use crate::guest::quote;
 use crate::pin::{AptPin, Bootstrap};
 
 pub(super) const POLICY: &str = include_str!("../guest/apt-policy.sh");
@@ -8,9 +11,13 @@ const METHOD: &str = include_str!("../guest/apt-method.sh");
 /// For `APT_CONFIG`, which keeps the pin where a job has emptied `apt.conf.d` or told apt to read another.
 pub const GUEST_CONFIG: &str = "/tmpl/apt.conf";
 
-/// What a job's `/tmpl` needs, each with its mode. apt goes to the `direct` hosts by itself.
-pub(super) fn files(proxy_url: &str, direct: &[&str]) -> [(&'static str, u32, String); 3] {
+/// What a job's `/tmpl` needs, each with its mode. `pinned` are the archive's hosts and domains.
+pub(super) fn files(proxy_url: &str, pinned: &BTreeSet<String>) -> [(&'static str, u32, String); 3] {
+    // A job may serve packages to itself, and not every backend's proxy reaches the guest's loopback.
+    let direct = Vec::from_iter(["localhost", "127.0.0.1"].into_iter().filter(|it| !pinned.contains(*it)));
+    let pinned = Vec::from_iter(pinned.iter().map(|host| quote(host))).join(" ");
     let method = METHOD.replace("@PROXY@", proxy_url).replace("@DIRECT@", &direct.join(","));
+    let method = method.replace("@PINNED@", &pinned);
     [
         ("apt.conf", 0o644, config(proxy_url)),
         ("apt/http", 0o755, method.clone()),

@@ -80,9 +80,7 @@ impl Archives {
 impl Proxy {
     /// The files that make a guest's apt use this proxy, which it reaches at `url`.
     pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 3] {
-        // A job may serve packages to itself, and not every backend's proxy reaches the guest's loopback.
-        let is_own = |host: &&str| !self.server.pinned.servers().any(|server| server.contains(host));
-        super::guest::files(url, &Vec::from_iter(["localhost", "127.0.0.1"].into_iter().filter(is_own)))
+        super::guest::files(url, &self.server.pinned.hosts())
     }
 
     pub fn finish(self) -> Served {

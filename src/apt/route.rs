@@ -1,5 +1,6 @@
 //! Decides what an address that apt asks for means in a pinned state.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
@@ -38,11 +39,18 @@ impl Pinned {
     }
 
     /// The addresses of the archive that the user chose.
-    pub fn servers(&self) -> impl Iterator<Item = String> {
+    fn servers(&self) -> impl Iterator<Item = String> {
         self.suites.iter().flat_map(|Suite { source, .. }| {
             let mirrors = self.archives.mirrors.of(&self.pin.archive, source);
             mirrors.into_iter().chain([source.snapshot.at(self.pin.date)])
         })
+    }
+
+    /// Those servers' hosts, and the distribution's own domain.
+    pub fn hosts(&self) -> BTreeSet<String> {
+        let hosts =
+            self.servers().filter_map(|server| Some(Url::parse(&server).ok()?.host_str()?.to_owned()));
+        hosts.chain(self.pin.archive.known().map(|known| known.domain.to_owned())).collect()
     }
 
     /// Whether it names a file of the archive on one of those servers. Nothing else on that server

@@ -105,6 +105,7 @@ fn no_setting_of_a_proxy_leads_apt_past_the_pin() {
         "echo '#clear Acquire::http;' >/etc/apt/apt.conf.d/zzz".into(),
         "echo 'Binary::http::Acquire::http::Proxy DIRECT;' >/etc/apt/apt.conf.d/01-direct".into(),
         "set -- -o Acquire::http::Proxy=DIRECT".into(),
+        format!("set -- -o Acquire::http::Proxy::{OUTSIDE}={}", mirror.url),
         "printf '#!/bin/sh\\necho DIRECT' >/usr/bin/detect; chmod +x /usr/bin/detect
         set -- -o Acquire::http::Proxy-Auto-Detect=/usr/bin/detect"
             .into(),
@@ -199,6 +200,7 @@ fn other_vendors_are_passed_on_and_noted() {
     archive.publish(-10);
     vendor.add("one", "gadget", "7", "");
     let root = vendor.publish(-10).join("one");
+    let forwarded = root.clone();
     let files = move |request: &Request| {
         fs::read(root.join(&request.target[1..])).map_or(Reply::status(404), Reply::ok)
     };
@@ -218,6 +220,17 @@ fn other_vendors_are_passed_on_and_noted() {
     project.tmpl("build app").ok();
     assert_eq!(unpinned(&project), "https://vendor.test");
     assert_eq!(proxy.requests()[0].method, "CONNECT");
+
+    // A vendor may have a proxy of its own.
+    let own = lan.outside(|| {
+        Server::start_on(OUTSIDE, move |request| {
+            let path = request.target.trim_start_matches("http://vendor.test/");
+            fs::read(forwarded.join(path)).map_or(Reply::status(404), Reply::ok)
+        })
+    });
+    let setting = format!("Acquire::http::Proxy::vendor.test \"{}\"; Acquire::Check", own.url);
+    let steps = vendor_step("http://vendor.test").replace("Acquire::Check", &setting);
+    archive.project(&steps).with_no_proxy().tmpl("build app").ok();
 
     // The host's loopback is out of a step's reach, and so of its apt's.
     archive.project(&vendor_step(&vendor.mirror())).tmpl("build app").exits(1).says("and not the host's");
