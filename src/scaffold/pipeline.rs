@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::Draft;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::project::Project;
 use crate::since::Checkout;
 use crate::target::BackendKind;
@@ -16,6 +16,19 @@ use crate::target::BackendKind;
 pub enum Forge {
     Github,
     Gitlab,
+}
+
+impl Forge {
+    /// A folder as the forge must be given it, so that it expands nothing.
+    fn spell(self, folder: &Path) -> Result<String> {
+        match (self, folder.to_str()) {
+            (Self::Gitlab, Some(text)) => Ok(text.replace('$', "$$")),
+            // GitHub has no escape where it allows no expression.
+            (Self::Github, Some(text)) if !text.contains("${{") => Ok(text.to_owned()),
+            _ => Err(Error::usage(format!("a pipeline cannot name the folder {}", folder.display()))
+                .hint("give it a UTF-8 name without `${{`")),
+        }
+    }
 }
 
 /// The pipeline's file, and what its owner has left to do.
@@ -29,9 +42,11 @@ pub fn draft(forge: Forge, project: &Project, backend: BackendKind) -> Result<(D
     let has_lfs = |folder: &Path| {
         std::fs::read_to_string(folder.join(".gitattributes")).is_ok_and(|text| text.contains("filter=lfs"))
     };
+    let branch = checkout.as_ref().and_then(Checkout::main_branch).unwrap_or_else(|| "main".into());
     let facts = json!({
-        "branch": checkout.as_ref().and_then(Checkout::main_branch).unwrap_or_else(|| "main".into()),
-        "folder": Path::new(".").join(folder).to_string_lossy(),
+        // As GitHub's pattern. git allows none of its other wildcards in a name.
+        "branch": branch.replace('+', r"\+").replace('!', r"\!"),
+        "folder": forge.spell(&Path::new(".").join(folder))?,
         "backend": backend,
         "submodules": top.join(".gitmodules").exists(),
         "lfs": has_lfs(top) || has_lfs(&project.folder),
@@ -65,9 +80,17 @@ pub fn draft(forge: Forge, project: &Project, backend: BackendKind) -> Result<(D
     jinja.set_syntax(syntax.context(|| "cannot make the pipeline")?);
     jinja.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
     jinja.add_function("expression", |text: String| format!("${{{{ {text} }}}}"));
-    // JSON is YAML, and unlike `tojson` this leaves alone what only HTML minds.
-    jinja.add_filter("quoted", |text: String| serde_json::Value::from(text).to_string());
+    jinja.add_filter("quoted", quoted);
     let text =
         jinja.render_str(text, minijinja::value::Serde(facts)).context(|| "cannot make the pipeline")?;
     Ok((Draft::text(top.join(file), text), todo))
+}
+
+/// A JSON string is YAML, but for the characters that YAML forbids or takes for line ends.
+fn quoted(text: &str) -> String {
+    let escape = |c: char| match c.is_control() || "\u{2028}\u{2029}\u{feff}".contains(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.into(),
+    };
+    serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }

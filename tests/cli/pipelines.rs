@@ -152,6 +152,26 @@ fn on_gitlab_a_merge_request_builds_and_main_only_publishes() {
 }
 
 #[test]
+fn a_forge_expands_nothing_in_a_folders_or_a_branchs_name() {
+    let (project, folder) = (Project::empty(), "a $HOME ${b} \"c\" #d: \\e\u{85}");
+    project.write(&format!("{folder}/tmpl.toml"), "");
+    project.write("${{ x }}/tmpl.toml", "");
+    project.commit();
+    git(&project.folder, "branch --move c++");
+    git(&project.folder, "symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/c++");
+    let pipeline = |forge: &str, file: &str| -> Value {
+        project.tmpl(&format!("-C '{folder}' init --ci {forge}")).ok();
+        serde_yaml_ng::from_str(&project.read(file)).unwrap()
+    };
+    project.tmpl("-C '${{ x }}' init --ci github").exits(2).says("cannot name the folder");
+    let github = pipeline("github", ".github/workflows/templates.yml");
+    assert_eq!(github["defaults"]["run"]["working-directory"], format!("./{folder}"));
+    assert_eq!(github["on"]["push"]["branches"][0], r"c\+\+");
+    let gitlab = pipeline("gitlab", ".gitlab-ci.yml");
+    assert_eq!(gitlab[".templates"]["variables"]["TMPL_FOLDER"], format!("./{}", folder.replace('$', "$$")));
+}
+
+#[test]
 fn every_workflow_passes_actionlint() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let lint = |folder: &Path| {
