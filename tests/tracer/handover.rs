@@ -150,6 +150,7 @@ fn a_tool_reads_its_settings_and_workspace_in_the_folders_above() {
     for (command, manifest, file, text, beside) in workspaces {
         let read = format!("{beside} p/one/{manifest} p/one/cmd/a p/two/{manifest} p/two/b");
         let kit = empty(Kit::new(), &format!("{read} p/notes/c other/{manifest}")).file(file, text);
+        kit.write(&format!("p/one/{manifest}"), "two = '../two'");
         kit.check(&[(&format!("cd p/one; {command}"), &format!("{file} {read}"))]);
     }
     empty(Kit::new(), "m/go.mod m/cmd/a.go m/lib/b.go")

@@ -41,7 +41,9 @@ pub fn follow(ledger: &mut Ledger, folder: &Resolved, tool: &str) {
         for file in files.iter().filter(|file| is_build_file(file)) {
             ledger.mention_variables_in(file);
             let outside = reaches(ledger, file, &folder.path);
-            if let Some((line, _)) = outside.first() {
+            let is_taken =
+                |found: &[Resolved]| !found.is_empty() && found.iter().all(|it| ledger.has_whole(&it.path));
+            if let Some((line, _)) = outside.iter().find(|(_, found)| !is_taken(found)) {
                 let message =
                     format!("`{tool}` may read outside `{}`: {file}:{line} has a `..`", folder.path);
                 ledger.unsure(message, DECLARE);

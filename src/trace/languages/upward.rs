@@ -168,12 +168,13 @@ impl Search<'_, '_> {
         if workspace.file.starts_with("settings.gradle") {
             text = text.replace(':', "/");
         }
-        for named in self.named_in(&text, folder) {
-            if named.entry != Some(Entry::Folder) {
-                self.ledger.take_whole(&named, "reads");
-            } else if self.toolchain.marks(self.ledger, &named.path) && !self.ledger.has_whole(&named.path) {
-                make::follow(self.ledger, &named, self.program);
-            }
+        let mut named = self.named_in(&text, folder);
+        named.retain(|it| it.entry != Some(Entry::Folder) || self.toolchain.marks(self.ledger, &it.path));
+        // All are taken first, so that one member's path to another draws no warning.
+        named.extend(self.ledger.probe(self.start.as_str()));
+        named.iter().for_each(|found| self.ledger.take_whole(found, "reads"));
+        for member in named.iter().filter(|it| it.entry == Some(Entry::Folder) && it.path != *self.start) {
+            make::follow(self.ledger, member, self.program);
         }
         workspace.file != "pom.xml"
     }

@@ -153,15 +153,15 @@ impl Tracer<'_> {
                 continue;
             }
             self.following(&target, |tracer| {
+                if !target.copied && !target.found.path.is_root() {
+                    upward::take_surroundings(&mut tracer.ledger, tool, &target.found.path);
+                }
                 match target.found.path.is_root() {
                     true if target.copied => {}
                     true => tracer
                         .ledger
                         .take_everything(&format!("`{tool}` works in the project's root"), DECLARE),
                     false => make::follow(&mut tracer.ledger, &target.found, tool),
-                }
-                if !target.copied && !target.found.path.is_root() {
-                    upward::take_surroundings(&mut tracer.ledger, tool, &target.found.path);
                 }
                 Flow::default()
             });
