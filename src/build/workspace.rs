@@ -45,7 +45,9 @@ impl Workspace {
     pub fn open(project: Project, kind: Option<BackendKind>, setting: Setting) -> Result<Self> {
         let kind = kind.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
         Ok(Self {
-            tree: Arc::new(Tree::new(project.root.clone())),
+            tree: Arc::new(
+                Tree::new(project.root.clone()).without_own_files(&project.folder, &setting.home.path("")),
+            ),
             backend: crate::backend::open(kind, &project, setting.clone())?,
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,

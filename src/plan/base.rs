@@ -25,8 +25,7 @@ impl Base {
     pub fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
         let mut base = Self::for_locking(project, tree, image, arch)?;
         if let Some(recipe) = &mut base.recipe {
-            let own_lock = project.folder.join(image.lock_file());
-            recipe.gather(tree, &own_lock, &mut base.shipment).map_err(|error| error.at(&image.place))?;
+            recipe.gather(tree, &mut base.shipment).map_err(|error| error.at(&image.place))?;
         }
         Ok(base)
     }

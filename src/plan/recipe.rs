@@ -1,7 +1,6 @@
 //! A base that a Dockerfile makes: what is hashed of it, and what the builder is sent.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::{Section, Shipment};
 use crate::digest::Digest;
@@ -49,14 +48,12 @@ impl Recipe {
     }
 
     /// Finds the files that it reads.
-    pub(super) fn gather(&mut self, tree: &Tree, lock_file: &Path, shipment: &mut Shipment) -> Result<()> {
+    pub(super) fn gather(&mut self, tree: &Tree, shipment: &mut Shipment) -> Result<()> {
         let file = if let DockerfileText::File(file) = &self.source.text { Some(file) } else { None };
         if let Some(file) = file {
             shipment.add(tree, &tree.resolve(file)?.path, Role::Sourced)?;
         }
-        let mut sent = dockerfile::files(tree, &self.context, file, &self.reading.sources)?;
-        // `COPY .` would otherwise make a build stale by the lock that it wrote.
-        sent.retain(|path| tree.host_path(path) != lock_file);
+        let sent = dockerfile::files(tree, &self.context, file, &self.reading.sources)?;
         sent.iter().try_for_each(|path| shipment.add(tree, path, Role::Data))?;
         sent.iter().try_for_each(|path| shipment.keep_private(tree, path))?;
         self.sent = sent;

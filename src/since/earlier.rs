@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Context, Error, Result};
+use crate::home::Home;
 use crate::project::Project;
 use crate::tree::{Entry, Past, ProjectPath, Tree};
 
@@ -53,7 +54,8 @@ impl Earlier {
         let root = root.canonicalize().context(|| format!("cannot find the root {}", root.display()))?;
         let mut project = Project::find(&copy)?;
         project.root.clone_from(&root);
-        Ok(Some(Self { project, tree: Arc::new(Tree::as_it_was(root, past)) }))
+        let tree = Tree::as_it_was(root, past).without_own_files(folder, &Home::from_env()?.path(""));
+        Ok(Some(Self { project, tree: Arc::new(tree) }))
     }
 }
 

@@ -8,6 +8,7 @@ mod git;
 mod links;
 mod memo;
 mod omission;
+mod own;
 mod past;
 mod path;
 mod sightings;
@@ -35,6 +36,7 @@ pub use stamps::Stamp;
 use self::conversion::Conversion;
 use self::git::{GitView, Tracked};
 use self::memo::Memo;
+use self::own::OwnFiles;
 use self::stat::Stat;
 use crate::digest::Digest;
 use crate::error::{Context, Result};
@@ -68,6 +70,7 @@ pub struct Tree {
     /// The results of those that only git can repeat.
     converted: Memo<ProjectPath, Arc<[u8]>>,
     past: Option<Arc<Past>>,
+    own: OwnFiles,
 }
 
 impl Tree {
@@ -89,6 +92,7 @@ impl Tree {
             conversions: Memo::default(),
             converted: Memo::default(),
             past: None,
+            own: OwnFiles::default(),
         }
     }
 
@@ -128,7 +132,7 @@ impl Tree {
         Ok(self.stat(path)?.and_then(|stat| stat.private))
     }
 
-    /// The names in a folder, sorted by bytes.
+    /// The names in a folder, sorted by bytes, less tmpl's own files.
     pub fn list(&self, folder: &ProjectPath) -> Result<Arc<[String]>> {
         self.listings.get(folder, || {
             if let Some(submodule) = self.absent_submodule(folder)? {
@@ -157,7 +161,7 @@ impl Tree {
             }
             names.sort_unstable();
             names.dedup();
-            Ok(names.into())
+            Ok(self.without_own(folder, names)?.into())
         })
     }
 
