@@ -1,6 +1,7 @@
 //! Makes a build: the base, then each step that no layer holds already.
 
 mod privacy;
+mod seal_output;
 
 use super::job::Errand;
 use super::journal::FailedState;
@@ -13,7 +14,7 @@ use crate::plan::{Job, Plan};
 use crate::project::name_from;
 use crate::receipt::{BuildId, Notes, Receipt, SnapshotId, StepRecord};
 use crate::secret::{OldText, Secrets};
-use crate::target::Arch;
+use seal_output::read_seal;
 
 const NOT_KEPT: &str = "the failed state was not kept";
 
@@ -35,6 +36,11 @@ pub(super) fn layer_keys(site: &Workspace, plan: &Plan) -> Vec<Digest> {
         }
     }
     keys
+}
+
+/// Whether a step's `timeout` has been lowered below what an earlier run took. No other change of it matters.
+pub(super) fn would_time_out(job: &Job, seconds: f64, timeout_then: Option<f64>) -> bool {
+    timeout_then.is_some_and(|then| job.timeout.as_secs_f64() < then.min(seconds))
 }
 
 impl<'a> Run<'a> {
@@ -74,6 +80,9 @@ impl<'a> Run<'a> {
                 true => None,
                 false => site.interrupt().guard(site.backend.cached(top.as_ref(), &last.key)).await?,
             };
+            let cached = cached.filter(|it| {
+                last.job.is_none_or(|job| !would_time_out(job, it.notes.seconds, it.notes.timeout_seconds))
+            });
             let layer = match cached {
                 Some(layer) => self.reuse(group, layer, &mut receipt),
                 None => {
@@ -115,6 +124,7 @@ impl<'a> Run<'a> {
                 name: self.name(unit),
                 cached: true,
                 seconds: notes.seconds,
+                timeout_seconds: notes.timeout_seconds,
                 isolation,
             });
             if let Some(log) = &notes.log {
@@ -229,11 +239,13 @@ impl<'a> Run<'a> {
                 (Ok(_), Err(error)) => (error, None),
                 (Ok(seconds), Ok(())) => {
                     notes.seconds += seconds;
+                    notes.timeout_seconds = unit.job.map(|job| job.timeout.as_secs_f64());
                     notes.log = Some(self.log_file(unit, &receipt.build));
                     draft.steps.push(StepRecord {
                         name: self.name(unit),
                         cached: false,
                         seconds,
+                        timeout_seconds: notes.timeout_seconds,
                         isolation: machine.isolation(),
                     });
                     continue;
@@ -347,22 +359,5 @@ impl<'a> Run<'a> {
             }
         };
         with_cleanup(Err::<(), _>(error.clone()), ended).err().unwrap_or(error)
-    }
-}
-
-/// Takes in what `seal.sh` printed.
-fn read_seal(printed: &str, arch: Arch, notes: &mut Notes) {
-    for line in printed.lines() {
-        match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
-            ["installed", name, version] => {
-                notes.packages.insert(name.trim_end_matches(&format!(":{arch}")).into(), version.into());
-            }
-            ["fact", name, text] => {
-                notes
-                    .facts
-                    .insert(name.into(), serde_json::from_str(text).unwrap_or_else(|_| text.trim().into()));
-            }
-            _ => {}
-        }
     }
 }

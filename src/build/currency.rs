@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::status::{staleness, stands_on};
+use super::status::{fits, staleness};
 use super::{Status, Workspace};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Reason};
@@ -41,8 +41,7 @@ impl Workspace {
             };
             parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
         }
-        let fits = build.fingerprint == plan.fingerprint && stands_on(build, parent.as_ref());
-        Ok((!fits).then(|| staleness(plan, build, parent.as_ref())))
+        Ok((!fits(plan, build, parent.as_ref())).then(|| staleness(plan, build, parent.as_ref())))
     }
 
     /// `verb` is the command that would take the build.

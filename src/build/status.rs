@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::Workspace;
+use super::construct::would_time_out;
 use crate::backend::Need;
 use crate::error::Result;
 use crate::plan::{Plan, Reason, check_differences, differences};
@@ -65,6 +66,26 @@ pub fn stands_on(receipt: &Receipt, parent: Option<&Status>) -> bool {
     let Some(parent) = parent else { return true };
     let both = receipt.parent.as_ref().zip(parent.usable.as_ref());
     both.is_some_and(|(then, now)| then.build == now.build)
+}
+
+/// Whether a build is what the plan would give today.
+pub(super) fn fits(plan: &Plan, receipt: &Receipt, parent: Option<&Status>) -> bool {
+    receipt.fingerprint == plan.fingerprint
+        && stands_on(receipt, parent)
+        && overruns(plan, receipt).next().is_none()
+}
+
+/// The steps of a build of this very recipe that took longer than they now may.
+fn overruns(plan: &Plan, receipt: &Receipt) -> impl Iterator<Item = Reason> {
+    // From the end, since only a receipt may begin with the base.
+    let steps = plan.steps.iter().rev().zip(receipt.steps.iter().rev());
+    let late = steps.filter(|(job, then)| would_time_out(job, then.seconds, then.timeout_seconds));
+    late.map(|(job, then)| Reason::Value {
+        job: format!("step `{}`", job.name()),
+        field: "timeout".into(),
+        old: then.timeout_seconds.map(|seconds| format!("{seconds}s")),
+        new: Some(format!("{}s", job.timeout.as_secs_f64())),
+    })
 }
 
 impl Workspace {
@@ -194,7 +215,7 @@ impl Workspace {
 /// Of the builds that fit the plan: the published one, else the newest that is proved, else the newest.
 /// A rejected one comes last.
 fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Option<&'a Receipt> {
-    let fits = |receipt: &&Receipt| receipt.fingerprint == plan.fingerprint && stands_on(receipt, parent);
+    let fits = |receipt: &&Receipt| fits(plan, receipt, parent);
     let proved =
         |receipt: &&Receipt| receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|p| p.passed);
     let best = record.builds.iter().filter(fits).min_by_key(|receipt| (receipt.rejected, !proved(receipt)));
@@ -203,6 +224,9 @@ fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Optio
 
 pub(super) fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {
     let mut reasons = differences(&published.manifest, &plan.manifest);
+    if published.fingerprint == plan.fingerprint {
+        reasons.extend(overruns(plan, published));
+    }
     if let (Some(parent_plan), Some(parent), Some(then)) = (&plan.parent, parent, &published.parent) {
         let then = parent.record.builds.iter().find(|receipt| receipt.build == then.build);
         let changed = reasons.iter_mut().find_map(|reason| match reason {

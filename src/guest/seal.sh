@@ -27,9 +27,11 @@ elif [ -d /var/lib/rpm ] && command -v rpm >/dev/null; then
 fi
 if [ -f /etc/os-release ]; then
     # shellcheck source=/dev/null
-    (. /etc/os-release && echo "fact system ${kind:-generic} ${ID:-linux} ${VERSION_ID:-}") || :
+    (. /etc/os-release && printf 'fact system\nline %s\n' "${kind:-generic} ${ID:-linux} ${VERSION_ID:-}") || :
 fi
 for fact in /etc/tmpl/facts/*; do
-    [ ! -f "$fact" ] || printf 'fact %s %s\n' "${fact##*/}" "$(tr '\n' ' ' <"$fact")"
+    [ -f "$fact" ] || continue
+    printf 'fact %s\n' "${fact##*/}"
+    while IFS= read -r line || [ -n "$line" ]; do printf 'line %s\n' "$line"; done <"$fact"
 done
 exec rm -rf /tmpl

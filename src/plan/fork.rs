@@ -59,7 +59,7 @@ impl Fork {
 
     /// Describes itself in `section`, and returns the files of `/etc/tmpl`.
     pub(super) fn bake(&self, base_env: &Env, section: &mut Section) -> BTreeMap<String, String> {
-        let Self { user, cwd, env, stages, timeout_seconds: _, compose } = self;
+        let Self { user, cwd, env, stages, timeout_seconds, compose } = self;
         let mut files = BTreeMap::from([("boot".to_owned(), guest::BOOT.text.to_owned())]);
         files.insert("enter".into(), guest::ENTER.text.to_owned());
 
@@ -71,6 +71,7 @@ impl Fork {
         }
         files.insert("env".into(), exports);
 
+        section.set("fork.timeout", format!("{timeout_seconds}s"));
         section.set_some("fork.user", user.as_ref());
         section.set_some("fork.compose", compose.as_ref());
         section.set_some("fork.cwd", cwd.as_ref());

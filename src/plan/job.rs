@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use humantime::format_duration;
+
 use super::notes::overlooked_edits;
 use super::render::{holds, render};
 use super::{Fork, Recall, Section, Shipment, overlay_env};
@@ -98,6 +100,9 @@ impl Scope<'_> {
         let mut job = self.job(place, process);
         job.host_certificates = *host_certificates;
         (job.retries, job.secrets, job.caches) = (*retries, secrets.clone(), caches.clone());
+        // What a step writes in a cache is absent from its layer.
+        caches.iter().for_each(|cache| job.section.set(format!("cache:{}", cache.path), "kept apart"));
+        job.section.set_some("host_certificates", host_certificates.then_some(true));
         match action {
             Action::Code(code) => self.code(&mut job, code, process),
             Action::Packages(names) => self.packages(&mut job, names.iter().cloned().collect()),
@@ -122,6 +127,8 @@ impl Scope<'_> {
         let Check { name, place, when: _, code, process, wait } = check;
         let mut job = self.job(place, process);
         job.wait = *wait;
+        job.section.set("timeout", format_duration(job.timeout));
+        job.section.set("wait", format_duration(job.wait));
         job.user = job.user.or_else(|| fork.user.clone());
         job.cwd = job.cwd.or_else(|| fork.cwd.clone());
         job.env.insert("TMPL_EVIDENCE".into(), guest::EVIDENCE.into());

@@ -78,6 +78,9 @@ pub struct StepRecord {
     pub name: String,
     pub cached: bool,
     pub seconds: f64,
+    /// The `timeout` that it ran under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
     pub isolation: Isolation,
 }
 
@@ -86,6 +89,8 @@ pub struct StepRecord {
 #[serde(default)]
 pub struct Notes {
     pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
     pub isolation: Isolation,
     pub unpinned: BTreeSet<String>,
     /// Only on a build's last layer.

@@ -1,5 +1,7 @@
 //! Values stay what they are, on their way from a project's files and a user's to the guest and back.
 
+use serde_json::{Value, json};
+
 use crate::support::Project;
 
 fn rendering() -> Project {
@@ -104,4 +106,77 @@ fn an_env_file_is_read_as_compose_reads_it() {
         project.write("vars", format!("A='1\n2'\n{text}"));
         project.tmpl("run app --env-file vars").exits(2).says("vars:3: ").says(cause).never_says("secret");
     }
+}
+
+#[test]
+fn a_fact_is_json_only_where_that_keeps_it_as_written() {
+    let facts = [
+        ("python", "3.10\n", json!("3.10")),
+        ("commit", "12345e67\n", json!("12345e67")),
+        ("octal", "0755", json!("0755")),
+        ("long", "123456789012345678901234567890", json!("123456789012345678901234567890")),
+        ("count", "42\n", json!(42)),
+        ("two words", "one\n  two \\n\nfact x\n", json!("one\n  two \\n\nfact x")),
+        ("empty", "", json!("")),
+        ("tools", "{\n\"go 1.20\": [1.20, 1.5, true]\n}", json!({ "go 1.20": ["1.20", 1.5, true] })),
+    ];
+    let project = Project::with_app("step = [{ copy = { from = 'facts', to = '/etc/tmpl/facts' } }]");
+    facts.iter().for_each(|(name, text, _)| project.write(&format!("facts/{name}"), text));
+    project.tmpl("build").ok();
+    let wanted = Value::from_iter(facts.map(|(name, _, value)| (name, value)));
+    for command in ["resolve", "show"] {
+        assert_eq!(project.tmpl(&format!("{command} app --json")).ok().json()["facts"], wanted);
+    }
+    project.tmpl("show app").ok().says("3.10").says("12345e67");
+}
+
+#[test]
+fn variables_are_expanded_in_each_table_of_them() {
+    let project = Project::new();
+    project.write("templates/parent.toml", "from = 'busybox'\nenv = { KIT = '/kit', FILE = 'a.tar.gz' }");
+    project.write(
+        "templates/app.toml",
+        r#"from = 'parent'
+        [env]
+        PATH = "$Z_HOME/bin:$PATH"
+        Z_HOME = "${KIT}/z"
+        A = "${FILE%.*} ${NONE:-$FILE} ${NONE:+no}${A:+$A:}$A"
+        B = '''\$KIT pa$$word $2y$10$. $(id) "it's" \n \\$ $'''
+        [fork]
+        env = { C = "$Z_HOME $TMPL_BACKEND" }
+        [[step]]
+        env = { D = "$TMPL_SRC$Z_HOME" }
+        run = 'echo "$D" >/opt/d'
+        [[check]]
+        env = { E = "$C!" }
+        run = 'test "$E" = "/kit/z local!"'"#,
+    );
+    project.tmpl("build app").ok();
+    let seen = project.in_fork(r#"printf '%s\n' "${PATH%%:/usr*}" "$A" "$B" "$C"; cat /opt/d"#);
+    let text = r#"$KIT pa$$word $2y$10$. $(id) "it's" \n \$ $"#;
+    assert_eq!(
+        Vec::from_iter(seen.lines()),
+        ["/kit/z/bin", "a.tar a.tar.gz ", text, "/kit/z local", "/tmpl/src/kit/z"]
+    );
+}
+
+#[test]
+fn a_variable_that_cannot_be_expanded_for_sure_is_refused() {
+    let doubling: String = (1..40).map(|n| format!("A{n} = '$A{0}$A{0}'\n", n - 1)).collect();
+    for (table, line, cause) in [
+        ("A = '1'\nB = '$HOEM/bin'", 4, "`B` names `$HOEM`"),
+        ("A = '$2y$10$salt'", 3, r"write '\$'"),
+        ("A = '${NONE:-$NOR}'", 3, "`$NOR`"),
+        ("A = '${PATH'", 3, "closing }"),
+        ("A = '$B'\nB = '$A'", 3, "made from itself"),
+        ("A = '$PATH'\nPATH = '/bin'", 3, "move `PATH` above `A`"),
+        (&format!("A0 = 'x'\n{doubling}"), 21, "limit of 128 KiB"),
+    ] {
+        let project = Project::with_app(&format!("[env]\n{table}"));
+        project.tmpl("build").exits(2).says(&format!("templates/app.toml:{line}:")).says(cause);
+    }
+    // The name may be one of the image's, which only its lock tells.
+    let project = Project::with_app("env = { PATH = '$JAVA_HOME/bin:$PATH' }");
+    project.write("images/busybox.toml", "oci = 'localhost:1/java:1'");
+    assert_eq!(project.status("app")["state"], "unpinned");
 }
