@@ -17,7 +17,10 @@ use crate::oci::blob::{copy, in_background};
 use crate::oci::layer::{Flat, WHITEOUT, join, scan, split};
 use crate::receipt::to_json;
 
+const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
+/// An ACL with no entries. Setting it removes the one that is there.
+const NO_ACL: [u8; 4] = [2, 0, 0, 0];
 
 type Rename = fn(&[u8]) -> Option<Vec<u8>>;
 
@@ -90,7 +93,24 @@ fn twin(entry: &Entry, rename: Rename) -> Option<Entry> {
 }
 
 fn has_default_acl(entry: &Entry) -> bool {
-    entry.xattrs.iter().any(|(name, _)| name == DEFAULT_ACL)
+    entry.xattrs.iter().any(|(name, value)| name == DEFAULT_ACL && *value != NO_ACL)
+}
+
+/// What the daemon unpacks in a folder inherits its default ACL, unless the entry says that it has none.
+fn disinherit(entries: &mut [Entry]) {
+    let folders: HashSet<_> = entries.iter().filter(|it| has_default_acl(it)).map(|it| it.name.clone()).collect();
+    for entry in entries.iter_mut().filter(|entry| folders.contains(split(&entry.name).0)) {
+        let inherited: &[&str] = match entry.kind {
+            Kind::Folder => &[ACCESS_ACL, DEFAULT_ACL],
+            Kind::Symlink(_) | Kind::HardLink(_) => &[],
+            _ => &[ACCESS_ACL],
+        };
+        for &name in inherited {
+            if entry.xattrs.iter().all(|(has, _)| has != name) {
+                entry.xattrs.push((name.into(), NO_ACL.into()));
+            }
+        }
+    }
 }
 
 /// Returns `out`, rewound. A file for which `rename` gives a second name is written under both.
@@ -115,6 +135,7 @@ fn rewrite(
     entries.retain(|entry| twins.iter().all(|twin| twin.name != entry.name));
     entries.extend(changed.into_values().filter(|entry| matches!(entry.kind, Kind::Folder)));
     entries.extend(twins);
+    disinherit(&mut entries);
 
     let names: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
     let whiteouts =
@@ -122,11 +143,9 @@ fn rewrite(
     let whiteouts: Vec<_> = whiteouts.filter(|name| !names.contains(name)).collect();
     entries.extend(whiteouts.into_iter().map(|name| Entry::plain(name, Kind::file(0), 0o644)));
 
-    // What the daemon unpacks in a folder inherits its default ACL, so such a folder follows all that is in it.
-    let last: Vec<_> = entries.extract_if(.., |entry| has_default_acl(entry)).collect();
     let mut out = tar::Builder::new(BufWriter::with_capacity(1 << 18, out));
     let write = || -> io::Result<File> {
-        for entry in entries.iter().chain(last.iter().rev()) {
+        for entry in &entries {
             entry.append(&mut out, entry.stored(tar))?;
         }
         let mut out = out.into_inner()?.into_inner()?;

@@ -19,6 +19,8 @@ remove_files() {
     done
 }
 remove_files /run
+# It would say that systemd is running.
+[ ! -d /run/systemd/system ] || rm -r /run/systemd/system
 
 for name in hosts hostname resolv.conf; do
     if [ ! -f $lent/$name ] || [ "$(cat /etc/$name && echo .)" = "$(cat $lent/$name && echo .)" ]; then

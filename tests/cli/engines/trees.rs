@@ -30,7 +30,8 @@ fn an_odd_tree_is_the_same_on_overlay2() {
 
 #[test]
 fn an_odd_tree_is_the_same_on_fuse_overlayfs() {
-    an_odd_tree_is_the_same_everywhere(on_fuse, "");
+    // After a rename, the step itself may see what it removed, and its listing is then no measure.
+    an_odd_tree_is_the_same_everywhere(on_fuse, "rename");
 }
 
 #[test]
@@ -43,10 +44,10 @@ fn an_odd_tree_is_the_same_in_containerds_store() {
 #[test]
 fn hosts_and_the_folders_of_run_last() {
     let project = subject_on(&Daemon::current());
-    extend_base(&project, "mkdir etc; echo 192.0.2.1 base.test >etc/hosts", "");
+    extend_base(&project, "mkdir -p etc run/systemd/system; echo 192.0.2.1 base.test >etc/hosts", "");
     system::hosts_and_the_folders_of_run_last(&project);
     system::an_export_has_them_too(&project);
-    let look = "grep -c -e base.test -e db.test /etc/hosts; stat -c %a /run/app; touch /run/app/pid";
+    let look = "grep -c -e base.test -e db.test /etc/hosts; stat -c %a /run/app; test ! -e /run/systemd/system; touch /run/app/pid";
     for flag in ["--read-only", "--network"] {
         assert_eq!(
             project.tmpl(&format!("run app --sudo {flag} -- sh -ec '{look}'")).ok().stdout,
@@ -78,6 +79,7 @@ fn what_docker_cannot_keep_is_refused_by_name() {
         project.tmpl("build").exits(1).says("app.toml:2").says(why);
     }
     project.app("");
+    std::fs::remove_dir_all(project.beside("more")).unwrap();
     extend_base(&project, "mkdir opt; truncate -s 290G opt/lastlog", "");
     project.tmpl("build").exits(1).says("opt/lastlog` is a sparse file");
     assert_eq!(docker.leftovers(), [""; 0]);
