@@ -74,7 +74,11 @@ impl Site {
     pub(super) async fn save(&self, image: &str) -> Result<SavedImage> {
         let spool = self.setting.home.spool()?;
         self.engine.save(image, self.engine.patient().export_image(image), &spool, u64::MAX).await?;
-        index(spool).context(|| format!("cannot read Docker's archive of {image}"))
+        let doing = || format!("cannot read Docker's archive of {image}");
+        match damage::last_words(&spool).context(doing)? {
+            Some(said) => Err(Error::failed(format!("Docker cannot send {image}: {said}"))),
+            None => index(spool).context(doing),
+        }
     }
 
     /// The daemon writes zeros for holes, and BusyBox's tar knows none.

@@ -3,7 +3,10 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::rc::Rc;
+
+use serde_json::json;
 
 use super::build;
 use crate::support::Project;
@@ -79,5 +82,19 @@ fn a_damaged_layer_does_not_leave_docker() {
     a_damaged_layer_does_not_leave(
         &Daemon::current(),
         &[&|data| fs::write(value(data), "").unwrap(), &|data| fs::remove_file(value(data)).unwrap()],
+    );
+}
+
+#[test]
+fn a_damaged_blob_does_not_leave_dockers_containerd_store() {
+    let daemon = Daemon::current_with(json!({ "features": { "containerd-snapshotter": true } }));
+    let has_value = |blob: &PathBuf| {
+        let names = Command::new("tar").arg("-tf").arg(blob).output().unwrap().stdout;
+        String::from_utf8_lossy(&names).contains("opt/value")
+    };
+    let blobs = "containerd/daemon/io.containerd.content.v1.content/blobs/sha256";
+    a_damaged_layer_does_not_leave(
+        &daemon,
+        &[&|data| rot(&newest(entries(&data.join(blobs)).filter(has_value)))],
     );
 }

@@ -1,9 +1,12 @@
 //! Notices an image whose files have changed in the daemon's store, as it leaves, and removes it, so that
 //! the next build makes it again.
 
+use std::fs::File;
 use std::io::{self, BufReader, ErrorKind};
+use std::os::unix::fs::FileExt;
 
 use bollard::query_parameters::RemoveImageOptions;
+use serde_json::Value;
 
 use super::Slice;
 use crate::backend::docker::engine::if_found;
@@ -36,7 +39,7 @@ impl Site {
     async fn whole_layers(&self, image: &str) -> Result<Vec<Slice>> {
         let diff_ids = self.diff_ids(image).await?;
         let damaged = format!("the files of a layer of the image {image} have changed since it was made");
-        // The storage drivers put each tar together anew, and check its files as they do.
+        // The daemon checks each file, or with containerd each blob, as it reads it.
         let saved = self.save(image).await.map_err(|error| match error.to_string() {
             said if tells_of_damage(&said) => Error::damaged(&damaged).detail(said),
             _ => error,
@@ -75,12 +78,23 @@ impl Site {
     }
 }
 
+/// A daemon that fails once it has begun to send an archive ends that with its error.
+pub(super) fn last_words(archive: &File) -> io::Result<Option<String>> {
+    let size = archive.metadata()?.len();
+    let mut end = vec![0; size.min(4096) as usize];
+    archive.read_exact_at(&mut end, size.saturating_sub(4096))?;
+    let start = memchr::memmem::rfind(&end, br#"{"errorDetail""#);
+    let said = start.and_then(|start| serde_json::from_slice::<Value>(&end[start..]).ok());
+    Ok(said.and_then(|said| said["errorDetail"]["message"].as_str().map(String::from)))
+}
+
 fn tells_of_damage(said: &str) -> bool {
     said.contains("file integrity checksum failed")
+        || said.contains("unexpected digest")
         || (said.contains("no such file") && LAYER_FOLDERS.iter().any(|folder| said.contains(folder)))
 }
 
-/// `None` if the tar is not the one that was stored. The containerd store hands its blobs over unread.
+/// `None` if the tar is not the one that was stored.
 fn checked(tar: io::Result<Slice>, diff_id: Digest) -> io::Result<Option<Slice>> {
     let tar = match tar {
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData) => {
