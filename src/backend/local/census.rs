@@ -1,21 +1,28 @@
 //! Notices a layer whose files were cut, changed or lost after it was made. As in git's index, sizes and
 //! times only say when the bytes must be read again, so a store that was copied is still whole.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use async_trait::async_trait;
 use flate2::Crc;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, chore};
 use crate::archive::read_file;
+use crate::backend::{Layer, Origin, Purpose};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::receipt::{Notes, SnapshotId, to_json};
-use crate::store::{deep, if_present};
+use crate::home::write_durably;
+use crate::receipt::{Notes, SnapshotId, to_json, unless_damaged};
+use crate::store::{Layers, deep, if_present};
+use crate::ui::Ui;
 
 const FILE: &str = "census.json";
 
@@ -35,78 +42,127 @@ pub enum Depth {
     Thorough,
 }
 
-impl Store {
+/// A store whose layers each have a census.
+#[async_trait(?Send)]
+pub trait Checked {
+    fn layers(&self) -> &Layers;
+
+    /// The layers that this run has made or found whole.
+    fn examined(&self) -> &RefCell<BTreeSet<String>>;
+
+    /// Of a layer's folder. The error `is_lost` if that lacks its files altogether.
+    async fn census(&self, layer: &Path, read: bool) -> Result<Census>;
+
     /// Makes a layer of the folder `staged`.
-    pub(super) async fn commit(
+    async fn commit(
         &self,
         staged: &Path,
         parent: Option<&SnapshotId>,
         key: Option<Digest>,
         notes: &Notes,
     ) -> Result<SnapshotId> {
-        let census = chore::census(self.identity()?, &staged.join("fs"), true).await?;
-        write(staged, census)?;
-        let id = self.layers.commit(staged, parent, key, notes)?;
-        self.examined.borrow_mut().insert(id.0.clone());
+        let census = to_json(&self.census(staged, true).await?)?;
+        fs::write(staged.join(FILE), census).context(|| format!("cannot write in {}", staged.display()))?;
+        let id = self.layers().commit(staged, parent, key, notes)?;
+        self.examined().borrow_mut().insert(id.0.clone());
         Ok(id)
     }
 
     /// A layer that is not whole stops being one, and takes with it the builds that stand on it.
-    pub(super) async fn is_whole(&self, id: &SnapshotId, depth: Depth) -> Result<bool> {
-        if depth == Depth::Quick && self.examined.borrow().contains(&id.0) {
+    async fn is_whole(&self, id: &SnapshotId, depth: Depth) -> Result<bool> {
+        if depth == Depth::Quick && self.examined().borrow().contains(&id.0) {
             return Ok(true);
         }
-        let (layer, identity) = (self.layers.path(id), self.identity()?);
-        let doing = || format!("cannot examine {}", layer.display());
-        let kept = if_present(fs::read(layer.join(FILE))).context(doing)?;
-        // Without its census a layer can only be trusted.
-        let Some(kept) = kept.and_then(|bytes| serde_json::from_slice::<Census>(&bytes).ok()) else {
-            return Ok(true);
-        };
-        let root = layer.join("fs");
-        let whole = if !if_present(root.metadata()).context(doing)?.is_some_and(|root| root.is_dir()) {
-            false
-        } else if depth == Depth::Quick && chore::census(identity, &root, false).await?.stamp == kept.stamp {
-            true
-        } else {
-            let found = chore::census(identity, &root, true).await?;
-            if found.content == kept.content && found.stamp != kept.stamp {
-                write(&layer, found)?;
+        let layer = self.layers().path(id);
+        let kept = if_present(fs::read(layer.join(FILE)))
+            .context(|| format!("cannot examine {}", layer.display()))?;
+        // A layer from before there was a census can only be trusted.
+        let Some(kept) = kept else { return Ok(true) };
+        let compare = async {
+            let Ok(kept) = serde_json::from_slice::<Census>(&kept) else { return Ok(false) };
+            if depth == Depth::Quick && self.census(&layer, false).await?.stamp == kept.stamp {
+                return Ok(true);
             }
-            found.content == kept.content
+            let found = self.census(&layer, true).await?;
+            if found.content == kept.content && found.stamp != kept.stamp {
+                write_durably(&layer.join(FILE), &to_json(&found)?)?;
+            }
+            Ok(found.content == kept.content)
         };
+        let whole = unless_damaged(compare.await)?.unwrap_or(false);
         match whole {
-            true => drop(self.examined.borrow_mut().insert(id.0.clone())),
-            false => self.layers.condemn(id)?,
+            true => drop(self.examined().borrow_mut().insert(id.0.clone())),
+            false => self.layers().condemn(id)?,
         }
         Ok(whole)
     }
 
-    pub(super) async fn refuse_damaged(&self, top: &SnapshotId, depth: Depth) -> Result<()> {
+    /// The newest layer with this key on this parent that is whole.
+    async fn find_whole(&self, parent: Option<&SnapshotId>, key: &Digest, ui: &Ui) -> Result<Option<Layer>> {
+        while let Some(layer) = self.layers().find(parent, key)? {
+            if self.is_whole(&layer.snapshot, Depth::Quick).await? {
+                return Ok(Some(layer));
+            }
+            ui.warn(damage(&self.layers().path(&layer.snapshot)) + "; making it again");
+        }
+        Ok(None)
+    }
+
+    async fn refuse_damaged(&self, top: &SnapshotId, depth: Depth) -> Result<()> {
         // All are examined, so that one build repairs them all.
         let mut damaged = None;
-        for id in self.layers.chain(top)?.0 {
+        for id in self.layers().chain(top)?.0 {
             if !self.is_whole(&id, depth).await? {
                 damaged = Some(id);
             }
         }
         let Some(id) = damaged else { return Ok(()) };
-        Err(Error::damaged(damage(&self.layers.path(&id)))
+        Err(Error::damaged(damage(&self.layers().path(&id)))
             .detail("the builds that stand on it have been dropped")
             .hint("run `tmpl build` to make them again"))
     }
+
+    /// A person's fork must start at once, and keeps nothing that others would stand on.
+    async fn refuse_damaged_origin(&self, origin: &Origin<'_>, purpose: Purpose) -> Result<()> {
+        match (origin, purpose) {
+            (Origin::Snapshot(top), Purpose::Build | Purpose::Check) => {
+                self.refuse_damaged(top, Depth::Quick).await
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
-pub fn damage(layer: &Path) -> String {
+#[async_trait(?Send)]
+impl Checked for Store {
+    fn layers(&self) -> &Layers {
+        &self.layers
+    }
+
+    fn examined(&self) -> &RefCell<BTreeSet<String>> {
+        &self.examined
+    }
+
+    async fn census(&self, layer: &Path, read: bool) -> Result<Census> {
+        let root = layer.join("fs");
+        match if_present(root.metadata()).context(|| format!("cannot examine {}", layer.display()))? {
+            Some(found) if found.is_dir() => chore::census(self.identity()?, &root, read).await,
+            _ => Err(Error::absent(damage(layer))),
+        }
+    }
+}
+
+fn damage(layer: &Path) -> String {
     format!("the files of the layer {} have changed since it was made", layer.display())
 }
 
-fn write(layer: &Path, census: Census) -> Result<()> {
-    fs::write(layer.join(FILE), to_json(&census)?).context(|| format!("cannot write in {}", layer.display()))
+pub fn take(root: &Path, read: bool) -> Result<Census> {
+    take_of(root, |_| true, read)
 }
 
-/// Owners are left out, since they read differently inside a user namespace.
-pub fn take(root: &Path, read: bool) -> Result<Census> {
+/// Of the entries of `root` for which `counts` holds, and all below them. Owners are left out, since they read differently
+/// inside a user namespace.
+pub fn take_of(root: &Path, counts: fn(&OsStr) -> bool, read: bool) -> Result<Census> {
     let (mut stamp, mut content) = (Crc::new(), Crc::new());
     let mut buffer = vec![0; if read { 1 << 17 } else { 0 }];
     let mut count = |path: &Path| -> io::Result<()> {
@@ -131,7 +187,8 @@ pub fn take(root: &Path, read: bool) -> Result<Census> {
         }
         Ok(())
     };
-    for entry in deep::walk(root).min_depth(1).sort_by_file_name() {
+    let entries = deep::walk(root).min_depth(1).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| entry.depth() > 1 || counts(entry.file_name())) {
         let path = entry.map_err(|error| deep::failure(root, error))?.into_path();
         count(&path).map_err(|error| deep::failure_at(root, &path, error))?;
     }

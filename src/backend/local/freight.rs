@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Store;
-use super::census::Depth;
+use super::census::{Checked, Depth};
 use super::helper::Helper;
 use super::protocol::Role;
 use crate::backend::{Incoming, Outgoing};

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::census::Checked;
 use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;

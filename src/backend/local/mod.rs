@@ -28,6 +28,7 @@ mod watch;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub(super) mod shared {
+    pub use super::census::{Census, Checked, Depth, take_of};
     pub use super::cgroup::memory_kills;
     pub use super::channel::Channel;
     pub use super::exec::winsize;
@@ -50,13 +51,13 @@ pub use helper::become_helper_if_asked;
 
 use super::{
     Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
-    Purpose, Setting, Spec, Tenancy, Traits,
+    Setting, Spec, Tenancy, Traits,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::store::{Layers, Records, Scratch};
-use census::Depth;
+use census::{Checked, Depth};
 use helper::Helper;
 use identity::Identity;
 use machine::Sandbox;
@@ -148,23 +149,11 @@ impl Backend for Local {
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        while let Some(layer) = self.0.layers.find(parent, key)? {
-            if self.0.is_whole(&layer.snapshot, Depth::Quick).await? {
-                return Ok(Some(layer));
-            }
-            self.0
-                .setting
-                .ui
-                .warn(census::damage(&self.0.layers.path(&layer.snapshot)) + "; making it again");
-        }
-        Ok(None)
+        self.0.find_whole(parent, key, &self.0.setting.ui).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
-        // A person's fork must start at once, and keeps nothing that others would stand on.
-        if let (Origin::Snapshot(top), Purpose::Build | Purpose::Check) = (&origin, spec.purpose) {
-            self.0.refuse_damaged(top, Depth::Quick).await?;
-        }
+        self.0.refuse_damaged_origin(&origin, spec.purpose).await?;
         Ok(Box::new(Sandbox::start(self.0.clone(), origin, spec).await?))
     }
 

@@ -19,6 +19,7 @@ use super::process::{Process, quote};
 use super::protocol::{OUT, Request};
 use super::start::Ground;
 use super::{Store, exec, host};
+use crate::backend::local::shared::Checked;
 use crate::backend::{Command, Duplex, Exit, Freeze, InputFolders, Io, Machine, Proxied, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, Script};
@@ -97,7 +98,7 @@ impl Guest {
                 return Err(Secrets::leak(name, "a file's name, or what is left of a removed file"));
             }
         }
-        self.store.layers.commit(&staged, ground.parent.as_ref(), how.key, how.notes)
+        self.store.commit(&staged, ground.parent.as_ref(), how.key, how.notes).await
     }
 
     async fn new_kernel(&self, stamp: &str) -> Result<Option<Kernel>> {

@@ -5,6 +5,7 @@
 
 mod agent;
 mod caches;
+mod census;
 mod channel;
 mod cloud;
 mod disks;
@@ -25,6 +26,8 @@ mod protocol;
 mod start;
 mod upkeep;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::ExitCode;
@@ -33,6 +36,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
+use super::local::shared::{Checked, Depth};
 use super::{
     Backend, Checkpoints, Finding, Freed, Layer, Machine, Need, Obstacle, Origin, Setting, Spec, Tenancy,
     Traits,
@@ -56,6 +60,7 @@ struct Store {
     layers: Layers,
     records: Records,
     version: OnceCell<String>,
+    examined: RefCell<BTreeSet<String>>,
 }
 
 /// If this process was started as a keeper, or in a guest, does that work and returns how to exit.
@@ -83,6 +88,7 @@ impl Qemu {
             layers: Layers::new(setting.home.path(LAYERS)),
             records: Records { folder: builds, ui: setting.ui.clone() },
             version: OnceCell::new(),
+            examined: RefCell::default(),
             setting,
             settings,
         }))
@@ -132,11 +138,16 @@ impl Backend for Qemu {
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.0.layers.find(parent, key)
+        self.0.find_whole(parent, key, &self.0.setting.ui).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
+        self.0.refuse_damaged_origin(&origin, spec.purpose).await?;
         Ok(Box::new(self.0.start(origin, spec).await?))
+    }
+
+    async fn scrub(&self, receipt: &Receipt) -> Result<()> {
+        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await
     }
 
     async fn record(&self, template: &str) -> Result<Record> {
@@ -160,6 +171,7 @@ impl Backend for Qemu {
     }
 
     async fn export_disk(&self, receipt: &Receipt, out: &File) -> Result<()> {
+        self.scrub(receipt).await?;
         self.0.export(receipt, out).await
     }
 

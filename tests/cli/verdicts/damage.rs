@@ -33,7 +33,8 @@ fn a_damaged_layer_does_not_leave_local() {
     let (project, registry) = (Project::new(), Registry::start());
     let layer = |file: &str| stored(&project.home.join("local/layers"), &format!("fs/{file}"));
     let push = format!("push app --registry {}/team", registry.host);
-    let damages: [(&str, &dyn Fn()); 3] = [
+    let damages: [(&str, &dyn Fn()); 4] = [
+        ("export app -o out", &|| fs::write(layer("../census.json"), "").unwrap()),
         ("export app -o out", &|| fs::write(layer("opt/value"), "").unwrap()),
         ("export app -o out --format rootfs", &|| fs::remove_file(layer("opt/value")).unwrap()),
         (&push, &|| ["opt/value", "etc/group"].into_iter().for_each(|file| rot(&layer(file)))),
@@ -97,4 +98,13 @@ fn a_damaged_blob_does_not_leave_dockers_containerd_store() {
         &daemon,
         &[&|data| rot(&newest(entries(&data.join(blobs)).filter(has_value)))],
     );
+}
+
+#[test]
+fn a_damaged_disk_does_not_leave_qemu() {
+    let project = crate::qemu::tiny::built("");
+    rot(&stored(&project.home.join("qemu/layers"), "disk.qcow2"));
+    project.tmpl("export app --format qcow2 -o out").exits(1).says(DAMAGED);
+    assert!(!project.path("out").exists());
+    project.tmpl("build").ok().says("app: built").never_says("… app [0/1]");
 }

@@ -1,0 +1,32 @@
+//! A layer's disks and kernel have checksums, as the files of a layer of `local` do.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use super::disks::{BASE, OVERLAY};
+use super::{Store, kernel};
+use crate::backend::local::shared::{Census, Checked, take_of};
+use crate::error::Result;
+use crate::oci::blob::in_background;
+use crate::store::Layers;
+
+#[async_trait(?Send)]
+impl Checked for Store {
+    fn layers(&self) -> &Layers {
+        &self.layers
+    }
+
+    fn examined(&self) -> &RefCell<BTreeSet<String>> {
+        &self.examined
+    }
+
+    async fn census(&self, layer: &Path, read: bool) -> Result<Census> {
+        let counts = |name: &OsStr| [BASE, OVERLAY, kernel::FOLDER].iter().any(|part| name == *part);
+        let layer = layer.to_owned();
+        self.setting.interrupt.guard(in_background(move || take_of(&layer, counts, read))).await
+    }
+}
