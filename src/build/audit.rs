@@ -9,7 +9,7 @@ use super::stash::Stash;
 use super::{Run, boot};
 use crate::backend::{Machine, Origin, Purpose, Spec};
 use crate::error::{Error, Kind, Result, with_cleanup};
-use crate::plan::{Item, Job, Shipment};
+use crate::plan::{Inherited, Item, Job, Shipment};
 use crate::project::name_from;
 use crate::receipt::{BuildId, Receipt, SnapshotId};
 use crate::tree::{ProjectPath, Role, Tree};
@@ -27,7 +27,11 @@ impl<'a> Run<'a> {
         }
         let spec = Spec { network: job.network, caches: job.caches.clone(), ..self.spec(Purpose::Build) };
         let machine = self.site.backend.start(Origin::Snapshot(beneath), &spec).await?;
-        let missed = self.site.interrupt().guard(self.audit(&*machine, job, "step", build)).await;
+        let missed = self
+            .site
+            .interrupt()
+            .guard(self.audit(&*machine, job, "step", build, Inherited::default()))
+            .await;
         with_cleanup(missed, machine.discard().await)
     }
 
@@ -37,9 +41,11 @@ impl<'a> Run<'a> {
             let spec = Spec { network, ..self.spec(Purpose::Check) };
             let machine = self.site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
             let work = self.site.interrupt().guard(async {
-                boot(&*machine, &spec, &self.plan.fork).await?;
+                boot(&*machine, &spec, &receipt.fork).await?;
                 for (_, check) in checks {
-                    missed.extend(self.audit(&*machine, check, "check", &receipt.build).await?);
+                    missed.extend(
+                        self.audit(&*machine, check, "check", &receipt.build, receipt.fork.base()).await?,
+                    );
                     self.tidy(&*machine, check).await?;
                 }
                 Ok(())
@@ -67,12 +73,13 @@ impl<'a> Run<'a> {
         job: &'a Job,
         noun: &'static str,
         build: &BuildId,
+        base: Inherited,
     ) -> Result<Vec<String>> {
         let (tree, ui) = (&self.site.tree, self.site.ui());
         let whole = whole_project(tree, &job.shipment)?;
         let mut stash = Stash::default();
         stash.secure_files(self.site, &whole)?;
-        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, noun).await? };
+        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, noun, base).await? };
 
         let path = self.journal.page(build).join(format!("audit-{}.log", name_from(job.name())));
         let mut log =

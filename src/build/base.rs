@@ -10,15 +10,20 @@ use crate::archive::Repack;
 use crate::backend::{Command, Io, Machine, Origin};
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, CHORE_TIMEOUT};
+use crate::plan::Inherited;
 use crate::project::Source;
 
 impl Run<'_> {
-    pub(super) async fn base_origin(&self, log: &mut Log) -> Result<Origin<'static>> {
-        let Some(recipe) = &self.plan.base.recipe else {
-            return self.site.interrupt().guard(self.ready_made()).await;
+    /// Comes with what forks take from an image's configuration.
+    pub(super) async fn base_origin(&self, log: &mut Log) -> Result<(Origin<'static>, Option<Inherited>)> {
+        let (base, interrupt) = (&self.plan.base, self.site.interrupt());
+        let root = match (&base.recipe, &base.image.source) {
+            (Some(recipe), _) => self.dockerfile_root(recipe, log).await,
+            (None, Source::Oci(source)) => interrupt.guard(self.image_root(&source.name)).await,
+            (None, _) => return Ok((interrupt.guard(self.ready_made()).await?, None)),
         };
-        let built = self.dockerfile_root(recipe, log).await;
-        built.map(Origin::Rootfs).map_err(|error| error.at(&self.plan.base.image.place))
+        let (tar, inherited) = root.map_err(|error| error.at(&base.image.place))?;
+        Ok((Origin::Rootfs(tar), Some(inherited)))
     }
 
     async fn ready_made(&self) -> Result<Origin<'static>> {
@@ -46,8 +51,7 @@ impl Run<'_> {
                 return self.cloud_origin(cloud).await.map_err(|error| error.at(&base.image.place));
             }
             (Source::Provider(_), _) => return Ok(Origin::Provider),
-            (Source::Oci(source), _) => self.image_root(&source.name).await,
-            (Source::Dockerfile(_), _) => Err(Error::failed("its Dockerfile has not been read")),
+            (Source::Oci(_) | Source::Dockerfile(_), _) => Err(Error::failed("its image has not been read")),
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
                     for (_, content) in base.shipment.files() {
@@ -98,5 +102,26 @@ impl Run<'_> {
         }
         // On any base, this also shows that it has what the steps will need.
         chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
+    }
+
+    /// Adds the `[fork]` of a base that tmpl made to what its configuration gave.
+    pub(super) async fn inherit(
+        &self,
+        machine: &dyn Machine,
+        inherited: &mut Option<Inherited>,
+    ) -> Result<()> {
+        let base = &self.plan.base;
+        if !base.can_be_inherited() {
+            return Ok(());
+        }
+        let configured = inherited.take().unwrap_or_default();
+        let printed = chore(machine, guest::INHERIT.argv([configured.cwd.as_deref().unwrap_or("/")])).await;
+        let printed = printed.map_err(|error| error.at(&base.image.place))?;
+        *inherited = Some(configured.with_baked(&printed, base.has_config()).ok_or_else(|| {
+            Error::failed("this image's /etc/tmpl is not as tmpl wrote it")
+                .at(&base.image.place)
+                .hint("remove that folder from the image, and write what you need of it under [fork]")
+        })?);
+        Ok(())
     }
 }

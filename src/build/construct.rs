@@ -3,20 +3,18 @@
 mod privacy;
 mod seal_output;
 
+use super::failed_state::{FailedState, NOT_KEPT};
 use super::job::Errand;
-use super::journal::FailedState;
 use super::log::Log;
 use super::{Run, Workspace, failure};
 use crate::backend::{Checkpoints, Freeze, InputFolders, Layer, Machine, Origin, Purpose, Spec};
 use crate::digest::Digest;
-use crate::error::{Error, Kind, Result, with_cleanup};
+use crate::error::{Error, Kind, Result};
 use crate::plan::{Job, Plan};
 use crate::project::name_from;
 use crate::receipt::{BuildId, Notes, Receipt, SnapshotId, StepRecord};
 use crate::secret::{OldText, Secrets};
 use seal_output::read_seal;
-
-const NOT_KEPT: &str = "the failed state was not kept";
 
 /// The base, which has no job, or a step.
 #[derive(Clone, Copy)]
@@ -135,6 +133,9 @@ impl<'a> Run<'a> {
                 );
             }
         }
+        if let Some(base) = notes.inherited {
+            receipt.fork = self.plan.fork.on(base);
+        }
         receipt.unpinned.extend(notes.unpinned);
         (receipt.packages, receipt.facts) = (notes.packages, notes.facts);
         snapshot
@@ -150,7 +151,7 @@ impl<'a> Run<'a> {
         let mut errands = Vec::new();
         for unit in group {
             errands.push(match unit.job {
-                Some(job) => Some(self.errand(job, "step").await?),
+                Some(job) => Some(self.errand(job, "step", receipt.fork.base()).await?),
                 None => None,
             });
         }
@@ -202,9 +203,12 @@ impl<'a> Run<'a> {
             )
         };
         let mut log = open_log(group[0], &receipt.build)?;
-        let origin = match top {
-            Some(top) => Origin::Snapshot(top),
-            None => self.onto_disk(self.base_origin(&mut log).await?, &mut log).await?,
+        let (origin, inherited) = match top {
+            Some(top) => (Origin::Snapshot(top), None),
+            None => {
+                let (origin, inherited) = self.base_origin(&mut log).await?;
+                (self.onto_disk(origin, &mut log).await?, inherited)
+            }
         };
         let mut log = Some(log);
         self.site.interrupt().check()?;
@@ -216,7 +220,7 @@ impl<'a> Run<'a> {
             }
         })?;
 
-        let mut notes = Notes { isolation: machine.isolation(), ..Notes::default() };
+        let mut notes = Notes { isolation: machine.isolation(), inherited, ..Notes::default() };
         let mut draft = receipt.clone();
         let mut old = OldText::default();
         for (&unit, errand) in group.iter().zip(errands) {
@@ -234,7 +238,9 @@ impl<'a> Run<'a> {
                 None => Ok(()),
             };
             let (error, failed) = match (done, searched) {
-                (Err(error), Ok(())) => (error, unit.job.filter(|_| last_try)),
+                (Err(error), Ok(())) => {
+                    (error, errand.as_ref().filter(|_| last_try).map(FailedState::of_job))
+                }
                 (Err(error), Err(why)) => (error.detail(format!("{NOT_KEPT}: {why}")), None),
                 (Ok(_), Err(error)) => (error, None),
                 (Ok(seconds), Ok(())) => {
@@ -252,6 +258,9 @@ impl<'a> Run<'a> {
                 }
             };
             return Err(self.abandon(machine, failed, &secrets.except_in(old), error).await);
+        }
+        if let Some(base) = notes.inherited.clone() {
+            draft.fork = self.plan.fork.on(base);
         }
         draft.unpinned.extend(notes.unpinned.clone());
         (draft.packages, draft.facts) = (notes.packages.clone(), notes.facts.clone());
@@ -285,7 +294,8 @@ impl<'a> Run<'a> {
         old: &mut OldText,
     ) -> Result<()> {
         let Some(errand) = errand else {
-            return self.site.interrupt().guard(self.finish_base(machine, log)).await;
+            self.site.interrupt().guard(self.finish_base(machine, log)).await?;
+            return self.site.interrupt().guard(self.inherit(machine, &mut notes.inherited)).await;
         };
         let shared = self.shares_machine();
         let mut retries = if shared { errand.job.retries } else { 0 };
@@ -313,51 +323,5 @@ impl<'a> Run<'a> {
     pub(super) fn spec(&self, purpose: Purpose) -> Spec {
         let plan = self.plan;
         Spec { kvm: plan.needs_kvm(), ..Spec::new(&plan.name, purpose, plan.target.size) }
-    }
-
-    /// Ends a machine after `job` failed in it, keeping its disk if the user asked for that.
-    pub(super) async fn abandon(
-        &self,
-        machine: Box<dyn Machine>,
-        job: Option<&Job>,
-        secrets: &Secrets,
-        error: Error,
-    ) -> Error {
-        let name = &self.plan.name;
-        let job = job.filter(|_| error.kind() == Kind::Failed);
-        let (error, ended) = match job.filter(|_| self.options.keep_failed) {
-            None if job.is_some() && error.report().hints.is_empty() => (
-                error.hint("mend it and run again; to look around in the failed state, add `--keep-failed`"),
-                machine.discard().await,
-            ),
-            None => (error, machine.discard().await),
-            Some(job) => {
-                let notes = Notes::default();
-                let how = Freeze {
-                    key: None,
-                    notes: &notes,
-                    secrets,
-                    inputs: InputFolders::default(),
-                    timeout: self.plan.save_timeout,
-                    receipt: None,
-                    checks: &[],
-                };
-                let kept = machine.freeze(how).await.and_then(|snapshot| {
-                    let (env, user, cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());
-                    self.journal.amend(|last| {
-                        last.failed_state =
-                            Some(FailedState { snapshot, env, user, cwd, network: job.network })
-                    })
-                });
-                match kept {
-                    Ok(()) => (
-                        error.hint(format!("`tmpl run {name} --failed` opens a shell in the failed state")),
-                        Ok(()),
-                    ),
-                    Err(why) => (error.detail(format!("{NOT_KEPT}: {why}")), Ok(())),
-                }
-            }
-        };
-        with_cleanup(Err::<(), _>(error.clone()), ended).err().unwrap_or(error)
     }
 }

@@ -22,7 +22,7 @@ impl Run<'_> {
             parent: parent
                 .map(|parent| Parent { template: parent.template.clone(), build: parent.build.clone() }),
             snapshot: SnapshotId::default(),
-            fork: plan.fork.clone(),
+            fork: plan.fork.on(parent.map(|parent| parent.fork.base()).unwrap_or_default()),
             steps: Vec::new(),
             packages: BTreeMap::new(),
             unpinned: parent.map(|parent| parent.unpinned.clone()).unwrap_or_default(),

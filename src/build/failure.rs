@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::Run;
 use super::job::{Errand, INLINE, chore};
 use super::log::Log;
+use super::sandbox_refusal;
 use crate::backend::{Exit, Machine};
 use crate::error::{Error, Kind, Place, Result};
-use crate::plan::Job;
+use crate::plan::{Fork, Job};
 use crate::trace::explain::unshipped_mentions;
 use crate::tree::ProjectPath;
 use crate::ui::seconds;
@@ -47,12 +48,26 @@ impl Run<'_> {
         };
         error = with_output(error, &output).detail(format!("log: {}", log.path.display()));
 
+        error = sandbox_refusal(&machine.isolation(), exit, &output).iter().fold(error, Error::hint);
         Ok(match exit {
             Exit::TimedOut => error.hint("if it needs longer, raise its `timeout`"),
             Exit::OutOfMemory => {
                 error.hint(format!("it ran at size {}; give a larger `size`", self.plan.target.size))
             }
             Exit::Code(_) => self.with_unshipped(error, errand, &output),
+        })
+    }
+
+    /// As `with_unshipped`, for a `start` or a `ready`.
+    pub(super) fn with_unbaked(&self, error: Error, fork: &Fork) -> Error {
+        let Some(seal) = self.plan.steps.last() else { return error };
+        let output = error.report().details.join("\n");
+        let paths = unshipped_mentions(&self.site.tree, &seal.trace, &fork.inputs_folder(), &output);
+        paths.iter().take(MAX_UNSHIPPED).fold(error, |error, path| {
+            error.hint(format!(
+                "`{path}` is in the project, but not in the build; run it as `{{ script = … }}`, \
+                 or name it in `inputs` beside that"
+            ))
         })
     }
 

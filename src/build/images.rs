@@ -14,7 +14,7 @@ use crate::oci::blob::in_background;
 use crate::oci::layer::{APT_LISTS, Flat};
 use crate::oci::{Bases, apt_archive};
 use crate::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin, OciSource};
-use crate::plan::Recipe;
+use crate::plan::{Inherited, Recipe};
 use crate::target::BackendKind;
 
 impl Workspace {
@@ -50,7 +50,7 @@ impl Workspace {
             let detected = root.filter(|root| *apt == AptChoice::Detect && pin.is_of(root, arch));
             pin.detect_apt = detected.is_some();
             if let Some(root) = detected.filter(|_| kept_apt.is_none()) {
-                archive = apt_archive(&self.root_of(root, pin).await?);
+                archive = apt_archive(&self.root_of(root, pin).await?.0);
             }
         }
         if let AptChoice::Given(given) = apt {
@@ -85,11 +85,17 @@ impl Workspace {
         bases.pin(&name.reference).await.map_err(advise)
     }
 
-    async fn root_of(&self, name: &ImageName, pin: &OciPin) -> Result<Flat> {
-        match pin.daemon {
-            true => self.workshop().root(pin).await,
-            false => self.bases().root(&name.reference.pinned(pin.digest.0)).await,
+    async fn root_of(&self, name: &ImageName, pin: &OciPin) -> Result<(Flat, Inherited)> {
+        if pin.daemon {
+            return self.workshop().root(pin).await;
         }
+        let (root, config) = self.bases().root(&name.reference.pinned(pin.digest.0)).await?;
+        // tmpl 0.1 may have locked another variant in the same index.
+        if pin.env.get(&self.setting.arch) != Some(&config.env()) {
+            return Err(Error::usage(format!("the lock's ENV is not that of {name}"))
+                .hint("run `tmpl lock --update`"));
+        }
+        Ok((root, config.inherited()))
     }
 
     fn bases(&self) -> Bases<'_> {
@@ -102,12 +108,12 @@ impl Workspace {
 }
 
 impl Run<'_> {
-    pub(super) async fn image_root(&self, name: &ImageName) -> Result<File> {
+    pub(super) async fn image_root(&self, name: &ImageName) -> Result<(File, Inherited)> {
         self.written(self.site.root_of(name, self.pin_of(name)?).await?).await
     }
 
     /// Watches for Ctrl-C itself.
-    pub(super) async fn dockerfile_root(&self, recipe: &Recipe, log: &mut Log) -> Result<File> {
+    pub(super) async fn dockerfile_root(&self, recipe: &Recipe, log: &mut Log) -> Result<(File, Inherited)> {
         let (site, bases, mut images) = (self.site, self.site.bases(), Vec::new());
         for name in &recipe.reading.images {
             let pin = self.pin_of(name)?;
@@ -158,12 +164,15 @@ impl Run<'_> {
     }
 
     /// A plain tar of the whole root, safe to unpack and rewound.
-    async fn written(&self, mut root: Flat) -> Result<File> {
+    async fn written(&self, (mut root, inherited): (Flat, Inherited)) -> Result<(File, Inherited)> {
         // apt would keep lists that are newer than the pin, without a word.
         root.empty(APT_LISTS);
         let mut tar = self.site.home().spool()?;
         in_background(move || {
-            root.write(&tar).and_then(|()| tar.rewind()).map(|()| tar).context(|| "cannot write the base")
+            root.write(&tar)
+                .and_then(|()| tar.rewind())
+                .map(|()| (tar, inherited))
+                .context(|| "cannot write the base")
         })
         .await
     }

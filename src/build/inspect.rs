@@ -31,6 +31,11 @@ pub async fn inspect(
     let page = journal.page(build);
     evidence::clear(&page)?;
 
+    // A fork may outlive its build's receipt.
+    let builds = site.interrupt().guard(site.backend.record(&plan.name)).await?.builds;
+    let receipt = builds.iter().find(|kept| kept.build == *build).or(builds.first());
+    let base = receipt.map(|receipt| receipt.fork.base()).unwrap_or_default();
+
     let run = Run { journal, ..Run::new(site, plan, &stash, Options::default()) };
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
@@ -49,7 +54,8 @@ pub async fn inspect(
             findings.failures.push(error);
             continue;
         }
-        let ran = run.run_check(machine, build, number, check, &mut findings).await;
+        let errand = run.errand(check, "check", base.clone()).await?;
+        let ran = run.run_check(machine, build, number, &errand, &mut findings).await;
         // The fork lives on, so it is tidied even after Ctrl-C.
         with_cleanup(ran, chore(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;
     }

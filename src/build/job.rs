@@ -20,8 +20,8 @@ use crate::backend::{Command, Exit, Io, Machine};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, STAGE};
 use crate::pin::AptPin;
-use crate::plan::{Item, Job, Shipment, Work};
-use crate::project::Placement;
+use crate::plan::{Fork, Inherited, Item, Job, Shipment, Work};
+use crate::project::{Env, Placement};
 use crate::secret::Secrets;
 use crate::strict;
 use crate::trace::DEFAULT_MOUNT;
@@ -34,6 +34,11 @@ pub struct Errand<'a> {
     pub job: &'a Job,
     /// "step" or "check".
     pub noun: &'static str,
+    /// The job's own, and for a check what its fork takes from the base.
+    pub env: Env,
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub fork: Fork,
     pub secrets: Secrets,
     pub download: Option<PathBuf>,
     pub certificates: Certificates,
@@ -43,16 +48,44 @@ pub struct Errand<'a> {
 
 impl<'a> Run<'a> {
     /// Gathers what a job needs before a machine is started for it, since a machine may cost money.
-    pub(super) async fn errand(&self, job: &'a Job, noun: &'static str) -> Result<Errand<'a>> {
+    pub(super) async fn errand(
+        &self,
+        job: &'a Job,
+        noun: &'static str,
+        base: Inherited,
+    ) -> Result<Errand<'a>> {
         let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
         let mut download = None;
         if let Work::Download { url, sha256, .. } = &job.work {
             let url = self.site.project.settings.mirrors.redirect(url);
             let fetch = self.site.downloads().fetch(&url, sha256);
+            let late = |limit| {
+                Error::failed(format!("the download timed out after {limit}"))
+                    .hint("raise the step's `timeout`; the next run resumes where this one stopped")
+            };
+            let fetch = crate::interrupt::wait::within(job.timeout, fetch, late);
             download = Some(self.site.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))?);
         }
         let certificates = Certificates::for_job(job)?;
-        Ok(Errand { job, noun, secrets, download, certificates, inputs: (&job.shipment, self.stash) })
+        let fork = self.plan.fork.on(base);
+        let (mut env, mut user, mut cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());
+        if noun == "check" {
+            let is_forks = |(name, _): &(String, _)| job.env.get(name) == self.plan.fork.env.get(name);
+            env.extend(fork.env.clone().into_iter().filter(is_forks));
+            (user, cwd) = (user.or_else(|| fork.user.clone()), cwd.or_else(|| fork.cwd.clone()));
+        }
+        Ok(Errand {
+            job,
+            noun,
+            env,
+            user,
+            cwd,
+            fork,
+            secrets,
+            download,
+            certificates,
+            inputs: (&job.shipment, self.stash),
+        })
     }
 
     /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
@@ -82,8 +115,8 @@ impl<'a> Run<'a> {
             );
             machine.put(&format!("{STAGE}/payload"), tar.await?).await?;
         }
-        if proxy.is_some() || job.user.is_some() || job.mount != DEFAULT_MOUNT {
-            chore(machine, guest::PREPARE.argv([job.mount.as_str(), job.user.as_deref().unwrap_or("")]))
+        if proxy.is_some() || errand.user.is_some() || job.mount != DEFAULT_MOUNT {
+            chore(machine, guest::PREPARE.argv([job.mount.as_str(), errand.user.as_deref().unwrap_or("")]))
                 .await?;
         }
         Ok(proxy)
@@ -119,7 +152,7 @@ impl<'a> Run<'a> {
     ) -> Result<String> {
         let job = errand.job;
         let mut env = if matches!(job.work, Work::Packages(_)) || job.runs_code() {
-            job.env.clone()
+            errand.env.clone()
         } else {
             guest::plain_env()
         };
@@ -131,13 +164,13 @@ impl<'a> Run<'a> {
         }
         errand.certificates.name_in(&mut env);
         let (started, mut printed) = (Instant::now(), Vec::new());
-        for (script, argv) in commands(job) {
+        for (script, argv) in commands(errand) {
             let command = Command {
                 argv,
                 env: env.clone(),
                 secrets: errand.secrets.clone(),
-                user: job.user.clone(),
-                cwd: job.cwd.clone(),
+                user: errand.user.clone(),
+                cwd: errand.cwd.clone(),
                 timeout: Some((job.timeout * machine.slowdown()).saturating_sub(started.elapsed())),
                 ..Command::default()
             };
@@ -263,9 +296,20 @@ fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
             let file = File::open(path)?;
             stage.file("payload", 0o644, file.metadata()?.len(), file)
         }),
-        Work::Seal(files) => files.iter().try_for_each(|(name, text)| {
-            stage.text(&format!("payload/{name}"), if text.starts_with("#!") { 0o755 } else { 0o644 }, text)
-        }),
+        Work::Seal(inputs) => {
+            for (name, text) in errand.fork.bake(&job.env) {
+                stage.text(
+                    &format!("payload/{name}"),
+                    if text.starts_with("#!") { 0o755 } else { 0o644 },
+                    &text,
+                )?;
+            }
+            if inputs.items.is_empty() {
+                return Ok(());
+            }
+            let folder = errand.fork.inputs_folder().replacen("/etc/tmpl", "payload", 1);
+            stage.inputs(inputs, &ProjectPath::root(), &folder, stash)
+        }
         Work::Scripts { .. } | Work::Inline { .. } => {
             stage.inputs(shipment, &ProjectPath::root(), "src", stash)?;
             stage.text("lines.bash", 0o644, guest::LINES.text)?;
@@ -293,7 +337,8 @@ fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
 }
 
 /// A job's commands, each with the project script that it runs.
-fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
+fn commands<'a>(errand: &Errand<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<String>)> {
+    let job = errand.job;
     let place = |Placement { to, mode, owner }: &Placement| {
         let mode = mode.map(|mode| format!("{mode:o}"));
         guest::PLACE.argv([to.clone(), mode.unwrap_or_default(), owner.clone().unwrap_or_default()])
@@ -307,7 +352,7 @@ fn commands(job: &Job) -> Vec<(Option<&ProjectPath>, Vec<String>)> {
         Work::Copy { placement, .. } | Work::Write { placement, .. } | Work::Download { placement, .. } => {
             place(placement)
         }
-        Work::Seal(_) => guest::SEAL.argv([""; 0]),
+        Work::Seal(_) => guest::SEAL.argv([errand.fork.inputs_folder()]),
         Work::Scripts { paths, args } => {
             let command = |path| {
                 let argv = [format!("{}/{path}", job.mount)].into_iter().chain(args.iter().cloned());

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::FailedState;
 use crate::digest::Digest;
 use crate::error::{Context, Kind, Result, with_cleanup};
 use crate::home::Home;
-use crate::project::Env;
-use crate::receipt::{BuildId, SnapshotId, read_versioned, to_json, unless_damaged};
+use crate::receipt::{BuildId, read_versioned, to_json, unless_damaged};
 use crate::store::{if_present, names_in};
 
 const FORMAT: u32 = 1;
@@ -30,16 +30,6 @@ pub struct Attempt {
     /// Why a step failed.
     pub failure: Option<String>,
     pub failed_state: Option<FailedState>,
-}
-
-/// The disk that `--keep-failed` kept, and how the job ran on it.
-#[derive(Serialize, Deserialize)]
-pub struct FailedState {
-    pub snapshot: SnapshotId,
-    pub env: Env,
-    pub user: Option<String>,
-    pub cwd: Option<String>,
-    pub network: bool,
 }
 
 impl Journal {

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::boot::{prove_start, save_start_log};
 use super::failure::ending;
 use super::job::Errand;
 use super::log::Log;
-use super::{Run, boot, evidence};
-use crate::backend::{Command, Exit, Io, Machine, Origin, Purpose, Spec};
+use super::{FailedState, Run, evidence};
+use crate::backend::{Exit, Machine, Origin, Purpose, Spec};
 use crate::error::{Error, Kind, Report, Result, with_cleanup};
-use crate::plan::{Fork, Job, Plan};
+use crate::plan::Job;
 use crate::project::name_from;
 use crate::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 use crate::secret::Secrets;
@@ -91,8 +92,8 @@ impl<'a> Run<'a> {
         let name = if network { "start a fork with the network" } else { "start a fork" };
         let task = site.ui().task(format!("{}: {name}", plan.name));
         site.interrupt().check()?;
-        let console = format!("check-00-{}.console.log", name_from(name));
-        let console = Some(self.journal.page(&receipt.build).join(console));
+        let log = self.journal.page(&receipt.build).join(format!("check-00-{}.log", name_from(name)));
+        let console = Some(log.with_extension("console.log"));
         let spec =
             Spec { network, console, compose: site.services(&plan.fork)?, ..self.spec(Purpose::Check) };
         let machine = site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
@@ -100,20 +101,30 @@ impl<'a> Run<'a> {
         let earlier = findings.failures.len();
         let mut first_failed = None;
         let work = async {
-            let booted = site.interrupt().guard(prove_start(&*machine, &spec, plan)).await;
+            let booted = site.interrupt().guard(async {
+                match prove_start(&*machine, &spec, &receipt.fork).await {
+                    Err(error) if error.is_verdict() => {
+                        Err(save_start_log(&*machine, &log, self.with_unbaked(error, &receipt.fork)).await)
+                    }
+                    other => other,
+                }
+            });
+            let booted = booted.await;
             let booted = booted.map_err(|error| self.blame(&*machine, error));
             let seconds = task.finish(booted.is_ok()).as_secs_f64();
             let place = site.project.template(&plan.name)?.fork.place.as_ref();
             let booted = booted.map_err(|error| place.iter().fold(error, |error, place| error.at(place)));
             if !findings.add(&*machine, name, seconds, Vec::new(), booted)? {
+                first_failed = Some(FailedState::of_start(&receipt.fork, &spec));
                 return Ok(());
             }
             if !receipt.proofs.is_empty() {
                 site.interrupt().guard(self.notice_new_base(&*machine, receipt)).await?;
             }
             for (position, &(number, check)) in checks.iter().enumerate() {
-                if !self.run_check(&*machine, &receipt.build, number, check, findings).await? {
-                    first_failed = first_failed.or(Some(check));
+                let errand = self.errand(check, "check", receipt.fork.base()).await?;
+                if !self.run_check(&*machine, &receipt.build, number, &errand, findings).await? {
+                    first_failed.get_or_insert_with(|| FailedState::of_job(&errand));
                     if self.options.keep_failed {
                         break;
                     }
@@ -126,11 +137,11 @@ impl<'a> Run<'a> {
         };
         let worked = work.await;
         // Only one failed state is kept: the first.
-        let Some(check) = first_failed.filter(|_| worked.is_ok() && earlier == 0) else {
+        let Some(state) = first_failed.filter(|_| worked.is_ok() && earlier == 0) else {
             return with_cleanup(worked, machine.discard().await);
         };
         let first = findings.failures.remove(0);
-        findings.failures.insert(0, self.abandon(machine, Some(check), &Secrets::default(), first).await);
+        findings.failures.insert(0, self.abandon(machine, Some(state), &Secrets::default(), first).await);
         Ok(())
     }
 
@@ -140,15 +151,15 @@ impl<'a> Run<'a> {
         machine: &dyn Machine,
         build: &BuildId,
         number: usize,
-        check: &'a Job,
+        errand: &Errand<'_>,
         findings: &mut Findings,
     ) -> Result<bool> {
-        let errand = self.errand(check, "check").await?;
+        let check = errand.job;
         let (page, slug) = (self.journal.page(build), format!("{number:02}-{}", name_from(check.name())));
         let label = format!("{}: check {}", self.plan.name, check.name());
         let mut log =
             Log::create(page.join(format!("check-{slug}.log")), self.site.ui(), label, &errand.secrets)?;
-        let result = self.insist(machine, &errand, &mut log).await;
+        let result = self.insist(machine, errand, &mut log).await;
         let mut result = result.map_err(|error| self.blame(machine, error));
         let mut kept = Vec::new();
         // A failed check's evidence is the most wanted of all.
@@ -206,21 +217,5 @@ impl Findings {
         });
         self.failures.extend(failure);
         Ok(passed)
-    }
-}
-
-/// A fork must come up, and be one that its user can enter.
-async fn prove_start(machine: &dyn Machine, spec: &Spec, plan: &Plan) -> Result<()> {
-    boot(machine, spec, &plan.fork).await?;
-    let Fork { user, cwd, env, .. } = plan.fork.clone();
-    if user.is_none() && cwd.is_none() {
-        return Ok(());
-    }
-    let argv = ["/bin/sh", "-c", "test -x ."].map(String::from).into();
-    let command = Command { argv, env, user, cwd, timeout: Some(plan.fork.timeout()), ..Command::default() };
-    match machine.exec(&command, Io::capture(&mut |_, _| Ok(()))).await?.passed() {
-        true => Ok(()),
-        false => Err(Error::verdict(format!("the user of {} cannot run a command in its `cwd`", plan.name))
-            .hint("correct `user` or `cwd` under [fork]")),
     }
 }

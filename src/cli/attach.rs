@@ -8,8 +8,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::backend::{Command, Exit, Input, Io, Machine, Stream, Window};
+use crate::build::sandbox_refusal;
 use crate::error::{Context, Result};
+use crate::ui::Ui;
 
+/// Of the last complaints, to tell a refusal by.
+const TAIL_BYTES: usize = 2 << 10;
 const FORWARDED: [i32; 6] =
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
 
@@ -29,6 +33,7 @@ impl Attachment {
 /// Runs a command as if it were this process. With `capture`, its output goes there instead.
 pub async fn attach(
     attachment: Attachment,
+    ui: &Ui,
     machine: &dyn Machine,
     mut command: Command,
     mut capture: Option<&mut impl FnMut(Stream, &[u8])>,
@@ -39,9 +44,13 @@ pub async fn attach(
     if let (Some(_), Ok(term)) = (command.terminal, std::env::var("TERM")) {
         command.env.entry("TERM".into()).or_insert(term);
     }
-    let _raw = command.terminal.map(|_| Raw::enter()).transpose().context(|| "cannot set up the terminal")?;
-    let mut reader_left = false;
+    let raw = command.terminal.map(|_| Raw::enter()).transpose().context(|| "cannot set up the terminal")?;
+    let (mut reader_left, mut tail) = (false, Vec::new());
     let mut output = |stream, bytes: &[u8]| {
+        if stream == Stream::Err || command.terminal.is_some() {
+            tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+        }
         let written = match (&mut capture, stream) {
             (Some(capture), _) => {
                 capture(stream, bytes);
@@ -54,6 +63,9 @@ pub async fn attach(
         written.context(|| "cannot pass on the command's output")
     };
     let exit = machine.exec(&command, Io { output: &mut output, input: Some(attachment.input) }).await;
+    drop(raw);
+    let refusal = |&exit| sandbox_refusal(&machine.isolation(), exit, &String::from_utf8_lossy(&tail));
+    exit.iter().filter_map(refusal).for_each(|refusal| ui.warn(refusal));
     if reader_left { Ok(Exit::Code(128 + libc::SIGPIPE as u8)) } else { exit }
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::App;
 use super::pick::Pick;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
-use crate::build::{self, Action, Holder, Options, Workspace};
+use crate::build::{self, Action, FailedState, Holder, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
 use crate::home::Home;
 use crate::plan::{Fork, size_of};
@@ -75,14 +75,19 @@ pub struct Launch {
     pub command: Command,
     pub build: Option<BuildId>,
     snapshot: SnapshotId,
-    /// Absent for a failed state, which has not been sealed.
-    fork: Option<Fork>,
+    preparation: Preparation,
     /// A build that may be stale, if anybody is to hear of that.
     to_judge: Option<Receipt>,
     /// Whether the user named the build, and so needs no warning.
     is_named: bool,
     /// Once it has started. Unknown for a failed state, and while the template cannot be planned.
     pub stale: Option<bool>,
+}
+
+/// What is done in a machine before it is the user's.
+enum Preparation {
+    Boot(Fork),
+    Restore(FailedState),
 }
 
 impl Launch {
@@ -116,26 +121,22 @@ impl Launch {
             pick.build = Some(bring_up_to_date(&site, &pick.name, args.image.is_some()).await?.to_string());
         }
         let mut to_judge = None;
-        let (snapshot, build, fork, mut command) = if args.failed {
+        let (snapshot, build, preparation, mut command) = if args.failed {
             let failed =
                 site.journal(&pick.name).last()?.and_then(|last| last.failed_state).ok_or_else(|| {
                     Error::usage(format!("no failed state of `{}` is kept", pick.name))
                         .hint(format!("run `tmpl build {} --keep-failed`", pick.name))
                 })?;
             spec.network |= failed.network;
-            (
-                failed.snapshot,
-                None,
-                None,
-                Command { env: failed.env, user: failed.user, cwd: failed.cwd, ..Command::default() },
-            )
+            let command = failed.command(site.ui())?;
+            (failed.snapshot.clone(), None, Preparation::Restore(failed), command)
         } else {
             let receipt = pick.fetch(&site).await?;
             to_judge = (!current && (!is_named || app.globals.json)).then(|| receipt.clone());
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
             spec.compose = site.services(&receipt.fork)?;
-            (receipt.snapshot, Some(receipt.build), Some(receipt.fork), command)
+            (receipt.snapshot, Some(receipt.build), Preparation::Boot(receipt.fork), command)
         };
         // One who mounts a folder means to work in it, and another user may be locked out of the template's.
         let first_folder =
@@ -150,7 +151,7 @@ impl Launch {
             command,
             build,
             snapshot,
-            fork,
+            preparation,
             to_judge,
             is_named,
             stale: current.then_some(false),
@@ -172,9 +173,9 @@ impl Launch {
             tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
         self.stale = stale;
         let machine = machine?;
-        let booted = match &self.fork {
-            Some(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
-            None => Ok(()),
+        let booted = match &self.preparation {
+            Preparation::Boot(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
+            Preparation::Restore(state) => site.interrupt().guard(state.restore(&*machine, spec)).await,
         };
         match booted {
             Ok(()) => Ok(machine),

@@ -72,7 +72,9 @@ impl Session {
             }
             _ => ["/bin/sh", "-c", SHELL].map(String::from).into(),
         };
-        let command = Command { argv, secrets: self.variables, timeout: self.timeout, ..seat };
+        let mut secrets = seat.secrets.clone();
+        secrets.extend(&self.variables);
+        let command = Command { argv, secrets, timeout: self.timeout, ..seat };
 
         let (mut kept, mut cut) = ([Vec::new(), Vec::new()], false);
         let mut keep = |stream: Stream, bytes: &[u8]| {
@@ -84,7 +86,7 @@ impl Session {
         let attachment = Attachment::listen()?;
         drop(listening);
         let exit = tokio::select! {
-            exit = attach(attachment, machine, command, app.globals.json.then_some(&mut keep)) => exit?,
+            exit = attach(attachment, &app.ui, machine, command, app.globals.json.then_some(&mut keep)) => exit?,
             error = self.forwards.serve(machine, &app.ui) => return Err(error),
         };
         let code = match exit {

@@ -33,6 +33,8 @@ macro_rules! script {
 pub const BOOT: Script = script!("boot.sh");
 pub const BOOTSTRAP: Script = script!("bootstrap.sh");
 pub const ENTER: Script = script!("enter.sh");
+pub const FAILED: Script = script!("failed.sh");
+pub const INHERIT: Script = script!("inherit.sh");
 pub const LINES: Script = script!("lines.bash");
 pub const PACKAGES: Script = script!("packages.sh");
 pub const PLACE: Script = script!("place.sh");

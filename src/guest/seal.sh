@@ -1,17 +1,23 @@
 #!/bin/sh
-# The last layer of a build: bakes in how a fork starts, drops whatever two forks must not share or
-# nobody needs, and prints the installed packages and the facts that steps left.
+# seal.sh FOLDER: the last layer of a build. Bakes in how a fork starts, with new inputs in FOLDER, drops whatever
+# two forks must not share or nobody needs, and prints the installed packages and the facts that steps left.
 set -eu
 
 [ ! -s /etc/machine-id ] || : >/etc/machine-id
-[ -L /var/lib/dbus/machine-id ] || set -- /var/lib/dbus/machine-id
-rm -rf "$@" /etc/tmpl/stages /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub \
+[ -L /var/lib/dbus/machine-id ] || set -- "$@" /var/lib/dbus/machine-id
+rm -rf "$@" /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub \
     /etc/dropbear/dropbear_*_host_key /var/lib/systemd/random-seed /var/lib/systemd/credential.secret \
     /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
 
 cp -R /tmpl/payload/. /etc/tmpl
+# Login shells are given an empty environment.
 if [ -d /etc/profile.d ]; then
     echo '. /etc/tmpl/env' >/etc/profile.d/tmpl.sh
+fi
+if [ -s /etc/tmpl/env ]; then
+    hook=/etc/tmpl/env
+    [ ! -d /etc/profile.d ] || hook="$hook|^[^#]*profile\.d"
+    grep -qsE "$hook" /etc/profile || printf '\n. /etc/tmpl/env\n' >>/etc/profile
 fi
 
 if command -v dpkg-query >/dev/null; then

@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::blob::{copy, expand, in_background};
 use super::client::other_platform;
+use super::config::ConfigFile;
 use super::documents::{Descriptor, Sha};
 use super::layer::Flat;
 use super::{Client, Reference};
@@ -82,12 +83,13 @@ impl<'a> Bases<'a> {
         Ok(Offer { config: image.config_bytes, layers: image.layers.into_iter().map(layer).collect() })
     }
 
-    /// The file system that an image shows.
-    pub async fn root(&self, pinned: &Reference) -> Result<Flat> {
+    /// The file system that an image shows, and its configuration.
+    pub async fn root(&self, pinned: &Reference) -> Result<(Flat, ConfigFile)> {
         let image = self.client.image(pinned, self.arch).await?;
         let fetch = async |(blob, diff_id)| self.tar(pinned, &blob, diff_id).await;
         let add = async |mut flat: Flat, tar| in_background(move || flat.add(tar).map(|()| flat)).await;
-        stream::iter(image.layers).map(fetch).buffered(DOWNLOADS).try_fold(Flat::default(), add).await
+        let tars = stream::iter(image.layers).map(fetch).buffered(DOWNLOADS);
+        Ok((tars.try_fold(Flat::default(), add).await?, image.config))
     }
 
     /// Through the cache of downloads, since locking reads the layers and building reads them again.

@@ -9,6 +9,7 @@ use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, Plat
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::guest;
+use crate::plan::{CONFIGURED, Inherited};
 use crate::project::Env;
 use crate::receipt::{BuildId, Receipt, to_json};
 
@@ -49,9 +50,11 @@ pub fn image_config(receipt: &Receipt) -> ImageConfig {
     let starts: Vec<_> = fork.stages.iter().filter_map(|stage| stage.start.as_deref()).collect();
     // containerd refuses a label of more than 4 KiB. The commands themselves are in /etc/tmpl.
     labels.insert("tmpl.image.start".into(), starts.join("\n").chars().take(1000).collect());
+    // An older build's image must keep its digest.
+    let mark = fork.inherited.as_ref().map(|_| format!("{CONFIGURED}=1"));
     ImageConfig {
         user: "0:0".into(),
-        env: fork.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        env: fork.env.iter().map(|(name, value)| format!("{name}={value}")).chain(mark).collect(),
         entrypoint: vec![guest::ENTRYPOINT.into()],
         working_dir: fork.cwd.clone().unwrap_or_else(|| "/".into()),
         labels,
@@ -120,6 +123,10 @@ pub struct ConfigFile {
 
 #[derive(Deserialize)]
 struct Process {
+    #[serde(rename = "User")]
+    user: Option<String>,
+    #[serde(rename = "WorkingDir")]
+    working_dir: Option<String>,
     #[serde(rename = "Env")]
     env: Option<Vec<String>>,
     #[serde(rename = "OnBuild")]
@@ -132,6 +139,11 @@ pub struct RootFs {
 }
 
 impl ConfigFile {
+    pub fn inherited(&self) -> Inherited {
+        let read = |it: &Process| Inherited::configured(it.user.clone(), it.working_dir.clone());
+        self.config.as_ref().map(read).unwrap_or_default()
+    }
+
     pub fn triggers(&self) -> Vec<String> {
         self.config.iter().flat_map(|process| &process.triggers).flatten().cloned().collect()
     }

@@ -79,6 +79,16 @@ impl Base {
         self.lock.is_some() || !self.image.source.needs_lock()
     }
 
+    /// Whether it is an OCI image, with an `ENV`, a `USER` and a `WORKDIR`.
+    pub fn has_config(&self) -> bool {
+        matches!(self.image.source, Source::Oci(_) | Source::Dockerfile(_))
+    }
+
+    /// Whether forks may take anything from it.
+    pub fn can_be_inherited(&self) -> bool {
+        !matches!(self.image.source, Source::Bootstrap(_) | Source::Provider(_))
+    }
+
     /// The backend whose own machine this is.
     pub fn provider(&self) -> Option<BackendKind> {
         if let Source::Provider(provider) = self.image.source { Some(provider.backend()) } else { None }
@@ -115,6 +125,9 @@ impl Base {
         }
         if matches!(self.image.source, Source::Bootstrap(_)) {
             section.uses(&[guest::BOOTSTRAP]);
+        }
+        if self.can_be_inherited() {
+            section.uses(&[guest::INHERIT]);
         }
         if target.backend == BackendKind::Qemu {
             section.set("disk", self.image.disk);

@@ -1,6 +1,5 @@
 //! One step or check with everything decided: what runs, with which files, and how that is hashed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use humantime::format_duration;
 
 use super::notes::overlooked_edits;
 use super::render::{holds, render};
-use super::{Fork, Recall, Section, Shipment, overlay_env};
+use super::{Base, Fork, Recall, Section, Shipment, overlay_env};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
@@ -29,6 +28,8 @@ pub struct Job {
     pub mount: String,
     pub env: Env,
     pub user: Option<String>,
+    /// It is a check that runs as the image's `USER`, whom a plan cannot know.
+    takes_base_user: bool,
     pub cwd: Option<String>,
     pub network: bool,
     pub timeout: Duration,
@@ -66,8 +67,8 @@ pub enum Work {
         strip: usize,
         placement: Placement,
     },
-    /// The files of `/etc/tmpl`.
-    Seal(BTreeMap<String, String>),
+    /// With the inputs of `start` and `ready`.
+    Seal(Shipment),
 }
 
 impl Job {
@@ -123,33 +124,21 @@ impl Scope<'_> {
         Ok(self.finished(job, name))
     }
 
-    pub fn check(&self, check: &Check, fork: &Fork) -> Result<Job> {
+    pub fn check(&self, check: &Check, fork: &Fork, base: &Base) -> Result<Job> {
         let Check { name, place, when: _, code, process, wait } = check;
         let mut job = self.job(place, process);
         job.wait = *wait;
         job.section.set("timeout", format_duration(job.timeout));
         job.section.set("wait", format_duration(job.wait));
         job.user = job.user.or_else(|| fork.user.clone());
+        job.takes_base_user = job.user.is_none() && base.has_config();
         job.cwd = job.cwd.or_else(|| fork.cwd.clone());
         job.env.insert("TMPL_EVIDENCE".into(), guest::EVIDENCE.into());
         self.code(&mut job, code, process).map_err(|error| error.at(place))?;
         Ok(self.finished(job, name))
     }
 
-    pub fn seal(&self, fork: &Fork, base_env: &Env) -> Result<Job> {
-        let mut job = self.job(self.template.place(), &Process::plain(guest::CHORE_TIMEOUT));
-        job.section.name = "seal".into();
-        job.section.uses(&[guest::SEAL, guest::BOOT, guest::ENTER]);
-        job.work = Work::Seal(fork.bake(base_env, &mut job.section));
-        job.env = base_env.clone();
-        if let Some(path) = fork.compose.clone() {
-            self.trace(&mut job, Start::Data { path }, &Process::plain(guest::CHORE_TIMEOUT))?;
-            job.shipment.describe(&mut job.section);
-        }
-        Ok(job)
-    }
-
-    fn job(&self, place: &Place, process: &Process) -> Job {
+    pub fn job(&self, place: &Place, process: &Process) -> Job {
         let mut env = self.env.clone();
         overlay_env(&mut env, &process.env);
         Job {
@@ -162,6 +151,7 @@ impl Scope<'_> {
             mount: DEFAULT_MOUNT.to_owned(),
             env,
             user: process.user.clone(),
+            takes_base_user: false,
             cwd: process.cwd.clone(),
             network: process.network,
             timeout: process.timeout,
@@ -289,10 +279,11 @@ impl Scope<'_> {
         Ok(())
     }
 
-    fn trace(&self, job: &mut Job, start: Start, process: &Process) -> Result<()> {
+    pub fn trace(&self, job: &mut Job, start: Start, process: &Process) -> Result<()> {
         let mut request = Request::new(start, job.place.clone());
-        let root = matches!(job.user.as_deref(), None | Some("root" | "0"));
-        let name = job.user.as_deref().unwrap_or("root").split(':').next();
+        let user = job.user.as_deref().or((!job.takes_base_user).then_some("root"));
+        let root = matches!(user, Some("root" | "0"));
+        let name = user.and_then(|user| user.split(':').next());
         let name = name.filter(|name| name.parse::<u32>().is_err()).map(str::to_owned);
         request.env.insert("HOME".into(), root.then(|| "/root".into()));
         request.env.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));

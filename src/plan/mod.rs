@@ -4,6 +4,7 @@
 mod base;
 mod fields;
 mod fork;
+mod inherited;
 mod job;
 mod limits;
 mod manifest;
@@ -12,6 +13,7 @@ mod reason;
 mod recall;
 mod recipe;
 mod render;
+mod seal;
 mod shipment;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +22,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use base::Base;
-pub use fork::Fork;
+pub use fork::{CONFIGURED, Fork};
+pub use inherited::Inherited;
 pub use job::{Job, Work};
 pub use limits::check_image_layers;
 pub use manifest::{Manifest, Section, key_of_checks};
@@ -169,7 +172,7 @@ fn plan_one(
     }
     limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
     let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
-    let mut seal = scope.seal(&fork, &base.env)?;
+    let mut seal = scope.seal(lineage, &fork, &base.env)?;
     seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.shipment, &base.image.place));
     steps.push(seal);
 
@@ -181,7 +184,7 @@ fn plan_one(
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
                 limits::check_checks(template, checks.len() + 1)?;
-                checks.push(scope.check(check, &fork)?);
+                checks.push(scope.check(check, &fork, &base)?);
             }
         }
     }

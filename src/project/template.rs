@@ -8,8 +8,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::document::Document;
+use super::hook::{Hook, RawHook};
 use super::step::{Check, RawCheck, RawStep, Step, project_path};
-use super::values::{self, Env, GuestPath, Located, RawEnv, Span, Text, User};
+use super::values::{self, Env, GuestPath, Located, RawEnv, Span, User};
 use crate::error::{Error, Place, Result};
 use crate::target::{BackendKind, Size};
 use crate::tree::ProjectPath;
@@ -45,8 +46,8 @@ pub struct Fork {
     pub user: Option<String>,
     pub cwd: Option<String>,
     pub env: Env,
-    pub start: Option<String>,
-    pub ready: Option<String>,
+    pub start: Option<Hook>,
+    pub ready: Option<Hook>,
     pub timeout: Option<Duration>,
     pub compose: Option<ProjectPath>,
 }
@@ -89,8 +90,8 @@ struct RawFork {
     user: Option<Spanned<User>>,
     cwd: Option<GuestPath>,
     env: RawEnv,
-    start: Option<Spanned<Text>>,
-    ready: Option<Spanned<Text>>,
+    start: Option<Spanned<RawHook>>,
+    ready: Option<Spanned<RawHook>>,
     timeout: Option<Span>,
     compose: Option<Spanned<String>>,
 }
@@ -135,8 +136,8 @@ impl Template {
                 user: raw.fork.user.map(|user| user.into_inner().0),
                 cwd: raw.fork.cwd.map(|cwd| cwd.0),
                 env: values::env(raw.fork.env),
-                start: raw.fork.start.map(|text| text.into_inner().0),
-                ready: raw.fork.ready.map(|text| text.into_inner().0),
+                start: raw.fork.start.map(|hook| Hook::load(document, hook)).transpose()?,
+                ready: raw.fork.ready.map(|hook| Hook::load(document, hook)).transpose()?,
                 timeout: raw.fork.timeout.map(|span| span.0),
                 compose: raw.fork.compose.map(|path| project_path(document, path)).transpose()?,
             },

@@ -15,7 +15,7 @@ pub use record::{MAX_EARLIER, Record};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::history::Commit;
-use crate::plan::{Fork, Manifest};
+use crate::plan::{Fork, Inherited, Manifest};
 use crate::target::{Arch, BackendKind, Size};
 
 pub const FORMAT: u32 = 1;
@@ -93,6 +93,9 @@ pub struct Notes {
     pub timeout_seconds: Option<f64>,
     pub isolation: Isolation,
     pub unpinned: BTreeSet<String>,
+    /// Only on a base's layer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inherited>,
     /// Only on a build's last layer.
     pub packages: BTreeMap<String, String>,
     pub facts: BTreeMap<String, serde_json::Value>,

@@ -29,6 +29,20 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// Adds what another request reads. A file that both read has the stronger of its roles.
+    pub fn merge(&mut self, other: Self) {
+        for (path, input) in other.inputs {
+            if self.inputs.get(&path).is_none_or(|known| known.role < input.role) {
+                self.inputs.insert(path, input);
+            }
+        }
+        self.warnings.extend(other.warnings);
+        self.variables_read.extend(other.variables_read);
+        self.left_out.extend(other.left_out);
+        self.private.extend(other.private);
+        self.request = self.request.take().or(other.request);
+    }
+
     /// Adds the file at `path`, which the rendered file `includer` has included as `name`.
     pub fn add_include(
         &mut self,

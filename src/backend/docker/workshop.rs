@@ -17,6 +17,7 @@ use crate::oci::blob::in_background;
 use crate::oci::layer::Flat;
 use crate::oci::{self, Offer, Reference, Sha};
 use crate::pin::{ImageName, OciPin};
+use crate::plan::Inherited;
 use crate::project::{DockerSettings, Env};
 
 const BUILD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -82,17 +83,23 @@ impl Workshop {
         Ok(Some(pin))
     }
 
-    pub async fn root(&self, pin: &OciPin) -> Result<Flat> {
+    pub async fn root(&self, pin: &OciPin) -> Result<(Flat, Inherited)> {
         let site = self.0.site()?;
         site.while_alive(async {
-            site.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
-            oci::flatten(site.outgoing(&pin.digest.to_string()).await?).await
+            let image = site.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
+            let config = image.config.unwrap_or_default();
+            let root = oci::flatten(site.outgoing(&pin.digest.to_string()).await?).await?;
+            Ok((root, Inherited::configured(config.user, config.working_dir)))
         })
         .await
     }
 
     /// Watches for Ctrl-C itself, and leaves nothing but BuildKit's own cache.
-    pub async fn build(&self, order: Order<'_>, log: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Flat> {
+    pub async fn build(
+        &self,
+        order: Order<'_>,
+        log: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(Flat, Inherited)> {
         let (site, interrupt) = (self.0.site()?, &self.0.setting.interrupt);
         interrupt.guard(self.0.facts()).await?;
         site.while_alive(site.sweep()).await?;
@@ -104,8 +111,10 @@ impl Workshop {
             }
             let result = format!("{prefix}result");
             interrupt.guard(builder::build(site, &order, (order.context)(&prefix)?, &result, log)).await?;
-            site.confirm_env(&result, order.env).await?;
-            interrupt.guard(oci::flatten(site.outgoing(&result).await?)).await
+            let config = site.engine.image(&result).await?.and_then(|image| image.config).unwrap_or_default();
+            site.confirm_env(variables(config.env), order.env).await?;
+            let root = interrupt.guard(oci::flatten(site.outgoing(&result).await?)).await?;
+            Ok((root, Inherited::configured(config.user, config.working_dir)))
         };
         let late = |limit| {
             Error::failed(format!("the Dockerfile timed out after {limit}"))
@@ -167,10 +176,9 @@ impl Site {
     }
 
     /// Builders differ in what they make of variables, and a difference could also change what was copied.
-    async fn confirm_env(&self, image: &str, planned: &Env) -> Result<()> {
-        let config = self.engine.image(image).await?.and_then(|image| image.config);
+    async fn confirm_env(&self, configured: Env, planned: &Env) -> Result<()> {
         let mut built = crate::guest::plain_env();
-        built.extend(variables(config.and_then(|config| config.env)));
+        built.extend(configured);
         let Some(name) = built.keys().chain(planned.keys()).find(|it| built.get(*it) != planned.get(*it))
         else {
             return Ok(());
