@@ -55,12 +55,13 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let sites: Vec<_> = [site].into_iter().chain(others).collect();
     let mut gc = Collector { sites: &sites, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
     let _listening = app.interrupt.listen()?;
-    let before = gc.usage().await?;
+    // Every build writes these again, so they do not count as freed.
     if !args.dry_run {
         let traces = sites[0].home().path("traces");
         let cached = names_in(&traces)?.into_iter().filter(|name| is_hex(name, 12));
         cached.into_iter().try_for_each(|name| remove_if_present(&traces.join(name)))?;
     }
+    let before = gc.usage().await?;
     for site in &sites {
         if !args.dry_run {
             site.backend.sweep().await?;
