@@ -22,9 +22,12 @@ pub fn decompress<'a, R: BufRead + 'a>(mut input: R) -> io::Result<Box<dyn Read 
         first if is_header(first) => return Ok(Box::new(input)),
         [0x1f, 0x8b, ..] => |input| Ok(Box::new(GzDecoder::new(input))),
         [0x1f, 0x9d, ..] => return Ok(Box::new(LzwDecoder::new(input)?)),
-        // xz, lzip and lzma.
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] | [b'L', b'Z', b'I', b'P', ..] | [0x5d, 0, 0, ..] => {
+        // xz, and its forerunner lzma.
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] | [0x5d, 0, 0, ..] => {
             |input| Ok(Box::new(XzDecoder::new_stream(input, Stream::new_auto_decoder(WINDOW_LIMIT, 0)?)))
+        }
+        [b'L', b'Z', b'I', b'P', ..] => {
+            |input| Ok(Box::new(XzDecoder::new_stream(input, Stream::new_lzip_decoder(WINDOW_LIMIT, 0)?)))
         }
         // The second form is a frame to skip, which `pzstd` writes first.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {

@@ -101,7 +101,7 @@ impl Parser {
     /// Takes in the headers that come before it.
     fn own_header(&mut self, input: &mut impl Read) -> io::Result<Option<Header>> {
         self.records.clear();
-        let mut room = MAX_HEADERS;
+        let (mut room, mut long_names) = (MAX_HEADERS, Records::new());
         loop {
             let mut block = Vec::with_capacity(BLOCK as usize);
             input.take(BLOCK).read_to_end(&mut block)?;
@@ -122,7 +122,11 @@ impl Parser {
             let size = match kind {
                 b'x' | b'X' | b'g' | b'L' | b'K' => header.entry_size()?,
                 b'V' => 0,
-                _ => return Ok(Some(header.clone())),
+                _ => {
+                    // A pax record counts for more.
+                    self.records.splice(..0, long_names);
+                    return Ok(Some(header.clone()));
+                }
             };
             let too_long = || io::Error::other("a header passes the limit of 1 MiB");
             room = room.checked_sub(size.saturating_add(BLOCK)).ok_or_else(too_long)?;
@@ -132,13 +136,13 @@ impl Parser {
             let text = || data.split(|&byte| byte == 0).next().unwrap_or_default().to_vec();
             let records = || pax(&data).ok_or_else(|| io::Error::other("a pax header is malformed"));
             match kind {
-                b'L' => self.records.push((b"path".into(), text())),
-                b'K' => self.records.push((b"linkpath".into(), text())),
+                b'L' => long_names.push((b"path".into(), text())),
+                b'K' => long_names.push((b"linkpath".into(), text())),
                 b'g' => {
                     self.global = records()?;
                     self.global.retain(|(key, _)| matches!(&key[..], b"uid" | b"gid" | b"mtime"));
                 }
-                _ => self.records.extend(records()?),
+                _ => self.records = records()?,
             }
         }
     }

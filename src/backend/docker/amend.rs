@@ -98,7 +98,8 @@ fn has_default_acl(entry: &Entry) -> bool {
 
 /// What the daemon unpacks in a folder inherits its default ACL, unless the entry says that it has none.
 fn disinherit(entries: &mut [Entry]) {
-    let folders: HashSet<_> = entries.iter().filter(|it| has_default_acl(it)).map(|it| it.name.clone()).collect();
+    let folders: HashSet<_> =
+        entries.iter().filter(|it| has_default_acl(it)).map(|it| it.name.clone()).collect();
     for entry in entries.iter_mut().filter(|entry| folders.contains(split(&entry.name).0)) {
         let inherited: &[&str] = match entry.kind {
             Kind::Folder => &[ACCESS_ACL, DEFAULT_ACL],

@@ -49,7 +49,7 @@ for tar in run.tar sparse.tar; do
     tar --extract --file $tar --absolute-names --xattrs --xattrs-include '*' --numeric-owner --skip-old-files
 done
 if [ -s hosts.added ] || [ -s hosts.removed ]; then
-    lines=$(grep -vxF -f hosts.removed -f hosts.added /etc/hosts; cat hosts.added)
+    lines=$(grep -vxF -f hosts.removed -f hosts.added /etc/hosts || :; cat hosts.added)
     printf '%s\n' "$lines" >/etc/hosts
 fi
 [ ! -e hostname ] || cat hostname >/etc/hostname

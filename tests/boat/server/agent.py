@@ -89,7 +89,7 @@ def capture(dropped: list[str]) -> dict:
     with open(LISTING) as file:
         neighbours = [path for path in file.read().split("\0")[1:-1] if path.rpartition("/")[0] in touched]
     deleted = [path for path in neighbours if not os.path.lexists(path) and kept(path)]
-    names = "".join(f"{path[1:]}\0" for path in paths).encode()
+    names = os.fsencode("".join(f"{path[1:]}\0" for path in paths))
     pack = ["tar", "-cC", "/", "--null", "--no-recursion", "--ignore-failed-read", "--numeric-owner", "-T", "-"]
     tar = subprocess.run(pack, input=names, capture_output=True, check=False).stdout
     return {"tar": base64.b64encode(tar).decode(), "deleted": deleted}

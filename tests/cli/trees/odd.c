@@ -124,7 +124,8 @@ static int change(const char *how) {
     if (IS("append") && S_ISREG(file.st_mode)) write_to(path, 0, 0);
     if (IS("holes") && (!file.st_mode || S_ISREG(file.st_mode))) write_to(path, 0, 200000);
     if (IS("symlink")) return symlink(ANY(targets), path);
-    if (IS("hardlink")) {
+    /* GNU tar, which packs the base, notices no other hard links. */
+    if (IS("hardlink") && (S_ISREG(file.st_mode) || !getenv("ODD_BASE"))) {
         /* Beside it: no layer can link to a file of another, which a renamed folder would call for. */
         strcpy(strrchr(strcpy(other, path), '/') + 1, ANY(NAMES));
         return link(path, other);
