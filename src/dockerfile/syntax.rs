@@ -41,6 +41,9 @@ pub struct Instruction {
 
 pub fn parse(bytes: &[u8]) -> Result<Parsed, Mistake> {
     let raw: Vec<_> = bytes.split(|byte| *byte == b'\n').collect();
+    if raw.len() == 1 && bytes.trim_ascii().contains(&b'\r') {
+        return Err((0, "its lines end in CR alone, and Docker needs LF or CRLF".into()));
+    }
     let decoded: Vec<Cow<str>> = raw.iter().map(|line| String::from_utf8_lossy(line)).collect();
     let lines: Vec<_> = decoded.iter().map(|line| line.trim_end_matches('\r')).collect();
     let (lexer, frontend) = directives(&lines)?;
@@ -144,8 +147,10 @@ impl Instruction {
             match lines[taken..].iter().position(|line| line.trim_start_matches(tabs) == name) {
                 Some(length) => taken += length + 1,
                 // It may be a shift, as in `$((1 << 2))`, which some builders take and others refuse.
-                None if spaced => {}
-                None => return Err(format!("no line ends `{word}`")),
+                None if spaced && lines.iter().all(|line| line.trim() != name) => {}
+                None => {
+                    return Err(format!("no line ends `{word}`: it takes `{name}` alone, with no spaces"));
+                }
             }
         }
         Ok(taken)

@@ -116,7 +116,14 @@ mod podman {
     #[ignore = "run by scripts/test-daemons"]
     fn a_dockerfile_is_built() {
         crate::dockerfiles::stages_are_built_on_pinned_images(&Daemon::podman());
-        crate::dockerfiles::pins::triggers_come_from_a_registry(&Daemon::podman());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn an_images_triggers_see_the_context() {
+        let daemon = Daemon::podman();
+        crate::dockerfiles::pins::triggers_come_from_a_registry(&daemon);
+        crate::dockerfiles::pins::a_local_image_wins_over_the_registrys(&daemon);
     }
 
     #[test]

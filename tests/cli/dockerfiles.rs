@@ -223,6 +223,8 @@ fn a_mistake_is_told_with_its_line() {
         ("FROM scratch\nRUN <<END", "no line ends `<<END`"),
         ("FROM --platform=linux/s390x scratch", "this stage is for linux/s390x"),
         ("FROM $UNSET", "not an image's name"),
+        ("FROM scratch\nRUN cat << END\nEND ", "`END` alone, with no spaces"),
+        ("FROM scratch\rCOPY . /\r", "its lines end in CR alone"),
         ("FROM scratch a", "at most `AS NAME`"),
         ("FROM scratch\nRUN a \\\\\n b", "Dockerfile:3: `b` is not an instruction"),
         ("FROM scratch\nONBUILD FROM a", "Dockerfile:2: ONBUILD needs an instruction other than"),

@@ -13,7 +13,6 @@ use crate::backend::Setting;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::interrupt::wait::within;
-use crate::oci::blob::in_background;
 use crate::oci::layer::Flat;
 use crate::oci::{self, Offer, Reference, Sha};
 use crate::pin::{ImageName, OciPin};
@@ -62,9 +61,11 @@ impl Workshop {
         };
         let digest = Sha::try_from(image.id.unwrap_or_default()).map_err(Error::failed)?;
         let mut homes = image.repo_digests.iter().flatten().filter_map(|it| it.parse::<Reference>().ok());
-        // The containerd store gives every image a home, with its id as the digest, even one that was built here.
+        // Podman and the containerd store give a home even to an image that was built here.
+        let podman = self.0.facts().await?.podman;
         if let Some(home) = homes.find(|home| !name.daemon && home.name() == name.reference.name())
-            && (home.digest != Some(digest.0) || in_registry(&name.reference.pinned(digest.0)).await?)
+            && let Some(there) = home.digest
+            && ((!podman && there != digest.0) || in_registry(&name.reference.pinned(there)).await?)
         {
             return Ok(None);
         }
@@ -79,7 +80,7 @@ impl Workshop {
         let (env, onbuild) = ([(arch, variables(config.env))].into(), Default::default());
         let mut pin =
             OciPin { reference: name.to_string(), digest, daemon: true, detect_apt: false, env, onbuild };
-        pin.set_triggers(arch, config.on_build.unwrap_or_default());
+        pin.set_triggers(arch, site.while_alive(site.triggers(&digest.to_string(), config.on_build)).await?);
         Ok(Some(pin))
     }
 
@@ -131,7 +132,8 @@ impl Site {
         let interrupt = &self.setting.interrupt;
         let Some(Offer { config, layers }) = offer else {
             let image = self.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
-            let triggers = image.config.and_then(|config| config.on_build).unwrap_or_default();
+            let inspected = image.config.and_then(|config| config.on_build);
+            let triggers = interrupt.guard(self.triggers(&pin.digest.to_string(), inspected)).await?;
             self.confirm_triggers(pin, &triggers)?;
             return match triggers.is_empty() {
                 true => self.alias(pin.digest, image.repo_tags, name).await,
@@ -157,22 +159,6 @@ impl Site {
         }
         let (repository, tag) = name.rsplit_once(':').unwrap_or_default();
         self.tag(&id.to_string(), repository, tag).await
-    }
-
-    async fn copy_without_triggers(&self, image: &str, name: &str) -> Result<()> {
-        let (saved, spool, name) = (self.setting.home.spool()?, self.setting.home.spool()?, name.to_owned());
-        self.engine.save(image, self.engine.patient().export_image(image), &saved, u64::MAX).await?;
-        let copy = move || triggers::remove(&saved, &name, spool).context(|| "cannot copy Docker's image");
-        self.load(in_background(copy).await?, "the image").await
-    }
-
-    /// A lock from tmpl 0.1 has none.
-    fn confirm_triggers(&self, pin: &OciPin, triggers: &[String]) -> Result<()> {
-        if pin.triggers(self.setting.arch) == triggers {
-            return Ok(());
-        }
-        Err(Error::usage(format!("its lock does not hold the ONBUILD triggers that {} has", pin.reference))
-            .hint("run `tmpl lock --update`"))
     }
 
     /// Builders differ in what they make of variables, and a difference could also change what was copied.

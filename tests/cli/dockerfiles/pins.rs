@@ -58,16 +58,14 @@ fn a_pin_holds_the_variables_and_triggers_that_choose_the_files() {
     triggers_come_from_a_registry(&Daemon::of_machine());
 }
 
-#[test]
-fn an_image_that_was_built_in_the_containerd_store_wins_over_the_registrys() {
-    let daemon = Daemon::current_with(json!({ "features": { "containerd-snapshotter": true } }));
+pub fn a_local_image_wins_over_the_registrys(daemon: &Rc<Daemon>) {
     let (registry, mut project) = (Registry::start(), with_dockerfile(""));
     let (docker, name) = (daemon.host(&mut project), format!("{}/base:1", registry.host));
     registry.put_image("base", "1", ARCH, &["ORIGIN=registry"], &[&ROOTFS]);
     docker.import(&project, &ROOTFS, &name);
     project.write("kit/Dockerfile", format!("FROM {name}\nONBUILD COPY wanted /"));
-    let built = docker.buildx(&format!("build --tag {name} {}", project.path("kit").display())).output();
-    Output::from(built.unwrap()).ok();
+    let mut build = docker.command(&format!("build --tag {name} {}", project.path("kit").display()));
+    Output::from(build.env("DOCKER_BUILDKIT", "0").output().unwrap()).ok();
 
     project.write("kit/Dockerfile", format!("FROM {name}"));
     project.write("kit/wanted", "wanted\n");
@@ -80,6 +78,13 @@ fn an_image_that_was_built_in_the_containerd_store_wins_over_the_registrys() {
     registry.spoil("manifests", 1, Mishap::Answer(200));
     project.tmpl("lock --update").ok();
     assert!(project.read("images/busybox.lock").contains(r#"ORIGIN = "registry""#));
+}
+
+#[test]
+fn an_image_that_was_built_in_the_containerd_store_wins_over_the_registrys() {
+    a_local_image_wins_over_the_registrys(&Daemon::current_with(
+        json!({ "features": { "containerd-snapshotter": true } }),
+    ));
 }
 
 fn a_run_is_reused_only_where_a_step_would_be(daemon: &Rc<Daemon>) {

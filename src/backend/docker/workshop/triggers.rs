@@ -7,10 +7,47 @@ use std::io::{self, Seek};
 use serde_json::{Value, json};
 use tar::{Archive, Builder, EntryType};
 
+use crate::backend::docker::Site;
 use crate::backend::docker::files::header;
+use crate::error::{Context, Error, Result};
+use crate::oci::blob::in_background;
+use crate::pin::OciPin;
 
 /// What names an image in an archive of `docker save`.
 const INDEXES: [&str; 4] = ["manifest.json", "repositories", "index.json", "oci-layout"];
+
+impl Site {
+    /// `inspected` is what the daemon says of them. Podman says nothing, and runs them all the same.
+    pub(super) async fn triggers(&self, image: &str, inspected: Option<Vec<String>>) -> Result<Vec<String>> {
+        if !self.engine.facts().await?.podman {
+            return Ok(inspected.unwrap_or_default());
+        }
+        let (_, mut config) =
+            documents(&self.saved(image).await?).context(|| "cannot read Podman's image")?;
+        Ok(take(&mut config))
+    }
+
+    /// A lock from tmpl 0.1 has none.
+    pub(super) fn confirm_triggers(&self, pin: &OciPin, triggers: &[String]) -> Result<()> {
+        if pin.triggers(self.setting.arch) == triggers {
+            return Ok(());
+        }
+        Err(Error::usage(format!("its lock does not hold the ONBUILD triggers that {} has", pin.reference))
+            .hint("run `tmpl lock --update`"))
+    }
+
+    pub(super) async fn copy_without_triggers(&self, image: &str, name: &str) -> Result<()> {
+        let (saved, spool, name) = (self.saved(image).await?, self.setting.home.spool()?, name.to_owned());
+        let copy = move || remove(&saved, &name, spool).context(|| "cannot copy Docker's image");
+        self.load(in_background(copy).await?, "the image").await
+    }
+
+    async fn saved(&self, image: &str) -> Result<File> {
+        let saved = self.setting.home.spool()?;
+        self.engine.save(image, self.engine.patient().export_image(image), &saved, u64::MAX).await?;
+        Ok(saved)
+    }
+}
 
 /// Takes them out of an image's configuration, and returns them.
 pub fn take(config: &mut Value) -> Vec<String> {
@@ -25,9 +62,8 @@ pub fn take(config: &mut Value) -> Vec<String> {
 }
 
 /// From an archive of `docker save`, one for `docker load` that calls the copy `name`.
-pub fn remove(mut saved: &File, name: &str, spool: File) -> io::Result<File> {
-    let manifest = read(saved, "manifest.json")?;
-    let mut config = read(saved, manifest[0]["Config"].as_str().unwrap_or_default())?;
+fn remove(mut saved: &File, name: &str, spool: File) -> io::Result<File> {
+    let (manifest, mut config) = documents(saved)?;
     take(&mut config);
     let manifest = json!([{ "Config": "config.json", "RepoTags": [name], "Layers": manifest[0]["Layers"] }]);
 
@@ -43,6 +79,13 @@ pub fn remove(mut saved: &File, name: &str, spool: File) -> io::Result<File> {
         copy.append_data(&mut header(EntryType::Regular, 0o644, text.len() as u64), path, text.as_bytes())?;
     }
     copy.into_inner()
+}
+
+/// The manifest and the configuration.
+fn documents(saved: &File) -> io::Result<(Value, Value)> {
+    let manifest = read(saved, "manifest.json")?;
+    let config = read(saved, manifest[0]["Config"].as_str().unwrap_or_default())?;
+    Ok((manifest, config))
 }
 
 fn read(mut saved: &File, path: &str) -> io::Result<Value> {
