@@ -85,7 +85,8 @@ impl Parser {
             Some((name.replace("%3D", "=").replace("%25", "%"), value.clone()))
         };
         let xattrs = self.records.iter().filter_map(xattr).collect();
-        Ok(Some(Entry { name, kind, mode: header.mode()? & 0o7777, owner, mtime, xattrs, sparse }))
+        let mode = if header.as_old().mode == [0; 8] { 0 } else { header.mode()? & 0o7777 };
+        Ok(Some(Entry { name, kind, mode, owner, mtime, xattrs, sparse }))
     }
 
     /// A pax record of the last entry.

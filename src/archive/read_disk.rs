@@ -7,15 +7,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use super::entry::{NANOS, time};
-use super::sparse::{Parts, data_parts, written_parts};
+use super::sparse::{Parts, data_parts, may_have_holes, written_parts};
 use super::{Entry, Kind};
-
-/// Less is not worth a sparse entry.
-const LEAST_HOLES: u64 = 64 << 10;
 
 /// The bytes of a file's holes, if they count.
 pub fn holes(path: &Path, file: &Metadata) -> io::Result<u64> {
-    if !file.is_file() || file.len() < file.blocks() * 512 + LEAST_HOLES {
+    if !file.is_file() || !may_have_holes(file) {
         return Ok(0);
     }
     let (size, parts) = data_parts(&File::open(path)?)?;

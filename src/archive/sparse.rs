@@ -1,7 +1,7 @@
 //! Files with holes, which are found, read and written at the cost of their data alone.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -80,13 +80,18 @@ pub fn read_file(file: File) -> io::Result<Filled<impl Read>> {
     Ok(Filled { stored: Parts(file, parts.clone()), parts, position: 0, size, longest_hole: u64::MAX })
 }
 
+/// Less than 64 KiB of them is not worth looking for.
+pub(super) fn may_have_holes(file: &Metadata) -> bool {
+    file.len() >= file.blocks() * 512 + (64 << 10)
+}
+
 /// A file's size, and where its file system has data for it.
 pub(super) fn data_parts(file: &File) -> io::Result<(u64, VecDeque<Range<u64>>)> {
     use rustix::fs::{SeekFrom, seek};
 
     let found = file.metadata()?;
     let (size, mut parts, mut end) = (found.len(), VecDeque::new(), 0);
-    if found.blocks() * 512 >= size {
+    if !may_have_holes(&found) {
         return Ok((size, (size > 0).then_some(0..size).into_iter().collect()));
     }
     while end < size {

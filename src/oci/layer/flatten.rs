@@ -30,7 +30,7 @@ pub(super) struct Placed {
     pub inode: usize,
     pub tar: usize,
     pub span: Range<u64>,
-    /// It took the place of a folder, and so hid what that held.
+    /// It may have taken the place of a folder, and so hide what that held.
     pub replaced_folder: bool,
 }
 
@@ -49,9 +49,15 @@ impl Flat {
                 Some(gone) => self.remove(&join(folder, gone)),
             }
         }
+        let earlier_files = self.files.len();
         for (entry, span) in entries {
             let name = entry.name.clone();
             self.place(entry, span).map_err(|why| refused(&name, why))?;
+        }
+        // Once the marker is spelt out, such a file alone hides what had its name.
+        hidden.sort();
+        for file in &mut self.files[earlier_files..] {
+            file.replaced_folder |= hidden.binary_search(&file.name).is_ok();
         }
         let cuts = if hidden.is_empty() { Ok(Vec::new()) } else { self.spell_out(&listed, hidden) };
         self.spelt_out.push(cuts.context(|| "cannot write a whiteout")?);

@@ -9,7 +9,7 @@ use crate::support::{Project, busybox};
 
 /// Makes an archive of each kind in `out`.
 const KINDS: &str = r#"
-    mkdir in out; cd in; mkdir folder; seq 200000 >folder/text; ln folder/text hard; ln -s folder/text link
+    mkdir in out; cd in; mkdir folder; seq 60000 >folder/text; ln folder/text hard; ln -s folder/text link
     for n in $(seq 30); do truncate -s ${n}00K holes; echo $n >>holes; done; truncate -s 4M holes empty
     : >']'; touch -h -d @1600000000 * folder/*; touch -d @0 folder
     pack() { name=$1; shift; tar -c --sort name -f ../out/$name "$@" *; }

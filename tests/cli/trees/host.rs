@@ -39,16 +39,18 @@ fn a_folder_that_is_too_deep_is_named_and_removed() {
             Output::from(project.program("sh").args(["-c", &line]).output().unwrap())
         };
         for (folder, more) in [("/opt", ""), ("/opt", ", secrets = ['TOKEN']"), ("/run", "")] {
-            project.app(&format!("step = [{{ run = 'odd nest {folder} 1500'{more} }}]"));
-            let failed =
-                tmpl("build").exits(1).says("app.toml:2").says(&format!("folder {folder}/deep/deep/"));
+            project.app(&format!("step = [{{ run = 'odd nest {folder} 300'{more} }}]"));
+            let failed = tmpl("build")
+                .exits(1)
+                .says("app.toml:2")
+                .says(&format!("folder {folder}/deep-and-deeper/deep"));
             failed.says("nested too deeply").never_says("clean-up");
             assert_eq!(leftovers::machines(&project).len(), 0);
         }
-        project.app("step = [{ run = 'odd nest /cache 1500; odd nest /tmp 1500', cache = ['/cache'] }]");
+        project.app("step = [{ run = 'odd nest /cache 300; odd nest /tmp 300', cache = ['/cache'] }]");
         tmpl("build").ok();
         tmpl("gc --max-size 1KiB");
-        assert_eq!(shell(&project.home, "find . -maxdepth 6 -name deep"), "");
+        assert_eq!(shell(&project.home, "find . -maxdepth 6 -name 'deep*'"), "");
     }
 }
 

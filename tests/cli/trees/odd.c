@@ -124,8 +124,8 @@ static int change(const char *how) {
     if (IS("append") && S_ISREG(file.st_mode)) write_to(path, 0, 0);
     if (IS("holes") && (!file.st_mode || S_ISREG(file.st_mode))) write_to(path, 0, 200000);
     if (IS("symlink")) return symlink(ANY(targets), path);
-    /* GNU tar, which packs the base, notices no other hard links. */
-    if (IS("hardlink") && (S_ISREG(file.st_mode) || !getenv("ODD_BASE"))) {
+    /* GNU tar misses the hard links of a fifo, and overlayfs may misnumber those of a symlink. */
+    if (IS("hardlink") && S_ISREG(file.st_mode)) {
         /* Beside it: no layer can link to a file of another, which a renamed folder would call for. */
         strcpy(strrchr(strcpy(other, path), '/') + 1, ANY(NAMES));
         return link(path, other);
@@ -154,7 +154,7 @@ int main(int count, char **words) {
     if (IS("list")) return list("."), 0;
     if (IS("nest")) {
         for (int left = atoi(words[3]); left--;)
-            if (mkdir("deep", 0755) || chdir("deep")) err(1, "deep");
+            if (mkdir("deep-and-deeper", 0755) || chdir("deep-and-deeper")) err(1, "deep-and-deeper");
         return 0;
     }
     srandom(atoi(words[3]));

@@ -19,7 +19,7 @@ pub fn build(project: &Project, steps: u32, without: &str) -> String {
         |step| format!("odd change opt/odd {} '{without}'; odd list opt/odd >opt/listing", seed + step);
     let mut app = String::from("[[step]]\ncopy = { from = 'odd', to = '/usr/bin/' }\n");
     if project.path("images/busybox.tar").exists() {
-        let make = format!("export ODD_BASE=1 PATH=$PWD/../project:$PATH; mkdir -p opt/odd; {}", change(0));
+        let make = format!("PATH=$PWD/../project:$PATH; mkdir -p opt/odd; {}", change(0));
         extend_base(project, &make, "--xattrs --warning no-file-ignored");
     } else {
         app += &format!("[[step]]\nrun = \"mkdir opt/odd; {}\"\n", change(0));

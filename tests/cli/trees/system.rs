@@ -95,3 +95,19 @@ fn a_name_like_a_whiteout_is_kept_and_deletes_nothing() {
     assert_eq!(project.in_fork("ls -A /opt | xargs"), ".wh..wh..opq .wh.data .wh.kept data kept\n");
     project.tmpl("export app -o app.tar").exits(1).says("/opt/.wh.kept").says("remove it");
 }
+
+#[test]
+fn a_folder_stays_deleted_when_the_file_that_replaced_it_is_left_out() {
+    let project = Project::with_app(
+        "step = [
+            { run = 'mkdir -p /opt/a/b; mkfifo /opt/a/b/old' },
+            { run = 'rm -r /opt/a; mkdir /opt/a; echo key >/opt/a/b' },
+            { run = 'cd /opt/a; rm b; mkdir b; mkfifo fifo; ln fifo same' },
+        ]",
+    );
+    project.tmpl("build").ok();
+    project.tmpl("export app -o app.tar").ok();
+    let unpack = "mkdir ../out; cd ../out; tar -xf ../project/app.tar; umoci unpack --image .:latest bundle
+        cd bundle/rootfs/opt/a; ls b; stat -c %h same";
+    assert_eq!(shell(&project.folder, unpack), "2\n");
+}
