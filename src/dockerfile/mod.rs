@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 
 pub use context::files;
 pub use sources::Source;
+pub use words::Lexer;
 
 use crate::error::{Error, Place, Result};
 use crate::pin::{ImageName, OciPin};

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inherited, Section, overlay_env};
+use super::variables::Expander;
+use super::{Inherited, Section};
+use crate::error::Result;
 use crate::guest::{self, quote};
 use crate::project::{Env, Hook, Template};
 use crate::strict;
@@ -43,14 +45,14 @@ pub struct Stage {
 }
 
 impl Fork {
-    pub(super) fn inherit(lineage: &[&Template], env: &Env) -> Self {
+    pub(super) fn inherit(lineage: &[&Template], env: &Env, expander: Expander) -> Result<Self> {
         let forks = || lineage.iter().map(|template| &template.fork);
         let mut env = env.clone();
         env.remove(CONFIGURED);
         let text = |hook: &Option<Hook>| hook.as_ref().map(|hook| hook.text.clone());
-        forks().for_each(|fork| overlay_env(&mut env, &fork.env));
+        forks().try_for_each(|fork| expander.overlay(&mut env, &fork.env))?;
         let stages = forks().filter(|fork| fork.start.is_some() || fork.ready.is_some());
-        Self {
+        Ok(Self {
             user: forks().rev().find_map(|fork| fork.user.clone()),
             cwd: forks().rev().find_map(|fork| fork.cwd.clone()),
             stages: stages.map(|fork| Stage { start: text(&fork.start), ready: text(&fork.ready) }).collect(),
@@ -58,7 +60,7 @@ impl Fork {
             compose: forks().rev().find_map(|fork| fork.compose.clone()),
             inherited: None,
             env,
-        }
+        })
     }
 
     /// A plan's fork, with all that it leaves open taken from the base.

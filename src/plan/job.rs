@@ -7,7 +7,8 @@ use humantime::format_duration;
 
 use super::notes::overlooked_edits;
 use super::render::{holds, render};
-use super::{Base, Fork, Recall, Section, Shipment, overlay_env};
+use super::variables::Expander;
+use super::{Base, Fork, Recall, Section, Shipment};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
@@ -86,6 +87,7 @@ pub(super) struct Scope<'a> {
     pub tree: &'a Arc<Tree>,
     pub recall: Option<&'a Recall>,
     pub target: Target,
+    pub expander: Expander<'a>,
     pub env: &'a Env,
     pub template: &'a Template,
 }
@@ -98,7 +100,7 @@ impl Scope<'_> {
     pub fn step(&self, step: &Step) -> Result<Job> {
         let Step { name, place, when: _, action, process, retries, secrets, caches, host_certificates } =
             step;
-        let mut job = self.job(place, process);
+        let mut job = self.job(place, process)?;
         job.host_certificates = *host_certificates;
         (job.retries, job.secrets, job.caches) = (*retries, secrets.clone(), caches.clone());
         // What a step writes in a cache is absent from its layer.
@@ -126,7 +128,7 @@ impl Scope<'_> {
 
     pub fn check(&self, check: &Check, fork: &Fork, base: &Base) -> Result<Job> {
         let Check { name, place, when: _, code, process, wait } = check;
-        let mut job = self.job(place, process);
+        let mut job = self.job(place, process)?;
         job.wait = *wait;
         job.section.set("timeout", format_duration(job.timeout));
         job.section.set("wait", format_duration(job.wait));
@@ -138,10 +140,11 @@ impl Scope<'_> {
         Ok(self.finished(job, name))
     }
 
-    pub fn job(&self, place: &Place, process: &Process) -> Job {
+    pub fn job(&self, place: &Place, process: &Process) -> Result<Job> {
         let mut env = self.env.clone();
-        overlay_env(&mut env, &process.env);
-        Job {
+        let mount = self.template.mount.as_deref().or(Some(DEFAULT_MOUNT));
+        Expander { mount, ..self.expander }.overlay(&mut env, &process.env)?;
+        Ok(Job {
             template: self.template.name.clone(),
             place: place.clone(),
             work: Work::Packages(Vec::new()),
@@ -160,7 +163,7 @@ impl Scope<'_> {
             secrets: Vec::new(),
             caches: Vec::new(),
             host_certificates: false,
-        }
+        })
     }
 
     fn finished(&self, mut job: Job, name: &Option<String>) -> Job {

@@ -15,6 +15,7 @@ mod recipe;
 mod render;
 mod seal;
 mod shipment;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -35,10 +36,11 @@ pub use shipment::{Item, Shipment};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::project::{Env, Project, Requirement, Template};
+use crate::project::{Project, Requirement, Template};
 use crate::target::{Arch, BackendKind, Size, Target};
 use crate::tree::Tree;
 use job::Scope;
+use variables::Expander;
 
 pub struct Plan {
     pub name: String,
@@ -57,6 +59,8 @@ pub struct Plan {
     pub manifest: Manifest,
     pub fingerprint: Digest,
     pub checks_key: Digest,
+    /// What a proof holds for, beside the checks: the Docker runtime, if the project names one.
+    runtime: Option<Section>,
 }
 
 impl Plan {
@@ -73,7 +77,7 @@ impl Plan {
     }
 
     pub fn check_sections(&self) -> Vec<Section> {
-        self.checks.iter().map(|check| check.section.clone()).collect()
+        self.checks.iter().map(|check| &check.section).chain(&self.runtime).cloned().collect()
     }
 
     pub fn needs_kvm(&self) -> bool {
@@ -123,7 +127,8 @@ pub fn plan_each(
                 let asked = wish.size.filter(|_| names.contains(&template.name));
                 let target =
                     Target { backend: wish.backend, arch: wish.arch, size: size_of(template, asked)? };
-                let plan = plan_one(tree, wish.recall, &lineage[..=depth], base.clone(), parent, target);
+                let plan =
+                    plan_one(project, tree, wish.recall, &lineage[..=depth], base.clone(), parent, target);
                 plan.map(Rc::new).inspect(|plan| plans.push(plan.clone()))
             };
             parent = Some(known.entry(&template.name).or_insert_with(new_plan).clone()?);
@@ -151,6 +156,7 @@ pub fn size_of(template: &Template, asked: Option<Size>) -> Result<Size> {
 
 /// Plans the last template of `lineage`.
 fn plan_one(
+    project: &Project,
     tree: &Arc<Tree>,
     recall: Option<&Recall>,
     lineage: &[&Template],
@@ -160,12 +166,11 @@ fn plan_one(
 ) -> Result<Plan> {
     let template = lineage[lineage.len() - 1];
     let mut env = base.env.clone();
-    for ancestor in lineage {
-        overlay_env(&mut env, &ancestor.env);
-    }
-    let fork = Fork::inherit(lineage, &env);
+    let expander = Expander { target, mount: None, knows_base: base.pinned() };
+    lineage.iter().try_for_each(|ancestor| expander.overlay(&mut env, &ancestor.env))?;
+    let fork = Fork::inherit(lineage, &env, expander)?;
 
-    let scope = Scope { tree, recall, target, env: &env, template };
+    let scope = Scope { tree, recall, target, expander, env: &env, template };
     let mut taken = Vec::new();
     for step in &template.steps {
         taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
@@ -175,12 +180,17 @@ fn plan_one(
     let mut seal = scope.seal(lineage, &fork, &base.env)?;
     seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.shipment, &base.image.place));
     steps.push(seal);
+    let requires: BTreeSet<_> =
+        lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect();
+    if requires.contains(&Requirement::Kvm) {
+        steps.iter_mut().for_each(|step| step.section.set("requires", "kvm"));
+    }
 
     let mut checks: Vec<Job> = Vec::new();
     for &owner in lineage {
         // A child replaces a check by giving its name, or drops it with `when = "false"` beside that.
         checks.retain(|old| owner.checks.iter().all(|new| new.name.as_ref() != Some(&old.section.name)));
-        let scope = Scope { tree, recall, target, env: &fork.env, template: owner };
+        let scope = Scope { tree, recall, target, expander, env: &fork.env, template: owner };
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
                 limits::check_checks(template, checks.len() + 1)?;
@@ -189,17 +199,24 @@ fn plan_one(
         }
     }
 
+    let runtime = project.settings.docker.runtime.as_ref().filter(|_| target.backend == BackendKind::Docker);
+    let runtime = runtime.map(|runtime| {
+        let mut section = Section::new("start a fork");
+        section.set("runtime", runtime);
+        section
+    });
     let manifest = Manifest {
         base: base.section(target, parent.as_deref()),
         steps: steps.iter().map(|step| step.section.clone()).collect(),
     };
     let plan = Plan {
         name: template.name.clone(),
-        requires: lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect(),
+        requires,
         min_size: template.min_size.as_ref().map(|size| size.value),
         save_timeout: template.save_timeout,
         fingerprint: manifest.fingerprint(),
-        checks_key: manifest::key_of_checks(checks.iter().map(|check| &check.section)),
+        checks_key: manifest::key_of_checks(checks.iter().map(|check| &check.section).chain(&runtime)),
+        runtime,
         target,
         base,
         parent,
@@ -210,35 +227,4 @@ fn plan_one(
     };
     shipment::check_limits(plan.jobs().map(|job| &job.shipment)).map_err(|e| e.at(template.place()))?;
     Ok(plan)
-}
-
-/// Adds variables. A value may name its own earlier value, as in `PATH = "/opt/bin:$PATH"`; any other
-/// `$` is text.
-fn overlay_env(env: &mut Env, added: &Env) {
-    for (name, value) in added {
-        let earlier = env.get(name).cloned().unwrap_or_default();
-        let mut pieces = value.split('$');
-        let mut result = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let goes_on = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-            let bare = piece.strip_prefix(name.as_str()).filter(|rest| !goes_on(rest));
-            match bare.or_else(|| piece.strip_prefix(&format!("{{{name}}}"))) {
-                Some(rest) => result.extend([earlier.as_str(), rest]),
-                None => result.extend(["$", piece]),
-            }
-        }
-        env.insert(name.clone(), result);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_variables_own_name_is_expanded() {
-        let mut env = Env::from([("PATH".into(), "/bin".into()), ("HOME".into(), "/root".into())]);
-        overlay_env(&mut env, &[("PATH".into(), "/a:$PATH:${PATH}:$PATHS:$HOME:$".into())].into());
-        assert_eq!(env["PATH"], "/a:/bin:/bin:$PATHS:$HOME:$");
-    }
 }

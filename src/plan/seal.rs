@@ -11,7 +11,7 @@ use crate::trace::{Start, Trace};
 impl Scope<'_> {
     pub fn seal(&self, lineage: &[&Template], fork: &Fork, base_env: &Env) -> Result<Job> {
         let plain = Process::plain(guest::CHORE_TIMEOUT);
-        let mut job = self.job(self.template.place(), &plain);
+        let mut job = self.job(self.template.place(), &plain)?;
         job.section.name = "seal".into();
         job.section.uses(&[guest::SEAL, guest::BOOT, guest::ENTER]);
         fork.describe(base_env, &mut job.section);
@@ -35,7 +35,7 @@ impl Scope<'_> {
     }
 
     fn trace_hook(&self, Hook { place, text, script, process }: &Hook, fork: &Fork) -> Result<Trace> {
-        let mut job = self.job(place, process);
+        let mut job = self.job(place, process)?;
         (job.env, job.mount) = (fork.env.clone(), fork.inputs_folder());
         job.env.insert("TMPL_SRC".into(), job.mount.clone());
         // Like a secret, it has a value that only a fork knows.

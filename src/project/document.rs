@@ -1,5 +1,6 @@
 //! One TOML file: its text, and the wording of what is wrong with it.
 
+use std::cell::OnceCell;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
@@ -19,6 +20,7 @@ const MAX_TOKENS: usize = 100_000;
 pub struct Document {
     file: String,
     text: String,
+    line_ends: OnceCell<Vec<usize>>,
 }
 
 impl Document {
@@ -43,7 +45,7 @@ impl Document {
     }
 
     pub fn of(file: &str, text: String) -> Self {
-        Self { file: file.to_owned(), text }
+        Self { file: file.to_owned(), text, line_ends: OnceCell::new() }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -64,7 +66,8 @@ impl Document {
     }
 
     pub fn place(&self, span: Range<usize>) -> Place {
-        Place::at_offset(&self.file, &self.text, span.start)
+        let ends = self.line_ends.get_or_init(|| memchr::memchr_iter(b'\n', self.text.as_bytes()).collect());
+        Place::new(&self.file, ends.partition_point(|&end| end < span.start) as u32 + 1)
     }
 
     pub fn locate<T>(&self, spanned: Spanned<T>) -> Located<T> {

@@ -31,7 +31,7 @@ pub use registry::RegistryName;
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
-pub use values::{Env, Located, check_name, duration, guest_path, name_from, user};
+pub use values::{Assignment, Env, Located, check_name, duration, guest_path, name_from, user};
 
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result, nearest};

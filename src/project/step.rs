@@ -9,7 +9,9 @@ use toml::Spanned;
 use super::Cache;
 use super::document::Document;
 use super::settings::OneOrMany;
-use super::values::{self, Env, LastingPath, Located, Mode, Package, RawEnv, Span, Text, User, VariableName};
+use super::values::{
+    self, Assignment, LastingPath, Located, Mode, Package, RawAssignments, Span, Text, User, VariableName,
+};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::tree::ProjectPath;
@@ -72,7 +74,7 @@ pub struct Placement {
 #[derive(Debug)]
 pub struct Process {
     pub args: Vec<String>,
-    pub env: Env,
+    pub env: Vec<Assignment>,
     pub user: Option<String>,
     pub cwd: Option<String>,
     pub timeout: Duration,
@@ -94,7 +96,7 @@ macro_rules! table {
             script: Option<Spanned<String>>,
             run: Option<Spanned<Text>>,
             args: Vec<Text>,
-            env: RawEnv,
+            env: RawAssignments,
             user: Option<User>,
             cwd: Option<String>,
             timeout: Option<Span>,
@@ -118,10 +120,10 @@ macro_rules! table {
                 Ok(found)
             }
 
-            fn take_process(&mut self, timeout: Duration, network: bool) -> Process {
+            fn take_process(&mut self, document: &Document, timeout: Duration, network: bool) -> Process {
                 Process {
                     args: self.args.drain(..).map(|arg| arg.0).collect(),
-                    env: values::env(std::mem::take(&mut self.env)),
+                    env: values::assignments(document, std::mem::take(&mut self.env)),
                     user: self.user.take().map(|user| user.0),
                     cwd: self.cwd.take(),
                     timeout: self.timeout.take().map_or(timeout, |span| span.0),
@@ -199,7 +201,7 @@ impl Step {
             only(actions, &header, "step", "packages, script, scripts, run, copy, download")?;
         let secrets: Vec<_> = raw.secrets.drain(..).map(|name| name.0).collect();
         let step = Self {
-            process: raw.take_process(STEP_TIMEOUT, true),
+            process: raw.take_process(document, STEP_TIMEOUT, true),
             name: raw.name,
             when: raw.when.map(|when| document.locate(when)),
             retries: raw.retries,
@@ -246,7 +248,7 @@ impl Check {
         let Located { value: mut raw, place: header } = document.locate(table);
         let (place, code) = only(raw.take_code(document)?, &header, "check", "script, run")?;
         Ok(Self {
-            process: raw.take_process(CHECK_TIMEOUT, false),
+            process: raw.take_process(document, CHECK_TIMEOUT, false),
             name: raw.name,
             when: raw.when.map(|when| document.locate(when)),
             wait: raw.wait.map_or(Duration::ZERO, |span| span.0),
@@ -277,7 +279,7 @@ impl RawDownload {
 impl Process {
     /// As root, with no network and nothing added.
     pub fn plain(timeout: Duration) -> Self {
-        RawCheck::default().take_process(timeout, false)
+        RawCheck::default().take_process(&Document::of("", String::new()), timeout, false)
     }
 }
 

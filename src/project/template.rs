@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::document::Document;
 use super::hook::{Hook, RawHook};
 use super::step::{Check, RawCheck, RawStep, Step, project_path};
-use super::values::{self, Env, GuestPath, Located, RawEnv, Span, User};
+use super::values::{self, Assignment, GuestPath, Located, RawAssignments, Span, User};
 use crate::error::{Error, Place, Result};
 use crate::target::{BackendKind, Size};
 use crate::tree::ProjectPath;
@@ -26,7 +26,7 @@ pub struct Template {
     pub save_timeout: Duration,
     /// Where steps and checks see their inputs, if not in the usual place.
     pub mount: Option<String>,
-    pub env: Env,
+    pub env: Vec<Assignment>,
     pub steps: Vec<Step>,
     pub fork: Fork,
     pub checks: Vec<Check>,
@@ -45,7 +45,7 @@ pub struct Fork {
     pub place: Option<Place>,
     pub user: Option<String>,
     pub cwd: Option<String>,
-    pub env: Env,
+    pub env: Vec<Assignment>,
     pub start: Option<Hook>,
     pub ready: Option<Hook>,
     pub timeout: Option<Duration>,
@@ -65,7 +65,7 @@ struct RawTemplate {
     save_timeout: Option<Span>,
     mount: Option<Spanned<GuestPath>>,
     #[serde(default)]
-    env: RawEnv,
+    env: RawAssignments,
     #[serde(default)]
     step: Vec<Spanned<RawStep>>,
     #[serde(default)]
@@ -89,7 +89,7 @@ enum RawFrom {
 struct RawFork {
     user: Option<Spanned<User>>,
     cwd: Option<GuestPath>,
-    env: RawEnv,
+    env: RawAssignments,
     start: Option<Spanned<RawHook>>,
     ready: Option<Spanned<RawHook>>,
     timeout: Option<Span>,
@@ -120,7 +120,7 @@ impl Template {
             requires: raw.requires,
             save_timeout: raw.save_timeout.map_or(Duration::from_secs(3600), |span| span.0),
             mount: raw.mount.map(|path| mount(document.locate(path))).transpose()?,
-            env: values::env(raw.env),
+            env: values::assignments(document, raw.env),
             steps: raw.step.into_iter().map(|step| Step::load(document, step)).collect::<Result<_>>()?,
             checks: checks.collect::<Result<_>>()?,
             fork: Fork {
@@ -135,7 +135,7 @@ impl Template {
                 .map(|span| document.place(span)),
                 user: raw.fork.user.map(|user| user.into_inner().0),
                 cwd: raw.fork.cwd.map(|cwd| cwd.0),
-                env: values::env(raw.fork.env),
+                env: values::assignments(document, raw.fork.env),
                 start: raw.fork.start.map(|hook| Hook::load(document, hook)).transpose()?,
                 ready: raw.fork.ready.map(|hook| Hook::load(document, hook)).transpose()?,
                 timeout: raw.fork.timeout.map(|span| span.0),

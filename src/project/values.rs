@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use toml::Spanned;
 
+use super::document::Document;
 use crate::error::{Error, Place, Result};
 
 pub type Env = BTreeMap<String, String>;
@@ -54,6 +56,24 @@ pub type RawEnv = BTreeMap<VariableName, Text>;
 
 pub fn env(raw: RawEnv) -> Env {
     raw.into_iter().map(|(name, value)| (name.0, value.0)).collect()
+}
+
+pub type RawAssignments = BTreeMap<VariableName, Spanned<Text>>;
+
+/// A key of an `env` table, whose value is not yet expanded.
+#[derive(Debug)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+    pub place: Place,
+}
+
+/// In the order of the file.
+pub fn assignments(document: &Document, raw: RawAssignments) -> Vec<Assignment> {
+    let mut entries = Vec::from_iter(raw);
+    entries.sort_by_key(|(_, value)| value.span().start);
+    let entries = entries.into_iter().map(|(name, value)| (name.0, document.locate(value)));
+    entries.map(|(name, Located { value, place })| Assignment { name, value: value.0, place }).collect()
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -170,7 +170,8 @@ fn a_variable_that_cannot_be_expanded_for_sure_is_refused() {
         ("A = '${PATH'", 3, "closing }"),
         ("A = '$B'\nB = '$A'", 3, "made from itself"),
         ("A = '$PATH'\nPATH = '/bin'", 3, "move `PATH` above `A`"),
-        (&format!("A0 = 'x'\n{doubling}"), 21, "limit of 128 KiB"),
+        (&format!("A0 = 'xxx'\n{doubling}"), 19, "limit of 128 KiB"),
+        (&(0..2000).map(|n| format!("A{n} = ''\n")).collect::<String>(), 1002, "limit of 1,000"),
     ] {
         let project = Project::with_app(&format!("[env]\n{table}"));
         project.tmpl("build").exits(2).says(&format!("templates/app.toml:{line}:")).says(cause);

@@ -40,7 +40,7 @@ fn a_copy_of_the_whole_project_leaves_out_locks_lists_and_the_home() {
         project.write("fingerprints/notes.txt", "");
         project.write(".cache/notes.txt", "");
         let why = project.tmpl("why app").stdout;
-        assert_eq!(why, "added: .cache/notes.txt\nadded: fingerprints/notes.txt\n");
+        assert_eq!(why, "added: .cache\nadded: .cache/notes.txt\nadded: fingerprints/notes.txt\n");
     }
 }
 
