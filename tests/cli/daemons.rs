@@ -131,11 +131,11 @@ mod podman {
     fn an_image_runs_by_itself_and_gc_spares_another_projects_cache() {
         let daemon = Daemon::podman();
         let (ours, theirs) = (subject_on(&daemon), subject_on(&daemon));
-        ours.app(r#"fork = { user = "box", cwd = "/home/box", env = { SAID = "it's $x, \\ \"y\" z" } }"#);
+        ours.app(r#"fork = { user = "box", cwd = "/home/box", env = { SAID = "it's \\$x, \\ \"y\" z" } }"#);
         ours.tmpl("build").ok();
         let run = format!("run --rm --pull never --network none tmpl.local/{}/app sh -c", ours.name());
         let ran = daemon.command(&run).arg(r#"echo "$(id -un) $PWD $SAID""#).output().unwrap();
-        assert_eq!(ran.stdout, b"box /home/box it's $x, \\ \"y\" z\n", "{ran:?}");
+        assert_eq!(ran.stdout, b"box /home/box it's \\$x, \\ \"y\" z\n", "{ran:?}");
 
         theirs.app("");
         theirs.tmpl("build").ok();

@@ -1,5 +1,5 @@
-//! `--env-file`, by Compose's rules, except that `$` is text: a value is often a password. The dotenv
-//! crates all expand it.
+//! `--env-file`, by Compose's rules, except that `$` is text: a value is often a password. dotenvy
+//! would expand it.
 
 use crate::error::{Error, Place, Result};
 

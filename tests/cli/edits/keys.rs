@@ -65,8 +65,18 @@ const OF_FORKS_AND_CHECKS: &[Edit] = &[
     ("fork.user", "fork = { user = '«root|box»' }"),
     ("fork.cwd", "fork = { cwd = '«/|/opt»' }"),
     ("fork.env", "fork = { env = { A = '«1|2»' } }"),
-    ("fork.start", "fork = { start = 'touch /opt/«a|b»' }"),
-    ("fork.ready", "fork = { ready = 'touch /opt/«a|b»' }"),
+    ("fork.start.script", "fork = { start = 'touch /opt/«a|b»' }"),
+    ("fork.ready.script", "fork = { ready = 'touch /opt/«a|b»' }"),
+    ("fork.start.script", "fork.start = { script = '«note|other».sh' }"),
+    ("fork.start.args", "fork.start = { script = 'note.sh', args = ['«a|b»'] }"),
+    ("fork.start.inputs", "fork.start = { script = 'note.sh', trace = false, inputs = [«|'a'»] }"),
+    ("fork.start.exclude", "fork.start = { script = 'note.sh', exclude = [«|'a'»] }"),
+    ("fork.start.trace", "fork.start = { script = 'note.sh', trace = «true|false» }"),
+    ("fork.ready.script", "fork.ready = { script = '«note|other».sh' }"),
+    ("fork.ready.args", "fork.ready = { script = 'note.sh', args = ['«a|b»'] }"),
+    ("fork.ready.inputs", "fork.ready = { script = 'note.sh', trace = false, inputs = [«|'a'»] }"),
+    ("fork.ready.exclude", "fork.ready = { script = 'note.sh', exclude = [«|'a'»] }"),
+    ("fork.ready.trace", "fork.ready = { script = 'note.sh', trace = «true|false» }"),
     ("fork.timeout", "fork = { timeout = '«1m|5m»' }"),
     ("fork.compose", "fork = { «|compose = 'a'» }"),
     ("check.when", "check = [{ run = 'false', when = '«false|true»' }]"),
@@ -99,7 +109,7 @@ const OF_NOTHING_BUILT: &[Edit] = &[
     ("check.name", "check = [{ run = 'true', name = '«a|b»' }]"),
 ];
 
-/// Each moves the fingerprint on qemu, or needs a new lock. `BOOT` is a bootstrapped base's first keys.
+/// Each moves the fingerprint on qemu, or needs a new lock.
 const OF_IMAGES: &[Edit] = &[
     ("rootfs", "rootfs = '«images/busybox.tar|a»'"),
     ("disk", "rootfs = 'a'\ndisk = '«1GiB|2GiB»'"),
@@ -173,7 +183,10 @@ impl Kit {
     fn project(&self) -> Project {
         let mut project = Project::with_app("");
         project.write("templates/parent.toml", "from = 'busybox'\nenv = { A = 'inherited' }");
-        project.write("note.sh", "{ id; pwd; echo $0 $A \"$@\"; ls $TMPL_SRC; } >>/opt/note\n");
+        project.write(
+            "note.sh",
+            "{ id; pwd; echo $0 $A \"$@\"; ls $TMPL_SRC; cat $TMPL_SRC/a 2>&1 || :; } >>/opt/note\n",
+        );
         project.write("other.sh", "touch /opt/other\n");
         project.write("fail.sh", "test -d /opt/note/absent\n");
         ["a", "folder/a", "folder/b"].iter().for_each(|file| project.write(file, "{{ arch }}"));
@@ -292,9 +305,12 @@ fn kvm_builds_again_and_another_runtime_proves_again() {
     assert_ne!(keys(&project, "docker")[0], before[0]);
 }
 
-fn leaves(schema: &Value, path: &str) -> Vec<String> {
+fn leaves(root: &Value, schema: &Value, path: &str) -> Vec<String> {
+    let schema = schema["$ref"].as_str().map_or(schema, |it| root.pointer(&it[1..]).unwrap());
     match schema["properties"].as_object().or(schema["items"]["properties"].as_object()) {
-        Some(keys) => keys.iter().flat_map(|(key, inner)| leaves(inner, &format!("{path}.{key}"))).collect(),
+        Some(keys) => {
+            keys.iter().flat_map(|(key, inner)| leaves(root, inner, &format!("{path}.{key}"))).collect()
+        }
         None => vec![path.to_owned()],
     }
 }
@@ -302,7 +318,10 @@ fn leaves(schema: &Value, path: &str) -> Vec<String> {
 #[test]
 fn the_tables_have_every_key_of_the_schemas() {
     let project = Project::empty();
-    let schema = |kind| leaves(&project.tmpl(&format!("schema {kind}")).ok().json(), kind);
+    let schema = |kind| {
+        let root = project.tmpl(&format!("schema {kind}")).ok().json();
+        leaves(&root, &root, kind)
+    };
     let all: BTreeSet<_> = ["template", "image", "project"].into_iter().flat_map(schema).collect();
     let templates = [OF_THE_RESULT, OF_FORKS_AND_CHECKS, OF_NOTHING_BUILT].concat();
     let images = OF_IMAGES.iter().map(|edit| edit.0).chain(OF_ARCHIVES.iter().map(|edit| edit.0));
