@@ -47,7 +47,7 @@ impl Suite {
             };
             cases.push(Case { name: record.name.clone(), seconds: record.seconds, verdict, output });
         }
-        cases.extend(unrun.into_iter().map(|name| Case::not_run(name)));
+        cases.extend(unrun.into_iter().map(Case::not_run));
         Ok(Self { name: plan.name.clone(), cases })
     }
 
