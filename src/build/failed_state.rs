@@ -9,16 +9,20 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Run;
 use super::job::{Errand, chore};
+use super::stage::Stage;
+use super::{Run, Workspace};
+use crate::apt::Proxy;
 use crate::backend::{Command, Freeze, InputFolders, Machine, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::{self, FAILED};
 use crate::oci::blob::in_background;
+use crate::pin::Lock;
 use crate::plan::Fork;
 use crate::project::Env;
 use crate::receipt::{Notes, SnapshotId};
 use crate::secret::Secrets;
+use crate::trace::DEFAULT_MOUNT;
 use crate::ui::Ui;
 
 pub(super) const NOT_KEPT: &str = "the failed state was not kept";
@@ -75,8 +79,14 @@ impl FailedState {
         Ok(Command { env, user, cwd, secrets: Secrets::from_host(&set)?, ..Command::default() })
     }
 
-    /// Puts `/tmp` and the caches back, except where the user has put something of their own.
-    pub async fn restore(&self, machine: &dyn Machine, spec: &Spec) -> Result<()> {
+    /// Puts `/tmp` and the caches back, except where the user has put something of their own. The guest's apt
+    /// works for as long as the proxy that is returned lives.
+    pub async fn restore(
+        &self,
+        site: &Workspace,
+        machine: &dyn Machine,
+        spec: &Spec,
+    ) -> Result<Option<Proxy>> {
         let mounts = spec.mounts.iter().map(|mount| &mount.target);
         let taken: Vec<_> =
             mounts.chain(spec.caches.iter().map(|cache| &cache.path)).map(Path::new).collect();
@@ -85,7 +95,17 @@ impl FailedState {
                 chore(machine, FAILED.argv(["restore", &copy_of(folder), folder])).await?;
             }
         }
-        Ok(())
+        if !self.network || spec.read_only || spec.tenancy.is_some() {
+            return Ok(None);
+        }
+        // The state's apt is set to a proxy that ended with the build.
+        let file = site.project.lineage(&spec.template, site.kind)?.0.lock_file();
+        let lock = Lock::read(&site.project.folder.join(&file), &file)?;
+        let Some(pin) = lock.as_ref().and_then(Lock::apt) else { return Ok(None) };
+        let mut stage = Stage::new(site.home().spool()?);
+        let proxy = site.serve_apt(machine, pin, &mut stage).await?;
+        machine.put(guest::STAGE, stage.finish().context(|| "cannot pack apt's settings")?).await?;
+        chore(machine, guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
     }
 }
 

@@ -13,7 +13,7 @@ use super::certificates::Certificates;
 use super::log::Log;
 use super::stage::Stage;
 use super::stash::Stash;
-use super::{Run, failure};
+use super::{Run, Workspace, failure};
 use crate::apt::{self, Proxy};
 use crate::archive::{Repack, repack};
 use crate::backend::{Command, Exit, Io, Machine};
@@ -93,16 +93,10 @@ impl<'a> Run<'a> {
         let job = errand.job;
         let mut stage = Stage::at(self.site.home().spool()?, self.input_time(machine, job).await?);
         errand.certificates.ship(&mut stage)?;
-        let mut proxy = None;
-        if let Some(pin) = self.apt_pin(job)
-            && let Some(socket) = machine.listen().await?
-        {
-            let egress = machine.egress().await?;
-            let served = self.site.archives().serve(pin, self.plan.target.arch, socket.listener, egress)?;
-            for (name, mode, text) in proxy.insert(served).guest_files(&socket.url) {
-                stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
-            }
-        }
+        let proxy = match self.apt_pin(job) {
+            Some(pin) => self.site.serve_apt(machine, pin, &mut stage).await?,
+            None => None,
+        };
         let tar = fill(&mut stage, errand)
             .and_then(|()| stage.finish())
             .context(|| "cannot pack the job's files")?;
@@ -234,6 +228,24 @@ impl<'a> Run<'a> {
             self.site.interrupt().guard(chore(machine, guest::TIDY.argv([&job.mount]))).await?;
         }
         Ok(())
+    }
+}
+
+impl Workspace {
+    /// Serves a pinned archive to a machine that can reach the host, and adds apt's settings for it to `stage`.
+    pub(super) async fn serve_apt(
+        &self,
+        machine: &dyn Machine,
+        pin: &AptPin,
+        stage: &mut Stage,
+    ) -> Result<Option<Proxy>> {
+        let Some(socket) = machine.listen().await? else { return Ok(None) };
+        let proxy =
+            self.archives().serve(pin, self.setting.arch, socket.listener, machine.egress().await?)?;
+        for (name, mode, text) in proxy.guest_files(&socket.url) {
+            stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
+        }
+        Ok(Some(proxy))
     }
 }
 

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::App;
 use super::pick::Pick;
+use crate::apt::Proxy;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
 use crate::build::{self, Action, FailedState, Holder, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
@@ -76,6 +77,8 @@ pub struct Launch {
     pub build: Option<BuildId>,
     snapshot: SnapshotId,
     preparation: Preparation,
+    /// Serves a failed state's apt, once it has started.
+    apt: Option<Proxy>,
     /// A build that may be stale, if anybody is to hear of that.
     to_judge: Option<Receipt>,
     /// Whether the user named the build, and so needs no warning.
@@ -152,6 +155,7 @@ impl Launch {
             build,
             snapshot,
             preparation,
+            apt: None,
             to_judge,
             is_named,
             stale: current.then_some(false),
@@ -175,7 +179,11 @@ impl Launch {
         let machine = machine?;
         let booted = match &self.preparation {
             Preparation::Boot(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
-            Preparation::Restore(state) => site.interrupt().guard(state.restore(&*machine, spec)).await,
+            Preparation::Restore(state) => site
+                .interrupt()
+                .guard(state.restore(site, &*machine, spec))
+                .await
+                .map(|proxy| self.apt = proxy),
         };
         match booted {
             Ok(()) => Ok(machine),

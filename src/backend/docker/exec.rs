@@ -18,8 +18,10 @@ use super::machine::Container;
 use crate::backend::{Command, Exit, Input, Io, Stream, Window};
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
+use crate::plan::CONFIGURED;
 
 const WRAPPER: Script = Script { name: "tmpl", text: include_str!("exec.sh") };
+const UNSET: Script = Script { name: "tmpl", text: r#"unset $1; shift; exec "$@""# };
 /// Docker always watches a terminal for keys that detach it. Nobody types these.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-]";
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(30);
@@ -38,7 +40,14 @@ pub struct Process {
 impl Container {
     /// Starts one of tmpl's own commands, as root.
     pub(super) async fn spawn(&self, argv: Vec<String>) -> Result<Process> {
-        let env = guest::plain_env().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let plain = guest::plain_env();
+        let env = plain.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        // Docker adds the template's variables, and one such as TAR_OPTIONS would steer the command.
+        let unwanted = self.inherited.iter().filter(|name| !plain.contains_key(*name) && *name != CONFIGURED);
+        let argv = match Vec::from_iter(unwanted.map(String::as_str)).join(" ") {
+            names if names.is_empty() => argv,
+            names => UNSET.argv([names].into_iter().chain(argv)),
+        };
         self.launch(ExecConfig {
             cmd: Some(argv),
             env: Some(env),

@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::privacy::on_each;
 use crate::support::Project;
+use crate::support::apt::Archive;
 use crate::support::debs::shell;
 
 #[test]
@@ -55,7 +56,8 @@ fn the_sandbox_says_what_it_refused(project: &mut Project) {
         project.tmpl("build").exits(1).says(&format!("the sandbox refused {what}")).says("--backend qemu");
     }
     project.app("");
-    project.tmpl("run app --build -- unshare -U true").exits(1).says("the sandbox refused a new namespace");
+    project.tmpl("build").ok();
+    project.tmpl("run app -- unshare -U true").exits(1).says("the sandbox refused a new namespace");
     project.tmpl("run app -u box -- touch /mount").exits(1).says("Permission denied").never_says("sandbox");
 }
 
@@ -68,4 +70,15 @@ fn a_32_bit_program_is_named_as_the_cause() {
     project.tmpl("run app --build -- old").exits(159).says("the sandbox refused a 32-bit program");
     project.write("templates/child.toml", "from = 'app'\nstep = [{ run = 'old || exit 1' }]");
     project.tmpl("build child").exits(1).says("refused a 32-bit program").says("--backend docker");
+}
+
+#[test]
+fn the_failed_shell_can_install_from_the_pin() {
+    let mut archive = Archive::new();
+    archive.add("one", "tool", "1", "");
+    archive.publish(-10);
+    let project = archive.project("step = [{ run = 'test -e /usr/share/tool' }]");
+    project.tmpl("build app --keep-failed").exits(1).says("app --failed");
+    let install = "apt-get update >&2; apt-get install --yes tool >&2; cat /usr/share/tool";
+    assert_eq!(project.tmpl(&format!("run app --failed -- sh -ec '{install}'")).ok().stdout, "1\n");
 }

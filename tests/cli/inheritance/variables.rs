@@ -79,3 +79,22 @@ fn the_package_manager_has_them() {
     project.tmpl("build app").ok();
     assert_unchanged(&project.in_fork("cat /installed"), 1);
 }
+
+#[test]
+fn a_path_without_the_systems_tools_stops_nothing() {
+    let fork =
+        "user = 'box'\nenv.PATH = '/opt'\nstart = '(/bin/sleep 0.2; : >/run/up) &'\nready = '[ -e /run/up ]'";
+    let mut project = Project::new();
+    let docker = Daemon::of_machine().host(&mut project);
+    // BusyBox's shell finds its applets without a PATH.
+    shell(
+        &project.folder,
+        "mkdir tools; cp -L --parents /usr/bin/dash $(ldd /usr/bin/dash | grep -o '[[:space:]]/[^ ]*') tools",
+    );
+    let steps = "{ copy = { from = 'tools', to = '/' } }, { run = 'ln -sf /usr/bin/dash /bin/sh' }";
+    project.app(&format!("step = [{steps}]\n[fork]\n{fork}"));
+    project.tmpl("build app").ok();
+    let image = project.tmpl("resolve app").ok().stdout;
+    let look = "/bin/sh -c '[ -e /run/tmpl-ready ] && echo $PATH $(/bin/id -un)'";
+    assert_eq!(docker.docker(&format!("run --rm --network none {image} {look}")).ok().stdout, "/opt box\n");
+}
