@@ -18,8 +18,8 @@ fstrim /
 
 # Its own boot mounts an empty /run.
 mkdir -p /etc/tmpfiles.d
-find /run -mindepth 1 -type d ! -path /run/lock ! -path '/run/systemd*' ! -name '*[!A-Za-z0-9._@-]*' \
-    -printf 'd "%p" %#m %U %G\n' >/etc/tmpfiles.d/zz-tmpl-run.conf
+find /run -mindepth 1 -type d ! -path /run/lock ! -path '/run/systemd*' ! -path '*[!A-Za-z0-9._@/-]*' \
+    -exec stat -c 'd %n 0%a %u %g' {} + >/etc/tmpfiles.d/zz-tmpl-run.conf
 
 # Otherwise cloud-init may replace the pinned sources.
 mkdir -p /etc/cloud/cloud.cfg.d
