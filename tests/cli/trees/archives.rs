@@ -43,7 +43,7 @@ fn every_kind_of_tar_unpacks_as_gnu_tar_unpacks_it() {
     let server =
         Server::start(move |request| Reply::ok(std::fs::read(out.join(&request.target[1..])).unwrap()));
     let step = |kind: &str| {
-        let digest = sha256(&std::fs::read(scratch.join("out").join(kind)).unwrap());
+        let digest = sha256(std::fs::read(scratch.join("out").join(kind)).unwrap());
         let url = format!("{}/{kind}", server.url);
         format!(
             "[[step]]\ndownload = {{ url = '{url}', sha256 = '{digest}', to = '/opt/{kind}', unpack = true }}\n"
