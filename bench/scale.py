@@ -20,7 +20,9 @@ def once(work: str, command: str, folder: Path, code: int = 0, before: str = "tr
     if exit_code != code:
         sys.exit(f"{work}: `{command}` exited with {exit_code:.0f}")
     printed = (folder / "../printed").stat().st_size
-    costs = f"{shown(time):>10}{memory / 1024:>6.0f} MiB{user + system:>8.2f} s of CPU{printed / 1024:>8.0f} KiB printed"
+    costs = (
+        f"{shown(time):>10}{memory / 1024:>6.0f} MiB{user + system:>8.2f} s of CPU{printed / 1024:>8.0f} KiB printed"
+    )
     print(f"{work:<44}{costs}", flush=True)
 
 
