@@ -32,16 +32,20 @@ fn scan_from(tar: &File, offset: u64) -> impl Iterator<Item = Result<(Entry, Ran
     list(tar, offset).map(|found| found.map_err(damaged).and_then(|(entry, span)| Ok((tidy(entry)?, span))))
 }
 
-/// The parts that make up the tar at `whole`, less apt's lists.
+/// The parts that make up the tar at `whole`, less apt's lists and Docker's mount points.
 pub fn without_apt_lists(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64>>> {
     let (mut parts, mut from, mut offset) = (Vec::new(), whole.start, whole.start);
     let mut entries = scan_from(file, offset);
     while offset < whole.end {
-        let Some((Entry { name, kind, .. }, span)) = entries.next().transpose()? else { break };
+        let Some((Entry { name, kind, mode, .. }, span)) = entries.next().transpose()? else { break };
         offset = span.end;
         match kind {
-            Kind::HardLink(original) if is_apt_list(&original) => return Ok(vec![whole]),
-            Kind::File { .. } if is_apt_list(&name) => {
+            Kind::HardLink(original) if is_apt_list(&original) || is_mount_point(&original) => {
+                return Ok(vec![whole]);
+            }
+            Kind::File { size, .. }
+                if is_apt_list(&name) || (is_mount_point(&name) && size == 0 && mode == 0o755) =>
+            {
                 parts.push(std::mem::replace(&mut from, offset)..span.start)
             }
             _ => {}
@@ -49,6 +53,11 @@ pub fn without_apt_lists(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64
     }
     parts.push(from..whole.end);
     Ok(parts)
+}
+
+/// Docker 28 leaves an empty file at each of these in a step's layer, which would hide the image's own.
+fn is_mount_point(name: &[u8]) -> bool {
+    matches!(name, b"etc/hosts" | b"etc/hostname" | b"etc/resolv.conf")
 }
 
 /// Makes an entry's names relative, with no `.`, `..` or empty part.
