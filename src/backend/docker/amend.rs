@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::freight::{Parcel, SavedImage};
+use super::fuse_overlayfs::Revived;
 use super::review::refuse_unkept;
 use super::{Site, lent};
 use crate::archive::{Entry, Kind};
@@ -28,8 +29,7 @@ type Rename = fn(&[u8]) -> Option<Vec<u8>>;
 pub struct Amendments {
     /// What the step changed, as the guest had it, by name.
     pub changed: BTreeMap<Vec<u8>, Entry>,
-    /// The names that the layer must hide.
-    pub removed: Vec<Vec<u8>>,
+    pub revived: Option<Revived>,
 }
 
 impl Site {
@@ -117,7 +117,7 @@ fn disinherit(entries: &mut [Entry]) {
 /// Returns `out`, rewound. A file for which `rename` gives a second name is written under both.
 fn rewrite(
     tar: &File,
-    Amendments { mut changed, removed }: Amendments,
+    Amendments { mut changed, revived }: Amendments,
     rename: Rename,
     out: File,
 ) -> Result<File> {
@@ -127,6 +127,10 @@ fn rewrite(
     let (mut entries, mut twins) = (Vec::new(), Vec::new());
     for entry in scan(tar) {
         let mut entry = entry?;
+        let is_whiteout = split(&entry.name).1.starts_with(WHITEOUT);
+        if !is_whiteout && revived.as_ref().is_some_and(|revived| !revived.made.contains(&entry.name)) {
+            continue;
+        }
         if let Some(seen) = changed.remove(&entry.name) {
             (entry.mtime, entry.xattrs) = (seen.mtime, seen.xattrs);
         }
@@ -138,6 +142,7 @@ fn rewrite(
     entries.extend(twins);
     disinherit(&mut entries);
 
+    let removed = revived.map(|revived| revived.hidden).unwrap_or_default();
     let names: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
     let whiteouts =
         removed.iter().map(|name| split(name)).map(|(at, last)| join(at, &[WHITEOUT, last].concat()));

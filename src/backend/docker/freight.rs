@@ -28,6 +28,8 @@ use crate::oci::{self, Sha, layer};
 use crate::receipt::{Notes, Receipt, SnapshotId, to_json};
 
 const DOWNLOADS: usize = 3;
+/// Of what each layer leaves as. A change to what is left out needs another name.
+const NOTES: &str = "diffs-2";
 
 /// The API gives only a whole image, so that is fetched once, when the first layer is wanted.
 struct Saved {
@@ -149,13 +151,13 @@ impl Site {
         self.load(parcel.finish(name, config)?, "the image").await
     }
 
-    /// A layer leaves without apt's lists, and so may leave under another digest than the daemon's.
+    /// A layer leaves without apt's lists and the daemon's mount points, and so may leave under another digest than the daemon's.
     fn leaves_as(&self, stored: Digest) -> Option<Digest> {
-        fs::read_to_string(self.folder("diffs").ok()?.join(stored.to_string())).ok()?.parse().ok()
+        fs::read_to_string(self.folder(NOTES).ok()?.join(stored.to_string())).ok()?.parse().ok()
     }
 
     fn note_leaving(&self, stored: Digest, diff_id: Digest) -> Result<()> {
-        let note = self.folder("diffs")?.join(stored.to_string());
+        let note = self.folder(NOTES)?.join(stored.to_string());
         fs::write(&note, diff_id.to_string()).context(|| format!("cannot write {}", note.display()))
     }
 
@@ -210,7 +212,7 @@ impl Outgoing for SavedLayer {
         let Slice { file, position, end } = slice.ok_or_else(|| Error::failed(doing()))?;
         let tar = site.setting.home.spool()?;
         in_background(move || {
-            for part in layer::without_apt_lists(&file, position..end)? {
+            for part in layer::without_leftovers(&file, position..end)? {
                 let part = Slice { file: file.clone(), position: part.start, end: part.end };
                 copy(part, &tar).context(|| "cannot write a layer's tar")?;
             }

@@ -2,10 +2,13 @@
 //! removed and made again: Docker compares the mounted trees, and the driver's lookups ignore that a folder
 //! is opaque. The overlay's upper folder has the truth, and the layer is amended to match it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use bollard::container::LogOutput;
-use bollard::models::{ContainerCreateBody, DriverData, HostConfig, Mount, MountType};
+use bollard::models::{
+    ChangeType, ContainerCreateBody, ContainerInspectResponse, FilesystemChange, HostConfig, Mount, MountType,
+};
 use bollard::query_parameters::AttachContainerOptions;
 use futures_util::TryStreamExt;
 use walkdir::WalkDir;
@@ -13,6 +16,7 @@ use walkdir::WalkDir;
 use super::machine::Container;
 use super::mounts::probe_name;
 use super::names;
+use super::survey::Change;
 use crate::error::{Error, Result};
 use crate::guest::Script;
 
@@ -20,22 +24,45 @@ const HIDDEN: Script = Script { name: "tmpl", text: include_str!("fuse_overlayfs
 const OPAQUE: &str = ".wh..wh..opq";
 const PLACE: &str = "/dev/.tmpl-upper";
 
+pub struct Revived {
+    /// What the image has, and the step removed with a folder that is there again.
+    pub hidden: Vec<Vec<u8>>,
+    /// All that the layer may have, but for whiteouts.
+    pub made: HashSet<Vec<u8>>,
+}
+
 impl Container {
-    /// The names of what the image has, and the step removed with a folder that is there again.
-    pub(super) async fn hidden_by_opaque_folders(&self, driver: Option<DriverData>) -> Result<Vec<Vec<u8>>> {
+    /// `None` if the step has made no folder again, or none of its old files can show.
+    pub(super) async fn revived(
+        &self,
+        found: ContainerInspectResponse,
+        changes: &[Change],
+    ) -> Result<Option<Revived>> {
         if self.site.engine.facts().await?.info.driver.as_deref() != Some("fuse-overlayfs") {
-            return Ok(Vec::new());
+            return Ok(None);
         }
-        let folders = driver.map(|driver| driver.data).unwrap_or_default();
+        let folders = found.graph_driver.map(|driver| driver.data).unwrap_or_default();
         let (Some(upper), Some(lowers)) = (folders.get("UpperDir"), folders.get("LowerDir")) else {
             return Err(unsure("the daemon does not say where the container's files are"));
         };
         if !may_hide(upper, lowers) {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let printed = self.search(upper).await?;
         let paths = printed.strip_suffix(b"end").ok_or_else(|| unsure("the search for them failed"))?;
-        Ok(paths.split(|&byte| byte == 0).filter_map(|path| path.strip_prefix(b"/")).map(Vec::from).collect())
+        let hidden = paths.split(|&byte| byte == 0).filter_map(|path| path.strip_prefix(b"/"));
+        let hidden: Vec<_> = hidden.map(Vec::from).collect();
+
+        // What an earlier step removed is not in the image, and comes back as new.
+        let mounted = found.mounts.into_iter().flatten().filter_map(|mount| mount.destination);
+        let mounted = mounted.map(|path| path.trim_start_matches('/').into());
+        let made: HashSet<_> =
+            changes.iter().map(|change| change.entry.name.clone()).chain(mounted).collect();
+        let is_stray = |change: &FilesystemChange| {
+            change.kind == ChangeType::_1 && !made.contains(change.path.trim_start_matches('/').as_bytes())
+        };
+        let any = !hidden.is_empty() || self.changes_by_daemon().await?.iter().any(is_stray);
+        Ok(any.then_some(Revived { hidden, made }))
     }
 
     /// Runs `fuse_overlayfs.sh` on the image, and returns what it printed.

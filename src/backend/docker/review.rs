@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bollard::models::FilesystemChange;
 use jiff::Timestamp;
 use tokio::io::AsyncWriteExt;
 
@@ -33,8 +34,12 @@ impl Container {
         let found = engine.api.inspect_container(&self.name, None).await;
         let found = found.map_err(engine.cannot("inspect a container"))?;
         // By the daemon's clock, which the guest's files go by too.
-        let since: Timestamp =
-            found.created.unwrap_or_default().parse().context(|| "cannot tell the container's age")?;
+        let since: Timestamp = found
+            .created
+            .as_deref()
+            .unwrap_or_default()
+            .parse()
+            .context(|| "cannot tell the container's age")?;
         let program = survey::printable(self.site.setting.arch, since);
         let printed = self.shell(FINISH, &[&program, &self.isolation.network]).await?;
         how.refuse_changed_resolver(printed.starts_with(b"1"))?;
@@ -65,21 +70,20 @@ impl Container {
             lent::original_of(&entry.name).is_some()
                 || entry.xattrs.iter().any(|(name, _)| name != "security.capability")
         };
-        let removed = self.hidden_by_opaque_folders(found.graph_driver).await?;
-        if missed.is_empty() && removed.is_empty() && !entries().any(is_lost) {
+        let revived = self.revived(found, &changes).await?;
+        if missed.is_empty() && revived.is_none() && !entries().any(is_lost) {
             return Ok(None);
         }
         // Now the daemon sees them, and the amendment gives them their own times back.
         let files = missed.into_iter().filter(|entry| !matches!(entry.kind, Kind::Folder));
         self.run_on(files.map(|file| (TOUCH.into(), file)).collect()).await?;
         let changed = changes.into_iter().map(|change| (change.entry.name.clone(), change.entry)).collect();
-        Ok(Some(Amendments { changed, removed }))
+        Ok(Some(Amendments { changed, revived }))
     }
 
     /// What a daemon that compares sizes and times will take for unchanged.
     async fn missed<'a>(&self, changes: &'a [Change], since: Timestamp) -> Result<Vec<&'a Entry>> {
-        let engine = &self.site.engine;
-        let status = &engine.facts().await?.info.driver_status;
+        let status = &self.site.engine.facts().await?.info.driver_status;
         if status.iter().flatten().any(|pair| *pair == ["Native Overlay Diff", "true"]) {
             return Ok(Vec::new());
         }
@@ -95,12 +99,17 @@ impl Container {
         };
         let mut missed: Vec<_> = changes.iter().filter(may_be_missed).map(|change| &change.entry).collect();
         if !missed.is_empty() {
-            let seen = engine.patient().container_changes(&self.name).await;
-            let seen = seen.map_err(engine.cannot("list what the step changed"))?.into_iter().flatten();
+            let seen = self.changes_by_daemon().await?.into_iter();
             let seen: HashSet<_> = seen.map(|change| PathBuf::from(change.path)).collect();
             missed.retain(|entry| !seen.contains(&in_guest(&entry.name)));
         }
         Ok(missed)
+    }
+
+    pub(super) async fn changes_by_daemon(&self) -> Result<Vec<FilesystemChange>> {
+        let engine = &self.site.engine;
+        let listed = engine.patient().container_changes(&self.name).await;
+        Ok(listed.map_err(engine.cannot("list what the step changed"))?.unwrap_or_default())
     }
 
     /// Runs a command on each file. Their names go by stdin, since the API takes only UTF-8 for an argument.

@@ -11,7 +11,7 @@ pub use flatten::Flat;
 pub use hidden::Cut;
 #[cfg(target_os = "linux")]
 pub use scan::tidy;
-pub use scan::{scan, without_apt_lists};
+pub use scan::{scan, without_leftovers};
 
 use crate::archive::shown;
 pub use crate::archive::{Entry, Kind};

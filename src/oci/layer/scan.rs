@@ -33,7 +33,7 @@ fn scan_from(tar: &File, offset: u64) -> impl Iterator<Item = Result<(Entry, Ran
 }
 
 /// The parts that make up the tar at `whole`, less apt's lists and Docker's mount points.
-pub fn without_apt_lists(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64>>> {
+pub fn without_leftovers(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64>>> {
     let (mut parts, mut from, mut offset) = (Vec::new(), whole.start, whole.start);
     let mut entries = scan_from(file, offset);
     while offset < whole.end {

@@ -30,8 +30,8 @@ fn an_odd_tree_is_the_same_on_overlay2() {
 
 #[test]
 fn an_odd_tree_is_the_same_on_fuse_overlayfs() {
-    // After a rename, the step itself may see what it removed, and its listing is then no measure.
-    an_odd_tree_is_the_same_everywhere(on_fuse, "rename");
+    // The step itself may see what it has removed, as under `docker run`, and its listing is then no measure.
+    an_odd_tree_is_the_same_everywhere(on_fuse, "remove rename renew socket");
 }
 
 #[test]
@@ -110,11 +110,26 @@ fn a_change_that_keeps_size_and_time_is_kept() {
 }
 
 #[test]
+fn what_an_earlier_step_removed_stays_removed_on_fuse_overlayfs() {
+    let mut project = Project::with_app(
+        "step = [
+            { run = 'cd /opt; mkdir -p a app/sub; touch app/old app/sub/old' },
+            { run = 'rm -r /opt/app' },
+            { run = 'cd /opt; find .; mkdir app; rm -r a; ls . app; mkdir -p app/sub; chmod 700 app/sub; ls -R app' },
+        ]",
+    );
+    let _docker = on_fuse().host(&mut project);
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("find /opt/app"), "/opt/app\n/opt/app/sub\n");
+}
+
+#[test]
 fn what_an_export_removes_stays_removed_on_fuse_overlayfs() {
     let project = Project::with_app(
         "step = [
-            { run = 'cd /opt; mkdir -p a app/sub app/again; touch app/old app/again/old' },
-            { run = 'cd /opt; rm -r app; mkdir -p app/again' },
+            { run = 'cd /opt; mkdir -p a app/sub app/again; touch app/old app/again/old app/sub/old' },
+            { run = 'cd /opt; rm -r app; mkdir -p app/again; echo file >app/sub' },
+            { run = 'cd /opt; rm -r app; mkdir -p app/again app/sub' },
         ]",
     );
     project.tmpl("build").ok();
@@ -122,8 +137,9 @@ fn what_an_export_removes_stays_removed_on_fuse_overlayfs() {
     let docker = on_fuse();
     docker.docker(&format!("load --input {}", project.path("app.tar").display())).ok();
     // After the `mv`, version 1.10 forgets that a folder is opaque.
-    let look = "cd /opt; find . >/dev/null; mv a b; ls -d app/* app/old app/sub app/again/old 2>/dev/null; :";
+    let look =
+        "cd /opt; find . >/dev/null; mv a b; ls -d app/* app/old app/*/old app/again/old 2>/dev/null; :";
     let ran =
         docker.command("run --rm --pull never --network none tmpl.local/exported:1 sh -c").arg(look).output();
-    assert_eq!(Output::from(ran.unwrap()).ok().stdout, "app/again\n");
+    assert_eq!(Output::from(ran.unwrap()).ok().stdout, "app/again\napp/sub\n");
 }
