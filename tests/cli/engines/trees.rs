@@ -115,7 +115,7 @@ fn what_an_earlier_step_removed_stays_removed_on_fuse_overlayfs() {
         "step = [
             { run = 'cd /opt; mkdir -p a app/sub; touch app/old app/sub/old' },
             { run = 'rm -r /opt/app' },
-            { run = 'cd /opt; find .; mkdir app; rm -r a; ls . app; mkdir -p app/sub; chmod 700 app/sub; ls -R app' },
+            { run = 'cd /opt; find .; mkdir app; rm -r a; ls . app; chmod 700 app/sub || mkdir app/sub; ls -R app' },
         ]",
     );
     let _docker = on_fuse().host(&mut project);
