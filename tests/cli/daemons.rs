@@ -135,7 +135,7 @@ mod podman {
         ours.tmpl("build").ok();
         let run = format!("run --rm --pull never --network none tmpl.local/{}/app sh -c", ours.name());
         let ran = daemon.command(&run).arg(r#"echo "$(id -un) $PWD $SAID""#).output().unwrap();
-        assert_eq!(ran.stdout, b"box /home/box it's \\$x, \\ \"y\" z\n", "{ran:?}");
+        assert_eq!(ran.stdout, b"box /home/box it's $x, \\ \"y\" z\n", "{ran:?}");
 
         theirs.app("");
         theirs.tmpl("build").ok();
