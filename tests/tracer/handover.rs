@@ -118,10 +118,10 @@ fn a_tool_reads_its_settings_and_workspace_in_the_folders_above() {
     kit.check(&[
         ("cd x/app; cargo build", &all),
         ("cd x/app/src; cargo build", &all),
-        ("cargo build --manifest-path x/app/Cargo.toml", &all),
+        ("cd /tmp; cargo build --manifest-path $src/x/app/Cargo.toml", &all),
         ("make -C x/app", &all),
         ("cd x; cargo install y", &above),
-        ("cd x; rustc --version", "rust-toolchain.toml .tool-versions"),
+        ("cd x; rustc --version", "rust-toolchain.toml .tool-versions x/"),
         ("cd /tmp; cargo install y", ""),
         ("cp -r x/app /opt/app; cd /opt/app; cargo build", "x/app/Cargo.toml x/app/src/main.rs"),
     ]);
