@@ -57,8 +57,8 @@ pub fn exports_have(project: &Project, listing: &str) {
 pub fn a_pull_has(subject: &mut Subject, listing: &str, forget: impl FnOnce(&mut Subject)) {
     let registry = Registry::start();
     registry.share(subject);
-    let digest = subject.tmpl("export app -o app.tar").ok().stdout;
     subject.tmpl("push app").ok();
+    let digest = subject.tmpl("export app -o app.tar").ok().stdout;
     forget(subject);
     subject.tmpl("pull app").ok().says("pull from");
     assert_same(listing, &with_sudo(subject, "app", LIST), "a pull");
