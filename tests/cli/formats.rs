@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::debs::shell;
 use crate::support::registry::Registry;
-use crate::support::{Project, leftovers};
+use crate::support::{Project, busybox, leftovers};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 
@@ -19,6 +19,14 @@ fn stored(version: u32) -> Project {
     project
 }
 
+/// The one thing that is new about a build of scheme 1 comes first among the reasons.
+#[track_caller]
+pub fn assert_only_upgraded(project: &Project, name: &str) {
+    let status = project.status(name);
+    assert_eq!(status["state"], "stale", "{status}");
+    assert_eq!(status["reasons"][0]["kind"], "upgrade", "{status}");
+}
+
 #[test]
 fn no_fingerprint_moves() {
     let project = stored(1);
@@ -28,14 +36,14 @@ fn no_fingerprint_moves() {
         format!("{backend} {printed}")
     };
     let all = ["local", "docker", "qemu", "boat"].map(fingerprint).concat();
-    assert_eq!(all, project.read("fingerprints.txt"));
+    assert_eq!(all, fs::read_to_string(format!("{FIXTURES}/fingerprints.txt")).unwrap());
 }
 
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_store_of_format_1_opens_whole() {
     let project = stored(1);
-    project.tmpl("build app --locked").ok().says("nothing to do");
+    assert_only_upgraded(&project, "app");
     assert_eq!(
         project.in_fork("id -un; cat /opt/*; ls /bin/vi 2>&- || echo removed"),
         "box\nsecond\nremoved\n"
@@ -44,12 +52,19 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!(receipt["facts"]["sample"]["answer"], 42);
     assert_eq!(receipt["proofs"][0]["checks"][1]["name"], "has a version");
     project.tmpl("log app").ok().says("writing second");
-    project.tmpl("check app").ok();
+    let build = format!("app@{}", receipt["build"].as_str().unwrap());
+    project.tmpl(&format!("check {build}")).ok();
+    project.tmpl(&format!("export {build} --output ../app.tar")).ok();
 
     project.tmpl("rollback app").ok();
+    project.tmpl("build app --locked").ok().says("held by a rollback");
     assert_eq!(project.in_fork("cat /opt/*"), "first\n");
     project.replace("version.sh", "second", "third");
-    assert_eq!(project.tmpl("build app --locked").ok().never_says("warning").steps_run(), ["version.sh"]);
+    // The registry that the base came from is gone.
+    project.write("images/busybox.toml", "rootfs = 'images/busybox.tar'");
+    project.write("images/busybox.tar", &*busybox::ROOTFS);
+    fs::remove_file(project.path("images/busybox.lock")).unwrap();
+    project.tmpl("build app --locked").ok().never_says("warning");
     project.tmpl("gc").ok();
     assert_eq!(project.in_fork("cat /opt/*"), "third\n");
 }
@@ -63,14 +78,16 @@ fn a_registry_of_format_1_opens_whole() {
     project.set_env("TMPL_REGISTRY", format!("{}/team", registry.host));
     let published = || registry.tagged("team/app", "local-amd64").unwrap();
 
-    let status = project.tmpl("status --check").ok().stdout;
-    let status: Vec<_> = status.split_whitespace().collect();
-    assert_eq!(status, ["app", "current", "3f3154177f4d", "child", "current", "6257bde22403"]);
+    for (name, build) in [("app", "3f3154177f4d"), ("child", "6257bde22403")] {
+        assert_only_upgraded(&project, name);
+        assert_eq!(project.status(name)["build"], build);
+    }
     assert!(project.tmpl("resolve app").ok().stdout.ends_with(&format!("@{}\n", published())));
     let receipt = project.tmpl("show app --json").ok().json();
     assert_eq!(receipt["facts"]["sample"]["answer"], 42);
     assert_eq!(receipt["proofs"][0]["checks"][1]["name"], "has a version");
-    project.tmpl("build --locked").ok().says("child: adopted").never_says("warning");
+    project.tmpl("pull child").ok().never_says("warning");
+    project.tmpl("pull app").ok().never_says("warning");
 
     // The images have an empty file for their one program.
     shell(
@@ -79,7 +96,7 @@ fn a_registry_of_format_1_opens_whole() {
     );
     let seen = project.tmpl("run child -- sh -c 'id -un; cat /opt/*; ls /bin/vi 2>&- || echo removed'");
     assert_eq!(seen.ok().stdout, "box\nchild\nsecond\nremoved\n");
-    project.tmpl("check").ok().never_says("warning");
+    project.tmpl("check app@3f31 child@6257").ok().never_says("warning");
 
     project.replace("version.sh", "second", "third");
     project.tmpl("build app --locked").ok().says("held by a rollback");

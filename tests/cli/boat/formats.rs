@@ -6,6 +6,7 @@ use std::fs;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::formats::assert_only_upgraded;
 use crate::support::Project;
 use crate::support::boat::Boat;
 use crate::support::debs::shell;
@@ -43,8 +44,7 @@ fn an_account_of_format_1_opens_whole() {
     let project = stored(&boat);
     let other = project.other_runner();
     for runner in [&project, &other] {
-        boat.costs(0, runner, "build app --locked").ok().says("nothing to do");
-        assert_eq!(runner.status("app")["state"], "current");
+        assert_only_upgraded(runner, "app");
         assert_eq!(runner.resolve("app"), SECOND);
         assert_eq!(runner.tmpl("show app --json").ok().json()["build"], "1ceae1e44586");
     }
@@ -65,6 +65,9 @@ fn an_account_of_format_1_opens_whole() {
     other.tmpl(&format!("rm {FORK}")).ok();
 
     boat.costs(0, &other, "rollback app").ok();
+    for runner in [&project, &other] {
+        boat.costs(0, runner, "build app --locked").ok().says("held by a rollback");
+    }
     assert_eq!(project.resolve("app"), FIRST);
     assert_eq!(project.in_fork("cat /opt/version"), "first\n");
     project.replace("version.sh", "second", "third");

@@ -9,9 +9,10 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use crate::formats::assert_only_upgraded;
 use crate::support::debs::shell;
 use crate::support::docker::Daemon;
-use crate::support::{Project, wait_for_line};
+use crate::support::{Project, busybox, wait_for_line};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/docker");
 
@@ -69,16 +70,16 @@ fn a_daemon_of_format_1_opens_whole() {
     let (id, mut client) = stored_fork(&daemon);
 
     // The parent's two builds share an image, and only a note says that the later one has the name.
-    let status = project.tmpl("status").ok().stdout;
-    let status: Vec<_> = status.split_whitespace().collect();
-    assert_eq!(status, ["app", "current", "f3df38a1e931", "parent", "current", "355093ee39f7"]);
-    project.tmpl("build --locked").ok().says("nothing to do").never_says("warning");
+    for (name, build) in [("app", "f3df38a1e931"), ("parent", "355093ee39f7")] {
+        assert_only_upgraded(&project, name);
+        assert_eq!(project.status(name)["build"], build);
+    }
     let seen = project.in_fork("id -un; cat /opt/*; ls /bin/vi 2>&- || echo removed");
     assert_eq!(seen, "box\nkept\nsecond\nremoved\n");
     let receipt = project.tmpl("show app --json").ok().json();
     assert_eq!(receipt["facts"]["sample"]["answer"], 42);
     assert_eq!(receipt["proofs"][0]["checks"][1]["name"], "has a version");
-    project.tmpl("check app").ok();
+    project.tmpl("check app@f3df").ok();
 
     project.tmpl("ps").ok().says(&id);
     let in_fork = project.tmpl(&format!("exec {id} -- sh -c 'id -un; cat /opt/version'")).ok();
@@ -90,7 +91,8 @@ fn a_daemon_of_format_1_opens_whole() {
     project.tmpl("rollback app").ok().says("published a97e4acd71c8");
     assert_eq!(project.in_fork("cat /opt/version"), "first\n");
     project.replace("version.sh", "second", "third");
-    assert_eq!(project.tmpl("build --locked").ok().never_says("warning").steps_run(), ["version.sh"]);
+    project.write("images/base.tar.gz", &*busybox::ROOTFS);
+    project.tmpl("build --locked").ok().never_says("warning");
     project.tmpl("gc --max-size 0").ok().says("cache /var/cache/app");
     assert_eq!(project.in_fork("cat /opt/version"), "third\n");
     assert_eq!(daemon.lines("volume ls --quiet"), [""; 0]);
