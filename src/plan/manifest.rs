@@ -35,6 +35,10 @@ impl Manifest {
         keys
     }
 
+    pub fn is_of_another_scheme(&self) -> bool {
+        self.base.fields.get("scheme").is_some_and(|scheme| scheme != SCHEME)
+    }
+
     /// The last key, which covers everything.
     pub fn fingerprint(&self) -> Digest {
         self.keys()[self.steps.len()]

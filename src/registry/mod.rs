@@ -18,7 +18,7 @@ use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use entry::Entry;
 
@@ -92,9 +92,14 @@ impl Registry {
                 Seek::Nothing => Vec::new(),
                 Seek::Fingerprint(fingerprint) => {
                     let found = self.stamped(&repository, &fingerprint.to_string()).await?;
-                    found.map(|(_, stamp)| stamp.build).into_iter().collect()
+                    let upgraded = named.iter().any(|entry| entry.receipt.manifest.is_of_another_scheme());
+                    match found {
+                        // No fingerprint leads to a build that was rolled back from before an upgrade.
+                        None if upgraded => self.builds_from(&repository, "", usize::MAX).await?,
+                        found => found.map(|(_, stamp)| stamp.build).into_iter().collect(),
+                    }
                 }
-                Seek::Build(start) => self.builds_from(&repository, start).await?,
+                Seek::Build(start) => self.builds_from(&repository, start, MAX_MATCHES).await?,
             };
             wanted.extend(named.iter().filter_map(|entry| entry.earlier.first()).chain(known).cloned());
             wanted.retain(|build| named.iter().all(|entry| entry.receipt.build != *build));
@@ -212,13 +217,13 @@ impl Registry {
         self.client.put_manifest(&tag, INDEX, &bytes).await
     }
 
-    async fn builds_from(&self, repository: &Reference, start: &str) -> Result<Vec<BuildId>> {
+    async fn builds_from(&self, repository: &Reference, start: &str, most: usize) -> Result<Vec<BuildId>> {
         if let Ok(whole) = BuildId::try_from(start.to_owned()) {
             return Ok(vec![whole]);
         }
         let (tags, prefix) = (self.client.tags(repository).await?, self.build_tag(""));
         let ids = tags.iter().filter_map(|tag| tag.strip_prefix(&prefix)).filter(|id| id.starts_with(start));
-        Ok(ids.filter_map(|id| id.to_owned().try_into().ok()).take(MAX_MATCHES).collect())
+        Ok(ids.filter_map(|id| id.to_owned().try_into().ok()).take(most).collect())
     }
 
     async fn entries(
@@ -226,7 +231,8 @@ impl Registry {
         repository: &Reference,
         builds: impl Iterator<Item = BuildId>,
     ) -> Result<Vec<Entry>> {
-        let found = try_join_all(builds.map(async |build| self.entry(repository, &build).await)).await?;
+        let reads = stream::iter(builds).map(async |build| self.entry(repository, &build).await);
+        let found: Vec<_> = reads.buffered(MAX_MATCHES).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 

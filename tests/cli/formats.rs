@@ -19,9 +19,9 @@ fn stored(version: u32) -> Project {
     project
 }
 
-/// The one thing that is new about a build of scheme 1 comes first among the reasons.
+/// A build of scheme 1 is stale, and the first reason names the upgrade.
 #[track_caller]
-pub fn assert_only_upgraded(project: &Project, name: &str) {
+pub fn assert_upgraded(project: &Project, name: &str) {
     let status = project.status(name);
     assert_eq!(status["state"], "stale", "{status}");
     assert_eq!(status["reasons"][0]["kind"], "upgrade", "{status}");
@@ -43,7 +43,7 @@ fn no_fingerprint_moves() {
 #[cfg(target_arch = "x86_64")]
 fn a_store_of_format_1_opens_whole() {
     let project = stored(1);
-    assert_only_upgraded(&project, "app");
+    assert_upgraded(&project, "app");
     assert_eq!(
         project.in_fork("id -un; cat /opt/*; ls /bin/vi 2>&- || echo removed"),
         "box\nsecond\nremoved\n"
@@ -79,7 +79,7 @@ fn a_registry_of_format_1_opens_whole() {
     let published = || registry.tagged("team/app", "local-amd64").unwrap();
 
     for (name, build) in [("app", "3f3154177f4d"), ("child", "6257bde22403")] {
-        assert_only_upgraded(&project, name);
+        assert_upgraded(&project, name);
         assert_eq!(project.status(name)["build"], build);
     }
     assert!(project.tmpl("resolve app").ok().stdout.ends_with(&format!("@{}\n", published())));

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::formats::assert_only_upgraded;
+use crate::formats::assert_upgraded;
 use crate::support::Project;
 use crate::support::boat::Boat;
 use crate::support::debs::shell;
@@ -44,7 +44,7 @@ fn an_account_of_format_1_opens_whole() {
     let project = stored(&boat);
     let other = project.other_runner();
     for runner in [&project, &other] {
-        assert_only_upgraded(runner, "app");
+        assert_upgraded(runner, "app");
         assert_eq!(runner.resolve("app"), SECOND);
         assert_eq!(runner.tmpl("show app --json").ok().json()["build"], "1ceae1e44586");
     }

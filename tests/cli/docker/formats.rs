@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use crate::formats::assert_only_upgraded;
+use crate::formats::assert_upgraded;
 use crate::support::debs::shell;
 use crate::support::docker::Daemon;
 use crate::support::{Project, busybox, wait_for_line};
@@ -71,7 +71,7 @@ fn a_daemon_of_format_1_opens_whole() {
 
     // The parent's two builds share an image, and only a note says that the later one has the name.
     for (name, build) in [("app", "f3df38a1e931"), ("parent", "355093ee39f7")] {
-        assert_only_upgraded(&project, name);
+        assert_upgraded(&project, name);
         assert_eq!(project.status(name)["build"], build);
     }
     let seen = project.in_fork("id -un; cat /opt/*; ls /bin/vi 2>&- || echo removed");

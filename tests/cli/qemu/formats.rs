@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use super::tiny;
-use crate::formats::assert_only_upgraded;
+use crate::formats::assert_upgraded;
 use crate::support::Project;
 use crate::support::debs::shell;
 
@@ -44,7 +44,7 @@ fn a_store_of_format_1_opens_whole() {
     drop(keeper);
     assert_eq!(project.tmpl("ps").ok().stdout, "");
 
-    assert_only_upgraded(&project, "app");
+    assert_upgraded(&project, "app");
     assert_eq!(project.resolve("app"), "01a2ce72bea5e780ff");
     let receipt = project.tmpl("show app --json").ok().json();
     assert_eq!(receipt["proofs"][0]["checks"][1]["name"], "has a version");
