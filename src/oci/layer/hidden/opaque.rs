@@ -11,7 +11,7 @@ impl Flat {
     /// For the layer that was added last, whose entries are `listed` and whose markers took away `hidden`.
     /// Each whiteout goes where a sorted walk has it, so that the layer is the same when it is packed again.
     pub(in crate::oci::layer) fn spell_out(
-        &mut self,
+        &self,
         listed: &[(Vec<u8>, Range<u64>)],
         mut hidden: Vec<Vec<u8>>,
     ) -> io::Result<Vec<Cut>> {
@@ -23,12 +23,6 @@ impl Flat {
                     others.push((join(folder, last.strip_prefix(WHITEOUT).unwrap_or(last)), span.start))
                 }
             }
-        }
-        // With the marker gone, such a file is all that hides what the folder held.
-        let (folders, tar): (HashSet<_>, _) =
-            (hidden.iter().map(|name| split(name).0).collect(), self.tars.len());
-        for file in self.files.iter_mut().filter(|file| file.tar == tar) {
-            file.replaced_folder |= folders.contains(&file.name[..]);
         }
         let named: HashSet<_> = others.iter().map(|(name, _)| name).collect();
         hidden.retain(|name| {
