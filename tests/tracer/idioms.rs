@@ -309,7 +309,8 @@ fn links_to_the_guests_own_files() {
         units.run(copy).reads("conf/sub/masked conf/sub/z.conf").is_silent();
     }
     units.run("cp -P conf/sub/masked /etc").reads("conf/sub/masked").is_silent();
-    units.run("cat conf/sub/masked; . conf/sub/masked").reads("conf/sub/masked").is_silent();
+    units.run("cat conf/sub/masked").reads("conf/sub/masked").is_silent();
+    units.run(". conf/sub/masked").refuses("it points to `/dev/null`");
     let wanted = units.link("conf/sub/wanted", "/lib/systemd/system/absent.service");
     wanted.run("cp -a conf/sub /").reads("conf/sub/masked conf/sub/wanted conf/sub/z.conf").is_silent();
     wanted.run("cat conf/sub/*/x conf/*/*.conf").reads("conf/sub/z.conf").is_silent();
