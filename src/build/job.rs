@@ -1,12 +1,12 @@
 //! Runs one step or check in a machine: ships it, runs it, and removes every trace of having done so.
 
+mod contents;
 mod input_times;
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::certificates::Certificates;
@@ -19,15 +19,14 @@ use crate::archive::{Repack, repack};
 use crate::backend::{Command, Exit, Io, Machine};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, STAGE};
+use crate::interrupt::wait::within;
 use crate::pin::AptPin;
-use crate::plan::{Fork, Inherited, Item, Job, Shipment, Work};
-use crate::project::{Env, Placement};
+use crate::plan::{Fork, Inherited, Job, Shipment, Work};
+use crate::project::Env;
 use crate::secret::Secrets;
-use crate::strict;
 use crate::trace::DEFAULT_MOUNT;
-use crate::tree::{ProjectPath, Role};
-
-pub const INLINE: &str = "/tmpl/inline.sh";
+pub use contents::INLINE;
+use contents::{commands, fill, traps_errors};
 
 /// A job, and what it needs from the host.
 pub struct Errand<'a> {
@@ -63,7 +62,7 @@ impl<'a> Run<'a> {
                 Error::failed(format!("the download timed out after {limit}"))
                     .hint("raise the step's `timeout`; the next run resumes where this one stopped")
             };
-            let fetch = crate::interrupt::wait::within(job.timeout, fetch, late);
+            let fetch = within(job.timeout, fetch, late);
             download = Some(self.site.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))?);
         }
         let certificates = Certificates::for_job(job)?;
@@ -150,7 +149,7 @@ impl<'a> Run<'a> {
         } else {
             guest::plain_env()
         };
-        if job.runs_code() && !mentions(job, &ERR_TRAP) {
+        if job.runs_code() && !traps_errors(job) {
             env.entry("BASH_ENV".into()).or_insert(format!("{STAGE}/lines.bash"));
         }
         if self.apt_pin(job).is_some() {
@@ -276,119 +275,5 @@ pub async fn chore(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
             Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, CHORE_TIMEOUT))))
         }
         _ => Err(Error::failed(printed.trim())),
-    }
-}
-
-static ERR_TRAP: LazyLock<regex::bytes::Regex> =
-    LazyLock::new(|| regex::bytes::Regex::new(r"(?i-u)\btrap\b(?s:.*)\bERR\b").expect("a constant"));
-static ANY_TRAP: LazyLock<regex::bytes::Regex> =
-    LazyLock::new(|| regex::bytes::Regex::new(r"(?-u)\btrap\b").expect("a constant"));
-
-/// Whether any of a job's code matches. The hooks that find a failing line stand back where they could
-/// change what a script's own traps do.
-fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
-    let code = job
-        .shipment
-        .files()
-        .filter(|(path, _)| job.trace.inputs.get(*path).is_some_and(|i| i.role > Role::Data));
-    let inline = if let Work::Inline { text, .. } = &job.work { Some(text.as_bytes()) } else { None };
-    let mut texts = code.filter_map(|(_, content)| content.bytes.as_deref()).chain(inline);
-    texts.any(|text| memchr::memmem::find(text, b"trap").is_some() && pattern.is_match(text))
-}
-
-fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
-    let Errand { job, inputs: (shipment, stash), .. } = *errand;
-    match &job.work {
-        Work::Packages(_) | Work::Download { unpack: true, .. } => Ok(()),
-        Work::Copy { from, .. } => stage.inputs(shipment, from, "payload", stash),
-        Work::Write { text, executable, .. } => {
-            stage.text("payload", if *executable { 0o755 } else { 0o644 }, text)
-        }
-        Work::Download { .. } => errand.download.iter().try_for_each(|path| {
-            let file = File::open(path)?;
-            stage.file("payload", 0o644, file.metadata()?.len(), file)
-        }),
-        Work::Seal(inputs) => {
-            for (name, text) in errand.fork.bake(&job.env) {
-                stage.text(
-                    &format!("payload/{name}"),
-                    if text.starts_with("#!") { 0o755 } else { 0o644 },
-                    &text,
-                )?;
-            }
-            if inputs.items.is_empty() {
-                return Ok(());
-            }
-            let folder = errand.fork.inputs_folder().replacen("/etc/tmpl", "payload", 1);
-            stage.inputs(inputs, &ProjectPath::root(), &folder, stash)
-        }
-        Work::Scripts { .. } | Work::Inline { .. } => {
-            stage.inputs(shipment, &ProjectPath::root(), "src", stash)?;
-            stage.text("lines.bash", 0o644, guest::LINES.text)?;
-            stage.text("failures", 0o666, "")?;
-            if errand.noun == "check" {
-                stage.folder("evidence", 0o1777)?;
-            }
-            if let Work::Inline { text, .. } = &job.work {
-                let strict = strict::rewritten(text, "/tmpl/strict.sh", "/tmpl/notes/failure");
-                stage.text("inline.sh", 0o644, strict.as_ref().unwrap_or(text))?;
-                if strict.is_some() {
-                    stage.text("strict.sh", 0o644, strict::HELPERS.text)?;
-                    stage.folder("notes", 0o1777)?;
-                }
-            }
-            if mentions(job, &ANY_TRAP) {
-                stage.text("traps", 0o644, "")
-            } else if job.trace.inputs.values().all(|input| input.role != Role::Sourced) {
-                stage.text("one-file", 0o644, "")
-            } else {
-                Ok(())
-            }
-        }
-    }
-}
-
-/// A job's commands, each with the project script that it runs.
-fn commands<'a>(errand: &Errand<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<String>)> {
-    let job = errand.job;
-    let place = |Placement { to, mode, owner }: &Placement| {
-        let mode = mode.map(|mode| format!("{mode:o}"));
-        guest::PLACE.argv([to.clone(), mode.unwrap_or_default(), owner.clone().unwrap_or_default()])
-    };
-    let argv = match &job.work {
-        Work::Packages(names) if names.is_empty() => return Vec::new(),
-        Work::Packages(names) => guest::PACKAGES.argv(names),
-        Work::Inline { args, .. } => {
-            guest::RUN.argv(["bash", "-e", INLINE].into_iter().chain(args.iter().map(String::as_str)))
-        }
-        Work::Copy { placement, .. } | Work::Write { placement, .. } | Work::Download { placement, .. } => {
-            place(placement)
-        }
-        Work::Seal(_) => guest::SEAL.argv([errand.fork.inputs_folder()]),
-        Work::Scripts { paths, args } => {
-            let command = |path| {
-                let argv = [format!("{}/{path}", job.mount)].into_iter().chain(args.iter().cloned());
-                match shell_for(job, path) {
-                    Some(shell) => guest::RUN.argv(shell.map(String::from).into_iter().chain(argv)),
-                    None => argv.collect(),
-                }
-            };
-            return paths.iter().map(|path| (Some(path), command(path))).collect();
-        }
-    };
-    vec![(None, argv)]
-}
-
-/// The shell and flags with which `run.sh` should run a script, or `None` if its shebang can be left to the kernel.
-fn shell_for<'a>(job: &'a Job, path: &ProjectPath) -> Option<[&'a str; 2]> {
-    let Some(Item::File { content, .. }) = job.shipment.items.get(path) else { return None };
-    let first = content.bytes.as_deref()?.split(|&byte| byte == b'\n').next()?;
-    let Some(shebang) = first.strip_prefix(b"#!") else {
-        return (!first.starts_with(b"\x7fELF")).then_some(["bash", "+e"]);
-    };
-    match str::from_utf8(shebang).ok()?.split_whitespace().collect::<Vec<_>>()[..] {
-        ["/bin/sh"] | ["/usr/bin/env", "sh"] => Some(["sh", "+e"]),
-        ["/bin/sh", flags @ ("-e" | "-eu" | "-ue" | "-u")] => Some(["sh", flags]),
-        _ => None,
     }
 }

@@ -13,6 +13,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
 use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
+use crate::strict;
 use crate::target::Target;
 use crate::trace::{self, DEFAULT_MOUNT, Request, Start, Trace};
 use crate::tree::{Entry, ProjectPath, Role, Tree};
@@ -227,7 +228,7 @@ impl Scope<'_> {
         };
         job.work = if let Code::Inline(text) = code {
             job.section.set("run", text);
-            job.section.uses(&[crate::strict::HELPERS]);
+            job.section.uses(&[strict::HELPERS]);
             Work::Inline { text: text.clone(), args }
         } else {
             let paths = job.trace.scripts.clone();

@@ -6,6 +6,7 @@
 //! becomes the status of a plain command, and the shell's own `-e` decides whether that stops the text.
 //! Words are only inserted, and no line is, so the text means what it meant and its lines keep their numbers.
 
+mod habits;
 mod questions;
 mod rewrite;
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Decides what to insert into a text, and where. `helpers.sh` has the functions that are named here.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use super::habits::{Habits, habits};
 use super::questions::{Functions, Question, bodies, is_variable, pipelines, question};
-use super::walk::{Substitution, conditions, each_simple, name_of, substitutions};
+use super::walk::{Substitution, conditions, name_of, substitutions};
 use crate::trace::syntax::{Command, Joint, Kind, Pipeline, Redirection, Statement};
 
 /// What becomes of a command's status.
@@ -40,34 +40,8 @@ struct Link {
     closer: &'static str,
 }
 
-/// What the text does anywhere.
-#[derive(Default)]
-struct Habits<'a> {
-    turns_errexit_off: bool,
-    kills: bool,
-    waits_for_all: bool,
-    waits_for_one: bool,
-    /// Functions that it hands to another shell, where the helpers are not.
-    exported: HashSet<&'a str>,
-}
-
 pub fn insertions<'a>(text: &'a str, body: &'a [Statement]) -> Vec<(usize, String)> {
-    let mut habits = Habits::default();
-    each_simple(body, &mut |words| match words {
-        ["set", "+o", "errexit", ..] => habits.turns_errexit_off = true,
-        ["set", flags @ ..] => {
-            habits.turns_errexit_off |= flags.iter().any(|it| it.starts_with('+') && it.contains('e'))
-        }
-        ["wait"] => habits.waits_for_all = true,
-        ["wait", ..] => habits.waits_for_one = true,
-        ["export" | "declare" | "typeset", flags, names @ ..]
-            if flags.starts_with('-') && flags.contains('f') =>
-        {
-            habits.exported.extend(if names.is_empty() { &["?"] } else { names });
-        }
-        _ => habits.kills |= words.iter().any(|word| matches!(*word, "kill" | "pkill" | "killall")),
-    });
-    let functions = Functions::default();
+    let (habits, functions) = (habits(body), Functions::default());
     let mut rewriter = Rewriter {
         text,
         habits,
