@@ -22,6 +22,6 @@ pub fn a_failure_fails_and_a_question_does_not(project: &mut Subject) {
     app("cat /no/installer | sh", "", "").exits(1).says("/no/installer");
     app("", "sh -c \"$(cat /no/service)\"", "").exits(1).says("`start` of app failed");
     app("", "", "not-installed --version | head -1").exits(1).says("exit code 127");
-    project.tmpl("resolve app").exits(1);
+    project.tmpl("resolve app").exits(2).says("no published build");
     app("", "", "").ok();
 }
