@@ -269,7 +269,9 @@ sha256 = "1111111111111111111111111111111111111111111111111111111111111111"
     fn a_newer_or_damaged_lock_is_refused_in_words() {
         let newer = parse("# note\nversion = 2\nsomething = 'new'").unwrap_err().to_string();
         assert!(newer.starts_with("images/a.lock:2: this lock has format 2, written by a newer"), "{newer}");
-        let damaged = parse(&SAMPLE.replace("[apt]", "<<<<<<< HEAD")).unwrap_err().to_string();
+        let merged = parse(&SAMPLE.replace("[apt]", "<<<<<<< HEAD")).unwrap_err().to_string();
+        assert_eq!(merged, "images/a.lock:6: this file has an unresolved merge conflict");
+        let damaged = parse(&SAMPLE.replace("[apt]", "[apt")).unwrap_err().to_string();
         assert!(damaged.starts_with("images/a.lock:6: this lock is damaged"), "{damaged}");
     }
 }
