@@ -9,10 +9,14 @@ mod digest;
 mod error;
 #[path = "../../src/git.rs"]
 mod git;
+#[path = "../../src/interrupt/mod.rs"]
+mod interrupt;
 #[path = "../../src/trace/mod.rs"]
 mod trace;
 #[path = "../../src/tree/mod.rs"]
 mod tree;
+#[path = "../../src/ui/mod.rs"]
+mod ui;
 
 use std::fs;
 use std::path::PathBuf;
