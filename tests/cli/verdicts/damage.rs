@@ -1,7 +1,6 @@
 //! Whatever leaves the store is checked on the way, and the next build repairs the damage.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -51,16 +50,15 @@ fn a_damaged_layer_does_not_leave_local() {
     project.tmpl(&push).ok();
 }
 
-/// `damage` is given the daemon's data folder.
-fn a_damaged_layer_does_not_leave(daemon: &Rc<Daemon>, damages: &[&dyn Fn(&Path)]) {
+/// Each damage is done while one fork of the build runs.
+fn a_damaged_layer_does_not_leave(daemon: &Rc<Daemon>, damages: &[&dyn Fn()]) {
     let mut project = Project::new();
     let _tenant = daemon.host(&mut project);
-    let data = PathBuf::from(&daemon.lines("info --format {{.DockerRootDir}}")[0]);
     project.write("templates/spared.toml", "from = 'busybox'");
     build(&project, "good");
     for damage in damages {
         project.tmpl("fork app").ok();
-        damage(&data);
+        damage();
         project.tmpl("export app -o out").exits(1).says(DAMAGED).never_says("clean-up failed");
         project.tmpl("build").ok().says("app: built").says("spared: current");
         project.tmpl("export app -o out").ok();
@@ -69,20 +67,22 @@ fn a_damaged_layer_does_not_leave(daemon: &Rc<Daemon>, damages: &[&dyn Fn(&Path)
     }
 }
 
-fn newest(files: impl Iterator<Item = PathBuf>) -> PathBuf {
-    files.filter(|file| file.exists()).max_by_key(|file| file.metadata().unwrap().ctime()).unwrap()
-}
-
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
 }
 
 #[test]
 fn a_damaged_layer_does_not_leave_docker() {
-    let value = |data: &Path| newest(entries(&data.join("overlay2")).map(|it| it.join("diff/opt/value")));
+    let daemon = Daemon::current();
+    // The daemon may still have the layer of a build that was dropped.
+    let value = || {
+        let fork = &daemon.lines("ps --quiet")[0];
+        let layers = &daemon.lines(&["inspect --format {{.GraphDriver.Data.LowerDir}}", fork].join(" "))[0];
+        layers.split(':').map(|layer| Path::new(layer).join("opt/value")).find(|file| file.exists()).unwrap()
+    };
     a_damaged_layer_does_not_leave(
-        &Daemon::current(),
-        &[&|data| fs::write(value(data), "").unwrap(), &|data| fs::remove_file(value(data)).unwrap()],
+        &daemon,
+        &[&|| fs::write(value(), "").unwrap(), &|| fs::remove_file(value()).unwrap()],
     );
 }
 
@@ -93,11 +93,9 @@ fn a_damaged_blob_does_not_leave_dockers_containerd_store() {
         let names = Command::new("tar").arg("-tf").arg(blob).output().unwrap().stdout;
         String::from_utf8_lossy(&names).contains("opt/value")
     };
-    let blobs = "containerd/daemon/io.containerd.content.v1.content/blobs/sha256";
-    a_damaged_layer_does_not_leave(
-        &daemon,
-        &[&|data| rot(&newest(entries(&data.join(blobs)).filter(has_value)))],
-    );
+    let blobs = Path::new(&daemon.lines("info --format {{.DockerRootDir}}")[0])
+        .join("containerd/daemon/io.containerd.content.v1.content/blobs/sha256");
+    a_damaged_layer_does_not_leave(&daemon, &[&|| entries(&blobs).filter(has_value).for_each(|it| rot(&it))]);
 }
 
 #[test]
