@@ -18,8 +18,15 @@ fstrim /
 
 # Its own boot mounts an empty /run.
 mkdir -p /etc/tmpfiles.d
-find /run -mindepth 1 -type d ! -path /run/lock ! -path '/run/systemd*' ! -path '*[!A-Za-z0-9._@/-]*' \
-    -exec stat -c 'd %n 0%a %u %g' {} + >/etc/tmpfiles.d/zz-tmpl-run.conf
+broken=$(find /run -type d -name '*
+*')
+if [ -n "$broken" ]; then
+    echo "tmpfiles.d cannot name a folder with a newline in it: rename $broken" >&2
+    exit 1
+fi
+find /run -mindepth 1 -type d ! -path /run/lock ! -path /run/systemd ! -path '/run/systemd/*' \
+    -exec stat -c '0%a %u %g %n' {} + |
+    sed 's/[\\"]/\\&/g; s/%/%%/g; s|^\([^/]*\) \(/.*\)|d "\2" \1|' >/etc/tmpfiles.d/zz-tmpl-run.conf
 
 # Otherwise cloud-init may replace the pinned sources.
 mkdir -p /etc/cloud/cloud.cfg.d

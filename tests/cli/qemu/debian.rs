@@ -102,7 +102,10 @@ const SEED: &str = r#"
 #[ignore = "run by scripts/test-qemu"]
 fn the_export_boots_by_itself_and_is_a_cloud_image() {
     let project = &linux();
-    project.tmpl("export linux --format qcow2 -o linux.qcow2").ok();
+    let folder = r#"install -d -m 750 -o 12 -g 34 "/run/a b%m\"\\é""#;
+    project.write("templates/disk.toml", format!("from = 'linux'\nstep = [{{ run = '{folder}' }}]"));
+    project.tmpl("build disk").ok();
+    project.tmpl("export disk --format qcow2 -o linux.qcow2").ok();
     let info = shell(&project.folder, "qemu-img check -q linux.qcow2; qemu-img info linux.qcow2");
     assert!(!info.contains("backing"), "{info}");
     shell(&project.folder, SEED);
@@ -126,6 +129,7 @@ fn the_export_boots_by_itself_and_is_a_cloud_image() {
     let look =
         "systemctl is-system-running --wait || systemctl --failed; id -un; hostname; ls /run/tmpl-ready";
     assert_eq!(ssh(look).ok().stdout, "running\nada\nseeded\n/run/tmpl-ready\n");
+    assert_eq!(ssh("stat -c '%n %a %u:%g' /run/a?b*").ok().stdout, "/run/a b%m\"\\é 750 12:34\n");
     let mut agent = UnixStream::connect(project.path("agent")).unwrap();
     agent.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     agent.write_all(b"{\"execute\": \"guest-get-host-name\"}\n").unwrap();
