@@ -12,7 +12,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 pub use crate::net::egress::Duplex;
 use crate::net::egress::{Egress, Outward};
-use crate::project::Env;
+use crate::project::{Cache, Env};
 use crate::receipt::{Isolation, Notes, Receipt, SnapshotId};
 use crate::secret::Secrets;
 
@@ -71,6 +71,11 @@ pub trait Machine {
 
     /// Before a job, on a machine that runs several: gives or cuts the network for the commands that follow.
     async fn set_network(&self, _wanted: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before a job, on a machine that runs several: mounts its caches, and no others.
+    async fn set_caches(&self, _caches: &[Cache]) -> Result<()> {
         Ok(())
     }
 

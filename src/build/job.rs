@@ -199,6 +199,7 @@ impl<'a> Run<'a> {
             if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
                 machine.set_network(job.network).await?;
             }
+            machine.set_caches(&job.caches).await?;
             let proxy = self.ship(machine, errand).await?;
             let pinned = proxy.is_some() || self.plan.base.provider().is_some();
             let printed = self.execute(machine, errand, log).await;

@@ -1,5 +1,6 @@
 //! A running sandbox. One runs all of a template's steps, since every start is counted.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use super::shell::{ANY_MARK, Shell};
 use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest::boat;
+use crate::project::Cache;
 use crate::receipt::{Isolation, Receipt, SnapshotId, to_json};
 use crate::secret::Secrets;
 
@@ -28,6 +30,7 @@ pub struct Vessel {
     kind: Kind,
     /// Absent where the fork has a lease of its own.
     lease: Option<Lease>,
+    has_caches: Cell<bool>,
 }
 
 impl Vessel {
@@ -35,7 +38,7 @@ impl Vessel {
         account.machines.update(|running| running + 1);
         let shell = Shell::new(account, &sandbox.id);
         shell.offline.set(sandbox.offline());
-        Self { shell, spec, kind, lease: None }
+        Self { shell, spec, kind, lease: None, has_caches: Cell::new(false) }
     }
 
     pub async fn start(account: Rc<Account>, from: Option<&SnapshotId>, spec: &Spec) -> Result<Self> {
@@ -77,16 +80,12 @@ impl Vessel {
         }
         if building {
             // Each step sets the network for itself.
-            self.shell.chore(boat::ENTER.argv(self.caches())).await?;
+            self.shell.chore(boat::ENTER.argv([""; 0])).await?;
         } else if !self.spec.network {
             self.shell.set_network(false).await?;
             self.shell.release().await?;
         }
         Ok(true)
-    }
-
-    fn caches(&self) -> impl Iterator<Item = &str> {
-        self.spec.caches.iter().map(|cache| cache.path.as_str())
     }
 
     async fn mark(&self, stage: Stage) -> Result<()> {
@@ -115,6 +114,7 @@ impl Vessel {
             receipt: Receipt { snapshot: SnapshotId(id.clone()), ..receipt.clone() },
             checks: how.checks.to_vec(),
         });
+        self.set_caches(&[]).await?;
         if papers.is_some() {
             let links = self.shell.chore(boat::LINKS.argv([""; 0])).await?;
             for pair in links.split('\0').map(std::path::Path::new).collect::<Vec<_>>().chunks_exact(2) {
@@ -122,7 +122,7 @@ impl Vessel {
             }
             // boat's save may rely on Docker as it set that up.
             self.set_network(true).await?;
-            self.shell.chore(boat::FINISH.argv([boat::START.text].into_iter().chain(self.caches()))).await?;
+            self.shell.chore(boat::FINISH.argv([boat::START.text])).await?;
         }
         self.refuse_leaks(how.secrets).await?;
         if let Some(papers) = &papers {
@@ -191,6 +191,19 @@ impl Machine for Vessel {
 
     async fn set_network(&self, wanted: bool) -> Result<()> {
         if self.shell.offline.get() == wanted { self.shell.set_network(wanted).await } else { Ok(()) }
+    }
+
+    async fn set_caches(&self, caches: &[Cache]) -> Result<()> {
+        if !self.has_caches.replace(!caches.is_empty()) && caches.is_empty() {
+            return Ok(());
+        }
+        let name = |cache: &Cache| {
+            format!("{}{}", if cache.sees_secrets() { "private-" } else { "" }, cache.id(&cache.key))
+        };
+        let mut pairs: Vec<_> = caches.iter().map(|cache| [cache.path.clone(), name(cache)]).collect();
+        // One may lie in another.
+        pairs.sort();
+        self.shell.chore(boat::CACHES.argv(pairs.concat())).await.map(drop)
     }
 
     async fn settle(&self) -> Result<()> {

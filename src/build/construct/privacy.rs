@@ -19,7 +19,7 @@ use crate::secret::{OldText, Secrets};
 const REPORT_FILE: &str = "/tmp/.tmpl-report";
 
 impl Run<'_> {
-    /// Whether one machine runs all steps. It then has no layer for each, and no caches of its own.
+    /// Whether one machine runs all steps. It then has no layer for each, and its caches end with it.
     pub(super) fn shares_machine(&self) -> bool {
         self.site.backend.traits().checkpoints == Checkpoints::EndOnly
     }

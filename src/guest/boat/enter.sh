@@ -1,5 +1,5 @@
 #!/bin/sh
-# enter.sh CACHE...: as root, before a build's first step. Notes how the machine stands, for settle.sh
+# As root, before a build's first step. Notes how the machine stands, for settle.sh
 # and finish.sh. Prints "started" if the parent's `start` ran before tmpl could hold it back.
 set -eu
 state=/run/tmpl-boat
@@ -25,17 +25,6 @@ if [ ! -e /usr/sbin/policy-rc.d ]; then
     chmod 755 /usr/sbin/policy-rc.d
     : >"$state/policy"
 fi
-
-# Each new folder belongs to the owner of its parent, so that ~/.cache does not become root's.
-make_folder() {
-    [ ! -d "$1/" ] || return 0
-    make_folder "${1%/*}"
-    mkdir "$1"
-    chown --reference="${1%/*}/" "$1"
-}
-for cache; do
-    [ -d "$cache" ] || { make_folder "$cache" && chmod 1777 "$cache"; }
-done
 
 find /tmp /run -mindepth 1 -maxdepth 1 >"$state/volatile"
 find /run/lock -type d >"$state/locks" 2>/dev/null || :

@@ -1,14 +1,10 @@
 #!/bin/sh
-# finish.sh START CACHE...: as root, after the seal. Undoes enter.sh, and has every fork run the script START.
+# finish.sh START: as root, after the seal. Undoes enter.sh, and has every fork run the script START.
 set -eu
 state=/run/tmpl-boat start=$1
-shift
 
 [ ! -e "$state/policy" ] || rm -f /usr/sbin/policy-rc.d
 (cd "$state/identity" && find . -type f -exec sh -c 'for file; do cp -p "$file" "/$file"; done' sh {} +)
-for cache; do
-    [ ! -d "$cache" ] || find "$cache/" -mindepth 1 -cnewer "$state/entered" \( ! -type d -o -empty \) -delete
-done
 
 # boat puts its own files in /usr/local/bin back in every fork, so note what the steps did there.
 kept=/var/lib/tmpl/local-bin

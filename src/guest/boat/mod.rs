@@ -9,6 +9,7 @@ macro_rules! script {
 }
 
 pub const BASE: Script = script!("base.sh");
+pub const CACHES: Script = script!("caches.sh");
 pub const ENTER: Script = script!("enter.sh");
 pub const FINISH: Script = script!("finish.sh");
 pub const HELD: Script = script!("held.sh");
@@ -21,4 +22,4 @@ pub const SETTLE: Script = script!("settle.sh");
 pub const START: Script = script!("start.sh");
 
 /// Those that shape a build's disk, and so its fingerprint.
-pub const HASHED: [Script; 4] = [BASE, ENTER, FINISH, START];
+pub const HASHED: [Script; 5] = [BASE, CACHES, ENTER, FINISH, START];

@@ -34,12 +34,13 @@ installed)
     ;;
 changes)
     # For a machine that goes on to other steps, and has GNU's tools: a tar of all that this one wrote.
-    # Its caches are plain folders, and what it put there must not reach the next step.
+    # Its caches end with it.
     for cache; do
-        [ ! -d "$cache" ] || find "$cache/" -mindepth 1 -cnewer $since \( ! -type d -o -empty \) -delete
+        shift
+        set -- "$@" -o -samefile "$cache/"
     done
     [ -f $since ]
-    find / \( -path /proc -o -path /sys -o -path /dev -o -path /run -o -path /tmp -o -path /home/user/.ascii \) \
+    find / \( -path /proc -o -path /sys -o -path /dev -o -path /run -o -path /tmp -o -path /home/user/.ascii "$@" \) \
         -prune -o -cnewer $since -print0 2>/dev/null |
         tar --create --sparse --null --no-recursion --xattrs --xattrs-include='*' --ignore-failed-read \
             --warning=none --use-compress-program='gzip -1' --file - --files-from - || [ $? = 1 ]

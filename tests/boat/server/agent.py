@@ -69,7 +69,9 @@ def note_renames() -> None:
     for path, mode in changed(BOOTED):
         if stat.S_ISDIR(mode) and path not in folders and not path.startswith(HOME) and len(folders) < 900:
             with contextlib.suppress(FileNotFoundError):
-                folders[path] = os.open(path, os.O_PATH)
+                # One that is mounted would seem to move when it is unmounted.
+                if os.stat(path).st_dev == os.stat("/").st_dev:
+                    folders[path] = os.open(path, os.O_PATH)
 
 
 def capture(dropped: list[str]) -> dict:

@@ -55,6 +55,7 @@ macro_rules! conformance {
             steps::a_step_has_its_own_user_folder_and_variables
             steps::a_step_sees_only_its_inputs_and_leaves_no_trace
             steps::an_edit_reruns_its_step_and_those_after_it
+            steps::a_cache_is_there_only_for_the_steps_that_name_it
             steps::a_secret_is_given_and_never_kept
             steps::only_those_who_ask_have_the_network
             failures::a_failure_fails_and_a_question_does_not

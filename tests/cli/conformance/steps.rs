@@ -96,6 +96,27 @@ pub fn an_edit_reruns_its_step_and_those_after_it(project: &mut Subject) {
     assert_eq!(project.in_fork("cat /opt/order"), "one\nTWO\nthree\n");
 }
 
+pub fn a_cache_is_there_only_for_the_steps_that_name_it(project: &mut Subject) {
+    project.app(
+        r#"
+        [[step]]
+        run = 'mkdir "/opt/a [b]"; echo before >"/opt/a [b]/file"'
+        [[step]]
+        run = 'cd "/opt/a [b]"; test ! -e file; mkdir in; echo cached | tee file in/other /opt/new/cache/file'
+        cache = ["/opt/a [b]", "/opt/new/cache"]
+        user = "box"
+        [[step]]
+        run = 'cd "/opt/a [b]"; test ! -e in; echo between >>file'
+        [[step]]
+        run = 'cp "/opt/a [b]/in/other" /opt/seen; rm "/opt/a [b]/file"'
+        cache = ["/opt/a [b]"]
+        "#,
+    );
+    project.tmpl("build app").ok();
+    let seen = project.in_fork("cd /opt; cat seen a\\ */*; stat -c %a a\\ * new/cache; ls -A new/cache");
+    assert_eq!(seen, "cached\nbefore\nbetween\n755\n755\n");
+}
+
 pub fn a_secret_is_given_and_never_kept(project: &mut Subject) {
     const SECRET: &str = "tok-9f3a 'quoted' $x";
     project.app("[[step]]\nrun = 'echo \"got $TOKEN\"; echo ${#TOKEN} >/opt/length'\nsecrets = ['TOKEN']");

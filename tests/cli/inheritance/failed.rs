@@ -39,9 +39,7 @@ fn the_failed_shell_has_all_that_the_step_had(project: &mut Project) {
     let look = r#"echo $(cat /opt/cache/file /tmp/work/*) $(grep -c . $SSL_CERT_FILE) ${#TOKEN}
         touch /opt/cache/scribble /tmp/work/mine /tmp/mine"#;
     let seen = project.tmpl(&format!("run app --failed -- sh -ec '{look}'")).ok().stdout;
-    // There a cache is a plain folder, which is cleared after a step with secrets.
-    let cached = if project.env.contains_key("BOAT_API_BASE") { "" } else { "cached " };
-    assert_eq!(seen, format!("{cached}scratch 3 {}\n", project.env["TOKEN"].len()));
+    assert_eq!(seen, format!("cached scratch 3 {}\n", project.env["TOKEN"].len()));
     let found = shell(&project.folder, &format!("grep -rlF '9f3a+Zq' {} || :", project.home.display()));
     assert_eq!(found, "");
     project.tmpl("build").exits(1).says("exit code 3");
