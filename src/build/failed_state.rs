@@ -2,9 +2,10 @@
 //! they last as long as the state does, and nothing that is done to them reaches a build.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Seek};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use super::job::{Errand, chore};
 use super::stage::Stage;
 use super::{Run, Workspace};
 use crate::apt::Proxy;
+use crate::archive;
 use crate::backend::{Command, Freeze, InputFolders, Machine, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::{self, FAILED};
@@ -220,38 +222,19 @@ fn without_secrets(
     folder: &Path,
     secrets: &Secrets,
 ) -> io::Result<BTreeSet<PathBuf>> {
-    let (search, mut left_out, mut start) = (secrets.search(), BTreeSet::new(), 0);
-    for entry in tar::Archive::new(tar).entries()? {
-        let mut entry = entry?;
-        io::copy(&mut entry, &mut io::sink())?;
-        let end = tar.stream_position()?.next_multiple_of(512);
-        let bytes = || Span { file: tar, at: start, end };
-        let linked = entry.link_name()?.filter(|_| entry.header().entry_type().is_hard_link());
-        if linked.is_some_and(|target| left_out.contains(&folder.join(target)))
-            || search.in_tar(bytes(), &folder.to_string_lossy(), |_| true)?.is_some()
+    let (search, mut left_out) = (secrets.search(), BTreeSet::new());
+    let path = |name: &[u8]| folder.join(OsStr::from_bytes(name)).components().collect::<PathBuf>();
+    for found in archive::list(tar, 0) {
+        let (entry, span) = found?;
+        let mut bytes = || tar.seek(SeekFrom::Start(span.start)).map(|_| tar.take(span.end - span.start));
+        if matches!(&entry.kind, archive::Kind::HardLink(target) if left_out.contains(&path(target)))
+            || search.in_tar(bytes()?, &folder.to_string_lossy(), |_| true)?.is_some()
         {
-            left_out.insert(folder.join(entry.path()?).components().collect());
+            left_out.insert(path(&entry.name));
         } else {
-            io::copy(&mut bytes(), &mut clean)?;
+            io::copy(&mut bytes()?, &mut clean)?;
         }
-        start = end;
     }
-    io::Write::write_all(&mut clean, &[0; 1024])?;
+    clean.write_all(&[0; 1024])?;
     clean.rewind().map(|()| left_out)
-}
-
-/// A part of a file, which is read without moving the file's own position.
-struct Span<'a> {
-    file: &'a File,
-    at: u64,
-    end: u64,
-}
-
-impl io::Read for Span<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = buffer.len().min(usize::try_from(self.end - self.at).unwrap_or(usize::MAX));
-        let length = self.file.read_at(&mut buffer[..room], self.at)?;
-        self.at += length as u64;
-        Ok(length)
-    }
 }
