@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::job::Errand;
+use super::job::{Errand, JobKind};
 use super::log::Log;
 use super::stash::Stash;
 use super::{Run, boot};
@@ -30,7 +30,7 @@ impl<'a> Run<'a> {
         let missed = self
             .site
             .interrupt()
-            .guard(self.audit(&*machine, job, "step", build, Inherited::default()))
+            .guard(self.audit(&*machine, job, JobKind::Step, build, Inherited::default()))
             .await;
         with_cleanup(missed, machine.discard().await)
     }
@@ -44,7 +44,8 @@ impl<'a> Run<'a> {
                 boot(&*machine, &spec, &receipt.fork).await?;
                 for (_, check) in checks {
                     missed.extend(
-                        self.audit(&*machine, check, "check", &receipt.build, receipt.fork.base()).await?,
+                        self.audit(&*machine, check, JobKind::Check, &receipt.build, receipt.fork.base())
+                            .await?,
                     );
                     self.tidy(&*machine, check).await?;
                 }
@@ -71,7 +72,7 @@ impl<'a> Run<'a> {
         &self,
         machine: &dyn Machine,
         job: &'a Job,
-        noun: &'static str,
+        kind: JobKind,
         build: &BuildId,
         base: Inherited,
     ) -> Result<Vec<String>> {
@@ -79,7 +80,7 @@ impl<'a> Run<'a> {
         let whole = whole_project(tree, &job.shipment)?;
         let mut stash = Stash::default();
         stash.secure_files(self.site, &whole)?;
-        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, noun, base).await? };
+        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, kind, base).await? };
 
         let path = self.journal.page(build).join(format!("audit-{}.log", name_from(job.name())));
         let mut log =
@@ -102,7 +103,7 @@ impl<'a> Run<'a> {
         let (mut missed, mut unread) = (Vec::new(), Vec::new());
         for (path, _) in whole.files() {
             match (opened.contains(&in_guest(path)), job.shipment.items.contains_key(path)) {
-                (true, false) => missed.push(format!("{}: {noun} `{}` opens {path}", job.place, job.name())),
+                (true, false) => missed.push(format!("{}: {kind} `{}` opens {path}", job.place, job.name())),
                 (false, true) => unread.push(path),
                 _ => {}
             }

@@ -4,7 +4,7 @@ mod privacy;
 mod seal_output;
 
 use super::failed_state::{FailedState, NOT_KEPT};
-use super::job::Errand;
+use super::job::{Errand, JobKind};
 use super::log::Log;
 use super::{Run, Workspace, failure};
 use crate::backend::{Checkpoints, Freeze, InputFolders, Layer, Machine, Origin, Purpose, Spec};
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
         let mut errands = Vec::new();
         for unit in group {
             errands.push(match unit.job {
-                Some(job) => Some(self.errand(job, "step", receipt.fork.base()).await?),
+                Some(job) => Some(self.errand(job, JobKind::Step, receipt.fork.base()).await?),
                 None => None,
             });
         }

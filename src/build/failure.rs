@@ -36,7 +36,7 @@ impl Run<'_> {
 
         let timeout = job.timeout * machine.slowdown();
         let what =
-            format!("{} `{}` of {} {}", errand.noun, job.name(), self.plan.name, ending(exit, timeout));
+            format!("{} `{}` of {} {}", errand.kind, job.name(), self.plan.name, ending(exit, timeout));
         let mut error = Error::verdict(what).at(stack.first().unwrap_or(&job.place));
         for place in stack.iter().skip(1) {
             error = error.detail(format!("called from {place}"));
@@ -73,18 +73,18 @@ impl Run<'_> {
 
     /// Only inputs are shipped, so a file that the tracer missed is one that the job complains of.
     fn with_unshipped(&self, error: Error, errand: &Errand, output: &str) -> Error {
-        let (job, noun) = (errand.job, errand.noun);
+        let (job, kind) = (errand.job, errand.kind);
         let paths = unshipped_mentions(&self.site.tree, &job.trace, &job.mount, output);
         paths.iter().filter(|_| job.runs_code()).take(MAX_UNSHIPPED).fold(error, |error, path| {
             let remedy = match job.trace.request.as_deref() {
-                Some(request) if request.excludes(path) => format!("narrow the {noun}'s `exclude`"),
-                Some(request) if !request.follow => format!("add it to the {noun}'s `inputs`"),
+                Some(request) if request.excludes(path) => format!("narrow the {kind}'s `exclude`"),
+                Some(request) if !request.follow => format!("add it to the {kind}'s `inputs`"),
                 _ => {
                     let quoted = shlex::try_quote(path.as_str()).unwrap_or_default();
                     format!("add `# tmpl: input {quoted}` to the script")
                 }
             };
-            error.hint(format!("`{path}` is in the project, but was not shipped to this {noun}; {remedy}"))
+            error.hint(format!("`{path}` is in the project, but was not shipped to this {kind}; {remedy}"))
         })
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::job::chore;
+use super::job::{JobKind, chore};
 use super::stash::Stash;
 use super::verify::Findings;
 use super::{Journal, Options, Run, Workspace, evidence};
@@ -54,7 +54,7 @@ pub async fn inspect(
             findings.failures.push(error);
             continue;
         }
-        let errand = run.errand(check, "check", base.clone()).await?;
+        let errand = run.errand(check, JobKind::Check, base.clone()).await?;
         let ran = run.run_check(machine, build, number, &errand, &mut findings).await;
         // The fork lives on, so it is tidied even after Ctrl-C.
         with_cleanup(ran, chore(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;

@@ -4,6 +4,7 @@ mod contents;
 mod input_times;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
@@ -28,11 +29,25 @@ use crate::trace::DEFAULT_MOUNT;
 pub use contents::INLINE;
 use contents::{commands, fill, traps_errors};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum JobKind {
+    Step,
+    Check,
+}
+
+impl fmt::Display for JobKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Step => "step",
+            Self::Check => "check",
+        })
+    }
+}
+
 /// A job, and what it needs from the host.
 pub struct Errand<'a> {
     pub job: &'a Job,
-    /// "step" or "check".
-    pub noun: &'static str,
+    pub kind: JobKind,
     /// The job's own, and for a check what its fork takes from the base.
     pub env: Env,
     pub user: Option<String>,
@@ -47,12 +62,7 @@ pub struct Errand<'a> {
 
 impl<'a> Run<'a> {
     /// Gathers what a job needs before a machine is started for it, since a machine may cost money.
-    pub(super) async fn errand(
-        &self,
-        job: &'a Job,
-        noun: &'static str,
-        base: Inherited,
-    ) -> Result<Errand<'a>> {
+    pub(super) async fn errand(&self, job: &'a Job, kind: JobKind, base: Inherited) -> Result<Errand<'a>> {
         let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
         let mut download = None;
         if let Work::Download { url, sha256, .. } = &job.work {
@@ -68,14 +78,14 @@ impl<'a> Run<'a> {
         let certificates = Certificates::for_job(job)?;
         let fork = self.plan.fork.on(base);
         let (mut env, mut user, mut cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());
-        if noun == "check" {
+        if kind == JobKind::Check {
             let is_forks = |(name, _): &(String, _)| job.env.get(name) == self.plan.fork.env.get(name);
             env.extend(fork.env.clone().into_iter().filter(is_forks));
             (user, cwd) = (user.or_else(|| fork.user.clone()), cwd.or_else(|| fork.cwd.clone()));
         }
         Ok(Errand {
             job,
-            noun,
+            kind,
             env,
             user,
             cwd,

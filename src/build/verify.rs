@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::boot::{prove_start, save_start_log};
 use super::failure::ending;
-use super::job::Errand;
+use super::job::{Errand, JobKind};
 use super::log::Log;
 use super::{FailedState, Run, evidence};
 use crate::backend::{Exit, Machine, Origin, Purpose, Spec};
@@ -122,7 +122,7 @@ impl<'a> Run<'a> {
                 site.interrupt().guard(self.notice_new_base(&*machine, receipt)).await?;
             }
             for (position, &(number, check)) in checks.iter().enumerate() {
-                let errand = self.errand(check, "check", receipt.fork.base()).await?;
+                let errand = self.errand(check, JobKind::Check, receipt.fork.base()).await?;
                 if !self.run_check(&*machine, &receipt.build, number, &errand, findings).await? {
                     first_failed.get_or_insert_with(|| FailedState::of_job(&errand));
                     if self.options.keep_failed {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::LazyLock;
 
-use super::Errand;
+use super::{Errand, JobKind};
 use crate::build::stage::Stage;
 use crate::plan::{Item, Job, Work};
 use crate::project::Placement;
@@ -65,7 +65,7 @@ pub fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
             stage.inputs(shipment, &ProjectPath::root(), "src", stash)?;
             stage.text("lines.bash", 0o644, guest::LINES.text)?;
             stage.text("failures", 0o666, "")?;
-            if errand.noun == "check" {
+            if errand.kind == JobKind::Check {
                 stage.folder("evidence", 0o1777)?;
             }
             if let Work::Inline { text, .. } = &job.work {
