@@ -15,6 +15,7 @@ use super::refusal::{Answer, Refusal};
 use super::shell::Shell;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::STAGE;
+use crate::net::{Fault, Pace};
 use crate::receipt::random_id;
 
 const ATTEMPTS: u32 = 4;
@@ -95,22 +96,22 @@ impl Shell {
 
     async fn download(&self, path: &str, file: &mut File) -> Result<()> {
         const CALL: &str = "a download";
-        let (doing, silent) = (|| "cannot keep a file from the guest", |_| Refusal::silent(CALL));
+        let (doing, lost) = (|| "cannot keep a file from the guest", |fault| Refusal::lost(CALL, fault));
         let mut failures = 0;
         'attempt: loop {
             file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
             let sent =
                 tokio::time::timeout(SILENCE, send(self.sign(Method::GET, "download", path).await?, CALL));
-            let mut response = match sent.await.map_err(silent).flatten() {
+            let mut response = match sent.await.map_err(|_| lost(Fault::Stalled(SILENCE))).flatten() {
                 Ok(response) => response,
                 Err(refusal) => {
                     again(refusal, &mut failures).await?;
                     continue;
                 }
             };
+            let mut pace = Pace::new(SILENCE);
             loop {
-                let chunk = tokio::time::timeout(SILENCE, response.chunk()).await.map_err(silent);
-                match chunk.and_then(|chunk| chunk.map_err(|error| Refusal::lost(CALL, error))) {
+                match pace.chunk(&mut response).await.map_err(lost) {
                     Ok(Some(bytes)) => file.write_all(&bytes).context(doing)?,
                     Ok(None) => return Ok(()),
                     Err(refusal) => {

@@ -67,18 +67,14 @@ impl Refusal {
         refusal
     }
 
-    pub fn lost(call: &str, error: reqwest::Error) -> Self {
-        let fault = Fault::from(error);
+    pub fn lost(call: &str, fault: impl Into<Fault>) -> Self {
+        let fault = fault.into();
         let code = match fault {
             Fault::Unreachable(_) => "unsent",
-            Fault::Cut(_) => "cut",
+            Fault::Cut(_) | Fault::Stalled(_) => "cut",
             _ => "unusable",
         };
         Self::new(call, 0, code, fault.to_string())
-    }
-
-    pub fn silent(call: &str) -> Self {
-        Self::new(call, 0, "cut", "it fell silent".into())
     }
 
     pub fn garbled(call: &str) -> Self {

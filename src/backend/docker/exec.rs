@@ -18,12 +18,15 @@ use super::machine::Container;
 use crate::backend::{Command, Exit, Input, Io, Stream, Window};
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, Script};
+use crate::interrupt::wait::{LONGEST_WORK, within};
 use crate::plan::CONFIGURED;
 
 const WRAPPER: Script = Script { name: "tmpl", text: include_str!("exec.sh") };
 const UNSET: Script = Script { name: "tmpl", text: r#"unset $1; shift; exec "$@""# };
 /// Docker always watches a terminal for keys that detach it. Nobody types these.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-]";
+/// For the first word of a process that has been started.
+pub(super) const START_PATIENCE: Duration = Duration::from_secs(120);
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -99,14 +102,17 @@ impl Container {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut complaints = Vec::new();
-        while let Some((stream, bytes)) = self.next(&mut output).await? {
-            match stream {
-                Stream::Out => sink(&bytes)?,
-                Stream::Err if complaints.len() < 4096 => complaints.extend_from_slice(&bytes),
-                Stream::Err => {}
+        let ended = async {
+            while let Some((stream, bytes)) = self.next(&mut output).await? {
+                match stream {
+                    Stream::Out => sink(&bytes)?,
+                    Stream::Err if complaints.len() < 4096 => complaints.extend_from_slice(&bytes),
+                    Stream::Err => {}
+                }
             }
-        }
-        match self.code(id).await? {
+            self.code(id).await
+        };
+        match within(LONGEST_WORK, ended, stuck_shell).await? {
             0 => Ok(()),
             code => Err(Error::failed(format!("a command of tmpl's own exited with {code}"))
                 .detail(String::from_utf8_lossy(&complaints).trim())),
@@ -117,7 +123,7 @@ impl Container {
         // Only a person's command has input.
         let config = self.configure(command, input.is_some());
         let Process { id, mut output, mut stdin } = self.launch(config).await?;
-        let (pid, early) = self.greeting(command, &mut output).await?;
+        let (pid, early) = within(START_PATIENCE, self.greeting(command, &mut output), stuck_shell).await?;
         let secrets = command
             .secrets
             .expose()
@@ -315,6 +321,12 @@ fn signal_name(number: i32) -> &'static str {
         libc::SIGUSR2 => "USR2",
         _ => "TERM",
     }
+}
+
+pub(super) fn stuck_shell(waited: String) -> Error {
+    Error::failed(format!("the guest's /bin/sh has not answered for {waited}")).hint(
+        "see whether the base or a step has replaced it, and whether `docker ps` shows the container paused",
+    )
 }
 
 /// Words what the wrapper or the runtime said instead of starting a command.

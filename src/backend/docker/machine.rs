@@ -17,10 +17,12 @@ use tokio::task::JoinSet;
 use super::config::is_sandbox;
 use super::confine::guard;
 use super::engine::if_found;
+use super::exec::{START_PATIENCE, stuck_shell};
 use super::mounts::{Writer, probe_name};
 use super::{Site, names};
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Origin, Proxied, Purpose, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
+use crate::interrupt::wait::within;
 use crate::net::egress::Egress;
 use crate::receipt::{Isolation, SnapshotId};
 use crate::store::Scratch;
@@ -176,14 +178,21 @@ impl Container {
             error => error,
         })?;
         let mut said = String::new();
-        while let Some(frame) = init.output.next().await {
-            said += &frame.map_err(&cannot)?.to_string();
-            let mut lines = said.split_inclusive('\n');
-            if let Some(kernel) = lines.find_map(|line| line.strip_prefix("ready ")?.strip_suffix('\n')) {
-                self.isolation.kernel = kernel.to_owned();
-                self.lifeline = Some(init);
-                return Ok(());
+        let ready = async {
+            while let Some(frame) = init.output.next().await {
+                said += &frame.map_err(&cannot)?.to_string();
+                let mut lines = said.split_inclusive('\n');
+                if let Some(kernel) = lines.find_map(|line| line.strip_prefix("ready ")?.strip_suffix('\n')) {
+                    return Ok(Some(kernel.to_owned()));
+                }
             }
+            Ok(None)
+        };
+        if let Some(kernel) =
+            self.site.setting.interrupt.guard(within(START_PATIENCE, ready, stuck_shell)).await?
+        {
+            (self.isolation.kernel, self.lifeline) = (kernel, Some(init));
+            return Ok(());
         }
         let error = Error::failed("the container ended as soon as it began").detail(said.trim());
         Err(match said.contains("exec format error") {

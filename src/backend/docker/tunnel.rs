@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio_util::io::StreamReader;
 
 use super::engine::if_found;
-use super::exec::{Output, Process, Stdin};
+use super::exec::{Output, Process, START_PATIENCE, Stdin};
 use super::machine::Container;
 use crate::backend::{Duplex, Machine, Proxied};
 use crate::error::{Context, Error, Result};
@@ -40,7 +40,7 @@ impl Container {
     pub(super) async fn open_tunnel(&self) -> Result<Option<Proxied>> {
         let Process { output, stdin, .. } = self.spawn(PERL.argv([LISTENER])).await?;
         let mut frames = stdout(output);
-        let Ok(port) = frames.read_u16().await else {
+        let Ok(Ok(port)) = tokio::time::timeout(START_PATIENCE, frames.read_u16()).await else {
             return self.without_perl().await;
         };
         let doing = || "cannot listen for the guest's apt";

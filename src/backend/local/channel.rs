@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -14,6 +15,8 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::Reply;
 use crate::error::{Context, Error, Result};
+use crate::guest::CHORE_TIMEOUT;
+use crate::interrupt::wait::within;
 
 /// The most that the kernel passes in one message.
 const MAX_FILES: usize = 253;
@@ -60,14 +63,23 @@ impl Channel {
         Ok(Some((serde_json::from_slice(&body)?, files)))
     }
 
-    /// Sends a request, and waits for its answer.
+    /// Sends a request that takes a moment, and waits for its answer. It may be behind another caller's copy.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         request: &impl Serialize,
         files: &[BorrowedFd<'_>],
     ) -> Result<(T, Vec<OwnedFd>)> {
+        self.ask_within(CHORE_TIMEOUT, request, files).await
+    }
+
+    pub async fn ask_within<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        request: &impl Serialize,
+        files: &[BorrowedFd<'_>],
+    ) -> Result<(T, Vec<OwnedFd>)> {
         self.send(request, files).context(|| "cannot reach the machine")?;
-        self.answer().await
+        within(limit, self.answer(), silent).await
     }
 
     /// Safe to drop: nothing is read until a message has begun to arrive.
@@ -81,6 +93,11 @@ impl Channel {
                 .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`")),
         }
     }
+}
+
+pub fn silent(waited: String) -> Error {
+    Error::failed(format!("a helper process of tmpl's has not answered for {waited}"))
+        .hint("`pgrep -af '^tmpl-'` lists them; resume the one that is stopped, or kill it")
 }
 
 pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {

@@ -15,6 +15,7 @@ use super::init::files;
 use super::protocol::Role;
 use crate::backend::InputFolders;
 use crate::error::{Context, Result};
+use crate::interrupt::wait::LONGEST_WORK;
 use crate::secret::{Leak, Secrets};
 use crate::store::{bytes_below, deep, if_present};
 
@@ -70,7 +71,7 @@ pub fn links_here(layer: &Path, inputs: &InputFolders) -> Result<Result<()>> {
 
 async fn delegate<T: DeserializeOwned>(identity: &Identity, role: &Role) -> Result<T> {
     let helper = Helper::start(0, identity.map.as_ref())?;
-    Ok(helper.channel.ask(role, &[]).await?.0)
+    Ok(helper.channel.ask_within(LONGEST_WORK, role, &[]).await?.0)
 }
 
 pub fn remove_here(path: &Path) -> Result<()> {

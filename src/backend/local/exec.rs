@@ -32,7 +32,18 @@ pub async fn run(
     Io { output, input }: Io<'_>,
 ) -> Result<Exit> {
     let doing = || "cannot talk to the command";
-    let Streams { input: stdin, mut outputs } = start(&channel, command, program).await?;
+    let deadline = async {
+        match command.timeout {
+            Some(timeout) => tokio::time::sleep(timeout).await,
+            None => pending().await,
+        }
+    };
+    tokio::pin!(deadline);
+    let Streams { input: stdin, mut outputs } = tokio::select! {
+        biased;
+        streams = start(&channel, command, program) => streams?,
+        () = &mut deadline => return Ok(Exit::TimedOut),
+    };
     let terminal =
         stdin.as_ref().filter(|_| command.terminal.is_some()).map(|master| master.get_ref().try_clone());
     let terminal = terminal.transpose().context(doing)?;
@@ -44,14 +55,8 @@ pub async fn run(
         }
         pending::<()>().await;
     };
-    let deadline = async {
-        match command.timeout {
-            Some(timeout) => tokio::time::sleep(timeout).await,
-            None => pending().await,
-        }
-    };
     let ended = channel.answer::<u8>();
-    tokio::pin!(feeding, deadline, ended);
+    tokio::pin!(feeding, ended);
 
     let streams = [Stream::Out, Stream::Err];
     let mut buffer = vec![0; 64 << 10];

@@ -12,12 +12,13 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 
-use super::channel::{Channel, readable};
+use super::channel::{Channel, readable, silent};
 use super::identity::IdMap;
 use super::network::proxy;
 use super::protocol::{Refusal, Role};
 use super::{census, chore, init, pack, pasta, sys, unpack};
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait::{LONGEST_WORK, within};
 
 const NAME: &CStr = c"tmpl-helper";
 
@@ -80,7 +81,9 @@ impl Helper {
     /// Returns once it has ended. For an init, so has every other process and mount of its machine.
     pub async fn wait(&mut self) -> Result<()> {
         if let Some(running) = &self.running {
-            readable(running.as_fd()).await.context(|| "cannot wait for a helper process")?;
+            let ended =
+                async { readable(running.as_fd()).await.context(|| "cannot wait for a helper process") };
+            within(LONGEST_WORK, ended, silent).await?;
             self.running = None;
             waitpid(Some(self.pid), WaitOptions::empty()).context(|| "cannot wait for a helper process")?;
         }

@@ -24,6 +24,7 @@ use super::watch::Watch;
 use super::{Store, cgroup, chore, exec};
 use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Stream, Tenancy};
 use crate::error::{Context, Error, Result, with_cleanup};
+use crate::interrupt::wait::LONGEST_WORK;
 use crate::net::egress::Egress;
 use crate::receipt::{Isolation, SnapshotId, random_id};
 use crate::store::{Scratch, forks, if_present};
@@ -207,11 +208,17 @@ impl Machine for Sandbox {
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        self.channel()?.ask(&Request::Put(folder.into()), &[tar.as_fd()]).await.map(|((), _)| ())
+        self.channel()?
+            .ask_within(LONGEST_WORK, &Request::Put(folder.into()), &[tar.as_fd()])
+            .await
+            .map(|((), _)| ())
     }
 
     async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
-        self.channel()?.ask(&Request::Get(path.into(), limit), &[tar.as_fd()]).await.map(|((), _)| ())
+        self.channel()?
+            .ask_within(LONGEST_WORK, &Request::Get(path.into(), limit), &[tar.as_fd()])
+            .await
+            .map(|((), _)| ())
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {

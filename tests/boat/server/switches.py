@@ -10,6 +10,7 @@ class Fault:
     on: str
     # "refuse" answers with the error and does nothing. "fail" does the work and then answers with the error.
     # "lose" does the work and hangs up. "drop" hangs up at once. "hold" does the work and answers on `release`.
+    # "drip" does the work and sends the answer's body a byte at a time.
     do: str = "refuse"
     skip: int = 0
     times: int = 1

@@ -46,8 +46,8 @@ class Service(ThreadingHTTPServer):
         if most and sum(earlier["time"] > now - 1 for earlier in self.account.calls) >= most:
             raise Refusal(429, "IP_RATE_LIMIT_EXCEEDED", retry_after=1, retryAfter=1)
 
-    def serve(self, request: Request) -> tuple[int, dict | bytes, dict] | None:
-        """Returns nothing if the answer is to be lost."""
+    def serve(self, request: Request) -> tuple[int, dict | bytes, dict, bool] | None:
+        """Returns the answer and whether it is to drip, or nothing if it is to be lost."""
         account, call, headers = self.account, f"{request.method} {request.path}", {}
         fault = self.fault(call, request)
         do = fault and fault.do
@@ -76,7 +76,7 @@ class Service(ThreadingHTTPServer):
         if do == "hold":
             account.holding = True
             account.lock.wait_for(lambda: not account.holding)
-        return None if do in ("lose", "drop") else (status, body if shown is None else shown, headers)
+        return None if do in ("lose", "drop") else (status, body if shown is None else shown, headers, do == "drip")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -103,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
         if not served:
             self.close_connection = True
             return
-        status, body, headers = served
+        status, body, headers, drips = served
         kind = "application/json" if isinstance(body, dict) else "application/octet-stream"
         data = json.dumps(body).encode() if isinstance(body, dict) else body
         self.send_response_only(status)
@@ -111,6 +111,10 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Type": kind, "Content-Length": str(len(data))}.items():
             self.send_header(name, value)
         self.end_headers()
+        while drips and data:
+            self.wfile.write(data[:1])
+            data = data[1:]
+            time.sleep(0.1)
         self.wfile.write(data)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer

@@ -6,9 +6,10 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::support::boat::Boat;
 use crate::support::docker::Daemon;
 use crate::support::http::{Reply, Server};
 use crate::support::{Output, Project, signal, wait_for_line, wait_until};
@@ -133,6 +134,53 @@ fn a_docker_daemon_that_hangs_is_given_up_on() {
     for call in calls {
         ended(call).says(&format!("Docker at tcp://{host} (from DOCKER_HOST) does not answer"));
     }
+}
+
+#[test]
+fn a_docker_guest_whose_shell_hangs_is_given_up_on() {
+    let mut project = Project::with_app("");
+    let docker = Daemon::of_machine().host(&mut project);
+    project.tmpl("build").ok();
+    let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
+    let hang = r##"rm /bin/sh; printf "#!/bin/busybox ash\nexec sleep 600\n" >/bin/sh; chmod +x /bin/sh"##;
+    project.tmpl(&format!("exec {id} -- sh -ec '{hang}'")).ok();
+    let exec = ended(hastened(&project, 5, &format!("exec {id} -- true")));
+    exec.exits(1).says("/bin/sh has not answered for 2 min");
+    project.tmpl("rm --all").ok();
+    assert_eq!(docker.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_local_fork_that_is_stopped_is_given_up_on() {
+    let project = Project::with_app("");
+    project.tmpl("build").ok();
+    let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
+    let has_its_lock = |process: &fs::DirEntry| {
+        let mut files = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+        files.any(|file| fs::read_link(file.path()).is_ok_and(|it| it.to_string_lossy().contains(&id)))
+    };
+    let init = fs::read_dir("/proc").unwrap().flatten().find(has_its_lock).unwrap().file_name();
+    let init = Pid::from_raw(init.to_str().unwrap().parse().unwrap()).unwrap();
+    kill_process(init, Signal::STOP).unwrap();
+    let timed = ended(project.spawn(&format!("exec {id} --timeout 1s -- true")));
+    let untimed = ended(hastened(&project, 200, &format!("exec {id} -- true")));
+    kill_process(init, Signal::CONT).unwrap();
+    timed.exits(124);
+    untimed.exits(1).says("has not answered for 10 min").says("resume");
+    project.tmpl(&format!("exec {id} -- true")).ok();
+    project.tmpl("rm --all").ok();
+}
+
+#[test]
+fn a_download_from_boat_that_drips_is_tried_again() {
+    let boat = Boat::start(json!({}));
+    let project = boat.project("");
+    project.tmpl("build").ok();
+    let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
+    project.tmpl(&format!("exec {id} -- sh -c 'echo whole >/tmp/file'")).ok();
+    boat.turn(json!({ "faults": [{ "on": "^GET /signed", "do": "drip" }] }));
+    ended(hastened(&project, 10, &format!("cp {id}:/tmp/file file"))).ok();
+    assert_eq!((project.read("file"), boat.list("unstruck")), ("whole\n".into(), vec![]));
 }
 
 #[test]

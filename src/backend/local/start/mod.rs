@@ -12,6 +12,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::cgroup::{self, Cgroup, Limits};
+use super::channel::silent;
 use super::helper::Helper;
 use super::init::memory;
 use super::machine::{Sandbox, at_socket};
@@ -21,6 +22,7 @@ use super::protocol::{Bind, Layout, Network, Role, Sharing};
 use super::{Store, host, pasta};
 use crate::backend::{Origin, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
+use crate::interrupt::wait::{LONGEST_WORK, within};
 use crate::receipt::Isolation;
 
 /// Among the protections of a machine whose memory no cgroup limits.
@@ -166,7 +168,8 @@ impl Sandbox {
                 way_back.make_another().context(|| "cannot give the machine a network of its own")?;
             init.channel.send(&(), &[network.as_fd()]).context(unreachable)?;
         }
-        let (joined, mut sockets): (Vec<bool>, _) = init.channel.answer().await?;
+        let (joined, mut sockets): (Vec<bool>, _) =
+            within(LONGEST_WORK, init.channel.answer(), silent).await?;
         self.guards_mounts = spec.mounts.iter().any(|mount| mount.writable);
         self.stand_in = layout.stand_in;
 
