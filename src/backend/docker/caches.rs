@@ -28,7 +28,15 @@ impl Site {
                 let labels =
                     [(names::CACHE, cache.path.clone()), (names::CREATED, Timestamp::now().to_string())];
                 let labels = Some(self.names.labels(labels));
-                let request = VolumeCreateRequest { name: Some(name.clone()), labels, ..Default::default() };
+                // Podman ignores a mount's `NoCopy`, and would fill the volume from the image.
+                let driver_opts =
+                    self.engine.facts().await?.podman.then(|| [("nocopy".into(), String::new())].into());
+                let request = VolumeCreateRequest {
+                    name: Some(name.clone()),
+                    labels,
+                    driver_opts,
+                    ..Default::default()
+                };
                 self.engine.api.create_volume(request).await.map_err(self.engine.cannot("create a cache"))?;
                 let mut fallback = None;
                 if let Some(other) = cache.fallback.as_ref().map(|key| self.volume_name(cache, key))
