@@ -194,7 +194,7 @@ impl Machine for Vessel {
     }
 
     async fn set_caches(&self, caches: &[Cache]) -> Result<()> {
-        if !self.has_caches.replace(!caches.is_empty()) && caches.is_empty() {
+        if !self.has_caches.get() && caches.is_empty() {
             return Ok(());
         }
         let name = |cache: &Cache| {
@@ -203,7 +203,9 @@ impl Machine for Vessel {
         let mut pairs: Vec<_> = caches.iter().map(|cache| [cache.path.clone(), name(cache)]).collect();
         // One may lie in another.
         pairs.sort();
-        self.shell.chore(boat::CACHES.argv(pairs.concat())).await.map(drop)
+        let done = self.shell.chore(boat::CACHES.argv(pairs.concat())).await;
+        self.has_caches.set(done.is_err() || !caches.is_empty());
+        done.map(drop)
     }
 
     async fn settle(&self) -> Result<()> {
