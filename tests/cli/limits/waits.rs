@@ -162,12 +162,14 @@ fn a_local_fork_that_is_stopped_is_given_up_on() {
     let init = fs::read_dir("/proc").unwrap().flatten().find(has_its_lock).unwrap().file_name();
     let init = Pid::from_raw(init.to_str().unwrap().parse().unwrap()).unwrap();
     kill_process(init, Signal::STOP).unwrap();
-    let timed = ended(project.spawn(&format!("exec {id} --timeout 1s -- true")));
+    let timed = ended(project.spawn(&format!("exec {id} --timeout 1s -- sleep 600")));
     let untimed = ended(hastened(&project, 200, &format!("exec {id} -- true")));
     kill_process(init, Signal::CONT).unwrap();
     timed.exits(124);
     untimed.exits(1).says("has not answered for 10 min").says("resume");
-    project.tmpl(&format!("exec {id} -- true")).ok();
+    wait_until("what was given up on does not run", || {
+        !project.tmpl(&format!("exec {id} -- ps")).ok().stdout.contains("sleep")
+    });
     project.tmpl("rm --all").ok();
 }
 

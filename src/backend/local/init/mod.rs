@@ -220,14 +220,15 @@ fn answer(channel: Channel, guest: &mut Guest) -> io::Result<Option<Running>> {
             })
         }
     };
-    match answer {
-        Ok((value, file)) => channel.send(&Reply::Ok(value), file.as_ref().map(AsFd::as_fd).as_slice())?,
-        Err(error) => reply(&channel, Err::<(), _>(error))?,
-    }
+    let sent = match answer {
+        Ok((value, file)) => channel.send(&Reply::Ok(value), file.as_ref().map(AsFd::as_fd).as_slice()),
+        Err(error) => reply(&channel, Err::<(), _>(error)),
+    };
     match started {
+        // If its caller has gone already, `relay` hears that next, and kills it.
         Some(Ok(pid)) => Ok(Some(Running { pid, channel })),
-        Some(Err(code)) => reply(&channel, Ok(code)).map(|()| None),
-        None => Ok(None),
+        Some(Err(code)) => sent.and_then(|()| reply(&channel, Ok(code))).map(|()| None),
+        None => sent.map(|()| None),
     }
 }
 
