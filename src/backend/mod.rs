@@ -71,6 +71,11 @@ pub trait Backend {
     /// Removes what killed runs left behind.
     async fn sweep(&self) -> Result<()>;
 
+    /// The same before a fork starts. Where leftovers cost no money, it may be put off while many machines run.
+    async fn sweep_if_due(&self) -> Result<()> {
+        self.sweep().await
+    }
+
     /// The newest layer with this key on exactly this parent. It stays usable until this run ends.
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>>;
 
@@ -144,8 +149,11 @@ pub trait Backend {
         Ok(())
     }
 
-    /// The project's detached forks that are still running, with their ids.
-    async fn forks(&self) -> Result<Vec<(String, Tenancy)>>;
+    /// The project's detached forks that are still running and whose ids are `wanted`, with those ids.
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>>;
+
+    /// The one of `forks` that has this whole id, at a cost that does not depend on the others. `id` may be any text.
+    async fn fork(&self, id: &str) -> Result<Option<Tenancy>>;
 
     /// One of `forks`. Dropping the machine leaves it running, and `discard` ends it.
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>>;

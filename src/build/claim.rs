@@ -84,7 +84,7 @@ impl Workspace {
         }
         let mut others = Vec::new();
         for other in listed {
-            let there = Project::find(other.folder.as_ref());
+            let there = Project::find_settings(other.folder.as_ref());
             if there.is_ok_and(|it| it.folder == Path::new(&other.folder) && it.name != self.project.name) {
                 continue;
             }

@@ -3,6 +3,8 @@
 mod privacy;
 mod seal_output;
 
+use std::time::Duration;
+
 use super::failed_state::{FailedState, NOT_KEPT};
 use super::job::{Errand, JobKind};
 use super::log::Log;
@@ -37,8 +39,8 @@ pub(super) fn layer_keys(site: &Workspace, plan: &Plan) -> Vec<Digest> {
 }
 
 /// Whether a step's `timeout` has been lowered below what an earlier run took. No other change of it matters.
-pub(super) fn would_time_out(job: &Job, seconds: f64, timeout_then: Option<f64>) -> bool {
-    timeout_then.is_some_and(|then| job.timeout.as_secs_f64() < then.min(seconds))
+pub(super) fn would_time_out(timeout: Duration, seconds: f64, timeout_then: Option<f64>) -> bool {
+    timeout_then.is_some_and(|then| timeout.as_secs_f64() < then.min(seconds))
 }
 
 impl<'a> Run<'a> {
@@ -79,7 +81,9 @@ impl<'a> Run<'a> {
                 false => site.interrupt().guard(site.backend.cached(top.as_ref(), &last.key)).await?,
             };
             let cached = cached.filter(|it| {
-                last.job.is_none_or(|job| !would_time_out(job, it.notes.seconds, it.notes.timeout_seconds))
+                last.job.is_none_or(|job| {
+                    !would_time_out(job.timeout, it.notes.seconds, it.notes.timeout_seconds)
+                })
             });
             let layer = match cached {
                 Some(layer) => self.reuse(group, layer, &mut receipt),

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use super::status::{fits, staleness};
+use super::summary::is_child_of;
 use super::{Status, Workspace};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Reason};
@@ -42,6 +43,25 @@ impl Workspace {
             parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
         }
         Ok((!fits(plan, build, parent.as_ref())).then(|| staleness(plan, build, parent.as_ref())))
+    }
+
+    /// Whether `why_stale` would find a reason for the team. While nothing has changed, it reads no input.
+    pub async fn is_stale(&self, build: &Receipt) -> Result<bool> {
+        let summaries = self.summaries(&build.template)?;
+        let Some((own, ancestors)) = summaries.split_last().filter(|(own, _)| own.pinned) else {
+            return Ok(true);
+        };
+        let mut parent: Option<Receipt> = None;
+        for ancestor in ancestors {
+            let mut record =
+                self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?;
+            self.drop_unlimited_proofs(&mut record);
+            let usable =
+                ancestor.usable(&record, |it| parent.as_ref().is_none_or(|parent| is_child_of(it, parent)));
+            let Some(usable) = usable else { return Ok(true) };
+            parent = Some(usable.clone());
+        }
+        Ok(!(own.describes(build) && parent.is_none_or(|parent| is_child_of(build, &parent))))
     }
 
     /// `verb` is the command that would take the build.

@@ -29,6 +29,8 @@ mod sharing;
 mod stage;
 mod stash;
 mod status;
+mod summary;
+mod summary_cache;
 mod verify;
 mod withheld;
 mod workspace;
@@ -99,6 +101,7 @@ pub async fn build(site: &Workspace, names: &[String], options: Options) -> Resu
         (plans, statuses) = timed(&mut shared.plan, site.survey(names)).await?;
     }
     site.claim()?;
+    site.cache_summaries(&plans);
     site.backend.sweep().await?;
 
     let mut stash = Stash::default();

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Workspace;
 use super::construct::would_time_out;
+use super::summary::{Summary, is_child_of};
 use crate::backend::Need;
 use crate::error::Result;
 use crate::plan::{Plan, Reason, check_differences, differences};
@@ -63,23 +64,19 @@ impl fmt::Display for State {
 
 /// Whether a build was made on the very build that its parent has now.
 pub fn stands_on(receipt: &Receipt, parent: Option<&Status>) -> bool {
-    let Some(parent) = parent else { return true };
-    let both = receipt.parent.as_ref().zip(parent.usable.as_ref());
-    both.is_some_and(|(then, now)| then.build == now.build)
+    parent.is_none_or(|parent| parent.usable.as_ref().is_some_and(|now| is_child_of(receipt, now)))
 }
 
 /// Whether a build is what the plan would give today.
 pub(super) fn fits(plan: &Plan, receipt: &Receipt, parent: Option<&Status>) -> bool {
-    receipt.fingerprint == plan.fingerprint
-        && stands_on(receipt, parent)
-        && overruns(plan, receipt).next().is_none()
+    Summary::of(plan).describes(receipt) && stands_on(receipt, parent)
 }
 
 /// The steps of a build of this very recipe that took longer than they now may.
 fn overruns(plan: &Plan, receipt: &Receipt) -> impl Iterator<Item = Reason> {
     // From the end, since only a receipt may begin with the base.
     let steps = plan.steps.iter().rev().zip(receipt.steps.iter().rev());
-    let late = steps.filter(|(job, then)| would_time_out(job, then.seconds, then.timeout_seconds));
+    let late = steps.filter(|(job, then)| would_time_out(job.timeout, then.seconds, then.timeout_seconds));
     late.map(|(job, then)| Reason::Value {
         job: format!("step `{}`", job.name()),
         field: "timeout".into(),
@@ -105,18 +102,13 @@ impl Workspace {
         withheld: Vec<Reason>,
         parent: Option<&Status>,
     ) -> Result<Status> {
-        // What passed with no limit says nothing of a size, and serves only a project that asks for none.
-        if !(self.kind == BackendKind::Docker && self.project.settings.docker.unlimited) {
-            for receipt in &mut record.builds {
-                receipt.proofs.retain(|proof| !proof.passed || proof.was_limited());
-            }
-        }
+        self.drop_unlimited_proofs(&mut record);
         let (state, mut reasons, usable) = if !withheld.is_empty() {
             (State::Withheld, withheld, None)
         } else if !plan.base.pinned() {
             (State::Unpinned, vec![Reason::Unpinned { image: plan.base.image.name.clone() }], None)
         } else {
-            let usable = usable(plan, &record, parent);
+            let usable = Summary::of(plan).usable(&record, |receipt| stands_on(receipt, parent));
             let (state, reasons) = self.judge(plan, &record, usable, parent)?;
             (state, reasons, usable.cloned())
         };
@@ -145,6 +137,15 @@ impl Workspace {
         let due = if held { record.published() } else { usable.as_ref() };
         let due = due.filter(|receipt| self.is_due(receipt)).cloned();
         Ok(Status { state, reasons, record, usable, held, expires, due, behind: false })
+    }
+
+    /// What passed with no limit says nothing of a size, and serves only a project that asks for none.
+    pub(super) fn drop_unlimited_proofs(&self, record: &mut Record) {
+        if !(self.kind == BackendKind::Docker && self.project.settings.docker.unlimited) {
+            for receipt in &mut record.builds {
+                receipt.proofs.retain(|proof| !proof.passed || proof.was_limited());
+            }
+        }
     }
 
     pub(super) fn is_due(&self, receipt: &Receipt) -> bool {
@@ -210,16 +211,6 @@ impl Workspace {
         }
         Ok((state, reasons))
     }
-}
-
-/// Of the builds that fit the plan: the published one, else the newest that is proved, else the newest.
-/// A rejected one comes last.
-fn usable<'a>(plan: &Plan, record: &'a Record, parent: Option<&Status>) -> Option<&'a Receipt> {
-    let fits = |receipt: &&Receipt| fits(plan, receipt, parent);
-    let proved =
-        |receipt: &&Receipt| receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|p| p.passed);
-    let best = record.builds.iter().filter(fits).min_by_key(|receipt| (receipt.rejected, !proved(receipt)));
-    record.published().filter(fits).or(best)
 }
 
 pub(super) fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {

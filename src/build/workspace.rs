@@ -153,8 +153,7 @@ impl Workspace {
     ) -> Result<Vec<Rc<Plan>>> {
         let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size, recall };
         let plans = plan::plan_each(&self.project, &self.tree, wish, on_mistake)?;
-        let jobs = plans.iter().flat_map(|plan| plan.steps.iter().chain(&plan.checks));
-        jobs.flat_map(|job| &job.trace.warnings).for_each(|warning| self.ui().warn(warning.to_string()));
+        plans.iter().flat_map(|plan| plan.warnings()).for_each(|warning| self.ui().warn(warning));
         Ok(plans)
     }
 

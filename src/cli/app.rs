@@ -78,6 +78,12 @@ impl App {
         site.check_claim().map(|()| site)
     }
 
+    /// For the commands on running forks. Its project has no templates or images, which cost time to read.
+    pub fn workspace_for_forks(&self) -> Result<Workspace> {
+        let site = self.workspace_of(Project::find_settings(&self.folder()?)?)?;
+        site.check_claim().map(|()| site)
+    }
+
     pub fn workspace_of(&self, mut project: Project) -> Result<Workspace> {
         if let Some(name) = self.globals.registry.clone().filter(|name| !name.is_empty()) {
             let wrong = |why| Error::usage(why).hint("correct `--registry` or TMPL_REGISTRY");

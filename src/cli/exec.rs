@@ -22,7 +22,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
-    let site = app.workspace()?;
+    let site = app.workspace_for_forks()?;
     let (id, Tenancy { template, build, user, cwd, env, confined, .. }) = find_fork(&site, &args.id).await?;
     let mut command = Command { user, cwd, env, confined, ..Command::default() };
     args.seat.apply(&mut command);

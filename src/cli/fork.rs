@@ -23,7 +23,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let _listening = app.interrupt.listen()?;
     // `ps` and `rm` find a fork through its project, so even a bare image needs one.
-    app.workspace()?;
+    app.workspace_for_forks()?;
     let mut launch = Launch::prepare(app, args.launch).await?;
     let created = Timestamp::now();
     let expires = Timestamp::from_millisecond(created.as_millisecond() + args.lease.as_millis() as i64)

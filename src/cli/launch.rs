@@ -7,7 +7,7 @@ use super::App;
 use super::pick::Pick;
 use crate::apt::Proxy;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
-use crate::build::{self, Action, FailedState, Holder, Options, Workspace};
+use crate::build::{self, Action, FailedState, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
 use crate::home::Home;
 use crate::plan::{Fork, size_of};
@@ -165,7 +165,7 @@ impl Launch {
     /// Returns the fork once it is ready.
     pub async fn start(&mut self) -> Result<Box<dyn Machine>> {
         let (site, spec) = (&self.site, &self.spec);
-        site.backend.sweep().await?;
+        site.backend.sweep_if_due().await?;
         // Planning takes no time of its own while the machine is starting.
         let judge = async {
             match &self.to_judge {
@@ -240,9 +240,9 @@ async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<Bu
 /// The last good build must stay usable while the project is broken, so this only ever warns.
 async fn is_stale(site: &Workspace, build: &Receipt, warn: bool) -> Option<bool> {
     let name = &build.template;
-    let judged = async { site.why_stale(&*site.quick_plan(name)?, build, Holder::Team).await }.await;
+    let judged = site.is_stale(build).await;
     match &judged {
-        Ok(Some(_)) if warn => site.ui().warn(format!(
+        Ok(true) if warn => site.ui().warn(format!(
             "`{name}` is stale; `tmpl why {name}` says why, and `--build` forks what the checkout has now"
         )),
         Err(error) if warn && site.interrupt().check().is_ok() => {
@@ -250,7 +250,7 @@ async fn is_stale(site: &Workspace, build: &Receipt, warn: bool) -> Option<bool>
         }
         _ => {}
     }
-    judged.ok().map(|reasons| reasons.is_some())
+    judged.ok()
 }
 
 #[derive(Clone)]

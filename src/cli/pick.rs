@@ -1,5 +1,6 @@
 //! How a user names things: `NAME[@BUILD]` for a build, and a fork by its id. The start of an id will do.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use crate::backend::Tenancy;
@@ -82,12 +83,43 @@ impl Pick {
 }
 
 pub async fn find_fork(site: &Workspace, start: &str) -> Result<(String, Tenancy)> {
-    let forks = site.interrupt().guard(site.backend.forks()).await?;
-    let mut matching = forks.into_iter().filter(|(id, _)| !start.is_empty() && id.starts_with(start));
-    match (matching.next(), matching.next()) {
-        (Some(fork), None) => Ok(fork),
-        (None, _) => Err(Error::usage(format!("this project has no running fork `{start}`"))
-            .hint("`tmpl ps` lists them; a fork ends when its lease does")),
-        _ => Err(Error::usage(format!("several forks begin with `{start}`")).hint("give more of the id")),
+    find_forks(site, [start]).await?.pop_first().ok_or_else(|| no_fork(start))
+}
+
+/// A whole id is looked up directly, and all the starts of ids share one listing.
+pub async fn find_forks(
+    site: &Workspace,
+    starts: impl IntoIterator<Item = &str>,
+) -> Result<BTreeMap<String, Tenancy>> {
+    let (mut found, mut partial) = (BTreeMap::new(), BTreeSet::new());
+    for start in starts {
+        match site.interrupt().guard(site.backend.fork(start)).await? {
+            Some(fork) => _ = found.insert(start.to_owned(), fork),
+            None => _ = partial.insert(start),
+        }
     }
+    if partial.is_empty() {
+        return Ok(found);
+    }
+    let wanted = |id: &str| id.char_indices().skip(1).any(|(end, _)| partial.contains(&id[..end]));
+    let listed = BTreeMap::from_iter(site.interrupt().guard(site.backend.forks(&wanted)).await?);
+    for start in partial {
+        let mut matching =
+            listed.range(start.to_owned()..).take_while(|(id, _)| !start.is_empty() && id.starts_with(start));
+        match (matching.next(), matching.next()) {
+            (Some((id, fork)), None) => found.insert(id.clone(), fork.clone()),
+            (None, _) => return Err(no_fork(start)),
+            _ => {
+                return Err(
+                    Error::usage(format!("several forks begin with `{start}`")).hint("give more of the id")
+                );
+            }
+        };
+    }
+    Ok(found)
+}
+
+fn no_fork(start: &str) -> Error {
+    Error::usage(format!("this project has no running fork `{start}`"))
+        .hint("`tmpl ps` lists them; a fork ends when its lease does")
 }

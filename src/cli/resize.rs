@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
+    let site = app.workspace_for_forks()?;
     let asked = site
         .size
         .ok_or_else(|| Error::usage("`resize` needs a size").hint("give one, as in `--size large`"))?;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::pick::find_fork;
+use super::pick::find_forks;
 use super::{App, Code};
+use crate::build::Workspace;
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -19,27 +20,38 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
+    let site = app.workspace_for_forks()?;
     let _listening = app.interrupt.listen()?;
     let mut ids = BTreeSet::new();
     if args.all {
-        let forks = site.backend.forks().await?;
+        let forks = site.backend.forks(&|_| true).await?;
         let templates: BTreeSet<_> = forks.iter().map(|(_, fork)| &fork.template).collect();
         for template in templates.into_iter().filter(|_| site.backend_is_shared()) {
             site.refuse_foreign_name(&site.backend.record(template).await?)?;
         }
         ids.extend(forks.into_iter().map(|(id, _)| id));
     }
-    for id in &args.ids {
-        ids.insert(find_fork(&site, id).await?.0);
-    }
+    ids.extend(find_forks(&site, args.ids.iter().map(String::as_str)).await?.into_keys());
     let (mut removed, mut errors) = (Vec::new(), Vec::new());
     for id in &ids {
-        match async { site.backend.attach(id).await?.discard().await }.await {
+        if let Err(interrupted) = app.interrupt.check() {
+            errors.push(interrupted);
+            break;
+        }
+        match remove(&site, id).await {
             Ok(()) => removed.push(id),
             Err(error) => errors.push(error),
         }
     }
     app.result(&json!({ "removed": removed, "errors": errors }), &removed)?;
     Ok(app.conclude(&errors))
+}
+
+async fn remove(site: &Workspace, id: &str) -> Result<()> {
+    match site.backend.attach(id).await {
+        Ok(machine) => machine.discard().await,
+        // Its lease has ended while those before it were removed, or another `rm` was quicker.
+        Err(_) if matches!(site.backend.fork(id).await, Ok(None)) => Ok(()),
+        Err(error) => Err(error),
+    }
 }

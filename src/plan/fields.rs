@@ -2,14 +2,17 @@
 //! their receipts may list the same thousands of inputs.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::collections::hash_map::{Entry, HashMap};
+use std::fmt;
 use std::sync::Arc;
 
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 type Field = Arc<(String, String)>;
 
-thread_local!(static INTERNED: RefCell<HashSet<Field>> = RefCell::default());
+thread_local!(static INTERNED: RefCell<HashMap<Field, ()>> = RefCell::default());
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fields(Vec<Field>);
@@ -48,12 +51,9 @@ impl Fields {
 }
 
 fn intern(field: (String, String)) -> Field {
-    INTERNED.with_borrow_mut(|interned| {
-        interned.get(&field).cloned().unwrap_or_else(|| {
-            let field = Arc::new(field);
-            interned.insert(field.clone());
-            field
-        })
+    INTERNED.with_borrow_mut(|interned| match interned.entry(Arc::new(field)) {
+        Entry::Occupied(known) => known.key().clone(),
+        Entry::Vacant(new) => new.insert_entry(()).key().clone(),
     })
 }
 
@@ -65,6 +65,30 @@ impl Serialize for Fields {
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(BTreeMap::deserialize(deserializer)?.into_iter().map(intern).collect()))
+        deserializer.deserialize_map(FieldsVisitor)
+    }
+}
+
+/// Every fork reads its template's receipts, so their fields, which are stored in order, are not sorted again.
+struct FieldsVisitor;
+
+impl<'de> Visitor<'de> for FieldsVisitor {
+    type Value = Fields;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
+        let mut fields: Vec<(String, String)> = Vec::new();
+        while let Some(field) = map.next_entry()? {
+            fields.push(field);
+        }
+        if !fields.is_sorted_by(|a, b| a.0 < b.0) {
+            fields = BTreeMap::from_iter(fields).into_iter().collect();
+        }
+        // A table that grows hashes all of its entries again.
+        INTERNED.with_borrow_mut(|interned| interned.reserve(fields.len()));
+        Ok(Fields(fields.into_iter().map(intern).collect()))
     }
 }

@@ -2,6 +2,7 @@
 //! network, and knows no backend but by name.
 
 mod base;
+pub mod cache_file;
 mod fields;
 mod fork;
 mod inherited;
@@ -74,6 +75,11 @@ impl Plan {
     /// Every step from the image up, then this template's checks, inherited ones included.
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.lineage().into_iter().flat_map(|plan| &plan.steps).chain(&self.checks)
+    }
+
+    /// Of its own steps and its checks.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.steps.iter().chain(&self.checks).flat_map(|job| &job.trace.warnings).map(ToString::to_string)
     }
 
     pub fn check_sections(&self) -> Vec<Section> {

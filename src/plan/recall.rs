@@ -3,12 +3,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cache_file;
 use crate::digest::Digest;
 use crate::error::{Place, Result};
 use crate::trace::{self, Chain, Input, Request, Trace, Warning};
@@ -44,12 +44,7 @@ struct Answer {
 
 impl Recall {
     pub fn open(file: PathBuf, tree: &Tree) -> Self {
-        let page = fs::read_to_string(&file).ok().and_then(|text| {
-            let (_, json) =
-                text.split_once('\n').filter(|(first, json)| seal(json).as_deref() == Some(first))?;
-            serde_json::from_str::<Page>(json).ok()
-        });
-        let (stamps, answers) = page
+        let (stamps, answers) = cache_file::read::<Page>(&file)
             .map(|page| {
                 (page.stamps, if tree.shows(&page.sightings) { page.answers } else { BTreeMap::new() })
             })
@@ -74,24 +69,14 @@ impl Recall {
         Ok(trace)
     }
 
-    /// It is only a cache, so a home that is absent, full or read-only goes without.
     pub fn close(self, tree: &Tree) -> Option<()> {
         let stamps = tree.stamps();
         if self.traced.get() || tree.has_asked_git() || stamps != self.stamps {
             let page = Page { sightings: tree.sightings()?, stamps, answers: self.used.into_inner() };
-            let json = serde_json::to_string(&page).ok()?;
-            _ = fs::create_dir(self.file.parent()?);
-            fs::write(&self.file, format!("{}\n{json}", seal(&json)?)).ok()?;
+            cache_file::write(&self.file, &page)?;
         }
         Some(())
     }
-}
-
-/// Tells a page from one that was cut short, that two runs wrote at once, or that another tmpl wrote.
-fn seal(json: &str) -> Option<String> {
-    let binary = fs::metadata(std::env::current_exe().ok()?).ok()?;
-    let binary = format!("{} {} {:?}", env!("CARGO_PKG_VERSION"), binary.len(), binary.modified().ok()?);
-    Some(Digest::of_fields([&binary, json]).to_string())
 }
 
 impl Answer {

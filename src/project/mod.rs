@@ -83,6 +83,19 @@ impl Project {
 
     /// Loads the project that `start` is in.
     pub fn find(start: &Path) -> Result<Self> {
+        let project = Self::find_settings(start)?;
+        let (images, broken_images) = load_all(&project.folder, "images", Image::load)?;
+        let (mut templates, mut broken_templates) = load_all(&project.folder, "templates", Template::load)?;
+        for name in images.keys().filter(|name| templates.remove(*name).is_some()) {
+            let error = Error::usage(format!("`{name}` is both an image and a template"))
+                .hint(format!("rename images/{name}.toml or templates/{name}.toml"));
+            broken_templates.insert(name.clone(), error);
+        }
+        Ok(Self { images, templates, broken_images, broken_templates, ..project })
+    }
+
+    /// The same, from `tmpl.toml` alone.
+    pub fn find_settings(start: &Path) -> Result<Self> {
         let Some(folder) = Self::locate(start) else {
             return Err(Error::usage(format!("no {MARKER} in {} or above it", start.display()))
                 .hint("run `tmpl init` to start a project, or name one with `-C DIR`"));
@@ -90,13 +103,7 @@ impl Project {
         let document = Document::read(folder, MARKER)?;
         let settings: Settings = document.parse()?;
         let (name, root) = (settings.project_name(&document, folder)?, settings.root(&document, folder)?);
-        let (images, broken_images) = load_all(folder, "images", Image::load)?;
-        let (mut templates, mut broken_templates) = load_all(folder, "templates", Template::load)?;
-        for name in images.keys().filter(|name| templates.remove(*name).is_some()) {
-            let error = Error::usage(format!("`{name}` is both an image and a template"))
-                .hint(format!("rename images/{name}.toml or templates/{name}.toml"));
-            broken_templates.insert(name.clone(), error);
-        }
+        let (images, templates, broken_images, broken_templates) = Default::default();
         let (folder, is_bare) = (folder.to_owned(), false);
         Ok(Self { name, folder, root, is_bare, settings, images, templates, broken_images, broken_templates })
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Scratch, if_present, names_in};
+use super::{Scratch, if_present};
 use crate::error::{Context, Result};
 use crate::receipt::{read_versioned, to_json, unless_damaged};
 
@@ -31,20 +31,29 @@ pub fn write<T: Description>(folder: &Path, project: &str, fork: T) -> Result<()
         .context(|| format!("cannot write in {}", folder.display()))
 }
 
-/// The project's forks among the working folders in `machines`.
-pub fn running<T: Description>(machines: &Path, project: &str) -> Result<Vec<(Scratch, T)>> {
+/// The project's fork with this whole id, if it is running. No other is looked at.
+pub fn find<T: Description>(machines: &Path, project: &str, id: &str) -> Result<Option<(Scratch, T)>> {
+    if !Scratch::is_id(id) {
+        return Ok(None);
+    }
+    let path = machines.join(id).join(FILE);
+    let bytes = if_present(fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
+    let Some(bytes) = bytes else { return Ok(None) };
+    let stored: Option<Stored<T>> =
+        unless_damaged(read_versioned(&bytes, T::FORMAT, &path.display().to_string()))?;
+    let Some(stored) = stored.filter(|stored| stored.project == project) else { return Ok(None) };
+    Ok(Scratch::open(machines, id)?.filter(|(_, owned)| *owned).map(|(scratch, _)| (scratch, stored.fork)))
+}
+
+/// Those of the project's running forks whose ids are `wanted`. It leaves no file open.
+pub fn running<T: Description>(
+    machines: &Path,
+    project: &str,
+    wanted: &dyn Fn(&str) -> bool,
+) -> Result<Vec<(String, T)>> {
     let mut forks = Vec::new();
-    for id in names_in(machines)?.iter().filter_map(|name| name.strip_suffix(".lock")) {
-        let path = machines.join(id).join(FILE);
-        let bytes = if_present(fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
-        let Some(bytes) = bytes else { continue };
-        let stored: Option<Stored<T>> =
-            unless_damaged(read_versioned(&bytes, T::FORMAT, &path.display().to_string()))?;
-        if let Some(stored) = stored.filter(|stored| stored.project == project)
-            && let Some((scratch, true)) = Scratch::open(machines, id)?
-        {
-            forks.push((scratch, stored.fork));
-        }
+    for id in Scratch::ids(machines)?.into_iter().filter(|id| wanted(id)) {
+        forks.extend(find(machines, project, &id)?.map(|(_, fork)| (id, fork)));
     }
     Ok(forks)
 }

@@ -11,6 +11,7 @@ mod layers;
 #[cfg(target_os = "linux")]
 mod records;
 mod scratch;
+pub mod sweeps;
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};

@@ -35,16 +35,24 @@ impl Scratch {
         }
     }
 
-    /// Takes over every folder whose owner has gone.
-    pub fn abandoned(parent: &Path) -> Result<Vec<Self>> {
-        let mut found = Vec::new();
-        for id in names_in(parent)?.iter().filter_map(|name| name.strip_suffix(".lock")) {
-            if !is_hex(id, ID_DIGITS) {
-                continue;
-            }
-            found.extend(Self::open(parent, id)?.filter(|(_, owned)| !owned).map(|(scratch, _)| scratch));
-        }
-        Ok(found)
+    /// The ids of the folders in `parent`, sorted.
+    pub fn ids(parent: &Path) -> Result<Vec<String>> {
+        let names = names_in(parent)?;
+        let ids = names.iter().filter_map(|name| name.strip_suffix(".lock"));
+        Ok(ids.filter(|id| Self::is_id(id)).map(String::from).collect())
+    }
+
+    pub fn is_id(text: &str) -> bool {
+        is_hex(text, ID_DIGITS)
+    }
+
+    /// Takes over every folder whose owner has gone. One at a time, since each takes an open file.
+    pub fn abandoned(parent: &Path) -> Result<impl Iterator<Item = Result<Self>> + use<>> {
+        let (ids, parent) = (Self::ids(parent)?, parent.to_owned());
+        let take = move |id: String| {
+            Ok(Self::open(&parent, &id)?.filter(|(_, owned)| !owned).map(|(scratch, _)| scratch))
+        };
+        Ok(ids.into_iter().map(take).filter_map(Result::transpose))
     }
 
     /// Opens a folder, and tells whether somebody else owns it. If nobody does, the caller now does.

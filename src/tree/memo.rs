@@ -44,7 +44,11 @@ impl<K: Clone + Eq + Hash, V: Clone> Memo<K, V> {
     {
         let mut all: Vec<_> = self.lock().iter().map(|(key, value)| (key.clone(), form(value))).collect();
         all.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        (!self.failed.load(Relaxed)).then_some(all)
+        (!self.failed()).then_some(all)
+    }
+
+    pub fn failed(&self) -> bool {
+        self.failed.load(Relaxed)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, HashMap<K, V>> {

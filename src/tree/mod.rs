@@ -4,6 +4,7 @@
 
 mod content;
 mod conversion;
+mod file_times;
 mod git;
 mod links;
 mod memo;
@@ -26,6 +27,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 pub use content::{Content, Role, TEXT_LIMIT, normalised};
+pub use file_times::FileTimes;
 pub use links::Resolved;
 pub use omission::{Omission, is_placeholder};
 pub use past::Past;
@@ -48,7 +50,7 @@ pub enum Entry {
     Link { target: String },
 }
 
-/// A new way of looking at the disk needs a list in `Sightings`.
+/// A new way of looking at the disk needs a list in `Sightings`, and a note in `identities`.
 pub struct Tree {
     root: PathBuf,
     stats: Memo<ProjectPath, Option<Stat>>,
@@ -60,6 +62,7 @@ pub struct Tree {
     bytes: Memo<ProjectPath, Arc<[u8]>>,
     heads: Memo<(ProjectPath, u64), Digest>,
     stamps: stamps::Stamps,
+    identities: file_times::Identities,
     contents: Memo<(ProjectPath, bool), Content>,
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
     /// How many bytes of data files are kept in memory.
@@ -86,6 +89,7 @@ impl Tree {
             bytes: Memo::default(),
             heads: Memo::default(),
             stamps: stamps::Stamps::default(),
+            identities: file_times::Identities::default(),
             contents: Memo::default(),
             derived: Memo::default(),
             kept: AtomicU64::new(0),
@@ -138,6 +142,7 @@ impl Tree {
             if let Some(submodule) = self.absent_submodule(folder)? {
                 return Err(self.submodule_error(&submodule)?);
             }
+            self.note_listing(folder);
             let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
             let names = fs::read_dir(self.host_path(folder))
                 .and_then(|entries| entries.map(|entry| entry.map(name)).collect::<io::Result<Vec<_>>>());

@@ -11,7 +11,7 @@ use super::{Memo, ProjectPath, Tree};
 use crate::digest::Digest;
 
 /// A file that changed more lately could change again within one tick of a coarse clock.
-const SETTLED_SECONDS: i64 = 3;
+pub(super) const SETTLED_SECONDS: i64 = 3;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {

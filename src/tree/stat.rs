@@ -66,7 +66,9 @@ impl Tree {
     fn metadata(&self, path: &ProjectPath) -> Result<Option<fs::Metadata>> {
         use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
         let host = self.host_path(path);
-        match if path.is_root() { fs::metadata(&host) } else { fs::symlink_metadata(&host) } {
+        let found = if path.is_root() { fs::metadata(&host) } else { fs::symlink_metadata(&host) };
+        self.identities.note(path, false, found.as_ref().ok());
+        match found {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => Ok(None),
             found => {
                 let metadata = found.context(|| format!("cannot examine `{path}`"))?;
@@ -90,6 +92,7 @@ impl Tree {
     fn is_closed(&self, folder: &ProjectPath) -> Result<bool> {
         let Some(parent) = folder.parent() else { return Ok(false) };
         self.closed.get(folder, || {
+            self.identities.note(folder, false, fs::symlink_metadata(self.host_path(folder)).ok().as_ref());
             let mode = fs::metadata(self.present_path(folder))
                 .context(|| format!("cannot examine `{folder}`"))?
                 .mode();

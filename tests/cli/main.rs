@@ -31,6 +31,7 @@ mod limits;
 mod linux;
 mod local;
 mod locks;
+mod many_forks;
 mod mirrors;
 mod names;
 mod network;

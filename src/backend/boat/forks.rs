@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Account;
@@ -21,13 +21,17 @@ use crate::target::Size;
 /// Relative to /home/user.
 pub const TENANCY: &str = ".tmpl/tenancy.json";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Each call takes a connection, and so an open file.
+const CALLS_AT_ONCE: usize = 8;
 
 impl Account {
-    pub async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+    pub async fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        let listed = self.list(None).await?.into_iter();
         let mut ids: Vec<_> =
-            self.list(None).await?.into_iter().filter(|it| it.expires().is_some()).map(|it| it.id).collect();
+            listed.filter(|it| it.expires().is_some() && wanted(&it.id)).map(|it| it.id).collect();
         ids.sort();
-        let tenancies = try_join_all(ids.iter().map(|id| self.tenancy(id))).await?;
+        let tenancies: Vec<_> =
+            stream::iter(&ids).map(|id| self.tenancy(id)).buffered(CALLS_AT_ONCE).try_collect().await?;
         Ok(ids.into_iter().zip(tenancies).filter_map(|(id, tenancy)| Some((id, tenancy?))).collect())
     }
 
@@ -55,7 +59,7 @@ impl Account {
         })
     }
 
-    async fn tenancy(&self, id: &str) -> Result<Option<Tenancy>> {
+    pub async fn tenancy(&self, id: &str) -> Result<Option<Tenancy>> {
         let Some(sandbox) = self.fork(id).await?.filter(|it| !it.stopped()) else { return Ok(None) };
         let file = match self.read_tenancy(id).await? {
             Err(refusal) if refusal.not_running() || refusal.status == 404 => return Ok(None),

@@ -180,8 +180,12 @@ impl Backend for Boat {
         self.0.renew(receipt, timeout).await
     }
 
-    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
-        self.0.forks().await
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        self.0.forks(wanted).await
+    }
+
+    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+        self.0.tenancy(id).await
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {

@@ -44,7 +44,7 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::project::DockerSettings;
 use crate::receipt::{Receipt, Record, SnapshotId};
-use crate::store::Holds;
+use crate::store::{Holds, sweeps};
 use crate::target::{Arch, Size};
 use engine::{Engine, Facts};
 use machine::Container;
@@ -162,7 +162,12 @@ impl Backend for Docker {
     }
 
     async fn sweep(&self) -> Result<()> {
-        self.ask(async |site| site.sweep().await).await
+        self.ask(async |site| site.sweep().await).await.map(drop)
+    }
+
+    async fn sweep_if_due(&self) -> Result<()> {
+        let marker = self.setting.home.path(self.site()?.relative("swept"));
+        sweeps::if_due(&marker, self.ask(async |site| site.sweep().await)).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
@@ -206,8 +211,13 @@ impl Backend for Docker {
         self.ask(async |site| site.incoming(receipt, layers).await).await
     }
 
-    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
-        self.ask(async |site| site.detached().await).await
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        let forks = self.ask(async |site| site.forks().await).await?;
+        Ok(forks.into_iter().filter(|(id, _)| wanted(id)).collect())
+    }
+
+    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+        self.ask(async |site| site.fork(id).await).await
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {

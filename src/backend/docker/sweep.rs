@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
+use bollard::models::{
+    ContainerInspectResponse, ContainerStateStatusEnum as Status, ContainerSummary,
+    ContainerSummaryStateEnum as State,
+};
 use bollard::query_parameters::{
     ListContainersOptions, ListImagesOptions, ListNetworksOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions,
@@ -37,10 +40,11 @@ impl Site {
         labels.get(names::HOME) == Some(&self.home_id())
     }
 
-    pub(super) async fn sweep(&self) -> Result<()> {
+    /// Returns how many machines there were.
+    pub(super) async fn sweep(&self) -> Result<usize> {
         let mut outcome = Ok(());
         for claim in Scratch::abandoned(&self.setting.home.path(self.relative("machines")))? {
-            outcome = with_cleanup(outcome, self.clear(claim).await);
+            outcome = with_cleanup(outcome, async { self.clear(claim?).await }.await);
         }
         let filters = labelled([self.names.filter(), names::MACHINE.into()]);
         let networks = async {
@@ -55,13 +59,11 @@ impl Site {
                 // The daemon may finish making it after its killed run has been swept.
                 Some(State::CREATED) if container.labels.as_ref().is_some_and(|it| self.is_ours(it)) => {
                     // The listing may be older than its start.
-                    let unstarted = |(other, now): &(String, ContainerSummary)| {
-                        other == id && now.state == Some(State::CREATED)
-                    };
-                    !self.is_claimed(id) && self.machines().await?.iter().any(unstarted)
+                    !self.is_claimed(id)
+                        && self.inspect(id).await?.is_some_and(|now| is_in(&now, Status::CREATED))
                 }
                 Some(State::CREATED) => self.has_passed(container.created, LEASE_SECONDS).await?,
-                _ => match tenancy(container) {
+                _ => match container.labels.as_ref().and_then(tenancy) {
                     Some(Tenancy { created, expires, .. }) => {
                         self.has_passed(container.created, expires.duration_since(created).as_secs()).await?
                     }
@@ -70,6 +72,7 @@ impl Site {
             };
             ended.extend(over.then(|| id.clone()));
         }
+        let listed: BTreeSet<_> = machines.iter().map(|(id, _)| id).collect();
         // A fork that ends by itself leaves its services, which its network leads to.
         for labels in networks.iter().filter_map(|network| network.labels.as_ref()) {
             let Some(id) = labels.get(names::MACHINE).filter(|_| self.names.owns(labels)) else { continue };
@@ -79,14 +82,14 @@ impl Site {
                 false => self.has_passed(made.map(|made| made.as_second()), LEASE_SECONDS).await?,
             };
             // The listing above may be older than the fork.
-            if abandoned && !self.machines().await?.iter().any(|(running, _)| running == id) {
+            if abandoned && !listed.contains(id) && self.inspect(id).await?.is_none() {
                 ended.insert(id.clone());
             }
         }
         for id in ended {
             outcome = with_cleanup(outcome, self.remove_machine(&id).await);
         }
-        outcome
+        outcome.map(|()| machines.len())
     }
 
     /// Whether `seconds` have gone by since the second `start`. This runner's clock may be ahead, so the
@@ -121,12 +124,32 @@ impl Site {
         format!("{}:{}-", self.names.store(), names::machine(id))
     }
 
-    pub(super) async fn detached(&self) -> Result<Vec<(String, Tenancy)>> {
-        let now = jiff::Timestamp::now();
-        let machines = self.machines().await?.into_iter();
-        let running = machines.filter(|(id, it)| it.state == Some(State::RUNNING) && !self.is_claimed(id));
-        let forks = running.filter_map(|(id, container)| Some((id, tenancy(&container)?)));
-        Ok(forks.filter(|(_, tenancy)| tenancy.expires > now).collect())
+    pub(super) async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+        let running = self.machines().await?.into_iter().filter(|(_, it)| it.state == Some(State::RUNNING));
+        Ok(running.filter_map(|(id, it)| self.lease(&id, &it.labels?).map(|tenancy| (id, tenancy))).collect())
+    }
+
+    /// It takes one call, which is the same in every version of the API.
+    pub(super) async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+        let found = if Scratch::is_id(id) { self.inspect(id).await? } else { None };
+        let labels =
+            found.filter(|found| is_in(found, Status::RUNNING)).and_then(|found| found.config?.labels);
+        Ok(labels.and_then(|labels| self.lease(id, &labels)))
+    }
+
+    /// Of a running machine, if that is a fork which has been detached and whose lease is not over.
+    fn lease(&self, id: &str, labels: &names::Labels) -> Option<Tenancy> {
+        tenancy(labels).filter(|tenancy| tenancy.expires > jiff::Timestamp::now() && !self.is_claimed(id))
+    }
+
+    /// The one of `machines` that has this id.
+    async fn inspect(&self, id: &str) -> Result<Option<ContainerInspectResponse>> {
+        let found = if_found(self.engine.api.inspect_container(&names::machine(id), None).await);
+        let is_it = |labels: &names::Labels| {
+            self.names.owns(labels) && labels.get(names::MACHINE).is_some_and(|machine| machine == id)
+        };
+        let found = found.map_err(self.engine.cannot("inspect a container"))?;
+        Ok(found.filter(|found| found.config.as_ref().and_then(|it| it.labels.as_ref()).is_some_and(is_it)))
     }
 
     async fn machines(&self) -> Result<Vec<(String, ContainerSummary)>> {
@@ -204,6 +227,10 @@ pub fn release(claim: Scratch) -> Result<()> {
     claim.release()
 }
 
-fn tenancy(container: &ContainerSummary) -> Option<Tenancy> {
-    serde_json::from_str(container.labels.as_ref()?.get(names::TENANCY)?).ok()
+fn is_in(container: &ContainerInspectResponse, status: Status) -> bool {
+    container.state.as_ref().is_some_and(|state| state.status == Some(status))
+}
+
+fn tenancy(labels: &names::Labels) -> Option<Tenancy> {
+    serde_json::from_str(labels.get(names::TENANCY)?).ok()
 }

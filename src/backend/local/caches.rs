@@ -71,25 +71,24 @@ impl Store {
     }
 
     /// The project's caches that are not in use and are idle or expired, or just not in use if `all`.
-    /// Each comes with its name and a lock that keeps it unused.
-    pub(super) fn spare_caches(&self, all: bool) -> Result<Vec<(String, PathBuf, File)>> {
+    /// Each comes with its name and a lock that keeps it unused, and so they come one at a time.
+    pub(super) fn spare_caches(
+        &self,
+        all: bool,
+    ) -> Result<impl Iterator<Item = Result<(String, PathBuf, File)>>> {
         let caches = self.setting.home.path(self.caches());
-        let mut spare = Vec::new();
-        for folder in names_in(&caches)?.iter().map(|name| caches.join(name)) {
-            let Some((description, lock)) = open(&folder)? else { continue };
+        let names = names_in(&caches)?;
+        let seize = move |name: String| {
+            let folder = caches.join(name);
+            let Some((description, lock)) = open(&folder)? else { return Ok(None) };
             let used =
                 lock.metadata().and_then(|file| file.modified()).context(|| "cannot examine a cache")?;
             let idle = used.elapsed().is_ok_and(|elapsed| elapsed > IDLE);
             let expired = description.older_than(description.ttl_seconds.map(Duration::from_secs));
-            if (all || idle || expired) && lock.try_lock().is_ok() {
-                spare.push((
-                    format!("cache {} {}", description.path, description.key).trim_end().to_owned(),
-                    folder,
-                    lock,
-                ));
-            }
-        }
-        Ok(spare)
+            let name = format!("cache {} {}", description.path, description.key).trim_end().to_owned();
+            Ok(((all || idle || expired) && lock.try_lock().is_ok()).then_some((name, folder, lock)))
+        };
+        Ok(names.into_iter().map(seize).filter_map(Result::transpose))
     }
 }
 

@@ -27,7 +27,11 @@ impl forks::Description for Detached {
 }
 
 impl Store {
-    pub(super) fn forks(&self) -> Result<Vec<(Scratch, Detached)>> {
-        forks::running(&self.setting.home.path(MACHINES), &self.setting.project)
+    pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Detached)>> {
+        forks::running(&self.setting.home.path(MACHINES), &self.setting.project, wanted)
+    }
+
+    pub(super) fn fork(&self, id: &str) -> Result<Option<(Scratch, Detached)>> {
+        forks::find(&self.setting.home.path(MACHINES), &self.setting.project, id)
     }
 }

@@ -56,7 +56,7 @@ use super::{
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
-use crate::store::{Layers, Records, Scratch};
+use crate::store::{Layers, Records, Scratch, sweeps};
 use census::{Checked, Depth};
 use helper::Helper;
 use identity::Identity;
@@ -143,9 +143,15 @@ impl Backend for Local {
     async fn sweep(&self) -> Result<()> {
         let mut outcome = Ok(());
         for scratch in Scratch::abandoned(&self.0.setting.home.path(MACHINES))? {
-            outcome = with_cleanup(outcome, self.0.clear(scratch).await);
+            outcome = with_cleanup(outcome, async { self.0.clear(scratch?).await }.await);
         }
         outcome
+    }
+
+    async fn sweep_if_due(&self) -> Result<()> {
+        let home = &self.0.setting.home;
+        let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
+        sweeps::if_due(&home.path("local/swept"), sweep).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
@@ -200,13 +206,17 @@ impl Backend for Local {
         self.0.take_in(layers).await
     }
 
-    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
-        Ok(self.0.forks()?.into_iter().map(|(scratch, fork)| (scratch.id, fork.tenancy)).collect())
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        Ok(self.0.forks(wanted)?.into_iter().map(|(id, fork)| (id, fork.tenancy)).collect())
+    }
+
+    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+        Ok(self.0.fork(id)?.map(|(_, fork)| fork.tenancy))
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
-        let found = self.0.forks()?.into_iter().find(|(scratch, _)| scratch.id == id);
-        let (scratch, fork) = found.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?;
+        let (scratch, fork) =
+            self.0.fork(id)?.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?;
         Ok(Box::new(Sandbox::attached(self.0.clone(), scratch, fork)))
     }
 

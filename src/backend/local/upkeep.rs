@@ -40,9 +40,12 @@ impl Store {
     }
 
     pub(super) async fn drop_caches(&self, all: bool, dry_run: bool) -> Result<Vec<Freed>> {
-        let caches = self.spare_caches(all)?;
-        self.dispose(caches.iter().map(|(name, folder, _)| (name.clone(), folder.clone())).collect(), dry_run)
-            .await
+        let mut freed = Vec::new();
+        for cache in self.spare_caches(all)? {
+            let (name, folder, _lock) = cache?;
+            freed.extend(self.dispose(vec![(name, folder)], dry_run).await?);
+        }
+        Ok(freed)
     }
 
     async fn dispose(&self, folders: Vec<(String, PathBuf)>, dry_run: bool) -> Result<Vec<Freed>> {

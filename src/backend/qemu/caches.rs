@@ -60,17 +60,20 @@ impl Store {
         Ok((format!("../../../{}/{DISK}", place(&cache.key)), lock))
     }
 
-    /// The project's caches that are idle, or if `all` just not in use, with the locks that keep them so.
-    pub(super) fn spare_caches(&self, all: bool) -> Result<(Vec<Named>, Vec<File>)> {
-        let (caches, mut spare) = (self.setting.home.path(self.caches()), (Vec::new(), Vec::new()));
-        for id in names_in(&caches)?.into_iter().filter(|id| is_hex(id, 12)) {
-            if (all || age(&caches.join(&id)).is_some_and(|age| age > IDLE))
-                && let Some(lock) = self.setting.home.try_lock(&self.cache_lock(&id))?
-            {
-                spare.extend([((format!("cache {id}"), caches.join(id)), lock)]);
+    /// The project's caches that are idle, or if `all` just not in use. Each comes with the lock that keeps it
+    /// so, and so they come one at a time.
+    pub(super) fn spare_caches(&self, all: bool) -> Result<impl Iterator<Item = Result<(Named, File)>>> {
+        let caches = self.setting.home.path(self.caches());
+        let ids = names_in(&caches)?.into_iter().filter(|id| is_hex(id, 12));
+        let seize = move |id: String| {
+            let folder = caches.join(&id);
+            if !all && age(&folder).is_none_or(|age| age <= IDLE) {
+                return Ok(None);
             }
-        }
-        Ok(spare)
+            let lock = self.setting.home.try_lock(&self.cache_lock(&id))?;
+            Ok(lock.map(|lock| ((format!("cache {id}"), folder), lock)))
+        };
+        Ok(ids.map(seize).filter_map(Result::transpose))
     }
 
     fn cache_lock(&self, id: &str) -> String {

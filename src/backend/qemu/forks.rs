@@ -32,12 +32,17 @@ impl Guest {
 }
 
 impl Store {
-    pub(super) fn forks(self: &Rc<Self>) -> Result<Vec<Guest>> {
-        let running = forks::running(&self.setting.home.path(MACHINES), &self.setting.project)?;
+    pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        let running = forks::running(&self.setting.home.path(MACHINES), &self.setting.project, wanted)?;
+        Ok(running.into_iter().map(|(id, Detached { tenancy, .. })| (id, tenancy)).collect())
+    }
+
+    pub(super) fn fork(self: &Rc<Self>, id: &str) -> Result<Option<Guest>> {
+        let running = forks::find(&self.setting.home.path(MACHINES), &self.setting.project, id)?;
         let attach = |(scratch, Detached { tenancy, isolation, has_caches })| {
             let guest = Guest::new(self.clone(), Process::new(scratch, false));
             Guest { tenancy: Some(tenancy), isolation, has_caches, ..guest }
         };
-        Ok(running.into_iter().map(attach).collect())
+        Ok(running.map(attach))
     }
 }

@@ -45,7 +45,7 @@ use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::project::QemuSettings;
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
-use crate::store::{Layers, Records, Scratch, bytes_below, if_present};
+use crate::store::{Layers, Records, Scratch, bytes_below, if_present, sweeps};
 
 const BUILDS: &str = "qemu/builds";
 const LAYERS: &str = "qemu/layers";
@@ -134,7 +134,13 @@ impl Backend for Qemu {
 
     async fn sweep(&self) -> Result<()> {
         let abandoned = Scratch::abandoned(&self.0.setting.home.path(MACHINES))?;
-        abandoned.into_iter().map(|scratch| self.0.clear(scratch)).fold(Ok(()), with_cleanup)
+        abandoned.map(|scratch| self.0.clear(scratch?)).fold(Ok(()), with_cleanup)
+    }
+
+    async fn sweep_if_due(&self) -> Result<()> {
+        let home = &self.0.setting.home;
+        let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
+        sweeps::if_due(&home.path("qemu/swept"), sweep).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
@@ -175,14 +181,16 @@ impl Backend for Qemu {
         self.0.export(receipt, out).await
     }
 
-    async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
-        let forks = self.0.forks()?.into_iter();
-        Ok(forks.filter_map(|guest| Some((guest.process.scratch.id, guest.tenancy?))).collect())
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+        self.0.forks(wanted)
+    }
+
+    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+        Ok(self.0.fork(id)?.and_then(|guest| guest.tenancy))
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
-        let found = self.0.forks()?.into_iter().find(|guest| guest.process.scratch.id == id);
-        Ok(Box::new(found.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?))
+        Ok(Box::new(self.0.fork(id)?.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?))
     }
 
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {

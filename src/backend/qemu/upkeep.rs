@@ -10,15 +10,28 @@ use crate::store::{build_ids, bytes_below};
 impl Store {
     pub(super) fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
         let layers = self.layers.collect(|| build_ids(&self.setting.home.path(BUILDS)), dry_run)?;
-        let (mut waste, (caches, _locks)) = (self.snapshots()?, self.spare_caches(false)?);
-        waste.extend(layers.iter().map(|(id, folder)| (format!("layer {id}"), folder.clone())).chain(caches));
-        dispose(waste, dry_run)
+        let mut waste = self.snapshots()?;
+        waste.extend(layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder)));
+        self.dispose_with_caches(waste, false, dry_run)
     }
 
     /// Memory snapshots are caches too.
     pub(super) fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        let (caches, _locks) = self.spare_caches(true)?;
-        dispose([self.snapshots()?, caches].concat(), dry_run)
+        self.dispose_with_caches(self.snapshots()?, true, dry_run)
+    }
+
+    fn dispose_with_caches(
+        &self,
+        waste: Vec<(String, PathBuf)>,
+        all: bool,
+        dry_run: bool,
+    ) -> Result<Vec<Freed>> {
+        let mut freed = dispose(waste, dry_run)?;
+        for cache in self.spare_caches(all)? {
+            let (cache, _lock) = cache?;
+            freed.extend(dispose(vec![cache], dry_run)?);
+        }
+        Ok(freed)
     }
 
     pub(super) async fn diagnose(&self) -> Vec<Finding> {

@@ -63,10 +63,16 @@ pub enum Top {
     },
 }
 
+/// Of all that git's answers follow from.
 #[derive(Serialize, Deserialize)]
-pub struct Answers {
+pub struct Signatures {
     environment: Digest,
     sources: Vec<(PathBuf, Option<Digest>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answers {
+    signatures: Signatures,
     tracked: Vec<(ProjectPath, Tracked)>,
     unfetched: Vec<(ProjectPath, BTreeSet<String>)>,
     ignored: Vec<((ProjectPath, bool), bool)>,
@@ -204,10 +210,25 @@ impl GitView {
     }
 
     /// `None` if an answer could not be had.
+    pub fn signatures(&self) -> Option<Signatures> {
+        let failed = [
+            self.tracked.failed(),
+            self.unfetched.failed(),
+            self.ignored.failed(),
+            self.attributes.failed(),
+            self.tops.failed(),
+        ];
+        let sources = self.sources.0.all(Clone::clone).filter(|_| !failed.contains(&true))?;
+        Some(Signatures { environment: self.environment()?, sources })
+    }
+
+    pub fn still_has(&self, Signatures { environment, sources }: &Signatures) -> bool {
+        self.environment() == Some(*environment) && self.sources.are_still(sources)
+    }
+
     pub fn answers(&self) -> Option<Answers> {
         Some(Answers {
-            environment: self.environment()?,
-            sources: self.sources.0.all(Clone::clone)?,
+            signatures: self.signatures()?,
             tracked: self.tracked.all(Clone::clone)?,
             unfetched: self.unfetched.all(Clone::clone)?,
             ignored: self.ignored.all(Clone::clone)?,
@@ -218,8 +239,8 @@ impl GitView {
 
     /// Takes over an earlier run's answers if all their sources are the same, and returns whether they are.
     pub fn adopt(&self, earlier: &Answers) -> bool {
-        let Answers { environment, sources, tracked, unfetched, ignored, attributes, tops } = earlier;
-        let holds = self.environment() == Some(*environment) && self.sources.are_still(sources);
+        let Answers { signatures, tracked, unfetched, ignored, attributes, tops } = earlier;
+        let holds = self.still_has(signatures);
         if holds {
             self.tracked.extend(tracked);
             self.unfetched.extend(unfetched);

@@ -1,7 +1,13 @@
 //! A cache or a mount inside another mount needs a place in the user's own folder. Those that tmpl makes are
 //! listed beforehand, and removed with the last machine that uses them if they are still empty.
+//!
+//! Each place has a counter: an empty file to which every machine that uses it has a hard link in its own folder.
+//! So no machine looks at another, and a folder that is removed in any way no longer counts.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, open, openat2, statat, unlinkat};
@@ -9,9 +15,10 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::local::protocol::{Bind, Sharing};
+use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::receipt::to_json;
-use crate::store::{if_present, names_in, remove_if_present};
+use crate::store::{if_present, remove_if_present};
 
 /// In a machine's folder.
 const LIST: &str = "mountpoints.json";
@@ -27,6 +34,43 @@ struct Mountpoint {
 impl Mountpoint {
     fn path(&self) -> PathBuf {
         self.root.join(&self.below)
+    }
+
+    /// The place's counter, and the link to it of the machine in `folder`.
+    fn counter(&self, folder: &Path) -> (PathBuf, PathBuf) {
+        let name = Digest::of(self.path().as_os_str().as_bytes()).to_string();
+        let machines = folder.parent().unwrap_or(folder);
+        (machines.with_file_name("mountpoints").join(&name), folder.join(format!("mountpoint-{name}")))
+    }
+
+    fn is_in_use(&self, folder: &Path) -> Result<bool> {
+        let (counter, _) = self.counter(folder);
+        let found =
+            if_present(counter.metadata()).context(|| format!("cannot examine {}", counter.display()))?;
+        Ok(found.is_some_and(|found| found.nlink() > 1))
+    }
+
+    fn join(&self, folder: &Path) -> io::Result<()> {
+        let (counter, link) = self.counter(folder);
+        fs::create_dir_all(counter.with_file_name(""))?;
+        // Its last user may remove the counter in between.
+        while !link.try_exists()? {
+            File::create(&counter)?;
+            if_present(fs::hard_link(&counter, &link))?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the machine was the last to use the place.
+    fn leave(&self, folder: &Path) -> Result<bool> {
+        let (counter, link) = self.counter(folder);
+        // First, so that of two machines that end at once, one sees that it is the last.
+        let left =
+            if_present(fs::remove_file(&link)).context(|| format!("cannot remove {}", link.display()))?;
+        if left.is_none() || self.is_in_use(folder)? {
+            return Ok(false);
+        }
+        remove_if_present(&counter).map(|()| true)
     }
 
     fn remove_if_empty(&self) -> rustix::io::Result<()> {
@@ -54,7 +98,6 @@ pub fn list(folder: &Path, binds: &[Bind]) -> Result<()> {
         let Some((outer @ Bind { sharing: Sharing::Mount { writable, .. }, .. }, place)) = around else {
             continue;
         };
-        let shared = listed_beside(folder)?;
         for below in place.ancestors().filter(|below| below.file_name().is_some()) {
             let is_folder = below != place || inner.source.is_dir();
             let point = Mountpoint { root: outer.source.clone(), below: below.into(), is_folder };
@@ -67,7 +110,7 @@ pub fn list(folder: &Path, binds: &[Bind]) -> Result<()> {
                         point.root.join(place).display()
                     )));
             }
-            if absent || shared.contains(&point.path()) {
+            if absent || point.is_in_use(folder)? {
                 listed.push(point);
             }
         }
@@ -75,24 +118,18 @@ pub fn list(folder: &Path, binds: &[Bind]) -> Result<()> {
     if listed.is_empty() {
         return Ok(());
     }
-    // Whole or not at all, since other machines read it.
-    let draft = folder.join(LIST).with_extension("draft");
-    fs::write(&draft, to_json(&listed)?)
-        .and_then(|()| fs::rename(&draft, folder.join(LIST)))
+    fs::write(folder.join(LIST), to_json(&listed)?)
+        .and_then(|()| listed.iter().try_for_each(|point| point.join(folder)))
         .context(|| format!("cannot write in {}", folder.display()))
 }
 
 /// Once the machine in `folder` has ended.
 pub fn remove_listed(folder: &Path) -> Result<()> {
-    let mut listed = read(folder)?;
-    if listed.is_empty() {
-        return Ok(());
+    let mut listed = Vec::new();
+    for point in read(folder)? {
+        // Removing a place would take away what another machine has mounted there.
+        listed.extend(point.leave(folder)?.then_some(point));
     }
-    // First, so that of two machines that end at once, one sees that it is the last.
-    remove_if_present(&folder.join(LIST))?;
-    // Removing a place would take away what another machine has mounted there.
-    let shared = listed_beside(folder)?;
-    listed.retain(|point| !shared.contains(&point.path()));
     listed.sort_by_key(Mountpoint::path);
     listed.iter().rev().try_for_each(|point| match point.remove_if_empty() {
         // It has been filled, moved or replaced, and is no longer tmpl's.
@@ -103,16 +140,7 @@ pub fn remove_listed(folder: &Path) -> Result<()> {
     })
 }
 
-fn listed_beside(folder: &Path) -> Result<Vec<PathBuf>> {
-    let machines = folder.parent().unwrap_or(folder);
-    let mut paths = Vec::new();
-    for other in names_in(machines)?.iter().map(|name| machines.join(name)).filter(|other| other.is_dir()) {
-        paths.extend(read(&other)?.iter().map(Mountpoint::path));
-    }
-    Ok(paths)
-}
-
-/// A list that a crash of the host has cut short names nothing.
+/// A list that a crash has cut short names nothing.
 fn read(folder: &Path) -> Result<Vec<Mountpoint>> {
     let bytes = if_present(fs::read(folder.join(LIST))).context(|| "cannot read the list of mount points")?;
     Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
