@@ -103,6 +103,7 @@ impl Workspace {
         parent: Option<&Status>,
     ) -> Result<Status> {
         self.drop_unlimited_proofs(&mut record);
+        record.builds.iter_mut().for_each(Receipt::unpack);
         let (state, mut reasons, usable) = if !withheld.is_empty() {
             (State::Withheld, withheld, None)
         } else if !plan.base.pinned() {

@@ -188,6 +188,13 @@ impl Receipt {
         self.proofs.push(proof);
     }
 
+    /// For one who holds the receipts of many templates, which then share their equal fields.
+    pub fn unpack(&mut self) {
+        let checks = self.proofs.iter_mut().flat_map(|proof| &mut proof.manifest);
+        let sections = self.manifest.steps.iter_mut().chain([&mut self.manifest.base]).chain(checks);
+        sections.for_each(|section| section.fields.unpack());
+    }
+
     /// Sorts builds from the oldest. The clock decides only between those that did not know of each other.
     pub fn age(&self) -> (Option<u64>, Timestamp) {
         (self.serial, self.created)
