@@ -41,6 +41,8 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed.
     pub read_only: bool,
+    /// A template's `start` or `ready` will run in it.
+    pub has_start: bool,
     /// The user has let commands have and gain privileges.
     pub sudo: bool,
     /// The isolation that the user named, such as `runsc`.
@@ -64,6 +66,7 @@ impl Spec {
             caches: Vec::new(),
             mounts: Vec::new(),
             read_only: false,
+            has_start: false,
             sudo: false,
             runtime: None,
             compose: None,

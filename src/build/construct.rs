@@ -326,6 +326,7 @@ impl<'a> Run<'a> {
 
     pub(super) fn spec(&self, purpose: Purpose) -> Spec {
         let plan = self.plan;
-        Spec { kvm: plan.needs_kvm(), ..Spec::new(&plan.name, purpose, plan.target.size) }
+        let has_start = purpose != Purpose::Build && plan.fork.has_stages();
+        Spec { kvm: plan.needs_kvm(), has_start, ..Spec::new(&plan.name, purpose, plan.target.size) }
     }
 }

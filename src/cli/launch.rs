@@ -139,6 +139,7 @@ impl Launch {
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
             spec.compose = site.services(&receipt.fork)?;
+            spec.has_start = receipt.fork.has_stages();
             (receipt.snapshot, Some(receipt.build), Preparation::Boot(receipt.fork), command)
         };
         // One who mounts a folder means to work in it, and another user may be locked out of the template's.

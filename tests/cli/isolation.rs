@@ -101,7 +101,7 @@ fn memory_is_limited_for_a_user_who_can_make_no_cgroup() {
     let hold = |megabytes: u32| format!("{{ dd if=/dev/zero bs={megabytes}M count=1; kill $$; }} | sleep 60");
     for script in [
         format!("{0} & {0} & wait", hold(600)),
-        format!("head -c 700000000 /dev/zero >/dev/shm/file; {} & wait", hold(500)),
+        format!("head -c 500000000 /dev/zero >/dev/shm/file; {} & wait", hold(700)),
     ] {
         assert_eq!(run(&script).exits(137).json()["out_of_memory"], true);
     }

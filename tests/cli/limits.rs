@@ -2,4 +2,5 @@
 
 mod growth;
 mod refusals;
+mod size;
 mod waits;

@@ -170,7 +170,7 @@ impl Site {
             memory,
             memory_swap: memory.filter(|_| isolation.swap_limited),
             // Browsers need more than Docker's 64 MiB. What is used counts as memory.
-            shm_size: Some(spec.size.bytes() as i64 / 2),
+            shm_size: Some(memory.unwrap_or(spec.size.bytes() as i64) / 2),
             pids_limit: in_guest.map(|most| most * GVISOR_THREADS).or(processes),
             ulimits: in_guest.map(|most| vec![nproc(most)]),
             cap_drop: Some(vec!["MKNOD".into()]),

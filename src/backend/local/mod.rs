@@ -34,8 +34,9 @@ pub(super) mod shared {
     pub use super::exec::winsize;
     pub use super::helper::reply;
     pub use super::init::mounts::{has_changed_resolver, names};
-    pub use super::init::run_folders::RunFolders;
+    pub use super::init::run_folders::{RunFolders, start_log_on_disk};
     pub use super::init::spawn::spawn;
+    pub use super::init::tmpfs::Tmpfs;
     pub use super::init::{connect, files};
     pub use super::protocol::{Program, Refusal, Reply};
 }

@@ -66,10 +66,12 @@ pub struct Layout {
     pub kvm: bool,
     pub binds: Vec<Bind>,
     pub read_only: bool,
+    pub has_start: bool,
     /// A guest user whose commands run with root's ids, which alone can write to an ordinary user's mounts.
     pub stand_in: Option<String>,
     /// Files to write "0" to.
     pub cgroups: Vec<PathBuf>,
+    pub hierarchies: Vec<Hierarchy>,
     pub memory_bytes: u64,
     /// The position of the one that limits memory. Unless that is joined, the init sees to the limit.
     pub memory_cgroup: Option<usize>,
@@ -77,6 +79,17 @@ pub struct Layout {
     pub cores: Option<u32>,
     /// Where no cgroup counts processes.
     pub processes_per_user: Option<u32>,
+}
+
+/// One that the guest is shown in `/sys/fs/cgroup`.
+#[derive(Serialize, Deserialize)]
+pub struct Hierarchy {
+    /// As in `/proc/self/cgroup`: with commas between them, and none for v2.
+    pub controllers: String,
+    /// The cgroup that the guest stays in if it joins none of its own.
+    pub callers: PathBuf,
+    /// The position of its own among the `Layout`'s.
+    pub own: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -136,6 +136,12 @@ pub fn leave_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
+/// Makes this thread's cgroups the roots of a new cgroup namespace.
+pub fn leave_cgroup_namespace() -> io::Result<()> {
+    // SAFETY: only unsharing the table of descriptors could break what other threads own.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWCGROUP) }?)
+}
+
 /// Brings up `lo` in the network namespace of `socket`.
 pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
     // SAFETY: an all-zero `ifreq` is valid, and the ioctl only reads it.

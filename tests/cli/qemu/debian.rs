@@ -162,5 +162,6 @@ fn the_local_backends_limits_hold_under_cgroup_v2() {
     project.tmpl(&format!("cp '{}' {id}:/opt/inner", inner.folder.display())).ok();
     let seen = project.tmpl(&format!("exec {id} -- bash /opt/inner/limits.sh"));
     project.tmpl(&format!("rm {id}")).ok();
-    assert_eq!(seen.ok().stdout, "the limits hold for root\nthe limits hold for box\n");
+    let told = |who| format!("the limits hold for {who}\n{who} stays in a unit that is not delegated\n");
+    assert_eq!(seen.ok().stdout, told("root") + &told("box"));
 }

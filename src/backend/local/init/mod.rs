@@ -2,6 +2,7 @@
 //! serves requests on one thread until its socket to tmpl closes, or if it is detached, until its lease ends.
 
 mod binds;
+mod cgroupfs;
 mod confine;
 pub mod files;
 pub mod memory;
@@ -10,6 +11,7 @@ mod net;
 pub mod run_folders;
 pub mod setid;
 pub mod spawn;
+pub mod tmpfs;
 mod users;
 
 use std::fs::{self, File};
@@ -68,7 +70,7 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     let connected = if network == Network::Given { join_given_network(control) } else { Ok(()) };
     let ready = laid_out.and_then(|run| {
         connected.context(|| "cannot join the machine's network")?;
-        enter(layout, run, layout.memory_cgroup.is_some_and(|position| joined[position]))
+        enter(layout, run, &joined)
     });
     let (mut guest, socket) = match ready {
         Ok(ready) => ready,
@@ -84,16 +86,17 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
 }
 
 /// Leaves the host behind. Also returns the socket for the proxy, if there is to be one.
-fn enter(
-    layout: &Layout,
+fn enter<'a>(
+    layout: &'a Layout,
     mut run: RunFolders,
-    has_memory_cgroup: bool,
-) -> Result<(Guest<'_>, Option<TcpListener>)> {
+    joined: &[bool],
+) -> Result<(Guest<'a>, Option<TcpListener>)> {
+    let has_memory_cgroup = layout.memory_cgroup.is_some_and(|position| joined[position]);
     let monitor = (!has_memory_cgroup).then(|| Monitor::new(layout.memory_bytes, &layout.folder));
     let monitor = monitor.transpose().context(|| "cannot limit the machine's memory")?;
     let setid = setid::Guard::new(layout)?;
     let socket = layout.proxy.then(net::listen).transpose()?;
-    mounts::enter(layout, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
+    mounts::enter(layout, joined, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
     run.note_start()?;
     confine::this_process(layout, monitor.is_some())?;
     Ok((Guest { layout, lease: None, monitor, setid, run }, socket))

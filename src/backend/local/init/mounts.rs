@@ -16,14 +16,15 @@ use rustix::mount::{
 use rustix::process::{chdir, pivot_root};
 
 use super::binds::{self, detached};
-use super::run_folders::RunFolders;
-use super::{files, net, users};
+use super::run_folders::{self, RunFolders};
+use super::tmpfs::Tmpfs;
+use super::{cgroupfs, files, net, users};
 use crate::backend::local::protocol::Layout;
 use crate::backend::local::sys;
 use crate::error::{Context, Result};
 use crate::store::if_present;
 
-const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(super) const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 /// Through these, root without capabilities could still change the host.
 const READ_ONLY: [&str; 7] =
@@ -48,12 +49,17 @@ pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<RunFolders> {
     }
     chdir(&root).context(|| "cannot enter the layers")?;
     system_folders(layout).context(|| "cannot mount /proc, /dev and /tmp")?;
-    RunFolders::mount(Path::new("run"), SAFE)
+    let run = RunFolders::mount(Path::new("run"), SAFE, layout.memory_bytes)?;
+    if layout.has_start {
+        run_folders::start_log_on_disk(Path::new("run"), &layout.folder)?;
+    }
+    Ok(run)
 }
 
 /// Mounts the rest, and leaves the host's files behind.
-pub fn enter(layout: &Layout, proxy_url: Option<&str>) -> Result<()> {
+pub fn enter(layout: &Layout, joined: &[bool], proxy_url: Option<&str>) -> Result<()> {
     sysfs().context(|| "cannot mount /sys")?;
+    cgroupfs::show(layout, joined).context(|| "cannot mount /sys/fs/cgroup")?;
     let mut binds = Vec::new();
     for bind in &layout.binds {
         binds.push((
@@ -112,7 +118,7 @@ fn system_folders(layout: &Layout) -> io::Result<()> {
             fs::create_dir(name)?;
         }
     }
-    devices(layout.kvm)?;
+    devices(layout)?;
     // On disk, so that a large download does not count as memory.
     mount_bind(layout.folder.join("tmp"), "tmp")?;
 
@@ -132,15 +138,17 @@ fn sysfs() -> io::Result<()> {
     // In a container that hides parts of its /sys, the kernel mounts no new one.
     if mount("sysfs", "sys", "sysfs", SAFE | MountFlags::NOEXEC | MountFlags::RDONLY, None).is_err() {
         mount_bind_recursive("/sys", "sys")?;
+        // The host's cgroups are covered in any case, but Java would find them first in the mount table.
+        _ = unmount("sys/fs/cgroup", UnmountFlags::DETACH);
         make_read_only("sys")?;
     }
     if_present(mount("tmpfs", "sys/firmware", "tmpfs", SAFE | MountFlags::RDONLY, None).map_err(Into::into))
         .map(drop)
 }
 
-fn devices(kvm: bool) -> io::Result<()> {
-    mount("tmpfs", "dev", "tmpfs", MountFlags::NOSUID, c"mode=755")?;
-    for name in DEVICES.into_iter().chain(kvm.then_some("kvm")) {
+fn devices(layout: &Layout) -> io::Result<()> {
+    mount("tmpfs", "dev", "tmpfs", MountFlags::NOSUID, &*Tmpfs::Dev.options(layout.memory_bytes))?;
+    for name in DEVICES.into_iter().chain(layout.kvm.then_some("kvm")) {
         let (host, guest) = (format!("/dev/{name}"), format!("dev/{name}"));
         // A node of its own where possible, so that a chmod in the guest stays there.
         if mknodat(CWD, &guest, FileType::CharacterDevice, Mode::empty(), fs::metadata(&host)?.rdev()).is_ok()
@@ -154,7 +162,7 @@ fn devices(kvm: bool) -> io::Result<()> {
     fs::create_dir("dev/pts")?;
     mount("devpts", "dev/pts", "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=666,mode=620,gid=5")?;
     fs::create_dir("dev/shm")?;
-    mount("tmpfs", "dev/shm", "tmpfs", SAFE, c"mode=1777")?;
+    mount("tmpfs", "dev/shm", "tmpfs", SAFE, &*Tmpfs::Shm.options(layout.memory_bytes))?;
     symlink("pts/ptmx", "dev/ptmx")?;
     symlink("/proc/self/fd", "dev/fd")?;
     let streams = ["stdin", "stdout", "stderr"].into_iter().enumerate();
@@ -195,7 +203,7 @@ pub fn has_changed_resolver(lent: Option<&str>) -> Result<bool> {
 }
 
 /// With all the mounts below it.
-fn make_read_only(path: &str) -> io::Result<()> {
+pub(super) fn make_read_only(path: &str) -> io::Result<()> {
     let mount = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     sys::restrict(mount.as_fd(), libc::MOUNT_ATTR_RDONLY, None)
 }

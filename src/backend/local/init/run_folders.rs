@@ -7,8 +7,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use rustix::mount::{MountFlags, mount};
+use rustix::mount::{MountFlags, mount, mount_bind};
 
+use super::tmpfs::Tmpfs;
 use crate::archive::{Entry, Kind};
 use crate::backend::local::pack::xattrs;
 use crate::backend::local::unpack::set_attributes;
@@ -17,6 +18,7 @@ use crate::store::{deep, if_present};
 
 /// Programs take this folder to mean that systemd is running.
 const BOOTED: &str = "systemd/system";
+const START_LOG: &str = "tmpl-start.log";
 
 type Folders = BTreeMap<PathBuf, Entry>;
 
@@ -27,10 +29,10 @@ pub struct RunFolders {
 
 impl RunFolders {
     /// Mounts a tmpfs on `run`, with the same folders.
-    pub fn mount(run: &Path, flags: MountFlags) -> Result<Self> {
+    pub fn mount(run: &Path, flags: MountFlags, memory_bytes: u64) -> Result<Self> {
         let doing = || "cannot mount /run";
         let (covered, mut folders) = (File::open(run).context(doing)?, list(run)?);
-        mount("tmpfs", run, "tmpfs", flags, c"mode=755").context(doing)?;
+        mount("tmpfs", run, "tmpfs", flags, &*Tmpfs::Run.options(memory_bytes)).context(doing)?;
         folders.entry("lock".into()).or_insert_with(|| Entry {
             mtime: jiff::Timestamp::now(),
             ..Entry::plain(Vec::new(), Kind::Folder, 0o1777)
@@ -44,10 +46,15 @@ impl RunFolders {
         list(Path::new("/run")).map(|folders| self.at_start = folders)
     }
 
+    /// The folder that the mount covers.
+    pub fn on_disk(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.covered.as_raw_fd()).into()
+    }
+
     /// Writes to the disk what has changed since the start.
     pub fn keep(&self) -> Result<()> {
         let doing = || "cannot keep the folders of /run";
-        let disk = PathBuf::from(format!("/proc/self/fd/{}", self.covered.as_raw_fd()));
+        let disk = self.on_disk();
         let mut folders = list(Path::new("/run"))?;
         for gone in
             self.at_start.keys().filter(|name| !folders.contains_key(*name)).map(|name| disk.join(name))
@@ -66,6 +73,18 @@ impl RunFolders {
         folders.retain(|name, _| wanted.contains(name));
         make(&disk, &folders).context(doing)
     }
+}
+
+/// Has the log of `start` take its space in `folder`, so that a service's output does not count as memory.
+pub fn start_log_on_disk(run: &Path, folder: &Path) -> Result<()> {
+    let (file, place) = (folder.join(START_LOG), run.join(START_LOG));
+    let bind = || -> io::Result<()> {
+        if_present(fs::remove_file(&file))?;
+        File::create_new(&file)?;
+        File::create(&place)?;
+        Ok(mount_bind(&file, &place)?)
+    };
+    bind().context(|| format!("cannot mount /run/{START_LOG}"))
 }
 
 fn list(run: &Path) -> Result<Folders> {

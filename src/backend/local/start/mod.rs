@@ -11,7 +11,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::cgroup::{self, Cgroup, Limits};
+use super::cgroup::{Callers, Cgroup, Limits};
 use super::channel::silent;
 use super::helper::Helper;
 use super::init::memory;
@@ -121,13 +121,13 @@ impl Sandbox {
             }
         };
 
-        let all_cores = host::cores();
+        let (all_cores, callers) = (host::cores(), Callers::find());
         let limits = Limits {
-            memory_bytes: spec.size.bytes().min(host::memory_bytes()),
+            memory_bytes: spec.size.bytes().min(host::memory_bytes()).min(callers.memory_bytes()),
             cores: spec.size.cores.min(all_cores),
             processes: spec.purpose.max_processes(),
         };
-        let cgroups = cgroup::create(folder, &self.scratch.id, limits)?;
+        let (cgroups, hierarchies) = callers.create(folder, &self.scratch.id, limits)?;
         let counted = cgroups.iter().any(|group| group.enforces.contains(&"pids"));
         let (binds, cache_locks) = binds(&store, spec, folder).await?;
         mountpoints::list(folder, &binds)?;
@@ -149,8 +149,10 @@ impl Sandbox {
             kvm: spec.kvm,
             binds,
             read_only: spec.read_only,
+            has_start: spec.has_start,
             stand_in,
             cgroups: cgroups.iter().map(Cgroup::entrance).collect(),
+            hierarchies,
             memory_bytes: limits.memory_bytes,
             memory_cgroup: cgroups.iter().position(|group| group.enforces.contains(&"memory")),
             cores: (limits.cores < all_cores).then_some(limits.cores),

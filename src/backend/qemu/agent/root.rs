@@ -6,11 +6,11 @@ use std::os::unix::fs::{FileExt, PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustix::mount::{MountFlags, mount_move};
+use rustix::mount::{MountFlags, mount_move, mount_remount};
 use rustix::process::chdir;
 
 use super::{await_some, load_modules, mount_new, network};
-use crate::backend::local::shared::RunFolders;
+use crate::backend::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
 use crate::backend::qemu::protocol::Boot;
 use crate::error::{Context, Result};
 use crate::store::if_present;
@@ -46,8 +46,14 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
     let root = partition(boot.partitions.root);
     disk(&root, "/root")?;
     enter().context(|| "cannot enter the guest's root")?;
-    system_folders()?;
-    let mut run = RunFolders::mount(Path::new("/run"), MountFlags::empty())?;
+    let system = rustix::system::sysinfo();
+    let memory_bytes = system.totalram * u64::from(system.mem_unit);
+    system_folders(memory_bytes)?;
+    let mut run = RunFolders::mount(Path::new("/run"), MountFlags::empty(), memory_bytes)?;
+    // Only a step has a scratch disk, and no step runs `start`.
+    if !boot.scratch {
+        start_log_on_disk(Path::new("/run"), &run.on_disk())?;
+    }
     name_device(&root).context(|| "cannot name the guest's disk")?;
     boot.partitions.boot.map_or(Ok(()), |number| disk(&partition(number), "/boot"))?;
 
@@ -92,13 +98,15 @@ fn enter() -> io::Result<()> {
     chroot(".")
 }
 
-fn system_folders() -> Result<()> {
+fn system_folders(memory_bytes: u64) -> Result<()> {
     mount_new("proc", "/proc", "proc", c"")?;
     mount_new("sysfs", "/sys", "sysfs", c"")?;
     mount_new("devtmpfs", "/dev", "devtmpfs", c"mode=755")?;
     mount_new("devpts", "/dev/pts", "devpts", c"ptmxmode=666,mode=620,gid=5")?;
-    mount_new("tmpfs", "/dev/shm", "tmpfs", c"mode=1777")?;
+    mount_new("tmpfs", "/dev/shm", "tmpfs", &Tmpfs::Shm.options(memory_bytes))?;
     let rest = || -> io::Result<()> {
+        // The kernel has one devtmpfs, and a mount of it may ignore its options.
+        mount_remount("/dev", MountFlags::empty(), Tmpfs::Dev.options(memory_bytes))?;
         fs::create_dir_all("/run")?;
         if !Path::new("/tmp").exists() {
             fs::create_dir("/tmp")?;

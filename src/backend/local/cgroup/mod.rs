@@ -1,6 +1,8 @@
 //! Limits on memory, cores and processes, under cgroup v1 or v2. A limit that this user may not set
 //! is left out and reported, never pretended.
 
+mod delegation;
+
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -9,12 +11,15 @@ use std::time::Duration;
 
 use rustix::fs::{Access, access};
 
+use super::protocol::Hierarchy;
 use crate::error::{Context, Result};
 use crate::store::if_present;
 
 /// In a machine's folder. It is written before they are made, so that a sweep finds them all.
 const LIST: &str = "cgroups";
 const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
+/// Java looks for these as well.
+const ALSO_SHOWN: [&str; 2] = ["cpuacct", "cpuset"];
 const PERIOD: u32 = 100_000;
 
 #[derive(Clone, Copy)]
@@ -24,7 +29,6 @@ pub struct Limits {
     pub processes: u32,
 }
 
-#[derive(Debug, PartialEq)]
 pub struct Cgroup {
     path: PathBuf,
     unified: bool,
@@ -32,20 +36,69 @@ pub struct Cgroup {
     pub enforces: Vec<&'static str>,
 }
 
-/// Makes as many of a machine's cgroups as this user may.
-pub fn create(folder: &Path, id: &str, limits: Limits) -> Result<Vec<Cgroup>> {
-    let read = |file| fs::read_to_string(file).unwrap_or_default();
-    let mut groups = own_groups(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup"));
-    groups.retain_mut(|(group, top)| group.choose_parent(top));
-    let mut groups: Vec<_> = groups.into_iter().map(|(group, _)| group).collect();
-    groups.iter_mut().for_each(|group| group.path.push(format!("tmpl-{id}")));
+/// tmpl's own cgroup in one hierarchy.
+struct Membership {
+    path: PathBuf,
+    /// Where the hierarchy is mounted.
+    top: PathBuf,
+    /// As in a `Hierarchy`.
+    controllers: String,
+    /// Those of them that tmpl sets a limit with.
+    wanted: Vec<&'static str>,
+}
 
-    let list: Vec<_> = groups.iter().map(|group| group.path.as_os_str().as_bytes()).collect();
-    fs::write(folder.join(LIST), list.join(&b'\n'))
-        .context(|| format!("cannot write in {}", folder.display()))?;
-    groups.retain(|group| fs::create_dir(&group.path).is_ok());
-    groups.iter_mut().for_each(|group| group.limit(limits));
-    Ok(groups)
+/// The cgroups that tmpl was started in. Guests stay within them.
+pub struct Callers(Vec<Membership>);
+
+impl Callers {
+    pub fn find() -> Self {
+        let read = |file| fs::read_to_string(file).unwrap_or_default();
+        Self(memberships(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup")))
+    }
+
+    /// The lowest limit on the caller's memory, which no guest can pass.
+    pub fn memory_bytes(&self) -> u64 {
+        let Some(own) = self.0.iter().find(|own| own.wanted.contains(&"memory")) else { return u64::MAX };
+        let name = if own.is_unified() { "memory.max" } else { "memory.limit_in_bytes" };
+        let folders = own.path.ancestors().take_while(|folder| folder.starts_with(&own.top));
+        let limits =
+            folders.filter_map(|folder| fs::read_to_string(folder.join(name)).ok()?.trim().parse().ok());
+        limits.min().unwrap_or(u64::MAX)
+    }
+
+    /// Makes as many of a machine's cgroups as this user may.
+    pub fn create(&self, folder: &Path, id: &str, limits: Limits) -> Result<(Vec<Cgroup>, Vec<Hierarchy>)> {
+        let planned: Vec<_> = self.0.iter().map(|own| own.child(&format!("tmpl-{id}"))).collect();
+        let list: Vec<_> = planned.iter().flatten().map(|group| group.path.as_os_str().as_bytes()).collect();
+        fs::write(folder.join(LIST), list.join(&b'\n'))
+            .context(|| format!("cannot write in {}", folder.display()))?;
+        let (mut groups, mut hierarchies) = (Vec::new(), Vec::new());
+        for (Membership { path, controllers, .. }, group) in self.0.iter().zip(planned) {
+            let made = group.filter(|group| fs::create_dir(&group.path).is_ok());
+            let own = made.is_some().then_some(groups.len());
+            hierarchies.push(Hierarchy { controllers: controllers.clone(), callers: path.clone(), own });
+            groups.extend(made);
+        }
+        groups.iter_mut().for_each(|group| group.limit(limits));
+        Ok((groups, hierarchies))
+    }
+}
+
+impl Membership {
+    fn is_unified(&self) -> bool {
+        self.controllers.is_empty()
+    }
+
+    /// Absent if no child of it could have a limit.
+    fn child(&self, name: &str) -> Option<Cgroup> {
+        let (unified, parent) = (self.is_unified(), delegation::given(&self.path));
+        let allowed = if unified {
+            delegation::enable(parent, &self.top, &self.wanted)
+        } else {
+            !self.wanted.is_empty() && access(parent, Access::WRITE_OK).is_ok()
+        };
+        allowed.then(|| Cgroup { path: parent.join(name), unified, enforces: self.wanted.clone() })
+    }
 }
 
 pub async fn remove_listed(folder: &Path) -> Result<()> {
@@ -83,27 +136,6 @@ impl Cgroup {
         self.enforces.contains(&"memory").then(|| self.path.join(name))
     }
 
-    /// Moves `path` to where a child can have limits. Under v2 a cgroup with processes in it cannot
-    /// pass controllers on, so that is the nearest ancestor that does.
-    fn choose_parent(&mut self, top: &Path) -> bool {
-        let writable = |path: &Path| access(path, Access::WRITE_OK).is_ok();
-        if !self.unified {
-            return writable(&self.path);
-        }
-        let passed_on = |folder: &Path| {
-            let control = folder.join("cgroup.subtree_control");
-            if folder == top {
-                // On a host with no systemd nobody has enabled them. Reading back tells how this went.
-                self.enforces.iter().for_each(|name| _ = write(&control, &format!("+{name}")));
-            }
-            let enabled = fs::read_to_string(control).unwrap_or_default();
-            self.enforces.iter().any(|name| enabled.split_whitespace().any(|word| word == *name))
-        };
-        let mut ancestors = self.path.ancestors().take_while(|folder| folder.starts_with(top));
-        let parent = ancestors.find(|folder| writable(&folder.join("cgroup.procs")) && passed_on(folder));
-        parent.map(Path::to_owned).map(|parent| self.path = parent).is_some()
-    }
-
     fn limit(&mut self, Limits { memory_bytes, cores, processes }: Limits) {
         let quota = u64::from(cores) * u64::from(PERIOD);
         if self.enforces.contains(&"memory") {
@@ -128,19 +160,18 @@ pub fn write(file: &Path, value: &str) -> io::Result<()> {
     fs::File::options().write(true).open(file)?.write_all(value.as_bytes())
 }
 
-/// This process's cgroup in each hierarchy that has a wanted controller, with that hierarchy's mount.
-fn own_groups(mountinfo: &str, memberships: &str) -> Vec<(Cgroup, PathBuf)> {
-    let memberships: Vec<_> =
-        memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).collect();
+/// In each hierarchy that has a controller to set or to show.
+fn memberships(mountinfo: &str, cgroups: &str) -> Vec<Membership> {
+    let cgroups: Vec<_> =
+        cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).collect();
     let listed = |list: &str, name: &str| list.split(',').any(|word| word == name);
-    let in_v1 = |name: &&str| memberships.iter().any(|(list, _)| listed(list, name));
-    let mut groups = Vec::new();
-    for &(list, path) in &memberships {
+    let in_v1 = |name: &&str| cgroups.iter().any(|(list, _)| listed(list, name));
+    let membership = |&(list, path): &(&str, &str)| {
         let unified = list.is_empty();
-        let enforces: Vec<_> =
+        let wanted: Vec<_> =
             CONTROLLERS.into_iter().filter(|c| if unified { !in_v1(c) } else { listed(list, c) }).collect();
-        let Some(first) = enforces.first() else { continue };
-        let mounted = mountinfo.lines().find_map(|line| {
+        let first = wanted.first().copied().or(ALSO_SHOWN.into_iter().find(|c| listed(list, c)))?;
+        let (path, top) = mountinfo.lines().find_map(|line| {
             let (mount, source) = line.split_once(" - ")?;
             let fits = match source.split(' ').collect::<Vec<_>>()[..] {
                 ["cgroup2", ..] => unified,
@@ -150,30 +181,29 @@ fn own_groups(mountinfo: &str, memberships: &str) -> Vec<(Cgroup, PathBuf)> {
             let mut fields = mount.split(' ').skip(3).filter(|_| fits);
             let below = Path::new(path).strip_prefix(fields.next()?).ok()?;
             fields.next().map(|top| (Path::new(top).join(below), PathBuf::from(top)))
-        });
-        groups.extend(mounted.map(|(path, top)| (Cgroup { path, unified, enforces }, top)));
-    }
-    groups
+        })?;
+        Some(Membership { path, top, controllers: list.to_owned(), wanted })
+    };
+    cgroups.iter().filter_map(membership).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn found(mountinfo: &str, memberships: &str) -> Vec<(PathBuf, bool, Vec<&'static str>)> {
-        own_groups(mountinfo, memberships).into_iter().map(|(g, _)| (g.path, g.unified, g.enforces)).collect()
-    }
-
     #[test]
     fn a_hybrid_host_takes_each_controller_from_where_it_is() {
         let mounts = "1 0 0:1 /box /cg/cpu,cpuacct rw shared:2 - cgroup cgroup rw,cpu,cpuacct\n\
                       2 0 0:2 / /cg/cpuset rw - cgroup cgroup rw,cpuset\n\
-                      3 0 0:3 / /cg/unified rw - cgroup2 cgroup2 rw\n";
+                      3 0 0:3 / /cg/unified rw - cgroup2 cgroup2 rw\n\
+                      4 0 0:4 / /cg/blkio rw - cgroup cgroup rw,blkio\n";
+        let found = memberships(mounts, "4:blkio:/\n3:cpuset:/\n2:cpu,cpuacct:/box/a\n0::/user.slice/b:c\n");
         assert_eq!(
-            found(mounts, "3:cpuset:/\n2:cpu,cpuacct:/box/a\n0::/user.slice/b:c\n"),
+            found.into_iter().map(|own| (own.is_unified(), own.path, own.wanted)).collect::<Vec<_>>(),
             [
-                ("/cg/cpu,cpuacct/a".into(), false, vec!["cpu"]),
-                ("/cg/unified/user.slice/b:c".into(), true, vec!["memory", "pids"])
+                (false, "/cg/cpuset".into(), vec![]),
+                (false, "/cg/cpu,cpuacct/a".into(), vec!["cpu"]),
+                (true, "/cg/unified/user.slice/b:c".into(), vec!["memory", "pids"])
             ]
         );
     }
