@@ -112,6 +112,11 @@ impl Error {
         Self::failed(message).proving(Proves::Verdict)
     }
 
+    /// For a call that is right, but for a fork or a build that is not there.
+    pub fn missing(message: impl Into<String>) -> Self {
+        Self::usage(message).proving(Proves::Absence)
+    }
+
     /// The same failure, once the host has turned out to be at fault.
     pub fn inconclusive(self) -> Self {
         self.proving(Proves::Nothing)

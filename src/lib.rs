@@ -2,6 +2,7 @@
 //! library offers nothing but that command. `docs/architecture.md` shows the way through.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some of it serves only `local` and `qemu`"))]
 
+mod agent;
 mod apt;
 mod archive;
 mod backend;
@@ -28,6 +29,7 @@ mod report;
 mod scaffold;
 mod secret;
 mod since;
+mod stdio;
 mod store;
 mod strict;
 mod target;

@@ -7,8 +7,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use super::entry::{NANOS, time};
-use super::sparse::{Parts, data_parts, may_have_holes, written_parts};
+use super::sparse::{Parts, data_parts, written_parts};
 use super::{Entry, Kind};
+use crate::agent::files::may_have_holes;
 
 /// The bytes of a file's holes, if they count.
 pub fn holes(path: &Path, file: &Metadata) -> io::Result<u64> {

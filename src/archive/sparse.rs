@@ -1,22 +1,19 @@
 //! Files with holes, which are found, read and written at the cost of their data alone.
 
 use std::collections::VecDeque;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
-
-use rustix::io::Errno;
+use std::os::unix::fs::FileExt;
 
 use super::{Entry, list, shown};
+use crate::agent::files::{self, may_have_holes};
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
 
 /// The most zeros that are written in the place of one tar's holes, for readers that do not keep holes.
 pub const MAX_FILLED: u64 = 256 << 20;
 const PAGE: u64 = 4096;
-/// Go's reader takes a sparse map of 1 MiB at most.
-const MAX_PARTS: usize = 25_000;
 
 /// A file's bytes, from those that are stored.
 pub struct Filled<R> {
@@ -80,29 +77,13 @@ pub fn read_file(file: File) -> io::Result<Filled<impl Read>> {
     Ok(Filled { stored: Parts(file, parts.clone()), parts, position: 0, size, longest_hole: u64::MAX })
 }
 
-/// Less than 64 KiB of them is not worth looking for.
-pub(super) fn may_have_holes(file: &Metadata) -> bool {
-    file.len() >= file.blocks() * 512 + (64 << 10)
-}
-
 /// A file's size, and where its file system has data for it.
 pub(super) fn data_parts(file: &File) -> io::Result<(u64, VecDeque<Range<u64>>)> {
-    use rustix::fs::{SeekFrom, seek};
-
     let found = file.metadata()?;
-    let (size, mut parts, mut end) = (found.len(), VecDeque::new(), 0);
-    if !may_have_holes(&found) {
-        return Ok((size, (size > 0).then_some(0..size).into_iter().collect()));
-    }
-    while end < size {
-        let start = match seek(file, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => break,
-            start => start?,
-        };
-        end = seek(file, SeekFrom::Hole(start))?.min(size);
-        parts.extend((start < end).then_some(start..end));
-    }
-    Ok((size, parts))
+    let size = found.len();
+    let whole = || Ok(Vec::from_iter((size > 0).then_some(0..size)));
+    let parts = if may_have_holes(&found) { files::data_parts(file, size) } else { whole() };
+    Ok((size, parts?.into()))
 }
 
 /// The pages of a file that are not all zeros. They depend on its bytes alone, whereas where a file system
@@ -122,11 +103,7 @@ pub(super) fn written_parts(file: File) -> io::Result<Vec<Range<u64>>> {
             Some(last) if start - last.end <= gap => last.end = file.position,
             _ => parts.push(start..file.position),
         }
-        while parts.len() > MAX_PARTS {
-            gap = PAGE.max(2 * gap);
-            parts
-                .dedup_by(|next, last| (next.start - last.end <= gap).then(|| last.end = next.end).is_some());
-        }
+        files::join_nearest(&mut parts, &mut gap);
     }
 }
 

@@ -5,15 +5,20 @@ use std::fs::File;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::InputFolders;
+use super::agent::{self, Reading, Writing};
+use crate::agent::files::{Receiver, split};
+use crate::agent::protocol::Request;
+pub use crate::agent::protocol::{Control, Stream, Window};
 use crate::digest::Digest;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 pub use crate::net::egress::Duplex;
 use crate::net::egress::{Egress, Outward};
 use crate::project::{Cache, Env};
-use crate::receipt::{Isolation, Notes, Receipt, SnapshotId};
+use crate::receipt::{Isolation, Notes, Receipt, SnapshotId, random_id};
 use crate::secret::Secrets;
 
 /// On Ctrl-C the pipeline drops any call but the last three, and then calls `discard`.
@@ -34,7 +39,7 @@ pub trait Machine {
 
     /// Does what `boot.sh` does for a fork with no `start` or `ready`, if that needs no shell. Returns whether it did.
     async fn boot_plainly(&self) -> Result<bool> {
-        Ok(false)
+        agent::ask(self, Request::Boot(random_id(32)?)).await.map(|_| true)
     }
 
     /// What to give `chown`, so that commands of `user` own a file. `None` leaves it root's.
@@ -42,14 +47,49 @@ pub trait Machine {
         user.map(String::from)
     }
 
+    /// A connection to the guest's agent, which has been sent `request`. All that follows is built on it.
+    async fn open(&self, request: Request) -> Result<UnixStream>;
+
+    /// Why a connection ended too soon.
+    async fn lost(&self) -> Error;
+
     /// Returns when the command ends, even if something that it started still holds its output.
-    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit>;
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
+        agent::exec(self, agent::program(command, &io), io).await
+    }
+
+    /// Sends a tree with an `Unpack` or a `Copy`. Returns warnings.
+    async fn upload(&self, request: Request, write: Writing) -> Result<Vec<String>> {
+        agent::upload(self, request, write).await
+    }
+
+    async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
+        agent::download(self, path, read).await
+    }
 
     /// Unpacks a rewound plain tar into a folder, which is made if need be. Modes and owners are the tar's.
-    async fn put(&self, folder: &str, tar: File) -> Result<()>;
+    async fn put(&self, folder: &str, tar: File) -> Result<()> {
+        let write: Writing = Box::new(|out| agent::tar::to_records(tar, out));
+        self.upload(Request::Unpack(folder.into()), write).await.map(drop)
+    }
 
     /// Writes a file, or a folder's contents, to `tar`, and fails once that passes `limit` bytes.
-    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()>;
+    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
+        let (what, name) = (path.to_owned(), split(path.as_bytes()).1.to_vec());
+        let name_top = move |is_folder| if is_folder { Vec::new() } else { name.clone() };
+        let read: Reading = Box::new(move |input| {
+            agent::tar::from_records(&mut Receiver::within(input, limit, &what), name_top, tar)
+                .map(|()| Vec::new())
+        });
+        // No user named the path.
+        let unnamed =
+            |error: Error| if error.kind() == Kind::Usage { Error::failed(error.to_string()) } else { error };
+        self.download(path, read).await.map(drop).map_err(unnamed)
+    }
+
+    async fn make_folder(&self, path: &str) -> Result<()> {
+        agent::ask(self, Request::MakeFolder(path.into())).await.map(drop)
+    }
 
     /// A socket on the host that the guest can reach, for the apt proxy. `None` where there can be none.
     async fn listen(&self) -> Result<Option<Proxied>>;
@@ -85,8 +125,8 @@ pub trait Machine {
     }
 
     /// A connection to a port on the guest's loopback, for `-p`.
-    async fn connect(&self, _port: u16) -> Result<Box<dyn Duplex>> {
-        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
+        Ok(Box::new(agent::ask(self, Request::Connect(port)).await?))
     }
 
     /// Leaves a machine that has a `Spec::tenancy` running after tmpl ends, and returns its id.
@@ -160,12 +200,6 @@ pub struct Command {
     pub split_output: bool,
 }
 
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Window {
-    pub columns: u16,
-    pub rows: u16,
-}
-
 pub struct Io<'a> {
     /// An error from it ends the command.
     pub output: &'a mut dyn FnMut(Stream, &[u8]) -> Result<()>,
@@ -176,14 +210,8 @@ pub struct Io<'a> {
 pub struct Input {
     /// Stdin ends when this closes.
     pub bytes: mpsc::Receiver<Vec<u8>>,
-    pub signals: mpsc::UnboundedReceiver<i32>,
-    pub windows: mpsc::UnboundedReceiver<Window>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
-    Out,
-    Err,
+    /// With input, output must be acknowledged here once it has been passed on, or the command stalls.
+    pub controls: mpsc::UnboundedReceiver<Control>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,13 +219,24 @@ pub enum Exit {
     /// As a shell reports it: 128 and the number, for a signal.
     Code(u8),
     TimedOut,
-    /// It failed after the kernel killed a process for want of memory.
-    OutOfMemory,
+    /// It failed with this code after the kernel had killed some process for want of memory.
+    OutOfMemory(u8),
 }
 
 impl Exit {
+    /// That of a process that got SIGKILL.
+    pub const KILLED: u8 = 137;
+
     pub fn passed(self) -> bool {
         self == Self::Code(0)
+    }
+
+    /// A timeout has that of `timeout`.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Code(code) | Self::OutOfMemory(code) => code,
+            Self::TimedOut => 124,
+        }
     }
 }
 

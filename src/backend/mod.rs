@@ -1,6 +1,7 @@
 //! Where builds live and forks run. A backend holds only what is special to it: the pipeline in
 //! `build` is written once, against these traits.
 
+pub mod agent;
 mod boat;
 pub mod docker;
 mod freight;
@@ -10,6 +11,7 @@ pub mod local;
 mod machine;
 #[cfg(target_os = "linux")]
 pub mod qemu;
+mod socket;
 mod spec;
 
 use std::time::Duration;
@@ -18,7 +20,7 @@ use async_trait::async_trait;
 
 pub use freight::{Incoming, Outgoing};
 pub use input_links::InputFolders;
-pub use machine::{Command, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
+pub use machine::{Command, Control, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
 pub use spec::{Contents, Mount, Origin, Purpose, Services, Spec, Tenancy};
 
 use crate::digest::Digest;

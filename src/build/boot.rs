@@ -37,7 +37,7 @@ pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()>
     // These two folders begin empty, whatever the base had in them.
     let is_volatile = |cwd: &String| cwd.starts_with("/tmp/") || cwd.starts_with("/run/");
     if let Some(workdir) = fork.base().cwd.filter(is_volatile) {
-        chore(machine, vec!["mkdir".into(), "-p".into(), workdir]).await?;
+        machine.make_folder(&workdir).await?;
     }
     // A check proves the script itself.
     if spec.purpose == Purpose::Fork && !fork.has_stages() && machine.boot_plainly().await? {

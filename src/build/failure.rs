@@ -51,7 +51,7 @@ impl Run<'_> {
         error = sandbox_refusal(&machine.isolation(), exit, &output).iter().fold(error, Error::hint);
         Ok(match exit {
             Exit::TimedOut => error.hint("if it needs longer, raise its `timeout`"),
-            Exit::OutOfMemory => {
+            Exit::OutOfMemory(_) => {
                 error.hint(format!("it ran at size {}; give a larger `size`", self.plan.target.size))
             }
             Exit::Code(_) => self.with_unshipped(error, errand, &output),
@@ -93,7 +93,7 @@ pub fn ending(exit: Exit, timeout: Duration) -> String {
     match exit {
         Exit::Code(code) => format!("failed with exit code {code}"),
         Exit::TimedOut => format!("timed out after {}", seconds(timeout)),
-        Exit::OutOfMemory => "was killed for want of memory".to_owned(),
+        Exit::OutOfMemory(_) => "was killed for want of memory".to_owned(),
     }
 }
 

@@ -43,7 +43,6 @@ pub use currency::Holder;
 pub use failed_state::FailedState;
 pub use forecast::forecast;
 pub use inspect::inspect;
-pub use job::chore;
 pub use journal::Journal;
 pub use outcome::{Action, Outcome, Phases};
 pub use prune::surplus;

@@ -60,7 +60,7 @@ impl<'a> Run<'a> {
         };
         let shortage = if is_full || details.iter().any(|line| line.contains(DISK_FULL)) {
             "a disk is full"
-        } else if message.ends_with(&ending(Exit::OutOfMemory, Duration::ZERO))
+        } else if message.ends_with(&ending(Exit::OutOfMemory(Exit::KILLED), Duration::ZERO))
             && machine.isolation().memory_bytes.is_some_and(|had| had < self.plan.target.size.bytes())
         {
             "this host has less memory than the template's size"

@@ -13,6 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::project::Project;
+use crate::stdio::Patient;
 use crate::target::{Arch, BackendKind, Size};
 use crate::ui::{Ui, Verbosity, plain};
 
@@ -145,8 +146,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn print(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match Patient(io::stdout().lock()).write_all(bytes) {
         // `tmpl inputs | head` is no failure.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context(|| "cannot write to stdout"),

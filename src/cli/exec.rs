@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::launch::Seat;
 use super::pick::find_fork;
-use super::session::{Session, SessionArgs};
+use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
 use crate::backend::{Command, Tenancy};
 use crate::error::Result;
@@ -20,6 +20,10 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
+    report(app, find_and_run(app, args).await)
+}
+
+async fn find_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
     let site = app.workspace_for_forks()?;

@@ -57,7 +57,8 @@ struct Cli {
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 a step or check failed, 2 a bad call or project, \
-                          75 no capacity, 130 interrupted.";
+                          75 no capacity, 130 interrupted. `run` and `exec` exit with the command's code, \
+                          124 after --timeout, and 125 if tmpl or the fork failed.";
 
 // Deferred, since building every command's flags would be a twentieth of a fork's time.
 #[derive(Subcommand)]

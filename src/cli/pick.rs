@@ -70,13 +70,13 @@ impl Pick {
         let Some(start) = &self.build else {
             return record
                 .published()
-                .ok_or_else(|| choices(Error::usage(format!("`{name}` has no published build"))));
+                .ok_or_else(|| choices(Error::missing(format!("`{name}` has no published build"))));
         };
         let mut matching =
             record.builds.iter().filter(|it| !start.is_empty() && it.build.as_str().starts_with(start));
         match (matching.next(), matching.next()) {
             (Some(receipt), None) => Ok(receipt),
-            (None, _) => Err(choices(Error::usage(format!("`{name}` has no build `{start}`")))),
+            (None, _) => Err(choices(Error::missing(format!("`{name}` has no build `{start}`")))),
             _ => Err(choices(Error::usage(format!("several builds of `{name}` begin with `{start}`")))),
         }
     }
@@ -120,6 +120,6 @@ pub async fn find_forks(
 }
 
 fn no_fork(start: &str) -> Error {
-    Error::usage(format!("this project has no running fork `{start}`"))
+    Error::missing(format!("this project has no running fork `{start}`"))
         .hint("`tmpl ps` lists them; a fork ends when its lease does")
 }

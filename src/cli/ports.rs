@@ -1,5 +1,6 @@
 //! `-p`: a guest's ports on the host's loopback, for as long as a command runs.
 
+use std::io::Read;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
@@ -8,9 +9,11 @@ use futures_util::future::select_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::agent::Failure;
+use crate::agent::files::Receiver;
 use crate::backend::Machine;
-use crate::build::chore;
-use crate::error::{Context, Error, Result};
+use crate::backend::agent::Reading;
+use crate::error::{Context, Error, Kind, Result};
 use crate::ui::Ui;
 
 #[derive(Clone, Copy, Debug)]
@@ -56,8 +59,7 @@ impl Forwards {
     pub async fn announce(&self, machine: &dyn Machine, ui: &Ui) -> Result<Vec<String>> {
         let mut urls = Vec::new();
         for (listener, guest) in &self.0 {
-            let read = format!("cat /run/tmpl-port-{guest} 2>/dev/null || :");
-            let page = chore(machine, vec!["/bin/sh".into(), "-c".into(), read]).await?;
+            let page = page_of(machine, *guest).await?;
             let page = page.lines().next().filter(|page| page.starts_with('/')).unwrap_or("/");
             let url = format!("http://{}{page}", listener.local_addr().context(|| "cannot name a port")?);
             ui.announce(format!("port {guest}: {url}"));
@@ -84,6 +86,20 @@ impl Forwards {
                 Some(ended) = relays.next() => ended.unwrap_or_else(|error| ui.warn(error.to_string())),
             }
         }
+    }
+}
+
+async fn page_of(machine: &dyn Machine, port: u16) -> Result<String> {
+    let read: Reading = Box::new(|input| {
+        let (mut records, mut text) = (Receiver::new(input), Vec::new());
+        records.next_entry()?;
+        records.take(4 << 10).read_to_end(&mut text).map_err(Failure::of_connection)?;
+        Ok(vec![String::from_utf8_lossy(&text).into_owned()])
+    });
+    match machine.download(&format!("/run/tmpl-port-{port}"), read).await {
+        // There is no such file.
+        Err(error) if error.kind() == Kind::Usage => Ok(String::new()),
+        read => read.map(|text| text.concat()),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::launch::{Launch, LaunchArgs};
-use super::session::{Session, SessionArgs};
+use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
 use crate::error::{Result, with_cleanup};
 
@@ -16,11 +16,17 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
+    report(app, fork_and_run(app, args).await)
+}
+
+async fn fork_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
     let mut launch = Launch::prepare(app, args.launch).await?;
     let machine = launch.start().await?;
     let origin = json!({ "name": launch.spec.template, "build": launch.build, "stale": launch.stale });
-    let code = session.run(app, &*machine, launch.command, origin, listening).await;
-    with_cleanup(code, machine.discard().await)
+    match session.run(app, &*machine, launch.command, origin, listening).await {
+        Ok(outcome) => Ok(outcome.with_cleanup(machine.discard().await)),
+        failed => with_cleanup(failed, machine.discard().await),
+    }
 }

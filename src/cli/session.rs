@@ -1,5 +1,6 @@
 //! What `run` and `exec` share: one command of the user's in a fork.
 
+use std::collections::VecDeque;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -10,15 +11,19 @@ use super::ports::{Forwards, Port};
 use super::variables::Variables;
 use super::{App, Code};
 use crate::backend::{Command, Exit, Machine, Stream};
-use crate::error::Result;
+use crate::error::{Error, Kind, Result, with_cleanup};
 use crate::interrupt::Listening;
 use crate::project::duration;
+use crate::receipt::Isolation;
 use crate::secret::Secrets;
+use crate::stdio::readiness;
 use crate::ui::seconds;
 
 const SHELL: &str = "if command -v bash >/dev/null; then exec bash; fi; exec sh";
 /// Of each stream, in JSON.
 const KEPT_BYTES: usize = 4 << 20;
+/// As Docker's: tmpl or the fork failed, and not the command.
+const FAILED: Code = 125;
 
 #[derive(clap::Args)]
 pub struct SessionArgs {
@@ -60,9 +65,9 @@ impl Session {
         app: &App,
         machine: &dyn Machine,
         seat: Command,
-        mut origin: Value,
+        origin: Value,
         listening: Listening,
-    ) -> Result<Code> {
+    ) -> Result<Outcome> {
         let urls = app.interrupt.guard(self.forwards.announce(machine, &app.ui)).await?;
         let argv = match self.argv {
             argv if !argv.is_empty() => argv,
@@ -76,46 +81,111 @@ impl Session {
         secrets.extend(&self.variables);
         let command = Command { argv, secrets, timeout: self.timeout, ..seat };
 
-        let (mut kept, mut cut) = ([Vec::new(), Vec::new()], false);
-        let mut keep = |stream: Stream, bytes: &[u8]| {
-            let kept: &mut Vec<u8> = &mut kept[usize::from(stream == Stream::Err)];
-            let room = bytes.len().min(KEPT_BYTES - kept.len());
-            cut |= room < bytes.len();
-            kept.extend_from_slice(&bytes[..room]);
-        };
+        let mut kept = <[Kept; 2]>::default();
+        let mut keep = |stream: Stream, bytes: &[u8]| kept[stream as usize].push(bytes);
         let attachment = Attachment::listen()?;
         drop(listening);
         let exit = tokio::select! {
-            exit = attach(attachment, &app.ui, machine, command, app.globals.json.then_some(&mut keep)) => exit?,
-            error = self.forwards.serve(machine, &app.ui) => return Err(error),
+            exit = attach(attachment, &app.ui, machine, command, app.globals.json.then_some(&mut keep)) => exit,
+            error = self.forwards.serve(machine, &app.ui) => Err(error),
         };
-        let code = match exit {
-            Exit::Code(code) => code,
-            Exit::TimedOut => {
-                app.ui.warn(format!(
-                    "the command timed out after {}",
-                    seconds(self.timeout.unwrap_or_default())
-                ));
-                124
-            }
-            Exit::OutOfMemory => {
-                app.ui.warn("the command was killed for want of memory; give a larger `--size`");
-                137
-            }
-        };
-        let [stdout, stderr] = kept.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
-        let mut report = json!({
-            "exit_code": code,
-            "timed_out": exit == Exit::TimedOut,
-            "out_of_memory": exit == Exit::OutOfMemory,
-            "stdout": stdout,
-            "stderr": stderr,
-            "truncated": cut,
-            "isolation": machine.isolation(),
-        });
-        if let Some((report, origin)) = report.as_object_mut().zip(origin.as_object_mut()) {
-            report.append(origin);
+        Ok(Outcome { exit, timeout: self.timeout, kept, origin, isolation: Some(machine.isolation()) })
+    }
+}
+
+/// How a command went.
+pub struct Outcome {
+    exit: Result<Exit>,
+    timeout: Option<Duration>,
+    kept: [Kept; 2],
+    origin: Value,
+    isolation: Option<Isolation>,
+}
+
+impl Outcome {
+    pub fn with_cleanup(self, cleanup: Result<()>) -> Self {
+        Self { exit: with_cleanup(self.exit, cleanup), ..self }
+    }
+}
+
+/// Says how it went, and returns the exit code.
+pub fn report(app: &App, outcome: Result<Outcome>) -> Result<Code> {
+    let Outcome { exit, timeout, kept, origin, isolation } = match outcome {
+        Ok(outcome) => outcome,
+        Err(error) if exit_code(&error) != FAILED => return Err(error),
+        Err(error) => Outcome {
+            exit: Err(error),
+            timeout: None,
+            kept: Default::default(),
+            origin: json!({}),
+            isolation: None,
+        },
+    };
+    let code = exit.as_ref().map_or_else(exit_code, |exit| exit.code());
+    let timed_out = matches!(exit, Ok(Exit::TimedOut));
+    // Whatever else the kernel killed, any other code is the command's own.
+    let out_of_memory = matches!(exit, Ok(Exit::OutOfMemory(Exit::KILLED)));
+    match &exit {
+        // The words would wait for ever behind the command's own.
+        _ if readiness(std::io::stderr()).is_empty() && timed_out => {}
+        Err(error) => app.ui.error(error),
+        _ if timed_out => {
+            app.ui.warn(format!("the command timed out after {}", seconds(timeout.unwrap_or_default())))
         }
-        app.result(&report, [""; 0]).map(|()| code)
+        _ if out_of_memory => {
+            app.ui.warn("the command was killed for want of memory; give a larger `--size`")
+        }
+        _ => {}
+    }
+    let mut report = json!({
+        "exit_code": code,
+        "timed_out": timed_out,
+        "out_of_memory": out_of_memory,
+        "stdout": kept[0].text(),
+        "stderr": kept[1].text(),
+        "truncated": kept.iter().any(|kept| kept.left_out > 0),
+        "isolation": isolation,
+    });
+    if let (Value::Object(report), Value::Object(origin)) = (&mut report, origin) {
+        report.extend(origin.into_iter().chain(exit.err().map(|error| ("error".into(), json!(error)))));
+    }
+    Ok(app.result(&report, [""; 0]).map_or_else(
+        |error| {
+            app.ui.error(&error);
+            FAILED
+        },
+        |()| code,
+    ))
+}
+
+fn exit_code(error: &Error) -> Code {
+    match error.kind() {
+        Kind::Failed => FAILED,
+        Kind::Usage if error.is_lost() => FAILED,
+        kind => kind.exit_code(),
+    }
+}
+
+/// A stream's start, and its end, where a test run has its verdict.
+#[derive(Default)]
+struct Kept {
+    start: Vec<u8>,
+    end: VecDeque<u8>,
+    left_out: usize,
+}
+
+impl Kept {
+    fn push(&mut self, bytes: &[u8]) {
+        let (start, end) = bytes.split_at(bytes.len().min(KEPT_BYTES / 2 - self.start.len()));
+        self.start.extend(start);
+        self.end.extend(end);
+        self.left_out += self.end.drain(..self.end.len().saturating_sub(KEPT_BYTES / 2)).len();
+    }
+
+    fn text(&self) -> String {
+        let mark =
+            if self.left_out > 0 { format!("\n[{} bytes left out]\n", self.left_out) } else { String::new() };
+        let (middle, end) = self.end.as_slices();
+        String::from_utf8_lossy(&[&self.start, mark.as_bytes(), middle, end].concat()).into_owned()
     }
 }

@@ -1,7 +1,10 @@
 //! Ctrl-C as an error that travels up through the clean-up, instead of an exit that skips it.
 
+mod sys;
 pub mod wait;
 mod watchdog;
+
+use std::task::Poll;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -41,22 +44,25 @@ pub struct Listening {
     _until: DropGuard,
 }
 
-struct Signals([Signal; 3]);
+/// Whether tmpl was started with this signal ignored, as `nohup` does with SIGHUP. It then stays so.
+pub fn is_ignored(signal: i32) -> bool {
+    // A script's `&` ignores SIGINT and SIGQUIT, whose author may still mean them to stop tmpl.
+    signal == libc::SIGHUP && sys::is_ignored(signal)
+}
+
+struct Signals(Vec<Signal>);
 
 impl Signals {
     fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).context(|| "cannot listen for signals");
-        let [interrupt, terminate, hangup] =
-            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(listen);
-        Ok(Self([interrupt?, terminate?, hangup?]))
+        let numbers =
+            [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(|&number| !is_ignored(number));
+        let signals = numbers.map(|number| signal(SignalKind::from_raw(number)));
+        signals.collect::<Result<_, _>>().map(Self).context(|| "cannot listen for signals")
     }
 
-    async fn first(self) {
-        let [mut interrupt, mut terminate, mut hangup] = self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
+    async fn first(mut self) {
+        let mut has_come =
+            |context: &mut std::task::Context| self.0.iter_mut().any(|it| it.poll_recv(context).is_ready());
+        std::future::poll_fn(|context| if has_come(context) { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 }

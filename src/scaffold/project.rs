@@ -10,7 +10,7 @@ use crate::project::name_from;
 use crate::receipt::random_id;
 use crate::store::if_present;
 
-/// Path, mode and bytes, as `build.rs` lists them.
+/// Path, mode and bytes, as `build/main.rs` lists them.
 const SHIPPED: &[(&str, u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
 const ATTRIBUTES: &str = "\

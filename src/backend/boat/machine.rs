@@ -173,6 +173,18 @@ impl Machine for Vessel {
         Some(BOOT.map(String::from).into())
     }
 
+    async fn open(&self, _: crate::agent::protocol::Request) -> Result<tokio::net::UnixStream> {
+        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+    }
+
+    async fn lost(&self) -> Error {
+        Error::failed("the guest's agent ended too soon")
+    }
+
+    async fn boot_plainly(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         self.shell.exec(command, io).await
     }

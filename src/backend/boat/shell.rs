@@ -197,7 +197,9 @@ impl Shell {
             match now.status.as_deref() {
                 _ if now.more == Some(true) => {}
                 Some("exited") if now.oom_killed == Some(true) && now.exit_code != Some(0) => {
-                    return Ok(Exit::OutOfMemory);
+                    return Ok(Exit::OutOfMemory(
+                        now.exit_code.map_or(137, |code| code.try_into().unwrap_or(255)),
+                    ));
                 }
                 Some("exited") => {
                     return Ok(Exit::Code(now.exit_code.map_or(137, |code| code.try_into().unwrap_or(255))));
@@ -214,7 +216,7 @@ impl Shell {
 
     /// Sends stdin and signals for as long as the command runs.
     async fn pass_on(&self, input: Option<&mut Input>, job: &str) -> Result<()> {
-        let Some(Input { bytes, signals, .. }) = input else { return Ok(()) };
+        let Some(Input { bytes, controls }) = input else { return Ok(()) };
         let stdin = async {
             for piece in 0_u64.. {
                 let mut pieces = Vec::new();
@@ -233,7 +235,8 @@ impl Shell {
         };
         let signals = async {
             let pid_file = job.replace("/tmp/", "/run/tmpl-boat/");
-            while let Some(signal) = signals.recv().await {
+            while let Some(control) = controls.recv().await {
+                let crate::backend::Control::Signal(signal) = control else { continue };
                 self.chore(
                     ["/bin/sh", "-c", SIGNAL, "signal", &signal.to_string(), &pid_file]
                         .map(String::from)

@@ -88,7 +88,7 @@ impl Site {
         Ok(cache.ttl.zip(age).is_none_or(|(ttl, age)| age <= ttl) || !self.remove_unused(name).await?)
     }
 
-    async fn remove_unused(&self, name: &str) -> Result<bool> {
+    pub(super) async fn remove_unused(&self, name: &str) -> Result<bool> {
         match if_found(self.engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await) {
             Err(fault) if status(&fault) == Some(409) => Ok(false),
             removed => removed.map(|_| true).map_err(self.engine.cannot("remove a cache")),

@@ -8,14 +8,12 @@ use bollard::models::{
 };
 
 use super::engine::Facts;
-use super::{Site, confine};
+use super::{Site, agent};
 use crate::backend::{Purpose, Spec};
 use crate::error::{Error, Result};
-use crate::guest::Script;
 use crate::oci::{ImageConfig, image_config};
 use crate::receipt::{Isolation, Receipt};
 
-const INIT: Script = Script { name: "tmpl-init", text: include_str!("init.sh") };
 const GVISOR: &str = "runsc";
 /// The host's threads that gVisor may have for each process of the guest. It uses about eight on two cores.
 const GVISOR_THREADS: i64 = 64;
@@ -130,18 +128,9 @@ impl Site {
         spec: &Spec,
         isolation: &Isolation,
     ) -> (ContainerCreateBody, HostConfig) {
-        let lifetime = spec.tenancy.as_ref().map(|tenancy| {
-            (tenancy.expires.duration_since(jiff::Timestamp::now()).as_secs().max(0) + 1).to_string()
-        });
-        let kind = match spec.purpose {
-            Purpose::Build => "step",
-            _ if spec.read_only => "read-only",
-            _ => "fork",
-        };
-        let (program, lifetime) = (confine::printable(self.setting.arch), lifetime.unwrap_or_default());
         let body = ContainerCreateBody {
             hostname: Some("tmpl".into()),
-            entrypoint: Some(INIT.argv([&program, &lifetime, kind, &isolation.network])),
+            entrypoint: Some(vec![agent::PROGRAM.into(), "init".into()]),
             user: Some("0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),

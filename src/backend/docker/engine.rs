@@ -102,6 +102,12 @@ impl Engine {
         Ok(Facts { product, podman, arch: version.arch.unwrap_or_default(), info })
     }
 
+    /// A socket may be forwarded from elsewhere, so the daemon's name for its machine must agree.
+    pub async fn is_on_this_host(&self) -> Result<bool> {
+        let here = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Ok(self.endpoint.socket().is_some() && self.facts().await?.info.name == Some(here))
+    }
+
     /// The start of a call's path, once `facts` has been asked.
     pub fn prefix(&self) -> &str {
         self.prefix.get().map_or("", String::as_str)

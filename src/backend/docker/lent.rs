@@ -1,17 +1,15 @@
 //! Docker mounts files of its own over `/etc/hosts`, `/etc/hostname` and `/etc/resolv.conf`, and no container
-//! sees the image's. So a layer that has one of those has a copy in `COPIES`, which `init.sh` puts in its place.
+//! sees the image's. So a layer that has one of those has a copy in `COPIES`, which the agent puts in its place.
 
 use std::net::IpAddr;
 
 use super::machine::Container;
 use super::mounts::probe_name;
+use crate::agent::container::{COPIES, LENT_NAMES};
 use crate::error::{Result, with_cleanup};
 
-const COPIES: &str = "etc/tmpl/docker/";
-const NAMES: [&str; 3] = ["hosts", "hostname", "resolv.conf"];
-
 fn renamed(name: &[u8], from: &str, to: &str) -> Option<Vec<u8>> {
-    let last = NAMES.iter().find(|last| name.strip_prefix(from.as_bytes()) == Some(last.as_bytes()))?;
+    let last = LENT_NAMES.iter().find(|last| name.strip_prefix(from.as_bytes()) == Some(last.as_bytes()))?;
     Some(format!("{to}{last}").into_bytes())
 }
 

@@ -3,12 +3,12 @@
 //! Everything goes through the daemon's API, so it may be in a virtual machine or on another host, and
 //! nothing here needs Linux. The daemon is the record: the home holds only locks.
 
+mod agent;
 mod amend;
 mod builder;
 mod caches;
 mod compose;
 mod config;
-mod confine;
 mod doctor;
 mod endpoint;
 mod engine;
@@ -25,6 +25,7 @@ mod mounts;
 mod names;
 mod records;
 mod review;
+mod start;
 mod survey;
 mod sweep;
 mod tunnel;
@@ -229,7 +230,9 @@ impl Backend for Docker {
         if !dry_run {
             site.while_alive(site.remove_stray_notes()).await?;
         }
-        site.while_alive(site.release(None, dry_run)).await
+        let mut freed = site.while_alive(site.release(None, dry_run)).await?;
+        freed.extend(site.while_alive(site.remove_old_agents(dry_run)).await?);
+        Ok(freed)
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {

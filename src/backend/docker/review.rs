@@ -9,10 +9,8 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::FilesystemChange;
 use jiff::Timestamp;
-use tokio::io::AsyncWriteExt;
 
 use super::amend::Amendments;
-use super::exec::Process;
 use super::lent;
 use super::machine::Container;
 use super::survey::{self, Change};
@@ -126,12 +124,7 @@ impl Container {
             }
             script.push(b'\n');
         }
-        script.extend(b"exit\n");
-        let Process { id, output, mut stdin } =
-            self.spawn(["/bin/sh", "-e"].map(String::from).into()).await?;
-        let mut ignore = |_: &[u8]| Ok(());
-        let (sent, ran) = tokio::join!(stdin.write_all(&script), self.finish(&id, output, &mut ignore));
-        ran.and(sent.context(|| "cannot talk to the guest"))
+        self.chore(["/bin/sh", "-e"].map(String::from).into(), Some(script)).await.map(drop)
     }
 }
 

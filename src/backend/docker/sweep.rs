@@ -30,7 +30,7 @@ impl Site {
         Scratch::new(&self.folder("machines")?)
     }
 
-    fn is_claimed(&self, id: &str) -> bool {
+    pub(super) fn is_claimed(&self, id: &str) -> bool {
         // One that cannot be looked at may be there.
         self.setting.home.path(self.relative("machines")).join(id).try_exists().unwrap_or(true)
     }
@@ -52,6 +52,8 @@ impl Site {
             listing.map_err(self.engine.cannot("list its networks"))
         };
         let (machines, networks) = tokio::try_join!(self.machines(), networks)?;
+        let known: BTreeSet<_> = machines.iter().map(|(id, _)| id.as_str()).collect();
+        outcome = with_cleanup(outcome, self.remove_stale_sockets(|id| known.contains(id)));
         let mut ended = BTreeSet::new();
         for (id, container) in &machines {
             let over = match container.state {
@@ -175,6 +177,7 @@ impl Site {
         let (api, name) = (&self.engine.api, names::machine(id));
         self.remove_container(&name).await?;
         self.remove_container(&super::mounts::probe_name(id)).await?;
+        self.remove_socket(id)?;
         self.untag(&format!("{}:{name}", self.names.store())).await?;
         let private = if_found(api.inspect_network(&name, None).await);
         if private.map_err(self.engine.cannot("inspect a network"))?.is_none() {

@@ -20,8 +20,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::io::StreamReader;
 
+use super::agent::{Output, Stdin};
 use super::engine::if_found;
-use super::exec::{Output, Process, START_PATIENCE, Stdin};
+use super::exec::START_PATIENCE;
 use super::machine::Container;
 use crate::backend::{Duplex, Machine, Proxied};
 use crate::error::{Context, Error, Result};
@@ -31,14 +32,12 @@ use crate::net::egress::{Destination, Dialer, Egress};
 const LISTENER: &str = include_str!("tunnel.pl");
 const DIAL: &str = include_str!("tunnel.dial.pl");
 const PERL: Script = Script { name: "tmpl", text: r#"code=$1; shift; exec perl -e "$code" -- "$@""# };
-const CONNECT: Script = Script { name: "tmpl", text: include_str!("connect.sh") };
-const CONNECTORS: &str = "command -v perl || command -v socat || command -v nc || command -v bash";
 const LARGEST_FRAME: usize = 1 << 16;
 
 impl Container {
     /// Makes a socket on the host appear on the guest's loopback, until the next call.
     pub(super) async fn open_tunnel(&self) -> Result<Option<Proxied>> {
-        let Process { output, stdin, .. } = self.spawn(PERL.argv([LISTENER])).await?;
+        let (output, stdin) = self.launch(PERL.argv([LISTENER])).await?;
         let mut frames = stdout(output);
         let Ok(Ok(port)) = tokio::time::timeout(START_PATIENCE, frames.read_u16()).await else {
             return self.without_perl().await;
@@ -68,9 +67,7 @@ impl Container {
     pub(super) async fn own_egress(&self) -> Result<Egress> {
         let engine = &self.site.engine;
         let egress = Egress::new(FromContainer { api: engine.api.clone(), name: self.name.clone() });
-        // A socket may be forwarded from elsewhere, so the daemon's name for its machine must agree.
-        let here = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let is_here = engine.endpoint.socket().is_some() && engine.facts().await?.info.name == Some(here);
+        let is_here = engine.is_on_this_host().await?;
         let is_open = match self.isolation().network.as_str() {
             "bridge" => true,
             "none" => false,
@@ -79,16 +76,6 @@ impl Container {
                 .is_some_and(|network| network.internal != Some(true)),
         };
         Ok(if is_here && is_open { egress } else { egress.without_upstream() })
-    }
-
-    pub(super) async fn dial(&self, port: u16) -> Result<Box<dyn Duplex>> {
-        let able = async || self.shell(CONNECTORS, &[]).await.map(drop);
-        self.can_dial.get_or_try_init(able).await.map_err(|_| {
-            Error::usage("on Docker, a forwarded port needs perl, socat, nc or bash in the guest")
-                .hint("install one of them in the template")
-        })?;
-        let Process { output, stdin, .. } = self.spawn(CONNECT.argv([port.to_string()])).await?;
-        Ok(Box::new(tokio::io::join(stdout(output), stdin)))
     }
 }
 

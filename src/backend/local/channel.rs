@@ -13,7 +13,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::protocol::Reply;
+use crate::agent::Reply;
 use crate::error::{Context, Error, Result};
 use crate::guest::CHORE_TIMEOUT;
 use crate::interrupt::wait::within;
@@ -63,7 +63,7 @@ impl Channel {
         Ok(Some((serde_json::from_slice(&body)?, files)))
     }
 
-    /// Sends a request that takes a moment, and waits for its answer. It may be behind another caller's copy.
+    /// Sends a request that takes a moment, and waits for its answer.
     pub async fn ask<T: DeserializeOwned>(
         &self,
         request: &impl Serialize,

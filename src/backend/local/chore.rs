@@ -1,7 +1,6 @@
 //! Work on guests' files from outside. An ordinary user can reach those only from a user namespace.
 
 use std::fs::{self, Permissions};
-use std::io::Seek;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -11,8 +10,8 @@ use walkdir::os::unix::FileTypeExt;
 use super::census::{self, Census};
 use super::helper::Helper;
 use super::identity::Identity;
-use super::init::files;
 use super::protocol::Role;
+use crate::agent::files::{Sender, Side, exact, read_tree};
 use crate::backend::InputFolders;
 use crate::error::{Context, Result};
 use crate::interrupt::wait::LONGEST_WORK;
@@ -82,13 +81,14 @@ pub fn remove_here(path: &Path) -> Result<()> {
         .context(|| format!("cannot remove {}", path.display()))
 }
 
-/// Through a tar, which keeps owners, modes, times and links.
+/// Keeps owners, modes, times and links.
 pub fn copy_here(from: &Path, to: &Path) -> Result<()> {
-    let doing = || format!("cannot copy {}", from.display());
-    let mut tar = tempfile::tempfile_in(to).context(doing)?;
-    files::pack(from, tar.try_clone().context(doing)?, u64::MAX)?;
-    tar.rewind().context(doing)?;
-    files::unpack(&tar, to)
+    let (reader, writer) = std::io::pipe().context(|| format!("cannot copy {}", from.display()))?;
+    std::thread::scope(|scope| {
+        // Its failure reaches the reader.
+        scope.spawn(|| Sender::send(writer, |out| read_tree(from, Side::Host, out)));
+        Ok(exact::unpack(reader, to).map(drop)?)
+    })
 }
 
 pub fn seek_here(layer: &Path, secrets: &Secrets) -> Result<Option<Leak>> {

@@ -15,8 +15,9 @@ use serde::Serialize;
 use super::channel::{Channel, readable, silent};
 use super::identity::IdMap;
 use super::network::proxy;
-use super::protocol::{Refusal, Role};
+use super::protocol::Role;
 use super::{census, chore, init, pack, pasta, sys, unpack};
+use crate::agent::Failure;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::wait::{LONGEST_WORK, within};
 
@@ -152,5 +153,5 @@ fn serve() -> io::Result<()> {
 }
 
 pub fn reply(channel: &Channel, result: Result<impl Serialize, Error>) -> io::Result<()> {
-    channel.send(&result.map_err(Refusal::from), &[])
+    channel.send(&result.map_err(Failure::from), &[])
 }

@@ -2,8 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd};
+use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -18,16 +17,20 @@ use super::helper::Helper;
 use super::init::setid;
 use super::network::dialer::GuestDialer;
 use super::network::proxy::Proxy;
-use super::protocol::{Program, Request};
+use super::protocol::Request;
 use super::start::mountpoints;
 use super::watch::Watch;
-use super::{Store, cgroup, chore, exec};
-use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Stream, Tenancy};
+use super::{Store, cgroup, chore};
+use crate::agent::{Failure, protocol};
+use crate::backend::socket::at_socket;
+use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Stream, Tenancy, agent};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::interrupt::wait::LONGEST_WORK;
 use crate::net::egress::Egress;
-use crate::receipt::{Isolation, SnapshotId, random_id};
+use crate::receipt::{Isolation, SnapshotId};
 use crate::store::{Scratch, forks, if_present};
+
+/// The init's, in the machine's folder.
+pub const SOCKET: &str = "socket";
 
 pub struct Sandbox {
     pub store: Rc<Store>,
@@ -177,23 +180,49 @@ impl Machine for Sandbox {
         self.isolation.clone()
     }
 
-    async fn boot_plainly(&self) -> Result<bool> {
-        self.channel()?.ask(&Request::Boot(random_id(32)?), &[]).await.map(|((), _)| true)
-    }
-
     fn owner_for(&self, user: Option<&str>) -> Option<String> {
         user.filter(|_| user != self.stand_in.as_deref()).map(String::from)
     }
 
-    async fn exec(&self, command: &Command, Io { output, input }: Io<'_>) -> Result<Exit> {
-        let (folder, kills, mut program) = (&self.scratch.path, self.memory_kills(), Program::of(command));
+    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        let open =
+            at_socket(&self.scratch.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
+                channel.send(&Request::Agent(Box::new(request)), &[])?;
+                channel.0.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(channel.0))
+            });
+        agent::explained(self, open.map_err(Failure::of_connection)).await
+    }
+
+    async fn lost(&self) -> Error {
+        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| {
+            let what = if self.init.is_some() {
+                "the machine ended unexpectedly"
+            } else {
+                "the fork was removed or killed"
+            };
+            Error::failed(what)
+                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`")
+        })
+    }
+
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
+        let (folder, kills, mut program) =
+            (&self.scratch.path, self.memory_kills(), agent::program(command, &io));
+        let Io { output, input } = io;
         let mut faults = None;
         if let Some(proxy) = &self.proxy {
             proxy.name_in(&mut program.env);
-            faults = Some(proxy.faults(folder).await?);
+            faults = match proxy.faults(folder).await {
+                Err(_) if self.channel().is_err() => return Err(self.lost().await),
+                faults => Some(faults?),
+            };
         }
-        let exit = match exec::run(self.channel()?, command, program, Io { output, input }).await {
-            Ok(Exit::Code(1..)) | Err(_) if self.memory_kills() > kills => return Ok(Exit::OutOfMemory),
+        let exit = match agent::exec(self, program, Io { output, input }).await {
+            Ok(Exit::Code(code @ 1..)) if self.memory_kills() > kills => return Ok(Exit::OutOfMemory(code)),
+            // The kernel has killed the init, as it does when files fill the memory.
+            Err(_) if self.init.is_some() && self.memory_kills() > kills => {
+                return Ok(Exit::OutOfMemory(Exit::KILLED));
+            }
             other => other?,
         };
         if let Some((proxy, before)) = self.proxy.as_ref().zip(faults).filter(|_| !exit.passed()) {
@@ -205,20 +234,6 @@ impl Machine for Sandbox {
             }
         }
         Ok(exit)
-    }
-
-    async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        self.channel()?
-            .ask_within(LONGEST_WORK, &Request::Put(folder.into()), &[tar.as_fd()])
-            .await
-            .map(|((), _)| ())
-    }
-
-    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
-        self.channel()?
-            .ask_within(LONGEST_WORK, &Request::Get(path.into(), limit), &[tar.as_fd()])
-            .await
-            .map(|((), _)| ())
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
@@ -245,15 +260,6 @@ impl Machine for Sandbox {
         }
     }
 
-    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
-        let ((), mut files) = self.channel()?.ask(&Request::Connect(port), &[]).await?;
-        let stream = std::net::TcpStream::from(
-            files.pop().ok_or_else(|| Error::failed("the machine sent no connection"))?,
-        );
-        let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(stream));
-        Ok(Box::new(stream.context(|| format!("cannot connect to port {port}"))?))
-    }
-
     async fn detach(mut self: Box<Self>) -> Result<String> {
         if let Err(error) = self.lease().await {
             return with_cleanup(Err(error), self.remove().await);
@@ -274,11 +280,5 @@ impl Machine for Sandbox {
 
 /// A connection to the init of the machine in `folder`.
 pub fn channel_to(folder: &Path) -> Result<Channel> {
-    at_socket(folder, UnixStream::connect).map(Channel).context(|| "the machine has ended")
-}
-
-/// A socket's path may be 107 bytes at most, so it is reached through its open folder.
-pub fn at_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> std::io::Result<T>) -> std::io::Result<T> {
-    let folder = File::open(folder)?;
-    act(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into())
+    at_socket(folder, SOCKET, UnixStream::connect).map(Channel).context(|| "the machine has ended")
 }

@@ -8,7 +8,6 @@ mod census;
 mod cgroup;
 mod channel;
 mod chore;
-mod exec;
 mod forks;
 mod freight;
 mod helper;
@@ -29,16 +28,11 @@ mod watch;
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub(super) mod shared {
     pub use super::census::{Census, Checked, Depth, take_of};
-    pub use super::cgroup::memory_kills;
     pub use super::channel::Channel;
-    pub use super::exec::winsize;
     pub use super::helper::reply;
     pub use super::init::mounts::{has_changed_resolver, names};
     pub use super::init::run_folders::{RunFolders, start_log_on_disk};
-    pub use super::init::spawn::spawn;
     pub use super::init::tmpfs::Tmpfs;
-    pub use super::init::{connect, files};
-    pub use super::protocol::{Program, Refusal, Reply};
 }
 
 use std::cell::{OnceCell, RefCell};

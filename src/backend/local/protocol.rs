@@ -5,18 +5,9 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Command, InputFolders, Window};
-use crate::error::Error;
-use crate::project::Env;
+use crate::agent::protocol;
+use crate::backend::InputFolders;
 use crate::secret::Secrets;
-
-pub type Reply<T> = Result<T, Refusal>;
-
-#[derive(Serialize, Deserialize)]
-pub struct Refusal {
-    message: String,
-    hints: Vec<String>,
-}
 
 /// A helper's first message, which says what it is for.
 #[derive(Serialize, Deserialize)]
@@ -112,19 +103,12 @@ pub enum Sharing {
 /// The first message on a connection to an init.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// With stdin, stdout and stderr, unless it asks for a terminal, whose master then comes back.
-    /// Signal numbers may follow, and a second answer is the exit code. Closing kills the command.
-    Exec(Program),
-    /// With a tar to unpack in this folder.
-    Put(String),
-    /// With a file to write this path's tar to, up to this many bytes.
-    Get(String, u64),
+    /// The rest of the connection is the agent's.
+    Agent(Box<protocol::Request>),
     /// Answered with a listening socket on the guest's loopback.
     Listen,
     /// Answered with an inotify file, and each folder's watch number.
     Watch(Vec<String>),
-    /// Answered with a connection to this port of the guest's loopback.
-    Connect(u16),
     /// Answered with a new socket of the guest's network.
     Socket(SocketKind),
     /// Answered with this name's addresses in the guest's /etc/hosts.
@@ -133,8 +117,6 @@ pub enum Request {
     Unrouted,
     /// Before the disk is kept. Answered with whether the guest has changed the resolver that it was lent.
     Finish,
-    /// Takes this machine id, and is ready.
-    Boot(String),
     /// Live on without tmpl, until this time.
     Detach(Timestamp),
     End,
@@ -145,41 +127,4 @@ pub enum SocketKind {
     Tcp4,
     Tcp6,
     Netlink,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Program {
-    pub argv: Vec<String>,
-    pub env: Env,
-    pub user: Option<String>,
-    pub cwd: String,
-    pub confined: bool,
-    pub terminal: Option<Window>,
-}
-
-impl Program {
-    pub fn of(command: &Command) -> Self {
-        let mut env = command.env.clone();
-        env.extend(command.secrets.expose().map(|(name, value)| (name.to_owned(), value.to_owned())));
-        Self {
-            argv: command.argv.clone(),
-            env,
-            user: command.user.clone(),
-            cwd: command.cwd.clone().unwrap_or_else(|| "/".into()),
-            confined: command.confined,
-            terminal: command.terminal,
-        }
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self { message: error.to_string(), hints: error.report().hints.clone() }
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        refusal.hints.into_iter().fold(Self::failed(refusal.message), Self::hint)
-    }
 }

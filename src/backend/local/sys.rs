@@ -1,22 +1,16 @@
-//! All of tmpl's `unsafe`: the few calls that have no safe form.
+//! All of tmpl's `unsafe` but the agent's: the few calls that have no safe form.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::io;
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::{null, null_mut};
 
 use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 
-fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
-    match result.into() {
-        -1 => Err(io::Error::last_os_error()),
-        value => Ok(value),
-    }
-}
+use crate::agent::guest::sys::checked;
 
 const READ_ONLY: libc::mount_attr =
     libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
@@ -150,57 +144,6 @@ pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
         request.ifr_name[..2].copy_from_slice(&[b'l' as c_char, b'o' as c_char]);
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as i16;
         checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)).map(drop)
-    }
-}
-
-/// Unlike seccompiler's own call, this does not set `no_new_privs`, which would break sudo.
-pub fn install_filter(program: &[seccompiler::sock_filter]) -> io::Result<()> {
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel copies `len` of them.
-    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
-}
-
-/// Blocks SIGCHLD, and returns a descriptor that is readable while one is pending.
-pub fn child_signals() -> io::Result<OwnedFd> {
-    // SAFETY: the set is initialised before use, and nothing else owns the new descriptor.
-    unsafe {
-        let mut set = zeroed();
-        libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, libc::SIGCHLD);
-        checked(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
-        let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
-        Ok(OwnedFd::from_raw_fd(fd as c_int))
-    }
-}
-
-/// Runs `prepare` in the child between fork and exec, with every signal unblocked and at its default.
-/// Where the process has other threads, `prepare` may allocate but must take no other lock.
-pub fn before_exec(
-    command: &mut std::process::Command,
-    prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
-) {
-    // SAFETY: the C library keeps its allocator usable across a fork, and `prepare` takes no other lock.
-    unsafe {
-        command.pre_exec(move || {
-            let mut none = zeroed();
-            libc::sigemptyset(&mut none);
-            libc::sigprocmask(libc::SIG_SETMASK, &none, null_mut());
-            // `nohup` or `&` may have left these ignored, and a guest's shell could not undo that.
-            for signal in
-                [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
-            {
-                libc::signal(signal, libc::SIG_DFL);
-            }
-            prepare()
-        });
-    }
-}
-
-/// For the first process of a PID namespace, and nothing otherwise.
-pub fn kill_all_others() {
-    if std::process::id() == 1 {
-        // SAFETY: it takes no pointer. It fails only if there is no other process.
-        unsafe { libc::kill(-1, libc::SIGKILL) };
     }
 }
 

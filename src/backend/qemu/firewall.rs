@@ -11,7 +11,7 @@ use std::thread;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::channel::locked;
+use crate::agent::mux::locked;
 
 /// QEMU passes what is sent here to the host's loopback.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);

@@ -17,12 +17,13 @@ use rustix::process::{Signal, set_parent_process_death_signal, setsid};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::channel::Channel;
 use super::firewall::Firewall;
 use super::process::STREAMS;
-use super::protocol::{self, Request};
+use super::protocol::Request;
+use crate::agent::guest::sys;
+use crate::agent::mux::Mux;
+use crate::agent::protocol;
 use crate::backend::local::shared::{Channel as Control, reply};
-use crate::backend::local::sys;
 use crate::error::Error;
 
 pub const NAME: &str = "tmpl-keeper";
@@ -120,8 +121,8 @@ fn connect(
     monitor: UnixStream,
     [streams, end]: [UnixListener; 2],
     firewall: Option<Arc<Firewall>>,
-) -> io::Result<(Arc<Channel>, mpsc::Receiver<Event>)> {
-    let channel = Channel::new(OwnedFd::from(port.try_clone()?).into());
+) -> io::Result<(Arc<Mux>, mpsc::Receiver<Event>)> {
+    let channel = Mux::new(OwnedFd::from(port.try_clone()?).into());
     let (tell, events) = mpsc::channel();
     let spawn = |work: Speaker| {
         let tell = tell.clone();
@@ -212,7 +213,7 @@ fn hear_monitor(monitor: UnixStream, control: &Control) -> io::Result<Event> {
 
 fn watch(
     qemu: &mut Child,
-    channel: &Channel,
+    channel: &Mux,
     events: &mpsc::Receiver<Event>,
     patience: u64,
 ) -> io::Result<Ending> {

@@ -1,7 +1,6 @@
 //! A running guest, and its end.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -9,18 +8,18 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
 
 use super::disks::{OVERLAY, STAGED};
 use super::firewall::GATEWAY;
 use super::keeper::Order;
 use super::kernel::{self, Kernel};
 use super::process::{Process, quote};
-use super::protocol::{OUT, Request};
+use super::protocol::Request;
 use super::start::Ground;
-use super::{Store, exec, host};
+use super::{Store, host};
+use crate::agent::protocol::{self, DATA};
 use crate::backend::local::shared::Checked;
-use crate::backend::{Command, Duplex, Exit, Freeze, InputFolders, Io, Machine, Proxied, Tenancy};
+use crate::backend::{Command, Exit, Freeze, InputFolders, Io, Machine, Proxied, Tenancy, agent};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, Script};
 use crate::receipt::{Isolation, SnapshotId};
@@ -104,7 +103,7 @@ impl Guest {
     async fn new_kernel(&self, stamp: &str) -> Result<Option<Kernel>> {
         let (mut image, mut modules) = (Vec::new(), Vec::new());
         let mut keep = |tag, bytes: &[u8]| {
-            let part = if tag == OUT { &mut image } else { &mut modules };
+            let part = if tag == DATA { &mut image } else { &mut modules };
             part.extend_from_slice(bytes);
             match part.len() as u64 {
                 ..kernel::MAX_BYTES => Ok(()),
@@ -134,35 +133,25 @@ impl Machine for Guest {
         host::slowdown()
     }
 
+    /// The guest's init may start the fork too.
+    async fn boot_plainly(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        match self.process.open(&Request::Agent(request)).await {
+            Ok(stream) => Ok(stream),
+            Err(_) => Err(self.lost().await),
+        }
+    }
+
+    async fn lost(&self) -> Error {
+        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| self.process.lost())
+    }
+
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         self.process.secrets.borrow_mut().extend(&command.secrets);
-        exec::run(&self.process, command, io).await
-    }
-
-    async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        let request = Request::Put(folder.into());
-        let (mut reader, mut writer) = self.process.open(&request).await?.into_split();
-        let send = async {
-            let mut tar = tokio::io::BufReader::with_capacity(1 << 18, tokio::fs::File::from_std(tar));
-            let sent = tokio::io::copy_buf(&mut tar, &mut writer).await;
-            sent.and(writer.shutdown().await)
-        };
-        let mut nothing = |_, _: &[u8]| Ok(());
-        let (sent, answer) = tokio::join!(send, self.process.answer::<()>(&mut reader, &mut nothing));
-        answer.and(sent.context(|| "cannot send files to the guest"))
-    }
-
-    async fn get(&self, path: &str, mut tar: File, limit: u64) -> Result<()> {
-        let mut stream = self.process.open(&Request::Get(path.into(), limit)).await?;
-        // The agent keeps to the limit, but it is the guest's. Its tar has some headers more.
-        let mut room = limit.saturating_mul(2);
-        let mut keep = |_, bytes: &[u8]| {
-            room = room
-                .checked_sub(bytes.len() as u64)
-                .ok_or_else(|| Error::failed("the guest sent too much"))?;
-            tar.write_all(bytes).context(|| format!("cannot keep the guest's {path}"))
-        };
-        self.process.answer(&mut stream, &mut keep).await
+        agent::exec(self, agent::program(command, &io), io).await
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
@@ -171,12 +160,6 @@ impl Machine for Guest {
         let url = format!("http://{GATEWAY}:{}", listener.local_addr().context(doing)?.port());
         self.process.order(&Order::Admit, &[listener.as_fd()]).await?;
         Ok(Some(Proxied { listener, url }))
-    }
-
-    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
-        let mut stream = self.process.open(&Request::Connect(port)).await?;
-        self.process.answer::<()>(&mut stream, &mut |_, _| Ok(())).await?;
-        Ok(Box::new(stream))
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {

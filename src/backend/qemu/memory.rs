@@ -12,8 +12,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::hardware::RAM;
-use super::process::{Process, at_socket};
+use super::process::Process;
 use super::{Store, host};
+use crate::backend::socket::at_socket;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::store::{if_present, is_hex, is_present, names_in};

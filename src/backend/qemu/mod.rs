@@ -1,15 +1,13 @@
 //! The `qemu` backend: whole machines, with a qcow2 overlay per step.
 //!
 //! A guest boots its own kernel directly, with this binary as its first process (`initramfs`, `agent`).
-//! tmpl reaches that over a serial port (`channel`), through the process that owns QEMU (`keeper`).
+//! tmpl reaches that over a serial port, through the process that owns QEMU (`keeper`).
 
 mod agent;
 mod caches;
 mod census;
-mod channel;
 mod cloud;
 mod disks;
-mod exec;
 mod export;
 mod firewall;
 mod forks;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -10,12 +10,16 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
 use super::keeper::{self, Brief, Ending, Order};
-use super::protocol::{self, HEADER, MESSAGE, Request};
-use crate::backend::local::shared::{Channel as Control, Reply};
+use super::protocol::Request;
+use crate::agent::Reply;
+use crate::agent::protocol::{self, HEADER, MESSAGE};
+use crate::backend::agent;
+use crate::backend::local::shared::Channel as Control;
+use crate::backend::socket::at_socket;
 use crate::error::{Context, Error, Result};
 use crate::secret::Secrets;
 use crate::store::{Scratch, if_present};
@@ -99,13 +103,8 @@ impl Process {
 
     /// Opens a stream to the agent with this request.
     pub async fn open(&self, request: &Request) -> Result<tokio::net::UnixStream> {
-        let open = async {
-            let stream = at_socket(&self.scratch.path, STREAMS, UnixStream::connect)?;
-            stream.set_nonblocking(true)?;
-            let mut stream = tokio::net::UnixStream::from_std(stream)?;
-            stream.write_all(&protocol::message(request)?).await.map(|()| stream)
-        };
-        open.await.map_err(|_| self.lost())
+        let stream = at_socket(&self.scratch.path, STREAMS, UnixStream::connect).map_err(|_| self.lost())?;
+        agent::send(stream, request).await.map_err(|_| self.lost())
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
@@ -120,7 +119,8 @@ impl Process {
         loop {
             let mut header = [0; HEADER];
             stream.read_exact(&mut header).await.map_err(|_| self.lost())?;
-            let (tag, mut body) = protocol::open(header).context(|| "the guest answered nonsense")?;
+            let (tag, length) = protocol::parse(header).context(|| "the guest answered nonsense")?;
+            let mut body = vec![0; length];
             stream.read_exact(&mut body).await.map_err(|_| self.lost())?;
             if tag == MESSAGE {
                 let reply: Reply<T> =
@@ -164,7 +164,7 @@ impl Process {
     fn explain(&self, ending: Option<Ending>) -> Error {
         let error = match ending {
             None => Error::failed("the machine ended unexpectedly"),
-            Some(Ending::Asked) => return Error::failed("the fork was removed, or its lease ended"),
+            Some(Ending::Asked) => return Error::failed("the fork was removed"),
             Some(Ending::Broken(why)) => Error::failed(format!("QEMU could not be run or reached: {why}")),
             // The signal comes when memory that is a file cannot be given a block.
             Some(Ending::Disk { full: true, .. } | Ending::Killed(libc::SIGBUS)) => {
@@ -219,10 +219,4 @@ pub fn quote(error: Error, text: &str) -> Error {
         text[..end.unwrap_or(text.len())].lines().filter(|line| !line.trim().is_empty()).collect();
     let last = lines[lines.len().saturating_sub(SHOWN_LINES)..].iter();
     last.fold(error, |error, line| error.detail(format!("│ {}", console::truncate_str(line, 400, "…"))))
-}
-
-/// A socket's path may be 107 bytes at most, so it is reached through its open folder.
-pub fn at_socket<T>(folder: &Path, name: &str, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    let folder = File::open(folder)?;
-    act(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into())
 }

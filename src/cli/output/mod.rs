@@ -6,15 +6,13 @@ mod unnamed;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use crate::agent::files::follow;
 use crate::archive::read_file;
 use crate::error::{Error, Result};
 use crate::home::{Home, inherit_access};
 use unnamed::Unnamed;
-
-/// As the kernel's.
-const MAX_HOPS: usize = 40;
 
 /// Never more readable than the result will be.
 pub enum Draft {
@@ -77,21 +75,6 @@ impl Draft {
         }
         Ok(bytes)
     }
-}
-
-/// Where a link leads, even if nothing is there yet. `None` for a descriptor, whose file must stay the one
-/// that its holder has open.
-fn follow(path: &Path) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MAX_HOPS {
-        let Ok(folder) = path.parent()?.canonicalize() else { break };
-        if folder.starts_with("/proc") || folder == Path::new("/dev/fd") {
-            return None;
-        }
-        let Ok(target) = fs::read_link(&path) else { break };
-        path = folder.join(target);
-    }
-    Some(path)
 }
 
 /// Gives a draft the access of the file `old`, and returns whether the same people can then reach both.

@@ -13,6 +13,7 @@ pub use hidden::Cut;
 pub use scan::tidy;
 pub use scan::{scan, without_leftovers};
 
+pub use crate::agent::files::split;
 use crate::archive::shown;
 pub use crate::archive::{Entry, Kind};
 use crate::error::{Error, Result};
@@ -28,11 +29,6 @@ pub const APT_LISTS: &[u8] = b"var/lib/apt/lists";
 pub fn is_apt_list(name: &[u8]) -> bool {
     let (folder, last) = split(name);
     folder == APT_LISTS && !last.starts_with(b".")
-}
-
-/// The folder of a name, and its last part.
-pub fn split(name: &[u8]) -> (&[u8], &[u8]) {
-    memchr::memrchr(b'/', name).map_or((&[], name), |slash| (&name[..slash], &name[slash + 1..]))
 }
 
 /// Names that are sorted by these are in the order of a walk.

@@ -1,6 +1,7 @@
 //! `--mount`, which is always a bind mount, and is refused where that would not be safe.
 
 mod account;
+pub mod guard;
 mod nested;
 mod probe;
 mod writer;
@@ -14,7 +15,6 @@ use bollard::models::{
     MountBindOptionsPropagationEnum as Propagation, MountType,
 };
 
-use super::confine::guard;
 use super::machine::Container;
 use crate::backend::{Mount, Spec};
 use crate::error::{Error, Result};

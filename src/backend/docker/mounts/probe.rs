@@ -16,13 +16,21 @@ use crate::error::{Context, Error, Result, with_cleanup};
 const PLACE: &str = "/tmpl-probe";
 const LARGEST_TEXT: u64 = 1 << 24;
 
-/// The name of a machine's one auxiliary container, which is removed with the machine.
+/// The name of a machine's auxiliary container, which is removed with the machine.
 pub fn probe_name(machine: &str) -> String {
     format!("{}-probe", names::machine(machine))
 }
 
 impl Container {
     pub(in crate::backend::docker) async fn create_probe(&self, mount: DockerMount) -> Result<String> {
+        self.create_idle(probe_name(&self.id), mount).await
+    }
+
+    pub(in crate::backend::docker) async fn create_idle(
+        &self,
+        name: String,
+        mount: DockerMount,
+    ) -> Result<String> {
         let body = ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(vec!["/bin/sh".into()]),
@@ -30,7 +38,6 @@ impl Container {
             host_config: Some(HostConfig { mounts: Some(vec![mount]), ..Default::default() }),
             ..Default::default()
         };
-        let name = probe_name(&self.id);
         self.create(&name, body).await.map(|()| name)
     }
 

@@ -10,7 +10,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use serde::{Deserialize, Serialize};
 
 use super::account::{Account, lists, name_of};
-use crate::backend::docker::confine::guard;
+use super::guard;
 use crate::backend::docker::engine::Facts;
 use crate::backend::docker::files::stat;
 use crate::backend::docker::machine::Container;
@@ -28,9 +28,9 @@ pub struct Writer {
     /// The fork's user as it was given, less any group, and as the guest lists it.
     user: String,
     name: String,
-    uid: u32,
-    gid: u32,
-    /// Every process runs under a filter of `guard`, since the fork was not given `--sudo`.
+    pub uid: u32,
+    pub gid: u32,
+    /// Every command runs under a filter of `guard`, since the fork was not given `--sudo`.
     pub guarded: bool,
     /// The template's `start` runs as the host's root, and the caller is someone else.
     pub hands_back: bool,
@@ -104,7 +104,7 @@ impl Container {
         host.group_add = Some(groups.map(u32::to_string).collect());
         if writer.guarded {
             let hand_back = writer.hands_back.then(|| hand_back_script(spec, &writer));
-            self.install_guard(&probe, hand_back.as_deref(), body, host).await?;
+            self.install_guard(&probe, hand_back.as_deref(), host).await?;
         }
         let label = serde_json::to_string(&writer).context(|| "cannot encode JSON")?;
         body.labels.get_or_insert_default().insert(LABEL.into(), label);

@@ -1,5 +1,5 @@
 //! Lists what a step has changed, as the guest sees it. The API tells of no extended attribute, hole or socket,
-//! and no tool that does is in every base, so the program is spelt out, as `confine` is. It visits `.`:
+//! and no tool that does is in every base, so the program is spelt out. It visits `.`:
 //!
 //! ```c
 //! void emit(void *bytes, long length); // writes the length, which may be -errno, and then the bytes
@@ -22,15 +22,16 @@
 
 mod amd64;
 mod arm64;
+mod elf;
 
 use std::io;
 
 use jiff::Timestamp;
 
-use super::confine::{executable, for_printf};
 use crate::archive::{Entry, Kind, shown, travels};
 use crate::error::{Error, Result};
 use crate::target::Arch;
+use elf::{executable, for_printf};
 
 /// Linux's own, whatever the host is.
 const ENAMETOOLONG: i32 = 36;

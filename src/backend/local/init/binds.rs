@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, fstat};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
-use super::users;
+use crate::agent::guest;
 use crate::backend::local::protocol::{Bind, Sharing};
 use crate::backend::local::{cgroup, sys};
 use crate::error::{Context, Result};
@@ -35,7 +35,7 @@ pub fn attach(tree: OwnedFd, bind: &Bind) -> Result<()> {
         | if read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
     sys::restrict(tree.as_fd(), flags, None).context(doing)?;
     if let Sharing::Mount { lend_to: Some(user), writable } = &bind.sharing {
-        let user = users::look_up(user)?;
+        let user = guest::look_up(user)?;
         if (source.st_uid, source.st_gid) != (user.uid, user.gid) {
             let lent = swapping((source.st_uid, user.uid), (source.st_gid, user.gid)).and_then(|namespace| {
                 sys::restrict(tree.as_fd(), libc::MOUNT_ATTR_IDMAP, Some(namespace.as_fd()))

@@ -5,8 +5,7 @@ use std::io;
 
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, CpuSet, capability_is_in_bounding_set,
-    remove_capability_from_bounding_set, sched_getaffinity, sched_getcpu, sched_setaffinity,
+    CapabilitySet, CapabilitySets, CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity,
     set_capabilities,
 };
 use seccompiler::{
@@ -14,8 +13,9 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use crate::agent::guest::{bound_capabilities, sys};
+use crate::agent::protocol::Instruction;
 use crate::backend::local::protocol::Layout;
-use crate::backend::local::sys;
 use crate::error::{Context, Result};
 
 /// What package managers and sudo need. None of these reaches beyond the guest's own files, processes and network.
@@ -53,6 +53,7 @@ const REFUSED: [i64; 34] = {
 pub fn this_process(layout: &Layout, measures: bool) -> Result<()> {
     resources(layout).context(|| "cannot set the machine's limits")?;
     let filter = filter().context(|| "cannot compile the seccomp filter")?;
+    // Unlike seccompiler's own call, this does not set `no_new_privs`, which would break sudo.
     sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
     let own = if measures { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
     drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")
@@ -67,23 +68,6 @@ fn drop_privileges(kept: CapabilitySet, own: CapabilitySet) -> io::Result<()> {
     )?;
     // The guest's root must not read the init's memory or files, which hold secrets and host locks.
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
-}
-
-/// No later program can gain a capability outside `kept`.
-pub fn bound_capabilities(kept: CapabilitySet) -> io::Result<()> {
-    for capability in
-        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|c| !kept.contains(*c))
-    {
-        // Asking is far cheaper than removing, which copies the credentials.
-        match capability_is_in_bounding_set(capability) {
-            Ok(true) => remove_capability_from_bounding_set(capability)?,
-            Ok(false) => {}
-            // Past the last one that this kernel has.
-            Err(rustix::io::Errno::INVAL) => break,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }
 
 fn resources(layout: &Layout) -> io::Result<()> {
@@ -102,7 +86,7 @@ fn resources(layout: &Layout) -> io::Result<()> {
     Ok(())
 }
 
-fn filter() -> Result<BpfProgram, BackendError> {
+fn filter() -> Result<Vec<Instruction>, BackendError> {
     // A user namespace would give back every capability, and with them most of the kernel.
     let new_user = SeccompRule::new(vec![has_bit(0, libc::CLONE_NEWUSER as u32)?])?;
     let mut refused: BTreeMap<_, _> = REFUSED.map(|call| (call, Vec::new())).into();
@@ -119,7 +103,7 @@ fn filter() -> Result<BpfProgram, BackendError> {
 }
 
 /// Refuses every call that would give a file one of these mode bits. `mkdir` ignores them by itself.
-pub fn mode_filter(bits: u32) -> Result<BpfProgram, BackendError> {
+pub fn mode_filter(bits: u32) -> Result<Vec<Instruction>, BackendError> {
     const SYS_FCHMODAT2: i64 = 452;
     /// Each call, the position of its mode, and that of its flags if the mode counts only with some.
     const CALLS: &[(i64, u8, Option<u8>)] = &[
@@ -162,10 +146,10 @@ fn has_bit(argument: u8, bit: u32) -> Result<SeccompCondition, BackendError> {
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(bit.into()), bit.into())
 }
 
-fn compile(refused: BTreeMap<i64, Vec<SeccompRule>>, absent: i64) -> Result<BpfProgram, BackendError> {
+fn compile(refused: BTreeMap<i64, Vec<SeccompRule>>, absent: i64) -> Result<Vec<Instruction>, BackendError> {
     let (refusal, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH.try_into()?);
     let program: BpfProgram = SeccompFilter::new(refused, SeccompAction::Allow, refusal, arch)?.try_into()?;
-    Ok(absent_calls(absent).into_iter().chain(program).collect())
+    Ok(absent_calls(absent).into_iter().chain(program).map(|it| (it.code, it.jt, it.jf, it.k)).collect())
 }
 
 /// Answers that `call` does not exist. seccompiler has one answer to a filter and cannot compare a call's

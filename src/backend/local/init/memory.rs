@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::users::read_plain;
+use crate::agent::guest::read_plain;
 
 /// In the machine's folder, and in the form of a cgroup's file of that name.
 pub const EVENTS: &str = "memory.events";

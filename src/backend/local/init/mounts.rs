@@ -18,9 +18,10 @@ use rustix::process::{chdir, pivot_root};
 use super::binds::{self, detached};
 use super::run_folders::{self, RunFolders};
 use super::tmpfs::Tmpfs;
-use super::{cgroupfs, files, net, users};
+use super::{cgroupfs, net};
+use crate::agent::guest;
 use crate::backend::local::protocol::Layout;
-use crate::backend::local::sys;
+use crate::backend::local::{sys, unpack};
 use crate::error::{Context, Result};
 use crate::store::if_present;
 
@@ -45,7 +46,7 @@ pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<RunFolders> {
             .hint("TMPL_HOME must be on a local disk such as ext4, xfs or btrfs; in a container, on a volume")
     })?;
     if let Some(tar) = rootfs {
-        files::unpack(&tar, &root)?;
+        unpack::files(&tar, &root)?;
     }
     chdir(&root).context(|| "cannot enter the layers")?;
     system_folders(layout).context(|| "cannot mount /proc, /dev and /tmp")?;
@@ -77,7 +78,7 @@ pub fn enter(layout: &Layout, joined: &[bool], proxy_url: Option<&str>) -> Resul
     }
     if let Some(user) = &layout.stand_in {
         // Root's ids without its capabilities would be locked out of that user's home.
-        let home = users::look_up(user)?.home;
+        let home = guest::look_up(user)?.home;
         let opened = fs::metadata(&home)
             .and_then(|old| fs::set_permissions(&home, Permissions::from_mode(old.mode() | 0o070)));
         if_present(opened).context(|| format!("cannot open {home} to its group"))?;

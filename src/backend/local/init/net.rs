@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
-use super::users::read_plain;
+use crate::agent::guest::read_plain;
 use crate::backend::local::network::proxy::variables;
 use crate::backend::local::protocol::SocketKind;
 use crate::error::{Context, Result};

@@ -12,11 +12,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{fstat, getxattr, removexattr};
-use seccompiler::BpfProgram;
 use walkdir::WalkDir;
 
 use super::binds::detached;
 use super::confine;
+use crate::agent::protocol::Instruction;
 use crate::backend::local::protocol::{Layout, Sharing};
 use crate::backend::local::sys;
 use crate::error::{Context, Result};
@@ -30,7 +30,7 @@ pub struct Guard {
     /// Each mount's place on the host, and a view of it that no cache covers and no guest can move.
     mounts: Vec<(PathBuf, OwnedFd)>,
     /// For confined commands.
-    pub filter: BpfProgram,
+    pub filter: Vec<Instruction>,
     allows_setgid: bool,
     /// The privileged files that were there before anything could make one.
     found: Option<HashSet<Stamp>>,

@@ -15,11 +15,12 @@ use super::cgroup::{Callers, Cgroup, Limits};
 use super::channel::silent;
 use super::helper::Helper;
 use super::init::memory;
-use super::machine::{Sandbox, at_socket};
+use super::machine::{SOCKET, Sandbox};
 use super::network::WayBack;
 use super::network::proxy::Proxy;
 use super::protocol::{Bind, Layout, Network, Role, Sharing};
 use super::{Store, host, pasta};
+use crate::backend::socket::at_socket;
 use crate::backend::{Origin, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::interrupt::wait::{LONGEST_WORK, within};
@@ -159,7 +160,7 @@ impl Sandbox {
             // Outside a user namespace this would count the host's processes too.
             processes_per_user: (!counted && identity.map.is_some()).then_some(limits.processes),
         };
-        let listener = at_socket(folder, UnixListener::bind).context(doing)?;
+        let listener = at_socket(folder, SOCKET, UnixListener::bind).context(doing)?;
         let (lifeline, held) = std::io::pipe().context(doing)?;
         let mut files = vec![listener.as_fd(), held.as_fd(), self.scratch.lock.as_fd()];
         files.extend(cache_locks.iter().chain([&source]).map(AsFd::as_fd));

@@ -12,10 +12,10 @@ use walkdir::WalkDir;
 
 use super::root::Mounted;
 use super::{await_some, send_all};
+use crate::agent::protocol::{DATA, STDERR};
 use crate::backend::InputFolders;
 use crate::backend::local::shared::{has_changed_resolver, names};
 use crate::backend::qemu::kernel::{self, Kernel, Listing, PLACES};
-use crate::backend::qemu::protocol::{ERR, OUT};
 use crate::error::{Context, Error, Result};
 use crate::secret::Secrets;
 use crate::store::{deep, names_in};
@@ -29,8 +29,8 @@ pub fn send_kernel(stream: &UnixStream, known: &str) -> Result<Option<String>> {
         return Ok(None);
     }
     let kernel = Kernel::gather(&list(&PLACES, usize::MAX), &|path| fs::read(format!("/{path}")))?;
-    send_all(stream, OUT, &kernel.image[..])
-        .and_then(|()| send_all(stream, ERR, &kernel.modules[..]))
+    send_all(stream, DATA, &kernel.image[..])
+        .and_then(|()| send_all(stream, STDERR, &kernel.modules[..]))
         .context(|| "cannot send the kernel")?;
     Ok(Some(kernel.stamp))
 }

@@ -1,15 +1,12 @@
 //! What runs in a guest. The first process starts the agent, and then becomes the guest's systemd or
-//! stays to wait for orphans. The agent answers each stream of the channel on a thread.
+//! stays to wait for orphans. The agent answers each stream of the serial port on a thread.
 
-mod exec;
 mod finish;
 mod network;
 mod root;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -23,10 +20,11 @@ use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, wait};
 use serde::Serialize;
 
-use super::channel::Channel;
 use super::initramfs::INIT;
-use super::protocol::{self, OUT, PORT, Request};
-use crate::backend::local::shared::{Refusal, connect, files};
+use super::protocol::{PORT, Request};
+use crate::agent::guest::{Agent, on_thread};
+use crate::agent::mux::Mux;
+use crate::agent::{Failure, protocol};
 use crate::backend::local::sys;
 use crate::error::{Context, Error, Result};
 use crate::store::names_in;
@@ -57,49 +55,28 @@ pub fn first_process() -> Result<()> {
 
 pub fn run() -> Result<()> {
     fs::write("/proc/self/oom_score_adj", "-1000").context(|| "cannot shield the agent")?;
+    let agent = Agent::reaping(&["/proc/vmstat"]).context(|| "cannot start the agent")?;
+    let state = Arc::new(State { agent, mounted: Default::default() });
     let port = open_port()?;
-    let channel = Channel::new(port.try_clone().context(|| "cannot share the port")?);
-    let state = Arc::new(State::default());
+    let mux = Mux::new(port.try_clone().context(|| "cannot share the port")?);
     let accept = |stream| {
         let state = state.clone();
-        // Without a thread the stream closes, as it does if its caller has gone.
-        _ = thread::Builder::new().spawn(move || answer(&stream, &state));
+        on_thread(stream, move |stream| answer(stream, &state));
     };
-    channel
-        .serve(BufReader::with_capacity(1 << 16, Port(port)), Some(&accept))
-        .context(|| "cannot hear the host")
+    mux.serve(BufReader::with_capacity(1 << 16, Port(port)), Some(&accept)).context(|| "cannot hear the host")
 }
 
-#[derive(Default)]
 struct State {
-    inputs: exec::Inputs,
+    agent: Arc<Agent>,
     mounted: std::sync::OnceLock<root::Mounted>,
 }
 
-fn answer(mut stream: &UnixStream, state: &State) -> io::Result<()> {
-    let as_file = || stream.try_clone().map(|stream| File::from(OwnedFd::from(stream)));
+fn answer(connection: UnixStream, state: &State) -> io::Result<()> {
+    let stream = &connection;
     match protocol::receive(stream)? {
+        Request::Agent(request) => state.agent.answer(request, connection),
         Request::Refresh(now, seed) => reply(stream, refresh(now, &seed)),
         Request::Boot(boot) => reply(stream, root::boot(&boot).map(|mounted| _ = state.mounted.set(mounted))),
-        Request::Exec(program, split, fed) => {
-            exec::run(stream, &program, split, fed.then_some(&state.inputs))
-        }
-        Request::Feed(pid) => exec::feed(stream, pid, &state.inputs),
-        Request::Put(folder) => {
-            reply(stream, files::unpack(&as_file()?, Path::new(&folder)))?;
-            io::copy(&mut stream, &mut io::sink()).map(drop)
-        }
-        Request::Get(path, limit) => {
-            let (reader, writer) = io::pipe()?;
-            let packing = thread::Builder::new()
-                .spawn(move || files::pack(path.as_ref(), OwnedFd::from(writer).into(), limit))?;
-            send_all(stream, OUT, reader)?;
-            reply(stream, packing.join().unwrap_or_else(|_| Err(Error::failed("packing ended early"))))
-        }
-        Request::Connect(port) => match connect(port) {
-            Ok(server) => reply(stream, Ok(())).and_then(|()| splice(stream, &server)),
-            Err(error) => reply(stream, Err::<(), _>(error)),
-        },
         Request::Kernel(stamp) => reply(stream, finish::send_kernel(stream, &stamp)),
         Request::Finish(secrets, inputs) => {
             let mounted = state.mounted.get().ok_or_else(|| Error::failed("the guest has not booted"));
@@ -112,8 +89,8 @@ fn answer(mut stream: &UnixStream, state: &State) -> io::Result<()> {
     }
 }
 
-fn reply(mut stream: &UnixStream, result: Result<impl Serialize>) -> io::Result<()> {
-    stream.write_all(&protocol::message(&result.map_err(Refusal::from))?)
+fn reply(stream: &UnixStream, result: Result<impl Serialize>) -> io::Result<()> {
+    protocol::reply(stream, result.map_err(Failure::from))
 }
 
 fn send_all(mut stream: &UnixStream, tag: u8, mut bytes: impl Read) -> io::Result<()> {
@@ -122,15 +99,6 @@ fn send_all(mut stream: &UnixStream, tag: u8, mut bytes: impl Read) -> io::Resul
         stream.write_all(&protocol::frame(tag, &buffer[..length]))?;
     }
     Ok(())
-}
-
-fn splice(stream: &UnixStream, server: &std::net::TcpStream) -> io::Result<()> {
-    // Whichever way a direction ends, its reader must hear of it.
-    thread::scope(|scope| {
-        let inward = || io::copy(&mut &*stream, &mut &*server).and(server.shutdown(Shutdown::Write));
-        thread::Builder::new().spawn_scoped(scope, inward)?;
-        io::copy(&mut &*server, &mut &*stream).and(stream.shutdown(Shutdown::Write))
-    })
 }
 
 fn refresh(now: Timestamp, seed: &str) -> Result<String> {

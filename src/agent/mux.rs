@@ -1,4 +1,5 @@
-//! Many streams over one serial port. Each end turns a stream into a Unix socket. A stream sends only
+//! Many streams over one port: QEMU's serial port, or a container's stdin and stdout.
+//! Each end turns a stream into a Unix socket. A stream sends only
 //! what its reader has room for, so one that stalls holds up no other.
 
 use std::collections::HashMap;
@@ -28,10 +29,11 @@ const RESET: u8 = 4;
 const PING: u8 = 5;
 const PONG: u8 = 6;
 
-pub struct Channel {
+pub struct Mux {
     port: Mutex<File>,
     streams: Mutex<HashMap<u32, Stream>>,
     heard: AtomicBool,
+    has_ended: AtomicBool,
 }
 
 struct Stream {
@@ -43,11 +45,16 @@ struct Stream {
 }
 
 /// Forgets a stream once both of its directions are done.
-struct Registration(Arc<Channel>, u32);
+struct Registration(Arc<Mux>, u32);
 
-impl Channel {
+impl Mux {
     pub fn new(port: File) -> Arc<Self> {
-        Arc::new(Self { port: Mutex::new(port), streams: Mutex::default(), heard: AtomicBool::new(false) })
+        Arc::new(Self {
+            port: Mutex::new(port),
+            streams: Mutex::default(),
+            heard: false.into(),
+            has_ended: false.into(),
+        })
     }
 
     /// Joins `socket` to a new stream. Only the host does this.
@@ -85,8 +92,11 @@ impl Channel {
             match (kind, accept) {
                 (OPEN, Some(accept)) => {
                     let (ours, theirs) = UnixStream::pair()?;
-                    self.join(number, ours, false)?;
-                    accept(theirs);
+                    match self.join(number, ours, false) {
+                        Ok(()) => accept(theirs),
+                        // The guest is out of threads, which may pass.
+                        Err(_) => self.send(RESET, number, &[]).and(self.send(END, number, &[]))?,
+                    }
                 }
                 (PING, Some(_)) => self.send(PONG, 0, &[])?,
                 (PONG, _) => {}
@@ -101,6 +111,12 @@ impl Channel {
         }
     }
 
+    /// Once the port has ended: ends every stream, after what has arrived of it.
+    pub fn hang_up(&self) {
+        self.has_ended.store(true, Ordering::SeqCst);
+        locked(&self.streams).clear();
+    }
+
     fn send(&self, kind: u8, number: u32, body: &[u8]) -> io::Result<()> {
         let frame = [&[kind][..], &number.to_le_bytes(), &(body.len() as u32).to_le_bytes(), body].concat();
         locked(&self.port).write_all(&frame)
@@ -112,12 +128,18 @@ impl Channel {
         locked(&self.streams)
             .insert(number, Stream { data: Some(data), queued: queued.clone(), credit: Some(credit) });
         let stream = Arc::new((Registration(self.clone(), number), socket));
-        if announce {
-            self.send(OPEN, number, &[])?;
+        if self.has_ended.load(Ordering::SeqCst) {
+            return Ok(());
         }
         // These fail only if the port does, which `serve` tells of.
         let same = stream.clone();
-        thread::Builder::new().spawn(move || same.0.carry_out(&same.1, &credits))?;
+        thread::Builder::new().spawn(move || {
+            // On this thread, since the port may be full until the caller's own runtime has emptied it.
+            if announce {
+                same.0.0.send(OPEN, number, &[])?;
+            }
+            same.0.carry_out(&same.1, &credits)
+        })?;
         thread::Builder::new().spawn(move || stream.0.carry_in(&stream.1, &arrivals, &queued)).map(drop)
     }
 }
@@ -143,7 +165,7 @@ impl Stream {
 
 impl Registration {
     fn carry_out(&self, mut socket: &UnixStream, credits: &mpsc::Receiver<()>) -> io::Result<()> {
-        let Self(channel, number) = self;
+        let Self(mux, number) = self;
         let (mut buffer, mut room) = (vec![0; CHUNK], WINDOW);
         while let Ok(length @ 1..) = socket.read(&mut buffer) {
             if room < length {
@@ -154,9 +176,9 @@ impl Registration {
                 room += WINDOW / 2;
             }
             room -= length;
-            channel.send(DATA, *number, &buffer[..length])?;
+            mux.send(DATA, *number, &buffer[..length])?;
         }
-        channel.send(END, *number, &[])
+        mux.send(END, *number, &[])
     }
 
     fn carry_in(
@@ -165,17 +187,17 @@ impl Registration {
         arrivals: &mpsc::Receiver<Vec<u8>>,
         queued: &AtomicUsize,
     ) -> io::Result<()> {
-        let Self(channel, number) = self;
+        let Self(mux, number) = self;
         let mut read = 0;
         for bytes in arrivals {
             if socket.write_all(&bytes).is_err() {
-                return channel.send(RESET, *number, &[]);
+                return mux.send(RESET, *number, &[]);
             }
             queued.fetch_sub(bytes.len(), Ordering::Relaxed);
             read += bytes.len();
             if read >= WINDOW / 2 {
                 read -= WINDOW / 2;
-                channel.send(CREDIT, *number, &[])?;
+                mux.send(CREDIT, *number, &[])?;
             }
         }
         socket.shutdown(Shutdown::Write)
@@ -201,7 +223,7 @@ mod tests {
     /// Returns what opens a stream and gives both of its ends.
     fn linked() -> impl Fn(u32) -> (UnixStream, UnixStream) {
         let (near, far) = UnixStream::pair().unwrap();
-        let end = |port: &UnixStream| Channel::new(OwnedFd::from(port.try_clone().unwrap()).into());
+        let end = |port: &UnixStream| Mux::new(OwnedFd::from(port.try_clone().unwrap()).into());
         let (host, guest) = (end(&near), end(&far));
         let (accept, accepted) = mpsc::channel();
         thread::spawn(move || guest.serve(far, Some(&|stream| accept.send(stream).unwrap())));

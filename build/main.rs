@@ -1,4 +1,6 @@
-//! What cargo cannot be told in its manifest: the files to ship, and flags that depend on the C library.
+//! What cargo cannot be told in its manifest: the files to ship, the guest agent, and flags that depend on the C library.
+
+mod agent;
 
 use std::error::Error;
 use std::fmt::Write;
@@ -17,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-link-search=native={folder}");
         println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     }
+    agent::embed()?;
     list_shipped_files()
 }
 

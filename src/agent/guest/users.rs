@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::error::{Error, Result};
+use crate::agent::{Failure, Reply};
 
 #[derive(Clone)]
 pub struct Account {
@@ -15,10 +15,10 @@ pub struct Account {
 
 /// Looks up `name` or `uid`, with an optional `:group`, by Docker's rules, which the image's entrypoint has too:
 /// a number need not be in the files, and only a user who is given without a group has all of their groups.
-pub fn look_up(user: &str) -> Result<Account> {
+pub fn look_up(user: &str) -> Reply<Account> {
     let (user, group) = user.split_once(':').map_or((user, None), |(user, group)| (user, Some(group)));
     let unknown = |what: &str, name: &str| {
-        Error::failed(format!("the guest has no {what} `{name}`")).hint("create it in an earlier step")
+        Failure::new(format!("the guest has no {what} `{name}`")).hint("create it in an earlier step")
     };
     let number = if user == "root" { Some(0) } else { user.parse().ok() };
     let listed = table("/etc/passwd").into_iter().find_map(|row| {
@@ -52,7 +52,7 @@ fn table(path: &str) -> Vec<Vec<String>> {
     read_plain(path).lines().map(|line| line.split(':').map(String::from).collect()).collect()
 }
 
-/// Empty unless it is a plain file: a pipe in its place would hang the init.
+/// Empty unless it is a plain file: a pipe in its place would hang the agent.
 pub fn read_plain(path: &str) -> String {
     let bytes = fs::metadata(path).ok().filter(fs::Metadata::is_file).and_then(|_| fs::read(path).ok());
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()

@@ -1,0 +1,79 @@
+//! Compiles `src/agent` alone into a static Linux program, for each architecture whose standard library is installed.
+
+use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// Writes `agent-CPU` to `OUT_DIR`, empty where there is none, and names its contents in `AGENT_CPU`.
+pub fn embed() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=src/agent");
+    println!("cargo::rerun-if-changed=Cargo.lock");
+    let (out, rustlib) = (
+        PathBuf::from(env::var("OUT_DIR")?),
+        print(&env::var("RUSTC")?, &["--print", "sysroot"]).join("lib/rustlib"),
+    );
+    // `rustup target add` changes this.
+    if rustlib.join("components").exists() {
+        println!("cargo::rerun-if-changed={}", rustlib.join("components").display());
+    }
+    for cpu in ["x86_64", "aarch64"] {
+        let (musl, own) = (format!("{cpu}-unknown-linux-musl"), env::var("TARGET")?);
+        let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
+        let program = if rustlib.join(&musl).exists() && own != musl {
+            compile(&out, &musl, "-Clinker=rust-lld")?
+        } else if own.starts_with(cpu)
+            && own.contains("-linux-")
+            && (own == musl || print(&linker, &["-print-file-name=libc.a"]).is_absolute())
+        {
+            compile(&out, &own, &format!("-Clinker={linker}"))?
+        } else {
+            if own.starts_with(cpu) {
+                println!(
+                    "cargo::warning=for the docker and boat backends, first run `rustup target add {musl}`"
+                );
+            }
+            Vec::new()
+        };
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&program);
+        println!("cargo::rustc-env=AGENT_{cpu}={:016x}", hasher.finish());
+        fs::write(out.join(format!("agent-{cpu}")), program)?;
+    }
+    Ok(())
+}
+
+/// A path that a tool prints. Empty if it cannot be run.
+fn print(tool: &str, arguments: &[&str]) -> PathBuf {
+    let printed = Command::new(tool).args(arguments).output().map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&printed).trim().into()
+}
+
+fn compile(out: &Path, target: &str, linker: &str) -> Result<Vec<u8>, Box<dyn Error>> {
+    // Beside the profiles' folders, so that they share one.
+    let folder =
+        out.ancestors().nth(4).filter(|_| out.ancestors().nth(2).is_some_and(|it| it.ends_with("build")));
+    let folder = folder.unwrap_or(out).join("agent");
+    fs::create_dir_all(&folder)?;
+    let turn = fs::File::create(folder.join("lock"))?;
+    turn.lock()?;
+    let main = env::current_dir()?.join("src/agent/main.rs");
+    fs::write(
+        folder.join("Cargo.toml"),
+        format!("{}path = {main:?}\n", fs::read_to_string("src/agent/manifest.toml")?),
+    )?;
+    fs::write(folder.join("Cargo.lock"), fs::read("Cargo.lock")?)?;
+
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.args(["build", "--quiet", "--release", "--target", target]);
+    cargo.arg("--manifest-path").arg(folder.join("Cargo.toml")).arg("--target-dir").arg(&folder);
+    // On Linux, tmpl itself has needed every crate that the agent does.
+    cargo.args(env::var("TARGET")?.contains("-linux-").then_some("--offline"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature=+crt-static\x1f{linker}"));
+    cargo.env("CARGO_BUILD_BUILD_DIR", &folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if !cargo.status()?.success() {
+        return Err(format!("cannot compile the guest agent for {target}").into());
+    }
+    Ok(fs::read(folder.join(target).join("release/tmpl-agent"))?)
+}

@@ -1,0 +1,103 @@
+//! A container's first process. It serves the connections that its stdin and stdout carry, and ends with them,
+//! that is with tmpl, or if it is detached, with its lease.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use super::program::MEMORY_EVENTS;
+use super::{Agent, lent, on_thread};
+use crate::agent::container::{Request, Setup};
+use crate::agent::mux::Mux;
+use crate::agent::protocol::{self, Program, reply};
+use crate::agent::{Doing, Reply};
+
+struct Init {
+    agent: Arc<Agent>,
+    /// The end of the lease, and what to run then.
+    ending: OnceLock<(SystemTime, Option<Program>)>,
+    is_detached: AtomicBool,
+}
+
+pub fn run(input: File, output: File) -> io::Result<()> {
+    let agent = Agent::reaping(MEMORY_EVENTS)?;
+    let init = Arc::new(Init { agent, ending: OnceLock::new(), is_detached: false.into() });
+    // However the streams end, tmpl has gone.
+    _ = Mux::new(output).serve(BufReader::with_capacity(1 << 16, input), Some(&|stream| init.accept(stream)));
+    let Some((end, last_command)) = init.ending.get() else { return Ok(()) };
+    while let Some(left) =
+        end.duration_since(SystemTime::now()).ok().filter(|_| init.is_detached.load(Ordering::SeqCst))
+    {
+        // A lease runs by the clock, which goes on while the host sleeps.
+        thread::sleep(left.min(Duration::from_secs(60)));
+    }
+    init.agent.children.abandon();
+    let Some(program) = last_command.clone() else { return Ok(()) };
+    let (mut ours, theirs) = UnixStream::pair()?;
+    on_thread(theirs, move |stream| init.agent.answer(protocol::Request::Exec(program), stream));
+    io::copy(&mut ours, &mut io::sink()).map(drop)
+}
+
+impl Init {
+    fn accept(self: &Arc<Self>, stream: UnixStream) {
+        let init = self.clone();
+        on_thread(stream, move |stream| match protocol::receive(&stream)? {
+            Request::Prepare(setup) => reply(&stream, init.prepare(setup)),
+            Request::Detach => {
+                init.is_detached.store(true, Ordering::SeqCst);
+                reply(&stream, Ok(()))
+            }
+            Request::Agent(request) => init.agent.answer(request, stream),
+        });
+    }
+
+    fn prepare(self: &Arc<Self>, setup: Setup) -> Reply<String> {
+        let sticky = |path| fs::set_permissions(path, Permissions::from_mode(0o1777));
+        sticky("/tmp").doing(|| "cannot open /tmp to the guest's users")?;
+        if !Path::new("/run/lock").is_dir() {
+            fs::create_dir_all("/run/lock")
+                .and_then(|()| sticky("/run/lock"))
+                .doing(|| "cannot make /run/lock")?;
+        }
+        lent::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
+        // Where the host's sockets cannot be reached, tmpl comes through the daemon.
+        if let Some(Ok(listener)) = setup.handover.as_deref().map(take_listener) {
+            let init = self.clone();
+            let serve = move || {
+                for stream in listener.incoming() {
+                    // It fails for want of descriptors or memory, which may pass.
+                    stream.map_or_else(
+                        |_| thread::sleep(Duration::from_millis(10)),
+                        |stream| init.accept(stream),
+                    );
+                }
+            };
+            thread::Builder::new().spawn(serve).doing(|| "cannot start a thread")?;
+        }
+        let end = SystemTime::now() + Duration::from_secs(setup.lease_seconds);
+        self.ending.get_or_init(|| (end, setup.last_command));
+        Ok(rustix::system::uname().release().to_string_lossy().into_owned())
+    }
+}
+
+fn take_listener(handover: &str) -> io::Result<UnixListener> {
+    let stream = UnixStream::connect(handover)?;
+    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let listener = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    listener.map(UnixListener::from).ok_or(io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,73 @@
+//! The agent as a program of its own: `init` is a container's first process, and `serve` answers one request.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::thread;
+
+use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
+
+use super::{Agent, init};
+use crate::agent::protocol::{self, Request};
+
+pub(super) const MEMORY_EVENTS: &[&str] =
+    &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+/// The one below `nobody`, which no distribution gives to an account.
+const UNUSED_UID: u32 = 65533;
+
+pub fn main() -> ExitCode {
+    let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
+        Some("init") => init::run(input, output),
+        Some("serve") => serve(input, output),
+        _ => Err(io::Error::other("only tmpl starts this program")),
+    });
+    ran.map_or_else(
+        |error| {
+            eprintln!("tmpl-agent: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn take_stdio() -> io::Result<(File, File)> {
+    // The guest's root must not read the agent's memory, which holds secrets, or reach its streams.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let taken =
+        (io::stdin().as_fd().try_clone_to_owned()?.into(), io::stdout().as_fd().try_clone_to_owned()?.into());
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null))?;
+    Ok(taken)
+}
+
+fn serve(mut input: File, output: File) -> io::Result<()> {
+    let request = protocol::receive(&mut input)?;
+    if matches!(request, Request::Exec(_)) {
+        // A command without capabilities can then not kill it, even as root. A small user namespace lacks that id.
+        let unused = Uid::from_raw(UNUSED_UID);
+        _ = rustix::thread::set_thread_res_uid(unused, Uid::ROOT, unused);
+    }
+    let agent = Agent::reaping(MEMORY_EVENTS)?;
+    let (near, far) = UnixStream::pair()?;
+    let inward = near.try_clone()?;
+    thread::Builder::new().spawn(move || carry(input, &inward).and(inward.shutdown(Shutdown::Write)))?;
+    thread::Builder::new().spawn(move || agent.answer(request, far))?;
+    if carry(&near, output).is_err() {
+        // The caller has gone. The answer's end shows that its command is dead, or its copy undone.
+        near.shutdown(Shutdown::Write)?;
+        _ = carry(&near, io::sink());
+    }
+    Ok(())
+}
+
+/// Not `io::copy`, whose splice would hold a pipe's lock while it waits.
+fn carry(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 256 << 10];
+    while let length @ 1.. = from.read(&mut buffer)? {
+        to.write_all(&buffer[..length])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! All of the agent's `unsafe`: forks, signal masks and seccomp.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long};
+use std::io;
+use std::mem::zeroed;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+use std::ptr::null_mut;
+
+use crate::agent::protocol::Instruction;
+
+pub fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Blocks SIGCHLD, and returns a descriptor that is readable while one is pending.
+pub fn child_signals() -> io::Result<OwnedFd> {
+    // SAFETY: the set is initialised before use, and nothing else owns the new descriptor.
+    unsafe {
+        let mut set = zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        // If it were ignored, as a caller may have left it, the kernel would keep no exit code.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        checked(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
+        let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(fd as c_int))
+    }
+}
+
+/// Runs `prepare` in the child between fork and exec, with every signal unblocked and at its default.
+/// Where the process has other threads, `prepare` may allocate but must take no other lock.
+pub fn before_exec(command: &mut Command, prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static) {
+    // SAFETY: the C library keeps its allocator usable across a fork, and `prepare` takes no other lock.
+    unsafe {
+        command.pre_exec(move || {
+            let mut none = zeroed();
+            libc::sigemptyset(&mut none);
+            libc::sigprocmask(libc::SIG_SETMASK, &none, null_mut());
+            // `nohup`, `&` or `trap ''` may have left some ignored, and a guest's shell could not undo that.
+            for signal in 1..32 {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            prepare()
+        });
+    }
+}
+
+/// For `before_exec`: forks again, and returns in the child, whose id is written to `report`. The parent adopts
+/// the child's orphans, so that all of them can be found. It ends when the child does, without reaping it,
+/// and so leaves the exit code to the agent, even if the guest kills it.
+pub fn below_subreaper(report: RawFd) -> io::Result<()> {
+    // SAFETY: this process has one thread. The parent never returns, so it may close what others own.
+    unsafe {
+        checked(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))?;
+        let (mut all, mut before) = (zeroed(), zeroed());
+        libc::sigfillset(&mut all);
+        libc::sigprocmask(libc::SIG_SETMASK, &all, &mut before);
+        let child = checked(libc::fork())? as libc::pid_t;
+        if child == 0 {
+            libc::sigprocmask(libc::SIG_SETMASK, &before, null_mut());
+            let own = libc::getpid().to_ne_bytes();
+            return checked(libc::write(report, own.as_ptr().cast(), own.len()) as c_long).map(drop);
+        }
+        close_all_but(None);
+        let mut ended: libc::siginfo_t = zeroed();
+        while libc::waitid(libc::P_ALL, 0, &mut ended, libc::WEXITED | libc::WNOWAIT) == 0
+            && ended.si_pid() != child
+        {
+            libc::waitpid(ended.si_pid(), null_mut(), libc::__WALL);
+        }
+        libc::_exit(0)
+    }
+}
+
+/// Starts a copy of this process that has only `kept` open, runs `work` and ends. `work` may allocate, but must
+/// take no other lock and use no other descriptor of this process.
+pub fn in_child(kept: impl AsFd, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    // SAFETY: the C library keeps its allocator usable across a fork. The child never returns, so what owns
+    // the closed descriptors is never used or dropped.
+    unsafe {
+        if checked(libc::fork())? == 0 {
+            close_all_but(Some(kept.as_fd().as_raw_fd()));
+            libc::_exit(c_int::from(!matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(())))));
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// Nothing may use the closed descriptors afterwards.
+unsafe fn close_all_but(kept: Option<RawFd>) {
+    let close = |first: RawFd, last: RawFd| {
+        // SAFETY: as the caller has promised.
+        first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+    };
+    if close(0, kept.unwrap_or(0) - 1) && close(kept.map_or(0, |kept| kept + 1), RawFd::MAX) {
+        return;
+    }
+    // Linux before 5.9 lacks that call, and so do gVisor and older seccomp profiles.
+    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().chain(0..64).filter(|&fd| Some(fd) != kept) {
+        // SAFETY: as the caller has promised.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// Needs `no_new_privs` or CAP_SYS_ADMIN.
+pub fn install_filter(filter: &[Instruction]) -> io::Result<()> {
+    let mut filter =
+        Vec::from_iter(filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }));
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the kernel copies `len` instructions.
+    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program, 0, 0) }).map(drop)
+}
+
+/// For the first process of a PID namespace, and nothing otherwise.
+pub fn kill_all_others() {
+    if std::process::id() == 1 {
+        // SAFETY: it takes no pointer. It fails only if there is no other process.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}

@@ -1,0 +1,141 @@
+//! The three ways to a container's agent. The run that started it has the streams of its first process. A later
+//! run has a socket, if the daemon is on this host, and otherwise has the daemon start another agent.
+
+mod socket;
+mod volume;
+
+use std::io::BufReader;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+
+use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::ExecConfig;
+use futures_util::StreamExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::task::JoinHandle;
+
+pub use socket::Handover;
+pub use volume::PROGRAM;
+
+use super::machine::Container;
+use crate::agent::mux::{Mux, locked};
+use crate::error::{Context, Error, Result};
+
+/// Podman watches even a stream that is no terminal for keys that detach it. Nothing sends these, one at a time.
+pub const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-]";
+
+pub type Output = Pin<Box<dyn futures_util::Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>;
+pub type Stdin = Pin<Box<dyn AsyncWrite + Send>>;
+/// What the runtime or the agent has written to stderr.
+pub type Complaints = Arc<Mutex<String>>;
+
+/// The streams of a container's first process, which ends when they close unless it is detached.
+pub struct Lifeline {
+    mux: Arc<Mux>,
+    last_stream: std::cell::Cell<u32>,
+    carrier: JoinHandle<()>,
+}
+
+impl Lifeline {
+    pub fn new(init: AttachContainerResults, complaints: Complaints) -> Result<Self> {
+        let join = || {
+            let (port, carrier) = carry(init.output, init.input, complaints)?;
+            let mux = Mux::new(OwnedFd::from(port.try_clone()?).into());
+            let same = mux.clone();
+            std::thread::Builder::new().spawn(move || {
+                // However the port ends, its streams' callers ask the daemon why.
+                _ = same.serve(BufReader::with_capacity(1 << 16, port), None);
+                same.hang_up();
+            })?;
+            Ok::<_, std::io::Error>(Self { mux, last_stream: 0.into(), carrier })
+        };
+        join().context(|| "cannot connect to the container")
+    }
+
+    pub fn connect(&self) -> std::io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.last_stream.update(|number| number + 1);
+        self.mux.open(self.last_stream.get(), theirs).map(|()| ours)
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        self.carrier.abort();
+    }
+}
+
+impl Container {
+    pub(super) async fn connect_to_agent(&self) -> Result<UnixStream> {
+        let doing = || "cannot connect to the container";
+        if let Some(lifeline) = &self.lifeline {
+            return lifeline.connect().context(doing);
+        } else if let Ok(stream) = self.site.connect_directly(&self.id) {
+            return Ok(stream);
+        }
+        let (output, stdin) = self.launch(vec![PROGRAM.into(), "serve".into()]).await?;
+        carry(output, stdin, self.complaints.clone()).map(|(stream, _)| stream).context(doing)
+    }
+
+    /// Has the daemon start a program as root.
+    pub(super) async fn launch(&self, argv: Vec<String>) -> Result<(Output, Stdin)> {
+        let engine = &self.site.engine;
+        engine.facts().await?;
+        let config = ExecConfig {
+            cmd: Some(argv),
+            user: Some("0".into()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            working_dir: Some("/".into()),
+            detach_keys: Some(DETACH_KEYS.into()),
+            ..Default::default()
+        };
+        let cannot = engine.cannot("run a command");
+        let id = engine.api.create_exec(&self.name, config).await.map_err(&cannot)?.id;
+        let options = StartExecOptions { detach: false, tty: false, output_capacity: Some(1 << 16) };
+        match engine.api.start_exec(&id, Some(options)).await.map_err(&cannot)? {
+            StartExecResults::Attached { output, input } => Ok((output, input)),
+            StartExecResults::Detached => Err(Error::failed("Docker did not attach to the command")),
+        }
+    }
+}
+
+/// Makes a socket of a process's stdin and stdout, for as long as the task runs.
+fn carry(
+    mut output: Output,
+    mut stdin: Stdin,
+    complaints: Complaints,
+) -> std::io::Result<(UnixStream, JoinHandle<()>)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    theirs.set_nonblocking(true)?;
+    let (reader, mut writer) = tokio::net::UnixStream::from_std(theirs)?.into_split();
+    let inward = async move {
+        // A process that no longer reads has ended, which its output shows.
+        _ = tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(1 << 18, reader), &mut stdin).await;
+        _ = stdin.shutdown().await;
+        std::future::pending().await
+    };
+    let outward = async move {
+        while let Some(Ok(frame)) = output.next().await {
+            match frame {
+                LogOutput::StdErr { message } if locked(&complaints).len() < 4096 => {
+                    locked(&complaints).push_str(&String::from_utf8_lossy(&message));
+                }
+                LogOutput::StdErr { .. } => {}
+                other if writer.write_all(other.as_ref()).await.is_ok() => {}
+                _ => break,
+            }
+        }
+    };
+    let both = async {
+        tokio::select! {
+            () = inward => {}
+            () = outward => {}
+        }
+    };
+    Ok((ours, tokio::spawn(both)))
+}

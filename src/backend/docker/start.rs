@@ -1,0 +1,144 @@
+//! Creates a machine's container, and starts its agent.
+
+use std::rc::Rc;
+
+use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
+
+use super::agent::{DETACH_KEYS, Handover, Lifeline};
+use super::exec::START_PATIENCE;
+use super::machine::Container;
+use super::mounts::probe_name;
+use super::{Site, names};
+use crate::agent::container::{Request, Setup};
+use crate::backend::agent::silent;
+use crate::backend::{Origin, Purpose, Spec};
+use crate::error::{Context, Error, Kind, Result, with_cleanup};
+use crate::interrupt::wait::within;
+
+impl Container {
+    pub async fn start(site: Rc<Site>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
+        let facts = site.setting.interrupt.guard(site.while_alive(site.engine.facts())).await?;
+        let isolation = site.isolation_for(spec, facts)?;
+        let claim = site.claim()?;
+        let mut machine = Self::new(site.clone(), &claim.id, isolation, spec.tenancy.clone());
+        machine.claim = Some(claim);
+        match site.while_alive(machine.boot(origin, spec)).await {
+            Ok(()) => Ok(machine),
+            Err(error) => with_cleanup(Err(error), machine.remove().await),
+        }
+    }
+
+    async fn boot(&mut self, origin: Origin<'_>, spec: &Spec) -> Result<()> {
+        let site = self.site.clone();
+        self.image = match origin {
+            Origin::Disk(..) => return Err(Error::usage("Docker cannot boot a disk")),
+            Origin::Provider => return Err(Error::usage("Docker has no machine of a provider")),
+            Origin::Rootfs(tar) => site.import(tar, &self.id).await?,
+            Origin::Snapshot(snapshot) => {
+                self.parent = Some(snapshot.clone());
+                snapshot.0.clone()
+            }
+        };
+        let mut labels =
+            site.names.labels([(names::MACHINE, self.id.clone()), (names::HOME, site.home_id())]);
+        if let Some(tenancy) = &spec.tenancy {
+            let doing = || "cannot encode JSON";
+            labels.insert(names::TENANCY.into(), serde_json::to_string(tenancy).context(doing)?);
+            labels.insert(names::ISOLATION.into(), serde_json::to_string(&self.isolation).context(doing)?);
+        }
+        let (mut body, mut host) = site.container_for(spec, &self.isolation);
+        (body.image, body.labels) = (Some(self.image.clone()), Some(labels));
+        let agent = self.agent_volume(false).await?;
+        let extra_hosts = if spec.read_only { self.extra_hosts().await? } else { Vec::new() };
+        let accounts = self.add_mounts(spec, &mut body, &mut host).await?;
+        let (caches, new_caches) = site.caches_for(&spec.caches).await?;
+        host.mounts
+            .get_or_insert_default()
+            .extend(caches.into_iter().chain([self.scratch_volume("/tmp"), agent]));
+        if spec.read_only {
+            host.mounts.get_or_insert_default().push(self.writable_copy("/run"));
+            host.extra_hosts = Some(extra_hosts);
+        }
+        if let Some(services) = &spec.compose {
+            let started = self.start_services(services, spec.network, &mut body, &mut host);
+            site.setting.interrupt.guard(started).await?;
+        }
+        self.groups = super::machine::groups_of(&host);
+        let handover = match spec.tenancy {
+            Some(_) => site.handover(&self.id, &self.isolation.runtime).await?,
+            None => None,
+        };
+        match self.run(spec, &body, host.clone(), handover).await {
+            // Another run may still be filling the agent's volume, or the daemon may not see the home.
+            Err(error) if error.kind() == Kind::Failed => {
+                site.remove_container(&self.name).await?;
+                self.agent_volume(true).await?;
+                self.run(spec, &body, host, None).await?;
+            }
+            ran => ran?,
+        }
+        // Only a container that has started holds on to the volume that it has from the probe.
+        if self.writer.is_some() {
+            site.remove_container(&probe_name(&self.id)).await?;
+        }
+        self.finish_mounts(spec, accounts).await?;
+        self.fill_caches(&new_caches).await
+    }
+
+    pub(super) async fn create(&self, name: &str, body: ContainerCreateBody) -> Result<()> {
+        let engine = &self.site.engine;
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        engine
+            .api
+            .create_container(Some(options), body)
+            .await
+            .map(drop)
+            .map_err(engine.cannot("create a container"))
+    }
+
+    async fn run(
+        &mut self,
+        spec: &Spec,
+        body: &ContainerCreateBody,
+        mut host: HostConfig,
+        handover: Option<Handover>,
+    ) -> Result<()> {
+        let (site, engine) = (self.site.clone(), &self.site.clone().engine);
+        host.mounts.get_or_insert_default().extend(handover.as_ref().map(Handover::mount));
+        self.create(&self.name, ContainerCreateBody { host_config: Some(host), ..body.clone() }).await?;
+        if spec.compose.is_some() && spec.network {
+            self.join_named_network().await?;
+        }
+        let cannot = engine.cannot("start a container");
+        let streams = AttachContainerOptions {
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            stream: true,
+            detach_keys: Some(DETACH_KEYS.into()),
+            ..Default::default()
+        };
+        let init = engine.api.attach_container(&self.name, Some(streams)).await.map_err(&cannot)?;
+        engine.api.start_container(&self.name, None).await.map_err(&cannot)?;
+        self.complaints = Default::default();
+        self.lifeline = Some(Lifeline::new(init, self.complaints.clone())?);
+
+        let left =
+            spec.tenancy.as_ref().map(|tenancy| tenancy.expires.duration_since(jiff::Timestamp::now()));
+        let request = Request::Prepare(Setup {
+            is_step: spec.purpose == Purpose::Build,
+            read_only: spec.read_only,
+            has_network: self.isolation.network != "none",
+            lease_seconds: left.map_or(0, |left| left.as_secs().max(0).unsigned_abs() + 1),
+            handover: handover.as_ref().map(|_| Handover::path_in_guest()),
+            last_command: self.hand_back(),
+        });
+        let prepared = site.setting.interrupt.guard(within(START_PATIENCE, self.ask(&request), silent));
+        self.isolation.kernel = match handover {
+            Some(handover) => handover.during(prepared).await?,
+            None => prepared.await?,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! What has no safe form.
+#![allow(unsafe_code)]
+
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action the call only fills in the old one, for which all zeros are valid.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
