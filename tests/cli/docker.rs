@@ -141,7 +141,7 @@ fn a_secret_is_in_no_configuration_and_a_killed_run_leaves_nothing() {
     signal(&build, Signal::KILL);
     build.wait().unwrap();
     for output in seen {
-        output.ok().says("tmpl-init").never_says("51c7e0");
+        output.ok().says("tmpl-agent").never_says("51c7e0");
     }
     wait_until("the container has gone by itself", || docker.leftovers().is_empty());
 }

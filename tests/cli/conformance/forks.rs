@@ -34,5 +34,5 @@ pub fn a_fork_outlives_the_command_that_made_it(project: &mut Subject) {
 
     project.tmpl(&format!("rm {id}")).ok();
     assert_eq!(project.tmpl("ps").ok().stdout, "");
-    project.tmpl(&format!("exec {id} -- true")).exits(2).says("no running fork");
+    project.tmpl(&format!("exec {id} -- true")).exits(125).says("no running fork");
 }

@@ -115,7 +115,7 @@ fn get_no_set_id_file(project: &Project) {
     let id = project.tmpl("fork app --mount roots:/work:rw").ok().stdout;
     let exec = |line: &str| project.tmpl(&format!("exec {} -- sh -ec '{line}'", id.trim()));
     assert_eq!(exec("rm made-*; ./set-id; cat ~/old; id -un").ok().stdout, "box\n");
-    exec("rm /.tmpl/no-setid").exits(1).says("Read-only file system");
+    exec("rm /dev/.tmpl-agent/tmpl-agent").exits(1).says("Read-only file system");
     exec("mknod null c 1 3").exits(1);
     project.tmpl(&format!("rm {id}")).ok();
     assert_eq!(set_id(), 0);
