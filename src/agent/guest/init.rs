@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::program::MEMORY_EVENTS;
-use super::{Agent, lent, on_thread};
+use super::{Agent, lent, on_thread, start_log};
 use crate::agent::container::{Request, Setup};
 use crate::agent::mux::Mux;
 use crate::agent::protocol::{self, Program, reply};
@@ -69,6 +69,9 @@ impl Init {
                 .doing(|| "cannot make /run/lock")?;
         }
         lent::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
+        if !setup.is_step {
+            start_log::keep_bounded().doing(|| "cannot start a thread")?;
+        }
         // Where the host's sockets cannot be reached, tmpl comes through the daemon.
         if let Some(Ok(listener)) = setup.handover.as_deref().map(take_listener) {
             let init = self.clone();

@@ -7,6 +7,7 @@ mod lent;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
 pub mod program;
 mod spawn;
+pub mod start_log;
 pub mod sys;
 mod users;
 

@@ -16,6 +16,7 @@ use super::shell::Shell;
 use super::start::ttl_until;
 use crate::backend::{Purpose, Spec, Tenancy};
 use crate::error::{Error, Result};
+use crate::guest::boat;
 use crate::target::Size;
 
 /// Relative to /home/user.
@@ -116,7 +117,7 @@ impl Account {
             }
             // A failed state has no `start`.
             let boot = ["/bin/sh", "-c", r#"[ ! -e "$0" ] || exec "$0" "$@""#].iter().chain(&BOOT);
-            shell.chore(shell.network_prefix().iter().chain(boot).map(|&word| word.into()).collect()).await
+            shell.chore(boat::TRIM_LOG.argv(shell.network_prefix().iter().chain(boot).copied())).await
         };
         self.setting.interrupt.guard(start).await?;
         let Some(refusal) = refused else { return Ok(new.size) };

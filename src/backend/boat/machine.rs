@@ -170,7 +170,7 @@ impl Machine for Vessel {
     }
 
     fn boot_command(&self) -> Option<Vec<String>> {
-        Some(BOOT.map(String::from).into())
+        Some(boat::TRIM_LOG.argv(BOOT))
     }
 
     async fn open(&self, _: crate::agent::protocol::Request) -> Result<tokio::net::UnixStream> {

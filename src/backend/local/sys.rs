@@ -4,7 +4,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::io;
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
 
 use rustix::process::Pid;
@@ -134,6 +134,31 @@ pub fn leave_network() -> io::Result<()> {
 pub fn leave_cgroup_namespace() -> io::Result<()> {
     // SAFETY: only unsharing the table of descriptors could break what other threads own.
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWCGROUP) }?)
+}
+
+/// Readable while a SIGTERM is pending, which the first process of a namespace would otherwise never get.
+pub struct StopRequests(pub OwnedFd);
+
+impl StopRequests {
+    /// Before the process has other threads.
+    pub fn listen() -> io::Result<Self> {
+        // SAFETY: the set is initialised before use, and nothing else owns the new descriptor.
+        unsafe {
+            let mut set = zeroed();
+            libc::sigemptyset(&mut set);
+            libc::sigaddset(&mut set, libc::SIGTERM);
+            checked(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
+            let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))?;
+            Ok(Self(OwnedFd::from_raw_fd(fd as c_int)))
+        }
+    }
+
+    /// Takes the pending one. A sender outside the namespace has no id in it.
+    pub fn came_from_host(&self) -> io::Result<bool> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut info)?;
+        Ok(info[std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid)..].starts_with(&[0; 4]))
+    }
 }
 
 /// Brings up `lo` in the network namespace of `socket`.

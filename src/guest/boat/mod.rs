@@ -20,6 +20,7 @@ pub const REAP: Script = script!("reap.sh");
 pub const SEEK: Script = script!("seek.sh");
 pub const SETTLE: Script = script!("settle.sh");
 pub const START: Script = script!("start.sh");
+pub const TRIM_LOG: Script = script!("trim-log.sh");
 
 /// Those that shape a build's disk, and so its fingerprint.
 pub const HASHED: [Script; 5] = [BASE, CACHES, ENTER, FINISH, START];

@@ -4,6 +4,7 @@
 pub mod failures;
 pub mod forks;
 pub mod publishing;
+pub mod size;
 pub mod steps;
 
 use std::any::Any;
@@ -66,6 +67,7 @@ macro_rules! conformance {
             publishing::a_check_waits_and_leaves_evidence
             forks::a_command_has_its_streams_and_its_exit_code
             forks::a_fork_outlives_the_command_that_made_it
+            size::the_log_of_start_has_a_bound_and_keeps_its_end
         );
     };
     (@each $attributes:tt $subject:path: $($module:ident::$story:ident)*) => {

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use crate::qemu::tiny;
+use crate::support::debs::shell;
 use crate::support::docker::Daemon;
-use crate::support::{Output, Project};
+use crate::support::{Output, Project, leftovers, wait_until};
 
 const GIB: u64 = 1 << 30;
 
@@ -83,6 +84,32 @@ fn a_local_fork_outlives_its_full_tmpfs() {
         let files = "cd /dev/shm; seq 100000 | xargs touch 2>&1 | head -n 1";
         assert!(project.in_fork(files).ends_with("No space left on device\n"));
     }
+}
+
+#[test]
+fn a_service_that_writes_without_end_takes_no_memory_and_lives() {
+    let script = r#"
+        until [ "$(sed -n 's/^wchar: //p' /proc/$(cat /run/pid)/io)" -gt 1200000000 ]; do sleep 0.1; done
+        kill -STOP $(cat /run/pid)
+        until [ $(stat -c %s /run/tmpl-start.log) -le 16777216 ]; do sleep 0.1; done
+        df -m /run | awk 'END { print $3 }'"#;
+    for project in for_both_users("fork.start = 'dd if=/dev/zero bs=64k & echo $! >/run/pid'") {
+        assert_eq!(as_root(&project, "--timeout 2m", script), "0\n");
+    }
+}
+
+#[test]
+fn a_detached_fork_ends_when_its_unit_is_stopped() {
+    let service = format!("sleep 8{}", std::process::id());
+    let project = built(Project::new(), &format!("fork.start = '{service} &'"));
+    let id = project.tmpl("fork app --sudo").ok().stdout.trim().to_owned();
+    project.tmpl(&format!("exec {id} -- kill 1")).ok();
+    project.tmpl(&format!("exec {id} -- true")).ok();
+    // systemd sends this to each process, and waits a minute and a half for those that ignore it.
+    let init = format!("kill $(busybox ps -o ppid,args | sed -n 's/ {service}$//p')");
+    shell(&project.folder, &init);
+    wait_until("the fork has ended", || project.tmpl("ps").ok().stdout.is_empty());
+    assert_eq!(leftovers::processes_with(&service), [""; 0]);
 }
 
 #[test]

@@ -31,8 +31,9 @@ use super::channel::Channel;
 use super::helper::reply;
 use super::network::proxy;
 use super::protocol::{Layout, Network, Request};
+use super::sys::StopRequests;
 use super::{cgroup, network};
-use crate::agent::guest::{Agent, on_thread, sys};
+use crate::agent::guest::{Agent, on_thread, start_log, sys};
 use crate::agent::protocol::{Ids, Program};
 use crate::agent::{Reply, protocol};
 use crate::error::{Context, Result};
@@ -118,6 +119,10 @@ fn serve(
     guest: &mut Guest,
     agent: &Arc<Agent>,
 ) -> io::Result<()> {
+    let stops = StopRequests::listen()?;
+    if guest.layout.has_start {
+        start_log::keep_bounded()?;
+    }
     loop {
         let lease = guest.lease;
         let left = lease.map(|end| end.duration_since(Timestamp::now()).as_millis());
@@ -130,11 +135,15 @@ fn serve(
         let timeout = timeout
             .map(|time| Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() });
         let owner = if lease.is_some() { listener.as_fd() } else { control.0.as_fd() };
-        let watched = [owner, agent.children.signals(), listener.as_fd()];
+        let watched = [owner, agent.children.signals(), listener.as_fd(), stops.0.as_fd()];
         let mut watched = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         rustix::io::retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
-        let [is_orphaned, has_zombies, is_called] = watched.map(|fd| !fd.revents().is_empty());
+        let [is_orphaned, has_zombies, is_called, is_stopped] = watched.map(|fd| !fd.revents().is_empty());
         if is_orphaned && lease.is_none() {
+            return Ok(());
+        }
+        // systemd is stopping the unit that the fork is in. Until it is detached, tmpl hears that too, and ends it.
+        if is_stopped && stops.came_from_host()? && lease.is_some() {
             return Ok(());
         }
         if has_zombies {

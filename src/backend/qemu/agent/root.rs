@@ -10,6 +10,7 @@ use rustix::mount::{MountFlags, mount_move, mount_remount};
 use rustix::process::chdir;
 
 use super::{await_some, load_modules, mount_new, network};
+use crate::agent::guest::start_log;
 use crate::backend::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
 use crate::backend::qemu::protocol::Boot;
 use crate::error::{Context, Result};
@@ -53,6 +54,7 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
     // Only a step has a scratch disk, and no step runs `start`.
     if !boot.scratch {
         start_log_on_disk(Path::new("/run"), &run.on_disk())?;
+        start_log::keep_bounded().context(|| "cannot start a thread")?;
     }
     name_device(&root).context(|| "cannot name the guest's disk")?;
     boot.partitions.boot.map_or(Ok(()), |number| disk(&partition(number), "/boot"))?;
