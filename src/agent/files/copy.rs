@@ -17,6 +17,7 @@ use crate::agent::{Doing, Failure, Reply};
 
 /// As the kernel's.
 const MAX_HOPS: usize = 40;
+const REMOVE_LINK: &str = "remove that link, or copy to another folder";
 
 struct Copier {
     side: Side,
@@ -224,8 +225,9 @@ impl Copier {
         if matches!(entry.kind, Kind::Folder) {
             self.new_folders.push((later.clone(), entry.clone()));
             self.folders.insert(entry.name.clone(), Place { now: path, later: Some(later) });
+            return Ok(());
         }
-        Ok(())
+        Ok(utimensat(CWD, &path, &entry.times(), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
     /// What a hard link is another name of. That must be of this copy's making.
@@ -257,34 +259,30 @@ impl Copier {
         // The user named a single file, and may well mean the link.
         let is_named = entry.name.is_empty() && !is_folder;
         let (real, old) = match old.is_symlink() {
-            true if is_named => (follow(path), if_present(fs::metadata(path))?),
-            true => {
-                self.through(path).and_then(|real| Ok((Some(real.clone()), Some(fs::metadata(real)?))))?
-            }
-            false if is_named => (follow(path), Some(old)),
-            false => (Some(path.to_owned()), Some(old)),
+            true if is_folder => return Err(in_the_way(&old)),
+            true if is_named => (follow(path), if_present(fs::metadata(path))?.ok_or_else(leads_nowhere)?),
+            true => self.through(path).and_then(|real| Ok((Some(real.clone()), fs::metadata(real)?)))?,
+            false if is_named => (follow(path), old),
+            false => (Some(path.to_owned()), old),
         };
-        match (real, old) {
-            (_, Some(old)) if old.is_dir() != is_folder => Err(in_the_way(&old)),
-            (Some(real), Some(old)) if is_folder => self.enter(entry, real, &old),
-            (Some(real), Some(old)) if old.is_file() => self.rewrite(entry, &real, &old, stored),
-            (Some(real), None) => self.stage(entry, &real, stored),
-            (_, old) => {
-                let is_file = old.is_some_and(|old| old.is_file());
-                let mut out =
-                    File::options().write(true).append(is_file).custom_flags(libc::O_NOCTTY).open(path)?;
-                stream(entry, stored, &mut out)
+        match real {
+            _ if old.is_dir() != is_folder => Err(in_the_way(&old)),
+            Some(real) if is_folder => self.enter(entry, real, &old),
+            Some(real) if old.is_file() => self.rewrite(entry, &real, &old, stored),
+            _ => {
+                let mut out = File::options();
+                out.write(true).append(old.is_file()).custom_flags(libc::O_NOCTTY);
+                stream(entry, stored, &mut out.open(path)?)
             }
         }
     }
 
     /// Where a link in the tree leads.
     fn through(&self, link: &Path) -> io::Result<PathBuf> {
-        let hint = "remove that link, or copy to another folder";
         match if_present(link.canonicalize())? {
-            None => Err(io::Error::other(Refusal("it is a link that leads nowhere", hint))),
+            None => Err(leads_nowhere()),
             Some(real) if self.fence.as_ref().is_some_and(|fence| !real.starts_with(fence)) => {
-                Err(io::Error::other(Refusal("a link leads out of the folder", hint)))
+                Err(io::Error::other(Refusal("a link leads out of the folder", REMOVE_LINK)))
             }
             Some(real) => Ok(real),
         }
@@ -365,10 +363,15 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+fn leads_nowhere() -> io::Error {
+    io::Error::other(Refusal("it is a link that leads nowhere", REMOVE_LINK))
+}
+
 fn in_the_way(old: &Metadata) -> io::Error {
     let why = match old.file_type() {
         kind if kind.is_dir() => "it is a folder, and the source is not",
         kind if kind.is_file() => "it is a file, and the source is a folder",
+        kind if kind.is_symlink() => "it is a link, and the source is a folder",
         _ => "it is a special file, and would have to be replaced",
     };
     io::Error::other(Refusal(why, "remove it, or name another destination"))

@@ -113,6 +113,8 @@ fn examine(path: &Path, was_file: bool, follow: bool) -> io::Result<(Option<File
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY | if follow { 0 } else { libc::O_NOFOLLOW };
     let file = match was_file.then(|| File::options().read(true).custom_flags(flags).open(path)).transpose() {
         Err(error) if error.raw_os_error() == Some(libc::ELOOP) => None,
+        // A device that is mounted on a file is listed as a file.
+        Err(_) if !follow && path.symlink_metadata().is_ok_and(|found| !found.is_file()) => None,
         opened => opened?,
     };
     let found = file.as_ref().map_or_else(|| path.symlink_metadata(), File::metadata)?;

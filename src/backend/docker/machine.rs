@@ -168,8 +168,8 @@ impl Machine for Container {
                 Err(error) => return error,
             };
             if state.running != Some(true) {
-                error = Error::failed("the guest's container ended while a command ran")
-                    .hint("it was removed or killed, or its memory ran out; the daemon's log may say which");
+                error = Error::failed("the guest's container was removed or killed")
+                    .hint("see the daemon's log; if memory ran out, give a larger `--size`");
                 break;
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
