@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::conformance::Subject;
+use crate::conformance::{Feature, Subject};
 use crate::docker::{self, subject_on};
 use crate::support::docker::Daemon;
 use crate::support::{wait_for_line, wait_until};
@@ -11,7 +11,7 @@ mod gvisor {
     use super::*;
 
     fn subject() -> Subject {
-        subject_on(&Daemon::with_gvisor())
+        Subject { lacks: &[Feature::MemoryKillOfOneProcess], ..subject_on(&Daemon::with_gvisor()) }
     }
 
     crate::conformance!(

@@ -27,6 +27,7 @@ pub fn subject_on(daemon: &Rc<Daemon>) -> Subject {
     Subject {
         project,
         every_step: true,
+        lacks: &[],
         leftovers: Box::new(move |project| daemon.inventory(&project.name())),
         _fixtures: Box::new(tenant),
     }

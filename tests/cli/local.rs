@@ -7,7 +7,7 @@ pub fn subject(project: Project) -> Subject {
     let leftovers = |project: &Project| {
         leftovers::machines(project).iter().map(|path| path.display().to_string()).collect()
     };
-    Subject { project, every_step: true, leftovers: Box::new(leftovers), _fixtures: Box::new(()) }
+    Subject { project, every_step: true, lacks: &[], leftovers: Box::new(leftovers), _fixtures: Box::new(()) }
 }
 
 mod caller {

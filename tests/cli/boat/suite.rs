@@ -4,16 +4,18 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use crate::conformance::Subject;
+use crate::conformance::{Feature, Subject};
 use crate::support::boat::{self, Boat, python};
 use crate::support::{Output, Project};
+
+const LACKS: &[Feature] = &[Feature::OwnBase, Feature::Images, Feature::SmallSize];
 
 fn on_stand_in(switches: Value) -> Subject {
     let boat = Rc::new(Boat::start(switches));
     let mut project = boat::project();
     boat.serve(&mut project);
     let leftovers = Box::new(move |_: &Project| boat.leftovers());
-    Subject { project, every_step: false, leftovers, _fixtures: Box::new(()) }
+    Subject { project, every_step: false, lacks: LACKS, leftovers, _fixtures: Box::new(()) }
 }
 
 /// The other side of every point on which the sources on boat disagree.
@@ -81,7 +83,7 @@ fn on_account() -> Subject {
     project.tmpl("build busybox").ok();
     let leftovers =
         Box::new(move |_: &Project| tenant.ask("leftovers").ok().stdout.lines().map(String::from).collect());
-    Subject { project, every_step: false, leftovers, _fixtures: Box::new(()) }
+    Subject { project, every_step: false, lacks: LACKS, leftovers, _fixtures: Box::new(()) }
 }
 
 mod account {

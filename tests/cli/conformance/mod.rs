@@ -1,11 +1,17 @@
 //! What every backend must do, told as stories. A backend's own tests call `conformance!` with a
 //! function that gives a `Subject`.
 
+pub mod agent;
+pub mod commands;
+pub mod copies;
+pub mod failed_copies;
 pub mod failures;
+mod fork;
 pub mod forks;
 pub mod publishing;
 pub mod size;
 pub mod steps;
+pub mod streams;
 
 use std::any::Any;
 use std::ops::{Deref, DerefMut};
@@ -18,15 +24,37 @@ pub struct Subject {
     pub project: Project,
     /// Whether each step leaves a layer. If not, any change reruns them all.
     pub every_step: bool,
+    pub lacks: &'static [Feature],
     /// Lists the machines, processes and other resources that should not be there between two calls.
     pub leftovers: Box<Inventory>,
     /// Servers and clean-ups, dropped after the project.
     pub _fixtures: Box<dyn Any>,
 }
 
+/// What some backend cannot do. A story then expects a refusal, or takes another way and says so.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    /// A base of the project's own making. Without it, the guest is not the host's BusyBox.
+    OwnBase,
+    /// `export` as an OCI image.
+    Images,
+    /// A guest of 1 GiB, which a test can fill.
+    SmallSize,
+    /// A kill for memory ends one process, and not the whole guest.
+    MemoryKillOfOneProcess,
+}
+
 type Inventory = dyn Fn(&Project) -> Vec<String>;
 
 impl Subject {
+    pub fn has(&self, feature: Feature) -> bool {
+        let lacks = self.lacks.contains(&feature);
+        if lacks {
+            println!("this backend lacks {feature:?}");
+        }
+        !lacks
+    }
+
     #[track_caller]
     pub fn assert_tidy(&self) {
         assert_eq!((self.leftovers)(&self.project), [""; 0]);
@@ -68,6 +96,14 @@ macro_rules! conformance {
             forks::a_command_has_its_streams_and_its_exit_code
             forks::a_fork_outlives_the_command_that_made_it
             size::the_log_of_start_has_a_bound_and_keeps_its_end
+            commands::a_command_does_what_it_does_on_the_host
+            commands::a_failure_of_the_fork_is_not_the_commands
+            commands::only_a_kill_for_memory_is_blamed_on_memory
+            streams::signals_and_timeouts_arrive_whatever_the_streams_do
+            copies::a_copy_is_what_cp_makes
+            copies::a_copy_takes_live_files_special_files_and_tars
+            failed_copies::a_failed_copy_says_so_once_and_changes_nothing
+            agent::the_agent_needs_no_shell_and_is_in_no_build
         );
     };
     (@each $attributes:tt $subject:path: $($module:ident::$story:ident)*) => {

@@ -11,12 +11,13 @@ pub mod tiny;
 
 mod conformance {
     use super::tiny;
-    use crate::conformance::Subject;
+    use crate::conformance::{Feature, Subject};
 
     fn subject() -> Subject {
         Subject {
             project: tiny::project(),
             every_step: true,
+            lacks: &[Feature::Images],
             leftovers: Box::new(tiny::leftovers),
             _fixtures: Box::new(()),
         }

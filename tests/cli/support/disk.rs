@@ -19,6 +19,13 @@ impl Disk {
         Self::mount(folder)
     }
 
+    /// A tmpfs that anybody may write to. It can be far smaller.
+    pub fn in_memory(folder: &Path, bytes: u64) -> Self {
+        fs::create_dir(folder).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", &format!("size={bytes}"), "small"]).arg(folder));
+        Self { folder: folder.to_owned() }
+    }
+
     /// The disk with only what has reached its device. What the kernel still holds in memory is lost.
     pub fn as_if_power_were_cut(&self, folder: &Path) -> Self {
         fs::copy(self.folder.with_extension("img"), folder.with_extension("img")).unwrap();
