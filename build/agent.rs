@@ -21,13 +21,12 @@ pub fn embed() -> Result<(), Box<dyn Error>> {
     for cpu in ["x86_64", "aarch64"] {
         let (musl, own) = (format!("{cpu}-unknown-linux-musl"), env::var("TARGET")?);
         let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
-        let program = if rustlib.join(&musl).exists() && own != musl {
-            compile(&out, &musl, "-Clinker=rust-lld")?
-        } else if own.starts_with(cpu)
-            && own.contains("-linux-")
-            && (own == musl || print(&linker, &["-print-file-name=libc.a"]).is_absolute())
+        let is_own = own.starts_with(cpu) && own.contains("-linux-");
+        let program = if is_own && (own == musl || print(&linker, &["-print-file-name=libc.a"]).is_absolute())
         {
             compile(&out, &own, &format!("-Clinker={linker}"))?
+        } else if rustlib.join(&musl).exists() {
+            compile(&out, &musl, "-Clinker=rust-lld")?
         } else {
             if own.starts_with(cpu) {
                 println!(

@@ -23,6 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: |
+          rustup target add x86_64-unknown-linux-musl aarch64-unknown-linux-musl # for the guest agent
           cargo build --locked --release
           test "$(target/release/tmpl --version)" = "tmpl ${GITHUB_REF_NAME#v}"
           cp target/release/tmpl "$NAME"

@@ -12,7 +12,7 @@ use super::variables::Variables;
 use super::{App, Code};
 use crate::backend::{Command, Exit, Machine, Stream};
 use crate::error::{Error, Kind, Result, with_cleanup};
-use crate::interrupt::Listening;
+use crate::interrupt::{Listening, stop_catching};
 use crate::project::duration;
 use crate::receipt::Isolation;
 use crate::secret::Secrets;
@@ -110,6 +110,7 @@ impl Outcome {
 
 /// Says how it went, and returns the exit code.
 pub fn report(app: &App, outcome: Result<Outcome>) -> Result<Code> {
+    stop_catching();
     let Outcome { exit, timeout, kept, origin, isolation } = match outcome {
         Ok(outcome) => outcome,
         Err(error) if exit_code(&error) != FAILED => return Err(error),

@@ -50,6 +50,12 @@ pub fn is_ignored(signal: i32) -> bool {
     signal == libc::SIGHUP && sys::is_ignored(signal)
 }
 
+/// For a command that has nothing left to clean up, and whose last words may block: a signal then simply ends it.
+pub fn stop_catching() {
+    let caught = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+    caught.into_iter().filter(|&number| !is_ignored(number)).for_each(sys::restore_default);
+}
+
 struct Signals(Vec<Signal>);
 
 impl Signals {

@@ -84,14 +84,7 @@ impl Staged {
 
     fn reserve(&self) -> io::Result<()> {
         let (target, new) = (self.open_target()?, fs::metadata(&self.temporary)?);
-        if new.len() == 0 || holes::may_have_holes(&new) {
-            return Ok(());
-        }
-        match rustix::fs::fallocate(target, rustix::fs::FallocateFlags::KEEP_SIZE, 0, new.len()) {
-            Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => Err(error.into()),
-            // Not every file system can.
-            _ => Ok(()),
-        }
+        if new.len() == 0 || holes::may_have_holes(&new) { Ok(()) } else { allocate(&target, new.len()) }
     }
 
     fn overwrite(&self) -> io::Result<()> {
@@ -124,6 +117,20 @@ impl Staged {
             renamed => renamed,
         }
     }
+}
+
+/// Where the file system can.
+#[cfg(target_os = "linux")]
+fn allocate(file: &File, size: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, size) {
+        Err(error @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allocate(_: &File, _: u64) -> io::Result<()> {
+    Ok(())
 }
 
 /// Another copy may have made the same folder meanwhile.
