@@ -7,7 +7,7 @@ use super::job::chore;
 use super::log::Log;
 use super::{Run, failure};
 use crate::archive::Repack;
-use crate::backend::{Command, Io, Machine, Origin};
+use crate::backend::{Command, Exit, Io, Machine, Origin};
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, CHORE_TIMEOUT};
 use crate::plan::Inherited;
@@ -63,6 +63,18 @@ impl Run<'_> {
             }
         };
         tar.map(Origin::Rootfs).map_err(|error| error.at(&base.image.place))
+    }
+
+    /// A bare image has no steps, checks or `start`, so it can do without a shell. It is then forked as it is.
+    pub(super) async fn goes_without_shell(&self, machine: &dyn Machine) -> Result<bool> {
+        if self.site.project.image_template.as_ref() != Some(&self.plan.name) {
+            return Ok(false);
+        }
+        let argv = ["/bin/sh", "-c", ":"].map(String::from).into();
+        let command = Command { argv, timeout: Some(CHORE_TIMEOUT), ..Command::default() };
+        let exit =
+            self.site.interrupt().guard(machine.exec(&command, Io::capture(&mut |_, _| Ok(())))).await?;
+        Ok(exit == Exit::Code(127))
     }
 
     pub(super) async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {

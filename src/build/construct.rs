@@ -297,6 +297,10 @@ impl<'a> Run<'a> {
         notes: &mut Notes,
         old: &mut OldText,
     ) -> Result<()> {
+        if self.goes_without_shell(machine).await? {
+            let workdir = notes.inherited.as_ref().and_then(|base| base.cwd.as_deref());
+            return machine.make_folder(workdir.unwrap_or("/")).await;
+        }
         let Some(errand) = errand else {
             self.site.interrupt().guard(self.finish_base(machine, log)).await?;
             return self.site.interrupt().guard(self.inherit(machine, &mut notes.inherited)).await;

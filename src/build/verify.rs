@@ -102,6 +102,9 @@ impl<'a> Run<'a> {
         let mut first_failed = None;
         let work = async {
             let booted = site.interrupt().guard(async {
+                if self.goes_without_shell(&*machine).await? {
+                    return machine.boot_plainly().await.map(drop);
+                }
                 match prove_start(&*machine, &spec, &receipt.fork).await {
                     Err(error) if error.is_verdict() => {
                         Err(save_start_log(&*machine, &log, self.with_unbaked(error, &receipt.fork)).await)

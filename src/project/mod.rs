@@ -53,6 +53,8 @@ pub struct Project {
     pub settings: Settings,
     pub images: BTreeMap<String, Image>,
     pub templates: BTreeMap<String, Template>,
+    /// The one that `--image` stands for.
+    pub image_template: Option<String>,
     /// The files that did not load. A mistake in one stops only what needs that file.
     broken_images: BTreeMap<String, Error>,
     broken_templates: BTreeMap<String, Error>,
@@ -76,6 +78,7 @@ impl Project {
             settings,
             images,
             templates,
+            image_template: None,
             broken_images,
             broken_templates,
         })
@@ -104,8 +107,19 @@ impl Project {
         let settings: Settings = document.parse()?;
         let (name, root) = (settings.project_name(&document, folder)?, settings.root(&document, folder)?);
         let (images, templates, broken_images, broken_templates) = Default::default();
-        let (folder, is_bare) = (folder.to_owned(), false);
-        Ok(Self { name, folder, root, is_bare, settings, images, templates, broken_images, broken_templates })
+        let (folder, is_bare, image_template) = (folder.to_owned(), false, None);
+        Ok(Self {
+            name,
+            folder,
+            root,
+            is_bare,
+            settings,
+            images,
+            templates,
+            image_template,
+            broken_images,
+            broken_templates,
+        })
     }
 
     /// Of all templates, the broken ones too.
@@ -180,7 +194,7 @@ impl Project {
         let name = name_from(&format!("bare.{image}"));
         let document = Document::of(&format!("images/{image}.toml"), format!("from = \"{image}\""));
         self.templates.insert(name.clone(), Template::load(&name, &document)?);
-        Ok(name)
+        Ok(self.image_template.insert(name).clone())
     }
 
     /// The image that a template stands on, and the templates from there up to itself.

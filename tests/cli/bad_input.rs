@@ -122,7 +122,7 @@ fn a_wrong_call_is_named() {
     ] {
         refused(&project, &format!("{command} ap"), "there is no template `ap`", "did you mean `app`?");
     }
-    refused(&project, "run app", "`app` has no published build", "tmpl build app");
+    project.tmpl("run app").exits(125).says("`app` has no published build").says("tmpl build app");
     refused(&project, "run app --mount absent:/work", "cannot mount absent", "create it");
     refused(&project, "run app -e NOT_SET_ANYWHERE", "the variable NOT_SET_ANYWHERE is not set", "export it");
     project.tmpl("build --size huge").exits(2).says("such as 4x8");

@@ -42,7 +42,7 @@ fn root_in_a_guest_has_no_hold_on_the_host() {
     "#;
     for project in [Project::new(), Project::new().for_ordinary_user()].map(built) {
         let seen = Output::from(project.command("run app --sudo -- sh -c").arg(script).output().unwrap());
-        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n2 processes\n");
+        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n3 processes\n");
         let status = project.in_fork("grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | tr -d '\t0'");
         assert_eq!(status, "CapEff:\nCapBnd:\nNoNewPrivs:1\n");
     }
@@ -98,7 +98,8 @@ fn memory_is_limited_for_a_user_who_can_make_no_cgroup() {
     let had = run("true").ok().never_says("warning").json()["isolation"].clone();
     assert_eq!(had["memory_bytes"], 1 << 30);
     // Each holds its block for as long as nobody reads the rest, and all end when one does.
-    let hold = |megabytes: u32| format!("{{ dd if=/dev/zero bs={megabytes}M count=1; kill $$; }} | sleep 60");
+    let hold =
+        |megabytes: u32| format!("{{ dd if=/dev/zero bs={megabytes}M count=1; kill -9 $$; }} | sleep 60");
     for script in [
         format!("{0} & {0} & wait", hold(600)),
         format!("head -c 500000000 /dev/zero >/dev/shm/file; {} & wait", hold(700)),

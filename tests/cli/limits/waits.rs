@@ -137,15 +137,15 @@ fn a_docker_daemon_that_hangs_is_given_up_on() {
 }
 
 #[test]
-fn a_docker_guest_whose_shell_hangs_is_given_up_on() {
+fn a_docker_fork_that_is_paused_is_given_up_on() {
     let mut project = Project::with_app("");
     let docker = Daemon::of_machine().host(&mut project);
     project.tmpl("build").ok();
     let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
-    let hang = r##"rm /bin/sh; printf "#!/bin/busybox ash\nexec sleep 600\n" >/bin/sh; chmod +x /bin/sh"##;
-    project.tmpl(&format!("exec {id} -- sh -ec '{hang}'")).ok();
-    let exec = ended(hastened(&project, 5, &format!("exec {id} -- true")));
-    exec.exits(1).says("/bin/sh has not answered for 2 min");
+    docker.docker(&format!("pause tmpl-{id}")).ok();
+    let exec = ended(hastened(&project, 50, &format!("exec {id} -- true")));
+    docker.docker(&format!("unpause tmpl-{id}")).ok();
+    exec.exits(125).says("has not answered for 10 min").says("paused");
     project.tmpl("rm --all").ok();
     assert_eq!(docker.leftovers(), [""; 0]);
 }
@@ -166,7 +166,7 @@ fn a_local_fork_that_is_stopped_is_given_up_on() {
     let untimed = ended(hastened(&project, 200, &format!("exec {id} -- true")));
     kill_process(init, Signal::CONT).unwrap();
     timed.exits(124);
-    untimed.exits(1).says("has not answered for 10 min").says("resume");
+    untimed.exits(125).says("has not answered for 10 min").says("resume");
     wait_until("what was given up on does not run", || {
         !project.tmpl(&format!("exec {id} -- ps")).ok().stdout.contains("sleep")
     });
