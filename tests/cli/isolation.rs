@@ -90,6 +90,19 @@ fn limits_hold() {
 }
 
 #[test]
+fn processes_are_limited_for_a_root_who_can_make_no_cgroup() {
+    let project = built(Project::new());
+    let host = std::fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
+    let many = "(i=0; while [ $i -lt 900 ]; do sleep 600 & i=$((i+1)); done) 2>/dev/null; set -- /proc/[0-9]*; echo $#";
+    let script = r#"mount -t tmpfs -o ro none /sys/fs/cgroup; exec tmpl run app -- sh -c "$0""#;
+    let seen = project.program("unshare").args(["--mount", "sh", "-ec", script, many]).output().unwrap();
+    let seen = Output::from(seen).ok();
+    let is_told = seen.stderr.contains("share your own limit on processes");
+    assert_eq!(seen.stdout.trim().parse::<u32>().unwrap() <= 812, !is_told, "{seen}");
+    assert_eq!(std::fs::read_to_string("/proc/sys/kernel/pid_max").unwrap(), host);
+}
+
+#[test]
 fn memory_is_limited_for_a_user_who_can_make_no_cgroup() {
     let project = built(Project::new().for_ordinary_user());
     let run = |script: &str| {

@@ -224,5 +224,5 @@ fn run_build_forks_its_own_checkouts_build() {
     assert_eq!(second.tmpl(run).ok().stdout, "second\n");
     assert_eq!(second.in_fork("cat /opt/value"), "first\n");
     second.write("templates/child.toml", "from = 'app'");
-    second.tmpl("run child --build -- true").exits(1).says("held by a rollback");
+    second.tmpl("run child --build -- true").exits(125).says("held by a rollback");
 }

@@ -54,7 +54,14 @@ impl Children {
     pub fn reap(&self) -> io::Result<()> {
         rustix::io::retry_on_intr(|| rustix::io::read(&self.signals, &mut [0; 128]))?;
         let mut living = locked(&self.living);
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if status.stopped() {
+                // A subreaper that the guest has stopped would keep its command's end to itself.
+                if let Some(None) = living.get(&pid) {
+                    _ = kill_process(pid, Signal::CONT);
+                }
+                continue;
+            }
             let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
             if let Some(Some(mut pipe)) = living.remove(&pid) {
                 // Its caller may have gone.

@@ -16,6 +16,13 @@ pub fn kernel() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+/// Before Linux 6.14 there is one `pid_max`, and to set it in a guest would set the host's.
+pub fn has_pid_max_per_namespace() -> bool {
+    let numbers = kernel().split(['.', '-']).take(2).map(str::parse).collect::<Result<Vec<u32>, _>>();
+    numbers.is_ok_and(|version| version >= vec![6, 14])
+        && rustix::fs::access("/proc/sys/kernel/pid_max", rustix::fs::Access::WRITE_OK).is_ok()
+}
+
 pub fn obstacles(need: &Need, arch: Arch) -> Vec<Obstacle> {
     let mut found = Vec::new();
     let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });

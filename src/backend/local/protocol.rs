@@ -70,6 +70,8 @@ pub struct Layout {
     pub cores: Option<u32>,
     /// Where no cgroup counts processes.
     pub processes_per_user: Option<u32>,
+    /// The same for root, whom no resource limit binds.
+    pub process_ids: Option<u32>,
 }
 
 /// One that the guest is shown in `/sys/fs/cgroup`.

@@ -17,6 +17,9 @@ pub fn the_agent_needs_no_shell_and_is_in_no_build(project: &mut Subject) {
     let fork = Fork::start(project, "app --sudo");
     if project.has(Feature::OwnBase) {
         a_build_has_only_its_base_and_its_steps(&fork);
+        if project.has(Feature::Images) {
+            an_image_of_one_file_is_forked(&fork);
+        }
         a_guest_needs_no_shell(&fork);
     } else {
         // Such a base cannot be listed, but the agent is a program, and so is large and executable.
@@ -24,6 +27,16 @@ pub fn the_agent_needs_no_shell_and_is_in_no_build(project: &mut Subject) {
             "find /etc /home /opt /root /usr /var -xdev -ipath '*tmpl*' -type f -perm -100 -size +100k";
         assert_eq!(project.tmpl(&format!("exec {} -- {find}", fork.id)).ok().stdout, "");
     }
+}
+
+fn an_image_of_one_file_is_forked(fork: &Fork) {
+    fork.project.write("images/lone.toml", "rootfs = 'images/lone.tar'");
+    shell(&fork.project.folder, "tar -chf images/lone.tar --owner 0 --group 0 -C /bin busybox");
+    let run = "run --image lone --mount images:/work -- /busybox cat lone.toml";
+    assert_eq!(fork.project.tmpl(run).ok().stdout, "rootfs = 'images/lone.tar'");
+    // A template has scripts of tmpl's, even if it has none of its own.
+    fork.project.write("templates/on-lone.toml", "from = 'lone'");
+    fork.project.tmpl("build on-lone").exits(1).says("/bin/sh");
 }
 
 fn a_guest_needs_no_shell(fork: &Fork) {

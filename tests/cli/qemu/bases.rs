@@ -53,8 +53,9 @@ fn a_cloud_image_is_a_base() {
     let _server = serve_image(&project, "busybox", "whole.qcow2", "disk = '1GiB'");
     project.tmpl("build app --backend local").exits(2).says("only qemu can boot");
     project.tmpl("build app").ok();
-    let seen =
-        project.in_fork("cat /boot/value /sys/block/vda/size; grep -o '^/dev/[^ ]* [^ ]*' /proc/mounts");
+    let seen = project.in_fork(
+        "cat /boot/value /sys/block/vda/size; grep -o '^/dev/[^ ]* [^ ]*' /proc/mounts | grep -v /run/",
+    );
     assert_eq!(seen, "one\n2097152\n/dev/vda1 /\n/dev/vda16 /boot\n");
     project
         .tmpl("export app --format qcow2 -o out.qcow2")

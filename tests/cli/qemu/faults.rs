@@ -30,7 +30,7 @@ fn no_fault_leaves_a_qemu_or_moves_the_name() {
     fail("reboot -f").says("the guest shut down or rebooted");
     fail("cat /dev/zero >/opt/all || :").says("the guest's disk is full").says("larger `disk`");
     configure(&project, "silence_timeout = '1s'");
-    fail("echo \"last\" words >/dev/console; sleep 1; kill -STOP $PPID")
+    fail("echo \"last\" words >/dev/console; sleep 1; kill -STOP -1")
         .says("the guest hung")
         .says("│ last words");
     configure(&project, "");

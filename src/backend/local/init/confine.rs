@@ -59,6 +59,17 @@ pub fn this_process(layout: &Layout, measures: bool) -> Result<()> {
     drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")
 }
 
+/// Leaves this PID namespace so many ids. It must be one with a `pid_max` of its own.
+pub fn process_ids(count: u32) -> Result<()> {
+    // Once the ids have wrapped around, the kernel gives out none below this.
+    const RESERVED: u32 = 300;
+    std::fs::write("/proc/sys/kernel/pid_max", (RESERVED + count).to_string())
+        .context(|| "cannot limit the machine's processes")?;
+    // A kernel that lacks this lets the guest have the reserved ones too, once.
+    _ = std::fs::write("/proc/sys/kernel/ns_last_pid", RESERVED.to_string());
+    Ok(())
+}
+
 fn drop_privileges(kept: CapabilitySet, own: CapabilitySet) -> io::Result<()> {
     bound_capabilities(kept)?;
     let kept = (kept | own) & rustix::thread::capabilities(None)?.permitted;

@@ -61,6 +61,7 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     let laid_out = begun
         // The first privileged calls are where a host that forbids all this shows it.
         .map_err(|error| error.hint(super::helper::permission_hint(layout.user_xattr)))
+        .and_then(|()| layout.process_ids.map_or(Ok(()), confine::process_ids))
         .and_then(|()| mounts::lay_out(layout, rootfs));
     // After a failure too, so that tmpl's message finds a reader, and tmpl then reads the true reason.
     let connected = if network == Network::Given { join_given_network(control) } else { Ok(()) };

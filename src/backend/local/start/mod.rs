@@ -140,6 +140,14 @@ impl Sandbox {
                 .ui
                 .note(format!("`{user}` has uid 0 in this fork: only that id can write to your files"));
         }
+        let is_uncounted_root = !counted && identity.map.is_none();
+        let process_ids =
+            (is_uncounted_root && host::has_pid_max_per_namespace()).then_some(limits.processes);
+        if is_uncounted_root && process_ids.is_none() {
+            store.setting.ui.note_once(
+                "guests share your own limit on processes; for one each, run tmpl under `systemd-run --scope -p Delegate=yes`",
+            );
+        }
         let layout = Layout {
             folder: folder.clone(),
             lowers,
@@ -159,6 +167,7 @@ impl Sandbox {
             cores: (limits.cores < all_cores).then_some(limits.cores),
             // Outside a user namespace this would count the host's processes too.
             processes_per_user: (!counted && identity.map.is_some()).then_some(limits.processes),
+            process_ids,
         };
         let listener = at_socket(folder, SOCKET, UnixListener::bind).context(doing)?;
         let (lifeline, held) = std::io::pipe().context(doing)?;
@@ -179,6 +188,7 @@ impl Sandbox {
         let cgroups: Vec<_> =
             cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();
         self.describe(spec, proxy, &cgroups, limits, identity.map.is_some());
+        self.isolation.processes = self.isolation.processes.or(process_ids);
         Ok((lifeline.into(), sockets.pop().map(Into::into)))
     }
 
