@@ -142,10 +142,13 @@ fn a_docker_fork_that_is_paused_is_given_up_on() {
     let docker = Daemon::of_machine().host(&mut project);
     project.tmpl("build").ok();
     let id = project.tmpl("fork app").ok().stdout.trim().to_owned();
+    let mut timed = project.spawn(&format!("exec {id} --timeout 5s -- sh -c 'echo up; sleep 600'"));
+    crate::support::wait_for_line(timed.stdout.as_mut().unwrap(), "up");
     docker.docker(&format!("pause tmpl-{id}")).ok();
-    let exec = ended(hastened(&project, 50, &format!("exec {id} -- true")));
+    let (timed, later) = (ended(timed), project.tmpl(&format!("exec {id} -- true")));
     docker.docker(&format!("unpause tmpl-{id}")).ok();
-    exec.exits(125).says("has not answered for 10 min").says("paused");
+    timed.exits(124);
+    later.exits(125).says("no running fork");
     project.tmpl("rm --all").ok();
     assert_eq!(docker.leftovers(), [""; 0]);
 }
