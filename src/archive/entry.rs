@@ -44,13 +44,6 @@ pub enum Kind {
     },
 }
 
-/// Whether an attribute belongs to the file, and not to the host or to the way its layers are stacked.
-pub fn travels(xattr: &str) -> bool {
-    xattr == "security.capability"
-        || xattr.starts_with("system.posix_acl_")
-        || (xattr.starts_with("user.") && !xattr.starts_with("user.overlay."))
-}
-
 /// A time past the years -9999 and 9999 becomes the nearer of them.
 pub fn time(nanos: i128) -> Timestamp {
     let nanos = nanos.clamp(Timestamp::MIN.as_nanosecond(), Timestamp::MAX.as_nanosecond());

@@ -19,8 +19,9 @@ mod writer;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 
+pub use crate::agent::files::travels;
 pub use compression::decompress;
-pub use entry::{Entry, Kind, travels};
+pub use entry::{Entry, Kind, time};
 #[cfg(target_os = "linux")]
 pub use read_disk::holes;
 pub use read_tar::{Reader, list};

@@ -101,6 +101,13 @@ fn pour(from: &mut impl Read, to: &mut impl Write) -> io::Result<u64> {
     })
 }
 
+/// Whether an attribute belongs to the file, and not to the host or to the way its layers are stacked.
+pub fn travels(xattr: &str) -> bool {
+    xattr == "security.capability"
+        || xattr.starts_with("system.posix_acl_")
+        || (xattr.starts_with("user.") && !xattr.starts_with("user.overlay."))
+}
+
 pub fn as_path(name: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(name))
 }

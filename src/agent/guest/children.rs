@@ -11,6 +11,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group};
 use rustix::process::{set_child_subreaper, wait};
 
+use super::mark::Mark;
 use super::sys;
 use crate::agent::mux::locked;
 
@@ -28,6 +29,8 @@ pub struct Children {
 pub struct Child {
     pid: Pid,
     subreaper: Option<Pid>,
+    /// In place of that.
+    mark: Option<Mark>,
     /// Gives one byte, the exit code as a shell reports it.
     pub ended: PipeReader,
 }
@@ -87,10 +90,9 @@ impl Children {
     ) -> io::Result<Child> {
         let ((ended, ending), (mut reports, report)) = (io::pipe()?, io::pipe()?);
         let (has_subreapers, fd) = (self.has_subreapers, report.as_raw_fd());
+        let mark = (!has_subreapers).then(Mark::new);
         sys::before_exec(&mut command, move || {
-            if has_subreapers {
-                sys::below_subreaper(fd)?;
-            }
+            mark.map_or_else(|| sys::below_subreaper(fd), Mark::put_on_self)?;
             prepare()
         });
         // Nothing is reaped meanwhile: `spawn` waits for a child that cannot exec, and one that can must be listed.
@@ -104,7 +106,7 @@ impl Children {
             living.insert(first, None);
         }
         living.insert(pid, Some(ending));
-        Ok(Child { pid, subreaper: has_subreapers.then_some(first), ended })
+        Ok(Child { pid, subreaper: has_subreapers.then_some(first), mark, ended })
     }
 
     pub(super) fn signal(&self, child: &Child, signal: Signal) {
@@ -135,7 +137,8 @@ impl Children {
             let (all, before) = (processes(), doomed.len());
             let belongs = |process: &&Process, doomed: &HashSet<Pid>| {
                 !doomed.contains(&process.pid)
-                    && [process.parent, process.session].iter().flatten().any(|pid| doomed.contains(pid))
+                    && ([process.parent, process.session].iter().flatten().any(|pid| doomed.contains(pid))
+                        || child.mark.is_some_and(|mark| mark.is_on(process.pid)))
             };
             while let found @ [_, ..] = &Vec::from_iter(all.iter().filter(|it| belongs(it, &doomed)))[..] {
                 found.iter().for_each(|process| _ = kill_process(process.pid, Signal::STOP));

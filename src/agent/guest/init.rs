@@ -1,6 +1,12 @@
 //! A container's first process. It serves the connections that its stdin and stdout carry, and ends with them,
 //! that is with tmpl, or if it is detached, with its lease.
 
+mod caches;
+mod mounts;
+mod survey;
+mod tunnel;
+mod walk;
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -8,31 +14,48 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::program::MEMORY_EVENTS;
-use super::{Agent, lent, on_thread, start_log};
+use super::{Agent, join, lent, on_thread, start_log};
 use crate::agent::container::{Request, Setup};
 use crate::agent::mux::Mux;
 use crate::agent::protocol::{self, Program, reply};
-use crate::agent::{Doing, Reply};
+use crate::agent::{Doing, Failure, Reply};
+use tunnel::Tunnel;
 
 struct Init {
     agent: Arc<Agent>,
     /// The end of the lease, and what to run then.
     ending: OnceLock<(SystemTime, Option<Program>)>,
     is_detached: AtomicBool,
+    /// Tells that tmpl has gone, or has let go.
+    left: mpsc::Sender<()>,
+    tunnel: Tunnel,
 }
 
 pub fn run(input: File, output: File) -> io::Result<()> {
     let agent = Agent::reaping(MEMORY_EVENTS)?;
-    let init = Arc::new(Init { agent, ending: OnceLock::new(), is_detached: false.into() });
-    // However the streams end, tmpl has gone.
-    _ = Mux::new(output).serve(BufReader::with_capacity(1 << 16, input), Some(&|stream| init.accept(stream)));
+    let (left, has_left) = mpsc::channel();
+    let init = Arc::new(Init {
+        agent,
+        left,
+        ending: OnceLock::new(),
+        is_detached: false.into(),
+        tunnel: Tunnel::default(),
+    });
+    let same = init.clone();
+    thread::Builder::new().spawn(move || {
+        // However the streams end, tmpl has gone.
+        _ = Mux::new(output)
+            .serve(BufReader::with_capacity(1 << 16, input), Some(&|stream| same.accept(stream)));
+        same.left.send(())
+    })?;
+    has_left.recv().map_err(io::Error::other)?;
     let Some((end, last_command)) = init.ending.get() else { return Ok(()) };
     while let Some(left) =
         end.duration_since(SystemTime::now()).ok().filter(|_| init.is_detached.load(Ordering::SeqCst))
@@ -54,8 +77,22 @@ impl Init {
             Request::Prepare(setup) => reply(&stream, init.prepare(setup)),
             Request::Detach => {
                 init.is_detached.store(true, Ordering::SeqCst);
-                reply(&stream, Ok(()))
+                // The lease must end even if the daemon keeps the streams open, but not before tmpl has its answer.
+                let told = reply(&stream, Ok(())).and_then(|()| io::copy(&mut &stream, &mut io::sink()));
+                _ = init.left.send(());
+                told.map(drop)
             }
+            Request::Listen => reply(&stream, init.tunnel.listen()),
+            Request::Accept => join(&stream, init.tunnel.accept()),
+            Request::Dial { host, port } => {
+                join(&stream, tunnel::dial(&host, port).map_err(|error| Failure::new(error.to_string())))
+            }
+            Request::Locate(targets) => reply(&stream, mounts::locate(&targets)),
+            Request::MoveAccount(order) => reply(&stream, mounts::move_account(&order)),
+            Request::FillCache { path, fallback } => reply(&stream, caches::fill(&path, fallback.as_deref())),
+            Request::Finish { has_network } => reply(&stream, init.finish(has_network)),
+            Request::Survey(since) => survey::send(since, &stream),
+            Request::Touch(names) => reply(&stream, survey::touch(&names)),
             Request::Agent(request) => init.agent.answer(request, stream),
         });
     }
@@ -89,6 +126,13 @@ impl Init {
         let end = SystemTime::now() + Duration::from_secs(setup.lease_seconds);
         self.ending.get_or_init(|| (end, setup.last_command));
         Ok(rustix::system::uname().release().to_string_lossy().into_owned())
+    }
+
+    fn finish(&self, has_network: bool) -> Reply<bool> {
+        // Nothing may write from here on.
+        self.agent.children.abandon();
+        survey::clear_run()?;
+        lent::keep_changes(has_network).doing(|| "cannot keep the step's /etc/hosts and /etc/hostname")
     }
 }
 

@@ -4,6 +4,7 @@ mod children;
 mod exec;
 mod init;
 mod lent;
+mod mark;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
 pub mod program;
 mod spawn;
@@ -66,10 +67,7 @@ impl Agent {
             Request::MakeFolder(path) => apart(&stream, || {
                 reply(&stream, fs::create_dir_all(&path).doing(|| format!("cannot make {path} in the guest")))
             }),
-            Request::Connect(port) => match connect(port) {
-                Ok(server) => reply(&stream, Ok(())).and_then(|()| splice(&stream, &server)),
-                Err(failure) => reply(&stream, Err::<(), _>(failure)),
-            },
+            Request::Connect(port) => join(&stream, connect(port)),
             Request::Boot(id) => reply(&stream, boot(&id).doing(|| "cannot start the fork")),
         }
     }
@@ -103,6 +101,8 @@ pub fn memory_kills(path: &Path) -> u64 {
 /// `/proc/self/fd`, where the agent has what belongs to the host and to other callers.
 fn apart(stream: &UnixStream, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let forked = sys::in_child(stream, || {
+        // `access` goes by the real uid, which a container's agent has given up.
+        rustix::thread::set_thread_res_uid(rustix::process::geteuid(), None, None)?;
         let mut own = rustix::thread::capabilities(None)?;
         own.effective.remove(CapabilitySet::SYS_PTRACE);
         rustix::thread::set_capabilities(None, own)?;
@@ -136,6 +136,14 @@ fn connect(port: u16) -> Reply<TcpStream> {
     let connected = attempt(Ipv4Addr::LOCALHOST.into())
         .or_else(|error| attempt(Ipv6Addr::LOCALHOST.into()).map_err(|_| error));
     connected.doing(|| format!("nothing answers on the guest's port {port}"))
+}
+
+/// Answers, and then makes the connection one to `server`.
+fn join(stream: &UnixStream, server: Reply<TcpStream>) -> io::Result<()> {
+    match server {
+        Ok(server) => reply(stream, Ok(())).and_then(|()| splice(stream, &server)),
+        Err(failure) => reply(stream, Err::<(), _>(failure)),
+    }
 }
 
 fn splice(stream: &UnixStream, server: &TcpStream) -> io::Result<()> {

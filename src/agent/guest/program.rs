@@ -11,7 +11,7 @@ use std::thread;
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
 use super::{Agent, init};
-use crate::agent::protocol::{self, Request};
+use crate::agent::protocol;
 
 pub(super) const MEMORY_EVENTS: &[&str] =
     &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
@@ -19,6 +19,10 @@ pub(super) const MEMORY_EVENTS: &[&str] =
 const UNUSED_UID: u32 = 65533;
 
 pub fn main() -> ExitCode {
+    // A command without capabilities can then not kill it, even as root: gVisor does not shield a first process.
+    // A small user namespace lacks that id.
+    let unused = Uid::from_raw(UNUSED_UID);
+    _ = rustix::thread::set_thread_res_uid(unused, Uid::ROOT, unused);
     let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
         Some("init") => init::run(input, output),
         Some("serve") => serve(input, output),
@@ -45,11 +49,6 @@ fn take_stdio() -> io::Result<(File, File)> {
 
 fn serve(mut input: File, output: File) -> io::Result<()> {
     let request = protocol::receive(&mut input)?;
-    if matches!(request, Request::Exec(_)) {
-        // A command without capabilities can then not kill it, even as root. A small user namespace lacks that id.
-        let unused = Uid::from_raw(UNUSED_UID);
-        _ = rustix::thread::set_thread_res_uid(unused, Uid::ROOT, unused);
-    }
     let agent = Agent::reaping(MEMORY_EVENTS)?;
     let (near, far) = UnixStream::pair()?;
     let inward = near.try_clone()?;

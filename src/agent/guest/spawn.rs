@@ -41,7 +41,7 @@ pub fn spawn(children: &Children, program: &Program) -> Reply<(Result<Child, u8>
     }
     let (ours, [stdin, stdout, stderr]) = match program.terminal {
         Some(window) => terminal(window, account.uid).doing(|| "cannot open a terminal in the guest")?,
-        None => pipes(program.split_output).doing(|| "cannot make the command's pipes")?,
+        None => pipes(program.split_output, account.uid).doing(|| "cannot make the command's pipes")?,
     };
     let [name, args @ ..] = &program.argv[..] else { return Err(Failure::new("a command needs a program")) };
     let mut complaints = File::from(stderr.try_clone().doing(|| "cannot share the command's stderr")?);
@@ -115,11 +115,14 @@ pub fn bound_capabilities(kept: CapabilitySet) -> io::Result<()> {
     Ok(())
 }
 
-fn pipes(split_output: bool) -> io::Result<(Streams, [OwnedFd; 3])> {
+fn pipes(split_output: bool, user: u32) -> io::Result<(Streams, [OwnedFd; 3])> {
     let pipe = || -> io::Result<(OwnedFd, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         // Any user of the guest may open it again, as /dev/stdout.
-        fchmod(&reader, Mode::from_raw_mode(0o666))?;
+        let (reader, writer) = match fchmod(&reader, Mode::from_raw_mode(0o666)) {
+            Err(rustix::io::Errno::PERM) => pipe_of(user)?,
+            changed => changed.map(|()| (reader, writer))?,
+        };
         Ok((reader.into(), writer.into()))
     };
     let (stdin, stdout, stderr) = (pipe()?, pipe()?, split_output.then(pipe).transpose()?);
@@ -127,6 +130,15 @@ fn pipes(split_output: bool) -> io::Result<(Streams, [OwnedFd; 3])> {
     let ours =
         Streams { stdin: stdin.1.into(), stdout: stdout.0.into(), stderr: stderr.map(|pipe| pipe.0.into()) };
     Ok((ours, [stdin.0, stdout.1, complaints]))
+}
+
+/// On gVisor, only the user who made a pipe can open it again. The thread that becomes that user ends with it.
+fn pipe_of(user: u32) -> io::Result<(io::PipeReader, io::PipeWriter)> {
+    let make = move || {
+        set_thread_res_uid(None, Uid::from_raw_unchecked(user), None)?;
+        io::pipe()
+    };
+    std::thread::Builder::new().spawn(make)?.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
 }
 
 /// A terminal of the guest's own, so that it never holds the user's.

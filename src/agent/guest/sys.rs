@@ -1,4 +1,4 @@
-//! All of the agent's `unsafe`: forks, signal masks and seccomp.
+//! All of the agent's `unsafe`: forks, signal masks, seccomp and the resolver.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_long};
@@ -126,5 +126,27 @@ pub fn kill_all_others() {
     if std::process::id() == 1 {
         // SAFETY: it takes no pointer. It fails only if there is no other process.
         unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}
+
+/// Another process's soft limit. rustix can only exchange it for a new one.
+pub fn rss_limit(pid: libc::pid_t) -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the kernel writes one limit.
+    (unsafe { libc::prlimit64(pid, libc::RLIMIT_RSS, std::ptr::null(), &mut limit) } == 0)
+        .then_some(limit.rlim_cur)
+}
+
+/// Has names looked up in `/etc/hosts` and by `/etc/resolv.conf` alone, as musl does. A static glibc has those two
+/// built in, and would load the guest's libraries for whatever else `/etc/nsswitch.conf` names.
+pub fn resolve_without_plugins() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, line: *const libc::c_char) -> c_int;
+        }
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: both are C strings, and every lookup waits for this. It fails only for a line that is malformed.
+        ONCE.call_once(|| _ = unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) });
     }
 }

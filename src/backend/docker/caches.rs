@@ -7,11 +7,10 @@ use jiff::Timestamp;
 use super::engine::{if_found, labelled, status};
 use super::machine::Container;
 use super::{Site, names};
+use crate::agent::container::Request;
 use crate::backend::Freed;
 use crate::error::Result;
 use crate::project::Cache;
-
-const FILL: &str = r#"[ -z "$2" ] || cp -a "$2/." "$1"; chmod 777 "$1""#;
 
 /// A cache that has just been made, and where the guest sees the one that it is to be a copy of.
 pub struct NewCache {
@@ -91,7 +90,7 @@ impl Site {
     pub(super) async fn remove_unused(&self, name: &str) -> Result<bool> {
         match if_found(self.engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await) {
             Err(fault) if status(&fault) == Some(409) => Ok(false),
-            removed => removed.map(|_| true).map_err(self.engine.cannot("remove a cache")),
+            removed => removed.map(|_| true).map_err(self.engine.cannot(format!("remove the volume {name}"))),
         }
     }
 }
@@ -99,7 +98,7 @@ impl Site {
 impl Container {
     pub(super) async fn fill_caches(&self, caches: &[NewCache]) -> Result<()> {
         for NewCache { path, fallback } in caches {
-            self.shell(FILL, &[path, fallback.as_deref().unwrap_or("")]).await?;
+            self.order::<()>(&Request::FillCache { path: path.clone(), fallback: fallback.clone() }).await?;
         }
         Ok(())
     }

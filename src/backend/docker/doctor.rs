@@ -19,6 +19,11 @@ pub async fn diagnose(site: Result<&Rc<Site>>) -> Vec<Finding> {
     };
     vec![
         finding("Docker", false, Ok(format!("{} at {}", facts.product, site.engine.endpoint))),
+        finding(
+            "Docker's guest agent",
+            false,
+            site.agent_volume_name().await.map(|name| format!("its volume is {name}")),
+        ),
         finding("Docker's networking", false, networking(site, facts).await),
         finding("Docker's storage", true, storage(facts)),
         finding("Docker's limits", false, limits(site, facts)),

@@ -1,7 +1,6 @@
 //! One machine: a container whose first process is the agent.
 
 use std::cell::RefCell;
-use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -23,7 +22,7 @@ use crate::backend::agent::{self, Reading, Writing};
 use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Tenancy};
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest;
-use crate::interrupt::wait::within;
+use crate::interrupt::wait::{LONGEST_WORK, within};
 use crate::net::egress::Egress;
 use crate::receipt::{Isolation, SnapshotId};
 use crate::store::Scratch;
@@ -40,7 +39,7 @@ pub struct Container {
     pub(super) writer: Option<Writer>,
     /// The writer's supplementary groups.
     pub(super) groups: Vec<u32>,
-    pub(super) tunnel: RefCell<JoinSet<io::Result<()>>>,
+    pub(super) tunnel: RefCell<JoinSet<()>>,
     pub(super) isolation: Isolation,
     pub(super) parent: Option<SnapshotId>,
     /// Shows other runs that this one lives. A detached machine has none.
@@ -89,6 +88,15 @@ impl Container {
             .await
     }
 
+    /// For a request that may have to visit every file.
+    pub(super) async fn order<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
+        self.site
+            .setting
+            .interrupt
+            .guard(self.watched(within(LONGEST_WORK, self.ask(request), agent::silent)))
+            .await
+    }
+
     /// However the fork ends, the caller gets what root wrote in their mounts.
     pub(super) fn hand_back(&self) -> Option<Program> {
         self.writer.as_ref().filter(|writer| writer.hands_back)?;
@@ -98,7 +106,7 @@ impl Container {
     }
 
     /// Drops `work` if the daemon hangs, or the container is gone: Docker 20.10 can then leave its streams open for ever.
-    async fn watched<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn watched<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let vanished = async {
             loop {
                 tokio::time::sleep(SILENCE).await;
@@ -190,7 +198,7 @@ impl Machine for Container {
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
-        self.site.while_alive(self.open_tunnel()).await
+        self.watched(within(START_PATIENCE, self.open_tunnel(), agent::silent)).await.map(Some)
     }
 
     async fn egress(&self) -> Result<Egress> {
@@ -218,7 +226,7 @@ impl Machine for Container {
 
     async fn discard(self: Box<Self>) -> Result<()> {
         let returned = match self.hand_back() {
-            Some(program) => self.chore(program.argv, None).await.map(drop),
+            Some(program) => self.chore(program.argv).await,
             None => Ok(()),
         };
         with_cleanup(returned, self.remove().await)

@@ -231,12 +231,14 @@ impl Backend for Docker {
             site.while_alive(site.remove_stray_notes()).await?;
         }
         let mut freed = site.while_alive(site.release(None, dry_run)).await?;
-        freed.extend(site.while_alive(site.remove_old_agents(dry_run)).await?);
+        freed.extend(site.while_alive(site.remove_agents(false, dry_run)).await?);
         Ok(freed)
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.ask(async |site| site.remove_caches(dry_run).await).await
+        let mut freed = self.ask(async |site| site.remove_caches(dry_run).await).await?;
+        freed.extend(self.ask(async |site| site.remove_agents(true, dry_run).await).await?);
+        Ok(freed)
     }
 
     async fn diagnose(&self) -> Vec<Finding> {

@@ -13,17 +13,15 @@ use jiff::Timestamp;
 use super::amend::Amendments;
 use super::lent;
 use super::machine::Container;
-use super::survey::{self, Change};
+use super::survey::Change;
+use crate::agent::container::Request;
 use crate::archive::{Entry, Kind, refuse_holes, shown};
 use crate::backend::Freeze;
 use crate::error::{Context, Error, Result};
 use crate::oci::layer::{WHITEOUT, split};
 
-const FINISH: &str = include_str!("finish.sh");
 /// What Docker puts in every container and in no layer, beside the files that it lends.
 const DOCKERS_OWN: [&[u8]; 2] = [b".dockerenv", b"etc/mtab"];
-/// Gives a time that the file is unlikely to have had.
-const TOUCH: &str = "touch -h -t 199901230456.07";
 
 impl Container {
     /// Ends the step's processes. Returns what its commit will need, if anything.
@@ -38,17 +36,10 @@ impl Container {
             .unwrap_or_default()
             .parse()
             .context(|| "cannot tell the container's age")?;
-        let program = survey::printable(self.site.setting.arch, since);
-        let printed = self.shell(FINISH, &[&program, &self.isolation.network]).await?;
-        how.refuse_changed_resolver(printed.starts_with(b"1"))?;
-        let mut changes = survey::read(printed.get(1..).unwrap_or_default(), since)?;
-        let sockets: Vec<_> = changes.extract_if(.., |change| change.is_socket).collect();
+        let finish = Request::Finish { has_network: self.isolation.network != "none" };
+        how.refuse_changed_resolver(self.order(&finish).await?)?;
+        let changes = self.watched(self.survey(since)).await?;
         let entries = || changes.iter().map(|change| &change.entry);
-        let folders: HashSet<_> = sockets.iter().map(|socket| split(&socket.entry.name).0).collect();
-        let times = entries().filter(|entry| folders.contains(&entry.name[..]));
-        let times = times.map(|folder| (format!("touch -d @{}", folder.mtime.as_second()), folder));
-        self.run_on(sockets.iter().map(|socket| ("rm -f".into(), &socket.entry)).chain(times).collect())
-            .await?;
 
         for entry in entries() {
             refuse_unkept(entry)?;
@@ -74,7 +65,10 @@ impl Container {
         }
         // Now the daemon sees them, and the amendment gives them their own times back.
         let files = missed.into_iter().filter(|entry| !matches!(entry.kind, Kind::Folder));
-        self.run_on(files.map(|file| (TOUCH.into(), file)).collect()).await?;
+        // So many names of any length fit in a request.
+        for names in Vec::from_iter(files.map(|file| file.name.clone())).chunks(500) {
+            self.order::<()>(&Request::Touch(names.to_vec())).await?;
+        }
         let changed = changes.into_iter().map(|change| (change.entry.name.clone(), change.entry)).collect();
         Ok(Some(Amendments { changed, revived }))
     }
@@ -108,23 +102,6 @@ impl Container {
         let engine = &self.site.engine;
         let listed = engine.patient().container_changes(&self.name).await;
         Ok(listed.map_err(engine.cannot("list what the step changed"))?.unwrap_or_default())
-    }
-
-    /// Runs a command on each file. Their names go by stdin, since the API takes only UTF-8 for an argument.
-    async fn run_on(&self, files: Vec<(String, &Entry)>) -> Result<()> {
-        if files.is_empty() {
-            return Ok(());
-        }
-        let mut script = Vec::new();
-        for batch in files.chunk_by(|a, b| a.0 == b.0).flat_map(|same| same.chunks(25)) {
-            script.extend(batch[0].0.bytes());
-            for (_, file) in batch {
-                let parts: Vec<_> = file.name.split(|&byte| byte == b'\'').collect();
-                script.extend([b" '/", &parts.join(&br"'\''"[..])[..], b"'"].concat());
-            }
-            script.push(b'\n');
-        }
-        self.chore(["/bin/sh", "-e"].map(String::from).into(), Some(script)).await.map(drop)
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 
-use super::agent::{DETACH_KEYS, Handover, Lifeline};
+use super::agent::{DETACH_KEYS, Handover, Lifeline, is_missing};
 use super::exec::START_PATIENCE;
 use super::machine::Container;
 use super::mounts::probe_name;
@@ -15,6 +15,8 @@ use crate::backend::agent::silent;
 use crate::backend::{Origin, Purpose, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::interrupt::wait::within;
+
+const MAX_REFILLS: u32 = 4;
 
 impl Container {
     pub async fn start(site: Rc<Site>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
@@ -65,19 +67,7 @@ impl Container {
             site.setting.interrupt.guard(started).await?;
         }
         self.groups = super::machine::groups_of(&host);
-        let handover = match spec.tenancy {
-            Some(_) => site.handover(&self.id, &self.isolation.runtime).await?,
-            None => None,
-        };
-        match self.run(spec, &body, host.clone(), handover).await {
-            // Another run may still be filling the agent's volume, or the daemon may not see the home.
-            Err(error) if error.kind() == Kind::Failed => {
-                site.remove_container(&self.name).await?;
-                self.agent_volume(true).await?;
-                self.run(spec, &body, host, None).await?;
-            }
-            ran => ran?,
-        }
+        self.run_with_retries(spec, &body, &host).await?;
         // Only a container that has started holds on to the volume that it has from the probe.
         if self.writer.is_some() {
             site.remove_container(&probe_name(&self.id)).await?;
@@ -95,6 +85,35 @@ impl Container {
             .await
             .map(drop)
             .map_err(engine.cannot("create a container"))
+    }
+
+    async fn run_with_retries(
+        &mut self,
+        spec: &Spec,
+        body: &ContainerCreateBody,
+        host: &HostConfig,
+    ) -> Result<()> {
+        let (site, mut wants_socket, mut refills) = (self.site.clone(), spec.tenancy.is_some(), 0);
+        loop {
+            let handover =
+                if wants_socket { site.handover(&self.id, &self.isolation.runtime).await? } else { None };
+            let has_socket = handover.is_some();
+            let Err(error) = self.run(spec, body, host.clone(), handover).await else { return Ok(()) };
+            // Another run may still be filling the agent's volume, or `gc` may have just removed it.
+            let refill = is_missing(&error) && refills < MAX_REFILLS;
+            if error.kind() != Kind::Failed || !(refill || has_socket) {
+                return Err(error);
+            }
+            site.remove_container(&self.name).await?;
+            site.remove_socket(&self.id)?;
+            if refill {
+                refills += 1;
+                self.agent_volume(true).await?;
+            } else {
+                // The daemon may not see the home.
+                wants_socket = false;
+            }
+        }
     }
 
     async fn run(

@@ -2,71 +2,47 @@
 //! is (a Mac's virtual machine, a rootless or a remote one), needs no guest network, and opens no port
 //! that another container could reach.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::Docker;
-use bollard::container::LogOutput;
-use bollard::exec::StartExecResults;
-use bollard::models::ExecConfig;
-use bytes::Bytes;
-use futures_util::{TryStreamExt, future};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedReadHalf;
-use tokio::sync::mpsc;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
-use tokio_util::io::StreamReader;
 
-use super::agent::{Output, Stdin};
+use super::agent::Streams;
 use super::engine::if_found;
-use super::exec::START_PATIENCE;
 use super::machine::Container;
-use crate::backend::{Duplex, Machine, Proxied};
+use crate::agent::container::Request;
+use crate::agent::{Failure, Reply};
+use crate::backend::{Duplex, Machine, Proxied, agent};
 use crate::error::{Context, Error, Result};
-use crate::guest::{self, Script};
 use crate::net::egress::{Destination, Dialer, Egress};
 
-const LISTENER: &str = include_str!("tunnel.pl");
-const DIAL: &str = include_str!("tunnel.dial.pl");
-const PERL: Script = Script { name: "tmpl", text: r#"code=$1; shift; exec perl -e "$code" -- "$@""# };
-const LARGEST_FRAME: usize = 1 << 16;
+/// For the resolver's own retries, and then a connection.
+const DIAL_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Container {
     /// Makes a socket on the host appear on the guest's loopback, until the next call.
-    pub(super) async fn open_tunnel(&self) -> Result<Option<Proxied>> {
-        let (output, stdin) = self.launch(PERL.argv([LISTENER])).await?;
-        let mut frames = stdout(output);
-        let Ok(Ok(port)) = tokio::time::timeout(START_PATIENCE, frames.read_u16()).await else {
-            return self.without_perl().await;
-        };
+    pub(super) async fn open_tunnel(&self) -> Result<Proxied> {
+        let (streams, port) = (self.streams()?, self.ask::<u16>(&Request::Listen).await?);
         let doing = || "cannot listen for the guest's apt";
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
-        let (outbox, waiting) = mpsc::channel(8);
-        // A break ends the guest's connections, and its apt reports that.
         let mut tasks = JoinSet::new();
-        tasks.spawn(receive(frames, listener.local_addr().context(doing)?, outbox));
-        tasks.spawn(send(waiting, stdin));
+        tasks.spawn(forward(streams, listener.local_addr().context(doing)?));
         self.tunnel.replace(tasks);
-        Ok(Some(Proxied { listener, url: format!("http://127.0.0.1:{port}") }))
+        Ok(Proxied { listener, url: format!("http://127.0.0.1:{port}") })
     }
 
-    /// A guest that has no apt needs no pin. Any other would take whatever its sources hold today.
-    async fn without_perl(&self) -> Result<Option<Proxied>> {
-        if self.shell("command -v apt-get || command -v apt || :", &[]).await?.is_empty() {
-            return Ok(None);
-        }
-        Err(Error::failed("the guest has no working perl, so on Docker its apt cannot be given the pin").hint(
-            "keep `perl-base` in the guest, give this step `network = false`, or build with `--backend local`",
-        ))
+    fn streams(&self) -> Result<Streams> {
+        let streams = self.lifeline.as_ref().map(|lifeline| lifeline.streams.clone());
+        streams.ok_or_else(|| Error::failed("only the run that started a container can serve its apt"))
     }
 
     /// The container dials by itself, so its network, its firewall and its daemon's machine decide what it reaches.
     pub(super) async fn own_egress(&self) -> Result<Egress> {
         let engine = &self.site.engine;
-        let egress = Egress::new(FromContainer { api: engine.api.clone(), name: self.name.clone() });
+        let egress = Egress::new(self.streams()?);
         let is_here = engine.is_on_this_host().await?;
         let is_open = match self.isolation().network.as_str() {
             "bridge" => true,
@@ -79,87 +55,34 @@ impl Container {
     }
 }
 
-struct FromContainer {
-    api: Docker,
-    name: String,
-}
-
 #[async_trait]
-impl Dialer for FromContainer {
+impl Dialer for Streams {
     async fn dial(&self, to: &Destination) -> io::Result<Box<dyn Duplex>> {
-        let config = ExecConfig {
-            cmd: Some(PERL.argv([DIAL, &to.host, &to.port.to_string()])),
-            env: Some(guest::plain_env().iter().map(|(name, value)| format!("{name}={value}")).collect()),
-            user: Some("0".into()),
-            working_dir: Some("/".into()),
-            attach_stdin: Some(true),
-            attach_stdout: Some(true),
-            ..Default::default()
-        };
-        let id = self.api.create_exec(&self.name, config).await.map_err(io::Error::other)?.id;
-        let started = self.api.start_exec(&id, None).await.map_err(io::Error::other)?;
-        let StartExecResults::Attached { output, input } = started else {
-            return Err(io::Error::other("Docker did not attach to the command"));
-        };
-        let (mut server, mut said) = (BufReader::new(stdout(output)), String::new());
-        (&mut server).take(1 << 10).read_line(&mut said).await?;
-        match said.as_str() {
-            "\n" => Ok(Box::new(tokio::io::join(server, input))),
-            "" => Err(io::Error::other("the guest's perl lacks IO::Socket::IP; install `perl-base`")),
-            why => Err(io::Error::other(why.trim())),
-        }
+        let dialled = joined(self, Request::Dial { host: to.host.clone(), port: to.port });
+        let stream = tokio::time::timeout(DIAL_PATIENCE, dialled).await?;
+        Ok(Box::new(stream.map_err(|failure| io::Error::other(failure.message))?))
     }
 }
 
-fn stdout(output: Output) -> impl AsyncRead + Unpin + Send {
-    let wanted = |frame| if let LogOutput::StdOut { message } = frame { message } else { Bytes::new() };
-    let chunks = output.map_ok(wanted).try_filter(|bytes| future::ready(!bytes.is_empty()));
-    StreamReader::new(chunks.map_err(io::Error::other))
+/// The connection that a request's stream becomes.
+async fn joined(streams: &Streams, request: Request) -> Reply<UnixStream> {
+    let mut stream = agent::send(streams.connect().map_err(Failure::of_connection)?, &request).await?;
+    agent::receive::<()>(&mut stream).await.map(|()| stream)
 }
 
-async fn receive(
-    mut frames: impl AsyncRead + Unpin,
-    server: SocketAddr,
-    outbox: mpsc::Sender<Vec<u8>>,
-) -> io::Result<()> {
-    let (mut open, mut answers) = (HashMap::new(), JoinSet::new());
-    let mut buffer = vec![0; LARGEST_FRAME];
+/// A connection that breaks ends in the guest too, whose apt reports that.
+async fn forward(streams: Streams, server: SocketAddr) {
+    let mut connections = JoinSet::new();
     loop {
-        let (number, length) = (frames.read_u32().await?, frames.read_u32().await?);
-        let bytes = buffer.get_mut(..length as usize).ok_or(io::ErrorKind::InvalidData)?;
-        if frames.read_exact(bytes).await? == 0 {
-            open.remove(&number);
-            continue;
+        match joined(&streams, Request::Accept).await {
+            Ok(mut guest) => drop(connections.spawn(async move {
+                let mut server = TcpStream::connect(server).await?;
+                server.set_nodelay(true)?;
+                tokio::io::copy_bidirectional_with_sizes(&mut guest, &mut server, 1 << 16, 1 << 16).await
+            })),
+            // The guest is out of threads or descriptors, which may pass. If it has ended, this is dropped soon.
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
-        let connection = match open.get_mut(&number) {
-            Some(connection) => connection,
-            None => {
-                let connection = TcpStream::connect(server).await?;
-                connection.set_nodelay(true)?;
-                let (reader, writer) = connection.into_split();
-                answers.spawn(answer(number, reader, outbox.clone()));
-                open.entry(number).or_insert(writer)
-            }
-        };
-        // If the server has hung up, `answer` tells the guest.
-        _ = connection.write_all(bytes).await;
+        while connections.try_join_next().is_some() {}
     }
-}
-
-async fn answer(number: u32, mut server: OwnedReadHalf, outbox: mpsc::Sender<Vec<u8>>) {
-    let mut buffer = vec![0; LARGEST_FRAME];
-    loop {
-        let length = server.read(&mut buffer).await.unwrap_or(0);
-        let frame = [&number.to_be_bytes(), &(length as u32).to_be_bytes(), &buffer[..length]].concat();
-        if outbox.send(frame).await.is_err() || length == 0 {
-            return;
-        }
-    }
-}
-
-async fn send(mut frames: mpsc::Receiver<Vec<u8>>, mut guest: Stdin) -> io::Result<()> {
-    while let Some(frame) = frames.recv().await {
-        guest.write_all(&frame).await?;
-    }
-    Ok(())
 }

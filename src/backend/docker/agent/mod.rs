@@ -8,6 +8,7 @@ use std::io::BufReader;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bollard::container::{AttachContainerResults, LogOutput};
@@ -18,7 +19,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinHandle;
 
 pub use socket::Handover;
-pub use volume::PROGRAM;
+pub use volume::{PROGRAM, is_missing};
 
 use super::machine::Container;
 use crate::agent::mux::{Mux, locked};
@@ -34,9 +35,14 @@ pub type Complaints = Arc<Mutex<String>>;
 
 /// The streams of a container's first process, which ends when they close unless it is detached.
 pub struct Lifeline {
-    mux: Arc<Mux>,
-    last_stream: std::cell::Cell<u32>,
+    pub streams: Streams,
     carrier: JoinHandle<()>,
+}
+
+#[derive(Clone)]
+pub struct Streams {
+    mux: Arc<Mux>,
+    last: Arc<AtomicU32>,
 }
 
 impl Lifeline {
@@ -50,15 +56,16 @@ impl Lifeline {
                 _ = same.serve(BufReader::with_capacity(1 << 16, port), None);
                 same.hang_up();
             })?;
-            Ok::<_, std::io::Error>(Self { mux, last_stream: 0.into(), carrier })
+            Ok::<_, std::io::Error>(Self { streams: Streams { mux, last: Arc::default() }, carrier })
         };
         join().context(|| "cannot connect to the container")
     }
+}
 
+impl Streams {
     pub fn connect(&self) -> std::io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.last_stream.update(|number| number + 1);
-        self.mux.open(self.last_stream.get(), theirs).map(|()| ours)
+        self.mux.open(self.last.fetch_add(1, Ordering::Relaxed) + 1, theirs).map(|()| ours)
     }
 }
 
@@ -72,7 +79,7 @@ impl Container {
     pub(super) async fn connect_to_agent(&self) -> Result<UnixStream> {
         let doing = || "cannot connect to the container";
         if let Some(lifeline) = &self.lifeline {
-            return lifeline.connect().context(doing);
+            return lifeline.streams.connect().context(doing);
         } else if let Ok(stream) = self.site.connect_directly(&self.id) {
             return Ok(stream);
         }

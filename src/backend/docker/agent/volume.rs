@@ -14,7 +14,7 @@ use crate::backend::docker::engine::if_found;
 use crate::backend::docker::files::{header, stat};
 use crate::backend::docker::machine::Container;
 use crate::backend::docker::names;
-use crate::error::{Context, Result, with_cleanup};
+use crate::error::{Context, Error, Report, Result, with_cleanup};
 use crate::receipt::random_id;
 use crate::target::Arch;
 
@@ -28,35 +28,51 @@ const PLACE: &str = "/tmpl-agent";
 impl Site {
     /// The program for the daemon's own processor, and its volume's name.
     async fn agent(&self) -> Result<(&'static [u8], String)> {
-        let is_native = self.engine.facts().await?.runs(self.setting.arch);
-        let other = if self.setting.arch == Arch::Amd64 { Arch::Arm64 } else { Arch::Amd64 };
-        let (program, version) = binary(if is_native { self.setting.arch } else { other })?;
+        let facts = self.engine.facts().await?;
+        let arch =
+            [Arch::Amd64, Arch::Arm64].into_iter().find(|&arch| facts.runs(arch)).ok_or_else(|| {
+                Error::usage(format!("tmpl has no guest agent for {}", facts.arch))
+                    .hint("set DOCKER_HOST to a daemon on amd64 or arm64")
+            })?;
+        let (program, version) = binary(arch)?;
         Ok((program, format!("{PREFIX}{version}")))
     }
 
-    pub(in crate::backend::docker) async fn has_agent(&self) -> Result<()> {
-        self.agent().await.map(drop)
+    pub(in crate::backend::docker) async fn agent_volume_name(&self) -> Result<String> {
+        self.agent().await.map(|(_, name)| name)
     }
 
-    /// Removes those of other versions that no container has.
-    pub(in crate::backend::docker) async fn remove_old_agents(&self, dry_run: bool) -> Result<Vec<Freed>> {
+    /// Removes those that no container has: this version's if `current`, and otherwise the others.
+    pub(in crate::backend::docker) async fn remove_agents(
+        &self,
+        current: bool,
+        dry_run: bool,
+    ) -> Result<Vec<Freed>> {
         let filters =
             [("name", PREFIX), ("dangling", "true")].map(|(key, value)| (key.into(), vec![value.into()]));
         let listing =
             self.engine.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters.into()) })).await;
         let listing = listing.map_err(self.engine.cannot("list its volumes"))?;
-        let current = [Arch::Amd64, Arch::Arm64].map(|arch| binary(arch).map(|(_, version)| version).ok());
+        let own = [Arch::Amd64, Arch::Arm64].map(|arch| binary(arch).map(|(_, version)| version).ok());
         let mut freed = Vec::new();
         for volume in listing.volumes.into_iter().flatten().filter(|volume| volume.labels.contains_key(LABEL))
         {
-            let is_old =
-                volume.name.strip_prefix(PREFIX).is_some_and(|version| !current.contains(&Some(version)));
-            if is_old && (dry_run || self.remove_unused(&volume.name).await?) {
+            let is_meant = volume
+                .name
+                .strip_prefix(PREFIX)
+                .is_some_and(|version| own.contains(&Some(version)) == current);
+            if is_meant && (dry_run || self.remove_unused(&volume.name).await?) {
                 freed.push(Freed { what: format!("volume {}", volume.name), bytes: 0 });
             }
         }
         Ok(freed)
     }
+}
+
+/// Whether a container did not start for want of the program or its volume. Every runtime's message names one of them.
+pub fn is_missing(error: &Error) -> bool {
+    let Report { message, details, .. } = error.report();
+    details.iter().chain([message]).any(|text| text.contains(PROGRAM) || text.contains(PREFIX))
 }
 
 impl Container {
@@ -101,7 +117,17 @@ impl Container {
     /// The name is a link that comes last, so nothing runs a program that another run is still writing.
     async fn fill_with(&self, program: &[u8], probe: &str) -> Result<()> {
         let (engine, name, file) = (&self.site.engine, &PROGRAM[FOLDER.len() + 1..], random_id(12)?);
-        if stat(engine, probe, &format!("{PLACE}/{name}")).await?.is_some() {
+        let is_filled = async || {
+            let Some(link) = stat(engine, probe, &format!("{PLACE}/{name}")).await? else { return Ok(false) };
+            let file = stat(
+                engine,
+                probe,
+                &format!("{PLACE}/{}", link.link_target.rsplit('/').next().unwrap_or(name)),
+            )
+            .await?;
+            Ok::<_, Error>([Some(link), file].iter().flatten().any(|it| it.size == program.len() as i64))
+        };
+        if is_filled().await? {
             return Ok(());
         }
         let pack = || -> io::Result<_> {
@@ -112,10 +138,10 @@ impl Container {
         };
         let tar = bollard::body_full(pack().context(|| "cannot pack the guest's agent")?.into());
         let options = UploadToContainerOptions { path: PLACE.into(), ..Default::default() };
-        engine
-            .api
-            .upload_to_container(probe, Some(options), tar)
-            .await
-            .map_err(engine.cannot("install the guest's agent"))
+        match engine.api.upload_to_container(probe, Some(options), tar).await {
+            // Another run has made the link at the same moment.
+            Err(_) if is_filled().await? => Ok(()),
+            sent => sent.map_err(engine.cannot("install the guest's agent")),
+        }
     }
 }

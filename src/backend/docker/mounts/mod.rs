@@ -6,8 +6,6 @@ mod nested;
 mod probe;
 mod writer;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bollard::models::{
@@ -16,6 +14,8 @@ use bollard::models::{
 };
 
 use super::machine::Container;
+use crate::agent::container::{Mounts, Request};
+use crate::agent::files::as_path;
 use crate::backend::{Mount, Spec};
 use crate::error::{Error, Result};
 use writer::Handover;
@@ -25,9 +25,6 @@ pub use writer::Writer;
 
 /// The container's own mounts, in which its init writes.
 const OWN_FOLDERS: [&str; 4] = ["/tmp", "/run", "/var/run", guard::FOLDER];
-/// Prints where each argument really is, and then the mount table.
-const SURVEY: &str =
-    r#"for target; do printf '%s\0' "$(readlink -f "$target")"; done; cat /proc/self/mountinfo"#;
 
 impl Container {
     /// Adds the mounts to what the container is created as. `finish_mounts` must follow its start.
@@ -57,12 +54,12 @@ impl Container {
         if spec.mounts.is_empty() {
             return Ok(());
         }
-        let printed = self.shell(SURVEY, &targets(spec).collect::<Vec<_>>()).await?;
-        let mut parts = printed.split(|&byte| byte == 0);
-        let table = nested::mount_table(parts.next_back().unwrap_or_default());
-        let targets: Vec<_> = parts.map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+        let found: Mounts = self.order(&Request::Locate(targets(spec).map(String::from).collect())).await?;
+        let table = nested::mount_table(&found.table);
+        let targets: Vec<_> = found.targets.iter().map(|target| as_path(&target.path).to_owned()).collect();
         nested::require_read_only(&spec.mounts, &targets, &table)?;
         let Some(handover) = handover else { return Ok(()) };
+        self.require_same_owner(spec, &found.targets)?;
         let mounted = table.iter().map(|entry| &entry.path).chain(&targets).map(PathBuf::as_path);
         self.hand_over(handover, spec, &mounted.filter(|path| *path != Path::new("/")).collect::<Vec<_>>())
             .await

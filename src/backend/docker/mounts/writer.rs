@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Account, lists, name_of};
 use super::guard;
+use crate::agent::container::{Move, Request, Target};
 use crate::backend::docker::engine::Facts;
 use crate::backend::docker::files::stat;
 use crate::backend::docker::machine::Container;
@@ -117,55 +118,33 @@ impl Container {
     pub(super) async fn hand_over(&self, handover: Handover, spec: &Spec, mounted: &[&Path]) -> Result<()> {
         let Handover { account, passwd, group_listed, has_start } = handover;
         let Some(writer) = &self.writer else { return Ok(()) };
-        self.require_same_owner(spec, writer).await?;
         if account.uid == writer.uid || spec.read_only || (account.uid == 0 && !writer.guarded) {
             return Ok(());
         }
         let is_free = |path: &str| !mounted.iter().any(|mount| Path::new(path).starts_with(mount));
         // With uid 0 in its account, whatever `start` runs as this user would keep root's capabilities.
         let moves = writer.uid != 0 || !has_start;
-        let mut lines = vec!["set -e".to_owned()];
-        if let Some(passwd) =
-            account.moved(&passwd, &writer.ids()).filter(|_| moves && is_free("/etc/passwd"))
-        {
-            lines.push(format!("printf %s {} >/etc/passwd", quote(&passwd)));
-        }
-        if !group_listed && is_free("/etc/group") {
-            lines
-                .push(format!("echo {} >>/etc/group", quote(&format!("{}:x:{}:", account.name, writer.gid))));
-        }
-
-        // A changed file is copied up whole, so outside the home only folders change.
-        let home = account.home.as_deref().filter(|home| *home != "/" && is_free(home));
-        let in_home = home.map(|home| format!("-path {0} -o -path {0}/\\*", pattern(home)));
-        let which = match (account.uid, in_home) {
-            (0, in_home) => in_home,
-            (_, Some(in_home)) => Some(format!("-type d -o {in_home}")),
-            (_, None) => Some("-type d".into()),
+        let order = Move {
+            uid: account.uid,
+            passwd: account.moved(&passwd, &writer.ids()).filter(|_| moves && is_free("/etc/passwd")),
+            group: (!group_listed && is_free("/etc/group"))
+                .then(|| format!("{}:x:{}:", account.name, writer.gid)),
+            home: account.home.filter(|home| home != "/" && home.starts_with('/') && is_free(home)),
+            ids: (writer.uid, writer.gid),
+            by_group: !moves,
+            mounted: mounted.iter().map(|path| path.as_os_str().as_encoded_bytes().to_vec()).collect(),
         };
-        let change = match moves {
-            true => format!("-exec chown -h {}", writer.ids()),
-            false => format!("! -type l ! -perm -4000 -exec chgrp {} {{}} + -exec chmod g+u", writer.gid),
-        };
-        let skip = prune(mounted.iter().map(|path| path.to_string_lossy()));
-        lines.extend(
-            which.map(|it| format!("find / {skip} \\( {it} \\) -user {} {change} {{}} +", account.uid)),
-        );
-        let done = self.shell(r#"eval "$1""#, &[&lines.join("\n")]).await;
-        done.map(drop).map_err(|error| error.hint("a `:rw` mount needs `find` and `chown` in the guest"))
+        self.order(&Request::MoveAccount(order)).await
     }
 
     /// The daemon may number users in a way that it does not report.
-    async fn require_same_owner(&self, spec: &Spec, writer: &Writer) -> Result<()> {
-        let Some(mount) = spec.mounts.iter().find(|mount| mount.writable) else { return Ok(()) };
+    pub(super) fn require_same_owner(&self, spec: &Spec, targets: &[Target]) -> Result<()> {
+        let first = spec.mounts.iter().zip(targets).find(|(mount, _)| mount.writable);
+        let (Some((mount, target)), Some(writer)) = (first, &self.writer) else { return Ok(()) };
         if !geteuid().is_root() && metadata(mount)?.uid() != geteuid().as_raw() {
             return Ok(());
         }
-        let seen = self.shell(r#"stat -L -c %u "$1""#, &[&mount.target]).await?;
-        match String::from_utf8_lossy(&seen).trim().parse() == Ok(writer.uid) {
-            true => Ok(()),
-            false => Err(other_ids(mount)),
-        }
+        if target.owner == writer.uid { Ok(()) } else { Err(other_ids(mount)) }
     }
 }
 
