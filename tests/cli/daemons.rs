@@ -1,4 +1,6 @@
-//! Daemons other than the machine's own: a dockerd that has gVisor, and Podman's socket.
+//! Daemons other than the machine's own: a dockerd that has gVisor, Podman's socket, and both kinds over TCP.
+
+use std::rc::Rc;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -53,6 +55,12 @@ mod gvisor {
 
     #[test]
     #[ignore = "run by scripts/test-daemons"]
+    fn the_agent_is_sound() {
+        docker::agent::is_sound_on(&Daemon::with_gvisor());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
     fn the_limit_on_processes_counts_the_guests_and_not_gvisors() {
         let project = subject();
         project.app("");
@@ -88,6 +96,39 @@ mod gvisor {
     }
 }
 
+/// A later call then has no socket, and the daemon starts an agent for it.
+fn over_tcp(daemon: &Rc<Daemon>) -> Subject {
+    let mut subject = subject_on(daemon);
+    subject.set_env("DOCKER_HOST", daemon.relay());
+    subject
+}
+
+mod remote_docker {
+    use super::*;
+
+    fn subject() -> Subject {
+        over_tcp(&Daemon::current())
+    }
+
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
+}
+
+mod remote_podman {
+    use super::*;
+
+    fn subject() -> Subject {
+        over_tcp(&Daemon::podman())
+    }
+
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
+}
+
 mod podman {
     use super::*;
 
@@ -110,6 +151,18 @@ mod podman {
     #[ignore = "run by scripts/test-daemons"]
     fn mounts_are_safe() {
         docker::mounts::are_safe_on(&Daemon::podman());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn the_agent_is_sound() {
+        docker::agent::is_sound_on(&Daemon::podman());
+    }
+
+    #[test]
+    #[ignore = "run by scripts/test-daemons"]
+    fn the_agents_volume_is_made_again() {
+        docker::agent::its_volume_is_made_again_on(&Daemon::podman());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The conformance suite on the machine's Docker Engine, and what only Docker has.
 
+pub mod agent;
 #[cfg(target_arch = "x86_64")]
 mod formats;
 mod isolation;

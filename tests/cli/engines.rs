@@ -21,6 +21,13 @@ mod conformance {
 }
 
 #[test]
+#[ignore = "run by scripts/test-daemons"]
+fn the_agent_is_sound_on_the_current_engine() {
+    crate::docker::agent::is_sound_on(&Daemon::current());
+    crate::docker::agent::its_volume_is_made_again_on(&Daemon::current());
+}
+
+#[test]
 fn the_current_engine_builds_on_overlay2() {
     let daemon = Daemon::current();
     assert_eq!(daemon.lines("info --format {{.Driver}}"), ["overlay2"]);

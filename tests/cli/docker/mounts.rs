@@ -37,7 +37,7 @@ pub fn are_safe_on(daemon: &Rc<Daemon>) {
     stay_read_only_throughout(daemon, &project);
     are_the_folder_itself(&project);
     get_no_set_id_file(&project);
-    assert_eq!(daemon.lines("volume ls --quiet").iter().filter(|it| !it.contains("cache")).count(), 0);
+    assert_eq!(daemon.lines("volume ls --quiet").iter().filter(|it| !it.starts_with("tmpl-")).count(), 0);
 }
 
 fn stay_read_only_throughout(daemon: &Daemon, project: &Project) {

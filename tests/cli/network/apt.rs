@@ -109,17 +109,46 @@ fn on_docker_it_reaches_what_the_container_does() {
     assert_eq!([host.requests().len(), upstream.requests().len()], [0, 0]);
 }
 
+/// Gives `only.zone.test` the address 127.0.0.1, and knows no other name.
+const NAME_SERVER: &str = r#"perl -MIO::Socket::INET -e '
+    my $socket = IO::Socket::INET->new(LocalAddr => "127.0.0.1:53", Proto => "udp") or die;
+    exit if fork;
+    while ($socket->recv(my $query, 512)) {
+        my ($id, $name, $type) = unpack "a2 x10 Z* n", $query;
+        my $known = $name eq "\4only\4zone\4test";
+        my $answer = $known && $type == 1 ? pack "n3 N n C4", 0xc00c, 1, 1, 0, 4, 127, 0, 0, 1 : "";
+        $socket->send(pack "a2 n5 Z* n2 a*", $id, $known ? 0x8180 : 0x8183, 1, $answer ? 1 : 0, 0, 0, $name, $type, 1, $answer);
+    }'"#;
+
 #[test]
-fn on_docker_a_guest_with_apt_and_no_perl_is_refused_rather_than_unpinned() {
+fn on_docker_names_are_the_guests_and_none_of_its_libraries_is_loaded() {
     let archive = Archive::new();
     archive.publish(-10);
-    let mut project = archive.project("step = [{ run = 'rm /usr/bin/perl' }, { run = 'apt-get update' }]");
+    let mut project = archive.project("").with_no_proxy();
     let _docker = Daemon::of_machine().host(&mut project);
-    project.tmpl("build app").exits(1).says("templates/app.toml:2").says("keep `perl-base`");
-    project.replace(
-        "templates/app.toml",
-        "rm /usr/bin/perl' }, { run = 'apt-get update",
-        "rm /usr/bin/perl /usr/bin/apt-get' }, { run = 'true",
+    // Whoever opened that library would wait for ever.
+    let first = format!(
+        "{NAME_SERVER}
+        cp /etc/resolv.conf /tmp/lent; trap 'cat /tmp/lent >/etc/resolv.conf' EXIT
+        printf 'nameserver 127.0.0.1\\nsearch zone.test\\n' >/etc/resolv.conf
+        mkfifo /lib/libnss_own.so.2; echo 'hosts: files dns own' >/etc/nsswitch.conf
+        touch /tmp/index.html; httpd -h /tmp -p 127.0.0.1:8080"
     );
-    project.tmpl("build app").ok().never_says("perl-base");
+    let allowed = get_and_connect(&["only.zone.test", "only", "localhost"], 8080);
+    let requests = [allowed.clone(), get_and_connect(&["other.zone.test"], 8080)].concat();
+    assert_eq!(granted(&project, &first, &requests), allowed);
+}
+
+#[test]
+fn on_docker_apt_has_its_pin_without_perl() {
+    let mut archive = Archive::new();
+    archive.add("one", "tool", "1", "");
+    archive.publish(-10);
+    let mut project = archive.project("step = [{ run = 'rm /usr/bin/perl' }, { packages = ['tool'] }]");
+    let _docker = Daemon::of_machine().host(&mut project);
+    project.tmpl("lock").ok();
+    archive.add("one", "tool", "2", "");
+    archive.move_on();
+    project.tmpl("build app --locked").ok();
+    assert_eq!(project.in_fork("cat /usr/share/tool"), "1\n");
 }

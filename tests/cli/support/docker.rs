@@ -1,10 +1,13 @@
 //! A Docker daemon as a user's `docker` command sees it: the machine's own, or one that a test starts.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::net::{Shutdown, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
+use std::{io, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -117,6 +120,28 @@ impl Daemon {
         let open = |(flag, name)| (flag, File::open(format!("/proc/{pid}/ns/{name}")).unwrap());
         daemon.namespaces = [("mount", "mnt"), ("net", "net")].map(open).into();
         Rc::new(daemon)
+    }
+
+    /// A `tcp://` address on the loopback for a daemon that the test started, as `ssh -L` would give.
+    pub fn relay(&self) -> String {
+        let socket = self.host.as_ref().unwrap().strip_prefix("unix://").unwrap().to_owned();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("tcp://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = UnixStream::connect(&socket) else { return };
+                client.set_nodelay(true).unwrap();
+                // Either kind of socket reads, writes and shuts down alike.
+                let client = UnixStream::from(OwnedFd::from(client));
+                for [from, to] in [[&client, &server], [&server, &client]] {
+                    let [mut from, mut to] = [from, to].map(|socket| socket.try_clone().unwrap());
+                    thread::spawn(move || {
+                        [io::copy(&mut from, &mut to).map(drop), to.shutdown(Shutdown::Write)]
+                    });
+                }
+            }
+        });
+        address
     }
 
     /// Makes a project build here.
