@@ -17,7 +17,11 @@ const UNLIKELY: Timespec = Timespec { tv_sec: 917_067_367, tv_nsec: 0 };
 
 /// Leaves only folders there, and what is mounted.
 pub fn clear_run() -> Reply<()> {
-    walk("/run".as_ref(), |path, stat| match file_type(stat) {
+    let run = Path::new("/run");
+    if !run.is_dir() {
+        return Ok(());
+    }
+    walk(run, |path, stat| match file_type(stat) {
         FileType::Directory => Ok(()),
         _ => match fs::remove_file(path) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(()),
