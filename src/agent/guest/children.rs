@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -22,8 +23,9 @@ pub struct Children {
     signals: OwnedFd,
     /// Old versions of gVisor have none.
     has_subreapers: bool,
-    /// Those that have not been reaped, so that their ids are still theirs. A command has a pipe for its exit code.
-    living: Mutex<HashMap<Pid, Option<PipeWriter>>>,
+    /// Those that have not been reaped, so that their ids are still theirs. A command has a socket for its exit code,
+    /// since gVisor lets the guest open a pipe by way of `/proc`.
+    living: Mutex<HashMap<Pid, Option<UnixStream>>>,
 }
 
 pub struct Child {
@@ -32,7 +34,7 @@ pub struct Child {
     /// In place of that.
     mark: Option<Mark>,
     /// Gives one byte, the exit code as a shell reports it.
-    pub ended: PipeReader,
+    pub ended: UnixStream,
 }
 
 struct Process {
@@ -44,7 +46,8 @@ struct Process {
 
 impl Children {
     pub(super) fn adopt() -> io::Result<Self> {
-        let has_subreapers = set_child_subreaper(Some(getpid())).is_ok();
+        // Where there are none, a call that changes nothing may still succeed.
+        let has_subreapers = set_child_subreaper(None).and(set_child_subreaper(Some(getpid()))).is_ok();
         Ok(Self { signals: sys::child_signals()?, has_subreapers, living: Mutex::default() })
     }
 
@@ -66,9 +69,9 @@ impl Children {
                 continue;
             }
             let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-            if let Some(Some(mut pipe)) = living.remove(&pid) {
+            if let Some(Some(mut socket)) = living.remove(&pid) {
                 // Its caller may have gone.
-                _ = pipe.write_all(&[code.unwrap_or(255) as u8]);
+                _ = socket.write_all(&[code.unwrap_or(255) as u8]);
             }
         }
         Ok(())
@@ -88,7 +91,7 @@ impl Children {
         mut command: Command,
         prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<Child> {
-        let ((ended, ending), (mut reports, report)) = (io::pipe()?, io::pipe()?);
+        let ((ended, ending), (mut reports, report)) = (UnixStream::pair()?, io::pipe()?);
         let (has_subreapers, fd) = (self.has_subreapers, report.as_raw_fd());
         let mark = (!has_subreapers).then(Mark::new);
         sys::before_exec(&mut command, move || {

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::thread;
 
+use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
 use super::{Agent, init};
@@ -40,6 +41,12 @@ pub fn main() -> ExitCode {
 fn take_stdio() -> io::Result<(File, File)> {
     // The guest's root must not read the agent's memory, which holds secrets, or reach its streams.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // gVisor does not keep it from `/proc/PID/fd`, and goes by a pipe's owner. Elsewhere this may fail, and need not work.
+    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        if fstat(stream).is_ok_and(|found| FileType::from_raw_mode(found.st_mode) == FileType::Fifo) {
+            _ = fchown(stream, Some(Uid::from_raw(UNUSED_UID)), None);
+        }
+    }
     let taken =
         (io::stdin().as_fd().try_clone_to_owned()?.into(), io::stdout().as_fd().try_clone_to_owned()?.into());
     let null = File::options().read(true).write(true).open("/dev/null")?;

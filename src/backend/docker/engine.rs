@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, OnceLock};
 
 use bollard::errors::Error as Fault;
-use bollard::models::{ImageInspect, SystemInfo};
+use bollard::models::{ContainerInspectResponse, ImageInspect, SystemInfo};
 use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
@@ -122,6 +122,11 @@ impl Engine {
         if_found(self.api.inspect_image(name).await).map_err(self.cannot(format!("inspect {name}")))
     }
 
+    pub async fn container(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
+        let found = settled(|| self.api.inspect_container(name, None)).await;
+        if_found(found).map_err(self.cannot("inspect a container"))
+    }
+
     /// Writes a download to a file, and stops with `false` once it passes `limit` bytes.
     pub async fn save(
         &self,
@@ -185,6 +190,19 @@ pub fn status(fault: &Fault) -> Option<u16> {
         Fault::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
     }
+}
+
+/// As a container starts or ends, Podman gives it states that Docker's API lacks. They pass in a moment.
+pub async fn settled<T, F: Future<Output = Result<T, Fault>>>(call: impl Fn() -> F) -> Result<T, Fault> {
+    for _ in 0..200 {
+        match call().await {
+            Err(Fault::JsonDataError { message, .. }) if message.starts_with("unknown variant") => {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+            answer => return answer,
+        }
+    }
+    call().await
 }
 
 /// Turns "no such thing" into `None`.

@@ -11,7 +11,6 @@ use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
 use super::agent::{Complaints, Lifeline};
-use super::engine::if_found;
 use super::exec::START_PATIENCE;
 use super::mounts::{Writer, guard};
 use super::{Site, names};
@@ -70,8 +69,7 @@ impl Container {
 
     /// One call, and none that is slow.
     pub async fn attach(site: Rc<Site>, id: &str) -> Result<Self> {
-        let found = if_found(site.engine.api.inspect_container(&names::machine(id), None).await);
-        let found = found.map_err(site.engine.cannot("inspect a container"))?.ok_or_else(|| {
+        let found = site.engine.container(&names::machine(id)).await?.ok_or_else(|| {
             Error::failed(format!("the fork {id} has ended")).hint("`tmpl ps` lists those that run")
         })?;
         let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
@@ -127,7 +125,7 @@ impl Container {
 
     /// A daemon that fails in another way breaks the streams too.
     async fn is_gone(&self) -> bool {
-        matches!(if_found(self.site.engine.api.inspect_container(&self.name, None).await), Ok(None))
+        matches!(self.site.engine.container(&self.name).await, Ok(None))
     }
 
     pub(super) async fn remove(mut self) -> Result<()> {
@@ -167,11 +165,7 @@ impl Machine for Container {
         );
         // The daemon learns of an end a moment after its streams do.
         for _ in 0..20 {
-            let found = async {
-                if_found(engine.api.inspect_container(&self.name, None).await)
-                    .map_err(engine.cannot("inspect a container"))
-            };
-            let state = match self.site.while_alive(found).await {
+            let state = match self.site.while_alive(engine.container(&self.name)).await {
                 Ok(found) => found.and_then(|found| found.state).unwrap_or_default(),
                 Err(error) => return error,
             };

@@ -12,7 +12,7 @@ use bollard::query_parameters::{
     RemoveContainerOptions, RemoveVolumeOptions,
 };
 
-use super::engine::{if_found, labelled, status};
+use super::engine::{if_found, labelled, settled, status};
 use super::{Site, names};
 use crate::backend::Tenancy;
 use crate::error::{Context, Result, with_cleanup};
@@ -146,11 +146,10 @@ impl Site {
 
     /// The one of `machines` that has this id.
     async fn inspect(&self, id: &str) -> Result<Option<ContainerInspectResponse>> {
-        let found = if_found(self.engine.api.inspect_container(&names::machine(id), None).await);
         let is_it = |labels: &names::Labels| {
             self.names.owns(labels) && labels.get(names::MACHINE).is_some_and(|machine| machine == id)
         };
-        let found = found.map_err(self.engine.cannot("inspect a container"))?;
+        let found = self.engine.container(&names::machine(id)).await?;
         Ok(found.filter(|found| found.config.as_ref().and_then(|it| it.labels.as_ref()).is_some_and(is_it)))
     }
 
@@ -165,11 +164,8 @@ impl Site {
 
     pub(super) async fn containers(&self, label: String) -> Result<Vec<ContainerSummary>> {
         let options = ListContainersOptions { all: true, filters: labelled([label]), ..Default::default() };
-        self.engine
-            .api
-            .list_containers(Some(options))
-            .await
-            .map_err(self.engine.cannot("list its containers"))
+        let listed = settled(|| self.engine.api.list_containers(Some(options.clone()))).await;
+        listed.map_err(self.engine.cannot("list its containers"))
     }
 
     /// Idempotent.

@@ -43,7 +43,8 @@ fn is_out_of_a_commands_reach(project: &Project) {
         "kill -STOP $PPID",
         "kill -KILL $PPID",
         "true </proc/1/mem",
-        "for fd in 3 4 5 6 7 8; do true </proc/1/fd/$fd && exit; done",
+        "true </proc/1/fd/4",
+        "for fd in /proc/1/fd/* /proc/$PPID/fd/*; do readlink $fd | grep -q host: && true <$fd && exit; done",
     ];
     // A later call from another home has the daemon start an agent.
     for caller in [project, &project.on_another_runner()] {
@@ -159,20 +160,19 @@ fn sockets(project: &Project) -> Vec<PathBuf> {
 
 #[test]
 fn it_leaves_no_trace_and_dockers_own_commands_work() {
-    let (project, docker) = hosted("");
+    // A step with a secret is read through the daemon.
+    let (mut project, docker) = hosted("step = [{ run = 'touch /opt/built', secrets = ['TOKEN'] }]");
+    project.set_env("TOKEN", "tok-51c7e0");
     let id = fork(&project, "--build");
+    project.tmpl(&format!("exec {id} -- touch /opt/own")).ok();
+    project.tmpl(&format!("cp tmpl.toml {id}:/opt/")).ok();
+    docker.docker(&format!("diff tmpl-{id}")).ok().says("/opt/own").never_says("/dev").never_says("agent");
     project.write("given", "text\n");
     docker.docker(&format!("cp {} tmpl-{id}:/opt/given", project.path("given").display())).ok();
     assert_eq!(docker.lines(&format!("exec tmpl-{id} cat /opt/given")), ["text"]);
     project.tmpl(&format!("exec {id} -- cp /opt/given /opt/made")).ok();
     docker.docker(&format!("cp tmpl-{id}:/opt/made {}", project.path("made").display())).ok();
     assert_eq!(project.read("made"), "text\n");
-    docker
-        .docker(&format!("diff tmpl-{id}"))
-        .ok()
-        .says("/opt/made")
-        .never_says("agent")
-        .never_says("handover");
 
     let saved = project.beside("saved.tar");
     docker.docker(&format!("save -o {} tmpl.local/{}/app:latest", saved.display(), project.name())).ok();

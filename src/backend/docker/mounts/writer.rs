@@ -197,7 +197,12 @@ fn metadata(mount: &Mount) -> Result<fs::Metadata> {
 
 /// Gives the caller what root has written, since the fork began, in folders that are the caller's.
 fn hand_back_script(spec: &Spec, writer: &Writer) -> String {
-    let mut script = "kill -KILL -1 2>/dev/null\nstatus=0\n".to_owned();
+    // Nothing may write meanwhile. The agent is the parent or the grandparent, and need not be the first process.
+    let mut script = "read -r _ _ _ above _ </proc/$PPID/stat\n\
+        kill -STOP -1 2>/dev/null\n\
+        kill -CONT $PPID $above\n\
+        status=0\n"
+        .to_owned();
     for Mount { target, .. } in spec.mounts.iter().filter(|mount| mount.writable) {
         let inner =
             super::targets(spec).filter(|other| other != target && Path::new(other).starts_with(target));
