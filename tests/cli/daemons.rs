@@ -13,7 +13,10 @@ mod gvisor {
     use super::*;
 
     fn subject() -> Subject {
-        Subject { lacks: &[Feature::MemoryKillOfOneProcess], ..subject_on(&Daemon::with_gvisor()) }
+        Subject {
+            lacks: &[Feature::MemoryKillOfOneProcess, Feature::SharedTimes],
+            ..subject_on(&Daemon::with_gvisor())
+        }
     }
 
     crate::conformance!(

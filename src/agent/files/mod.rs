@@ -7,6 +7,7 @@ mod holes;
 mod read;
 mod records;
 mod staging;
+mod walk;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -22,6 +23,7 @@ pub use copy::{copy, follow};
 pub use holes::{data_parts, join_nearest, may_have_holes};
 pub use read::read_tree;
 pub use records::{Receiver, Sender};
+pub use walk::walk;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {

@@ -2,14 +2,13 @@
 //! what vanishes meanwhile is left out.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use walkdir::WalkDir;
-
 use super::records::CHUNK;
+use super::walk::{has_vanished, walk};
 use super::{Entry, Kind, Sender, Side, holes, staging};
 use crate::agent::{Doing, Failure, Reply};
 
@@ -33,20 +32,10 @@ pub fn read_tree(top: &Path, side: Side, out: &mut Sender<impl Write>) -> Reply<
             .hint("pass a stream through `tmpl exec ID -- cat`"));
     }
     reader.out.entry(&entry(b"", Kind::Folder, &found))?;
-    // By default a walk holds a descriptor for each level.
-    let walk = WalkDir::new(top).min_depth(1).max_open(32).sort_by_file_name().into_iter();
-    for found in walk.filter_entry(|found| !staging::is_staged(found.file_name())) {
-        match found {
-            Ok(found) => _ = reader.add(found.path(), found.file_type().is_file())?,
-            Err(error) if error.io_error().is_some_and(has_vanished) => {}
-            Err(error) => {
-                let shown = side.show(error.path().unwrap_or(top));
-                let cause = error.into_io_error().unwrap_or_else(|| io::Error::other("its links loop"));
-                return Err(cause).doing(|| format!("cannot read {shown}"));
-            }
-        }
-    }
-    Ok(())
+    let unreadable = |path: &Path, error| Failure::new(format!("cannot read {}: {error}", side.show(path)));
+    walk(top, unreadable, |path, kind| {
+        Ok(!path.file_name().is_some_and(staging::is_staged) && reader.add(path, kind.is_file())?)
+    })
 }
 
 struct Reader<'a, W: Write> {
@@ -127,10 +116,6 @@ fn examine(path: &Path, was_file: bool, follow: bool) -> io::Result<(Option<File
         _ => None,
     };
     Ok((file, found, kind))
-}
-
-fn has_vanished(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::StaleNetworkFileHandle)
 }
 
 fn entry(name: &[u8], kind: Kind, found: &Metadata) -> Entry {

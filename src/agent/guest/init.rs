@@ -2,10 +2,10 @@
 //! that is with tmpl, or if it is detached, with its lease.
 
 mod caches;
+mod disk;
 mod mounts;
 mod survey;
 mod tunnel;
-mod walk;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, IoSliceMut};

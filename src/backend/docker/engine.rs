@@ -192,13 +192,19 @@ pub fn status(fault: &Fault) -> Option<u16> {
     }
 }
 
-/// As a container starts or ends, Podman gives it states that Docker's API lacks. They pass in a moment.
+/// As a container starts or ends, Podman gives it states that Docker's API lacks, or loses it half-way
+/// through an answer. Both pass in a moment.
 pub async fn settled<T, F: Future<Output = Result<T, Fault>>>(call: impl Fn() -> F) -> Result<T, Fault> {
+    let passes = |fault: &Fault| match fault {
+        Fault::JsonDataError { message, .. } => message.starts_with("unknown variant"),
+        Fault::DockerResponseServerError { status_code: 500, message } => {
+            message.ends_with("no such container") || message.ends_with("has already been removed")
+        }
+        _ => false,
+    };
     for _ in 0..200 {
         match call().await {
-            Err(Fault::JsonDataError { message, .. }) if message.starts_with("unknown variant") => {
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-            }
+            Err(fault) if passes(&fault) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
             answer => return answer,
         }
     }

@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
-use super::Subject;
 use super::fork::{Fork, assert_one_error, each, finish, write_app};
+use super::{Feature, Subject};
 use crate::support::debs::shell;
 
 /// What every case has before its own setup.
@@ -192,7 +192,11 @@ pub fn a_copy_is_what_cp_makes(project: &mut Subject) {
             let [expected, seen] = [&expected, &seen].map(|text| text.lines().collect::<BTreeSet<_>>());
             let whose =
                 |line: &&str| format!("{} {line}\n", if seen.contains(line) { "tmpl" } else { "cp  " });
-            let differences: String = expected.symmetric_difference(&seen).map(whose).collect();
+            let shares_times = to == "cases/" || project.has(Feature::SharedTimes);
+            let counts =
+                |line: &&&str| shares_times || !(line.contains("/to/other: ") && line.contains("time"));
+            let differences: String =
+                expected.symmetric_difference(&seen).filter(counts).map(whose).collect();
             assert!(differences.is_empty(), "from {from} to {to}:\n{differences}");
         };
         each([&copy as &dyn Fn(), &compare], |part| part());

@@ -42,6 +42,8 @@ pub enum Feature {
     SmallSize,
     /// A kill for memory ends one process, and not the whole guest.
     MemoryKillOfOneProcess,
+    /// All names of a file show its new time at once. gVisor caches that for each name.
+    SharedTimes,
 }
 
 type Inventory = dyn Fn(&Project) -> Vec<String>;

@@ -107,6 +107,13 @@ fn mounts_and_caches_without_a_shell(project: &Project) {
     run("--user box", "touch /work/new /opt/c/new /home/box/new");
     assert_eq!(run("--user box", "stat -c %U:%u /work/new /home/box"), "box:1234\nbox:1234\n");
     project.tmpl(&format!("rm {id}")).ok();
+
+    project.write("images/empty.toml", "rootfs = 'images/empty.tar'");
+    project.write("images/empty.tar", crate::support::busybox::layer(&["opt/"]));
+    let bare = "run --image empty --mount work:/work:rw --mount nothing:/ro --cache /c -- /work/busybox";
+    project.tmpl(&format!("{bare} touch /c/kept /work/by-bare")).ok();
+    assert_eq!(project.tmpl(&format!("{bare} ls /c")).ok().stdout, "kept\n");
+    assert!(project.path("work/by-bare").exists());
 }
 
 #[test]
@@ -163,7 +170,8 @@ fn it_leaves_no_trace_and_dockers_own_commands_work() {
     // A step with a secret is read through the daemon.
     let (mut project, docker) = hosted("step = [{ run = 'touch /opt/built', secrets = ['TOKEN'] }]");
     project.set_env("TOKEN", "tok-51c7e0");
-    let id = fork(&project, "--build");
+    project.tmpl("build").ok();
+    let id = fork(&project, "");
     project.tmpl(&format!("exec {id} -- touch /opt/own")).ok();
     project.tmpl(&format!("cp tmpl.toml {id}:/opt/")).ok();
     docker.docker(&format!("diff tmpl-{id}")).ok().says("/opt/own").never_says("/dev").never_says("agent");

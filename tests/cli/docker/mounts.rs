@@ -172,7 +172,7 @@ fn an_ordinary_user_gets_no_file_of_roots() {
     assert_eq!(fs::read_dir(project.path("work")).unwrap().count(), 6);
 
     // Without its socket, a fork is reached as on another host.
-    let id = project.tmpl("fork app --mount work:/work:rw").ok().stdout;
+    let id = project.tmpl("fork app --build --mount work:/work:rw").ok().stdout;
     fs::remove_dir_all(project.home.join("docker").join(project.name()).join("forks")).unwrap();
     assert!(!all_theirs());
     project.tmpl(&format!("rm {id}")).ok();

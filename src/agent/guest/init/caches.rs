@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use super::walk::{describe, unless_gone, walk};
+use super::disk::{describe, unless_gone, walk};
 use crate::agent::files::exact::{Unpacker, set_attributes};
 use crate::agent::files::{Entry, Kind, Side, as_path, data_parts};
 use crate::agent::{Doing, Reply};

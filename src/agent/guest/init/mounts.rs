@@ -6,10 +6,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 
-use walkdir::{DirEntry, WalkDir};
-
-use super::walk::unless_gone;
+use super::disk::{unless_gone, unreadable};
 use crate::agent::container::{Mounts, Move, Target};
+use crate::agent::files::walk;
 use crate::agent::{Doing, Reply};
 
 pub fn locate(targets: &[String]) -> Reply<Mounts> {
@@ -33,28 +32,21 @@ pub fn move_account(order: &Move) -> Reply<()> {
     }
     // What root has outside its home is the system's.
     let Some(top) = (if order.uid == 0 { order.home.as_deref() } else { Some("/") }) else { return Ok(()) };
-    let is_free =
-        |entry: &DirEntry| !order.mounted.iter().any(|it| it == entry.path().as_os_str().as_bytes());
-    for entry in WalkDir::new(top).follow_root_links(false).into_iter().filter_entry(is_free) {
-        match entry {
-            Ok(entry) => unless_gone(give(&entry, order), "change the owner of", entry.path())?,
-            Err(error) => {
-                let path = error.path().unwrap_or(top.as_ref()).to_owned();
-                unless_gone(error.into_io_error().map_or(Ok(()), Err), "read", &path)?;
-            }
+    let visit = |path: &Path, is_folder: bool| {
+        let is_free = !order.mounted.iter().any(|mount| mount == path.as_os_str().as_bytes());
+        // A changed file is copied up whole, so outside the home only folders change.
+        if is_free && (is_folder || order.home.as_ref().is_some_and(|home| path.starts_with(home))) {
+            unless_gone(give(path, order), "change the owner of", path)?;
         }
-    }
-    Ok(())
+        Ok(is_free)
+    };
+    let top = Path::new(top);
+    visit(top, true)?;
+    if top.is_symlink() { Ok(()) } else { walk(top, unreadable, |path, kind| visit(path, kind.is_dir())) }
 }
 
-fn give(entry: &DirEntry, order: &Move) -> io::Result<()> {
-    let (path, (uid, gid)) = (entry.path(), order.ids);
-    // A changed file is copied up whole, so outside the home only folders change.
-    if !entry.file_type().is_dir()
-        && !order.home.as_ref().is_some_and(|home| path.starts_with(Path::new(home)))
-    {
-        return Ok(());
-    }
+fn give(path: &Path, order: &Move) -> io::Result<()> {
+    let (uid, gid) = order.ids;
     let found = path.symlink_metadata()?;
     if found.uid() != order.uid {
         Ok(())

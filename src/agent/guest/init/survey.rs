@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Timespec, Timestamps, utimensat};
 
-use super::walk::{describe, examine, file_type, unless_gone, unreadable, walk};
+use super::disk::{describe, examine, file_type, unless_gone, unreadable, walk};
 use crate::agent::container::Change;
 use crate::agent::files::as_path;
 use crate::agent::protocol::reply;

@@ -7,36 +7,19 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, lgetxattr, llistxattr, statx};
 use rustix::io::Errno;
-use walkdir::WalkDir;
 
-use crate::agent::files::{Entry, Kind, Side, travels};
+use crate::agent::files::{self, Entry, Kind, Side, travels};
 use crate::agent::{Doing, Failure, Reply};
 
 /// Visits what is below `top`, each folder before its contents. Folders that are mounts are left out.
 pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Statx) -> Reply<()>) -> Reply<()> {
     let mount = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_mnt_id);
     let own = mount(&examine(&top.join(".")).map_err(|error| unreadable(top, error))?);
-    let mut entries = WalkDir::new(top).min_depth(1).into_iter();
-    while let Some(entry) = entries.next() {
-        let entry = match entry {
-            Ok(entry) => entry,
-            Err(error) if error.io_error().is_some_and(|it| it.kind() == io::ErrorKind::NotFound) => continue,
-            Err(error) => {
-                let path = error.path().unwrap_or(top).to_owned();
-                return Err(unreadable(&path, error.into_io_error().unwrap_or(Errno::LOOP.into())));
-            }
-        };
-        let is_folder = entry.file_type().is_dir();
-        match examine(entry.path()) {
-            Ok(stat) if !is_folder || mount(&stat) == own => visit(entry.path(), &stat)?,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(unreadable(entry.path(), error));
-            }
-            _ if is_folder => entries.skip_current_dir(),
-            _ => {}
-        }
-    }
-    Ok(())
+    files::walk(top, unreadable, |path, kind| match examine(path) {
+        Ok(stat) if !kind.is_dir() || mount(&stat) == own => visit(path, &stat).map(|()| true),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unreadable(path, error)),
+        _ => Ok(false),
+    })
 }
 
 /// Afresh, since FUSE answers from a cache that may lack the last change.
