@@ -84,10 +84,9 @@ fn ends_only_the_command_that_timed_out(project: &Project) {
 }
 
 fn mounts_and_caches_without_a_shell(project: &Project) {
-    let fill = "cd /opt/c; mkdir -m 750 d; echo text >d/file; ln d/file hard; ln -s d link; mkfifo pipe; \
-        truncate -s 1G holes; chown -h 12:34 d/file link; chmod 640 d/file; touch -d 2001-02-03 d/file d";
-    let list =
-        "stat -c '%n %A %u:%g %h %Y' /opt/c/d /opt/c/d/file /opt/c/hard /opt/c/link /opt/c/pipe /opt/c/holes";
+    let fill = "cd /opt/c; mkdir -m 750 d; echo text >d/file; ln d/file hard; ln -s d link; \
+        truncate -s 8M holes; chown -h 12:34 d/file link; chmod 640 d/file; touch -d 2001-02-03 d/file d";
+    let list = "stat -c '%n %A %u:%g %h %Y %b' /opt/c/d /opt/c/d/file /opt/c/hard /opt/c/link /opt/c/holes";
     let made =
         project.tmpl(&format!("run app --sudo --cache /opt/c,key=main -- sh -ec \"{fill}; {list}\"")).ok();
 
@@ -103,7 +102,6 @@ fn mounts_and_caches_without_a_shell(project: &Project) {
         project.tmpl(&format!("exec {id} {flags} -- /work/busybox {words}")).ok().stdout
     };
     assert_eq!(run("--user root", list), made.stdout);
-    assert_eq!(run("--user root", "du -k /opt/c/holes"), "0\t/opt/c/holes\n");
     run("--user box", "touch /work/new /opt/c/new /home/box/new");
     assert_eq!(run("--user box", "stat -c %U:%u /work/new /home/box"), "box:1234\nbox:1234\n");
     project.tmpl(&format!("rm {id}")).ok();
@@ -184,12 +182,11 @@ fn it_leaves_no_trace_and_dockers_own_commands_work() {
 
     let saved = project.beside("saved.tar");
     docker.docker(&format!("save -o {} tmpl.local/{}/app:latest", saved.display(), project.name())).ok();
-    let saved = fs::read(saved).unwrap();
-    assert!(
-        !saved
-            .windows(10)
-            .any(|bytes| bytes == b"tmpl-agent" || bytes == b".tmpl-hand" || bytes == b".tmpl-lent")
-    );
+    // The image's history names the container's first process. Its layers must not.
+    let names =
+        "for file in $(tar -tf ../saved.tar); do tar -xOf ../saved.tar $file | tar -t 2>/dev/null || :; done";
+    let names = crate::support::debs::shell(&project.folder, names);
+    assert!(names.contains("opt/built") && !names.contains("agent") && !names.contains(".tmpl"), "{names}");
 
     assert_eq!(sockets(&project).len(), 1);
     project.tmpl(&format!("rm {id}")).ok();

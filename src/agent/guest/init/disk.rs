@@ -13,7 +13,9 @@ use crate::agent::{Doing, Failure, Reply};
 
 /// Visits what is below `top`, each folder before its contents. Folders that are mounts are left out.
 pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Statx) -> Reply<()>) -> Reply<()> {
-    let mount = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_mnt_id);
+    // Where a kernel does not know the mount's id, as gVisor's, that field may hold anything.
+    let id = |stat: &Statx| (stat.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(stat.stx_mnt_id);
+    let mount = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor, id(stat));
     let own = mount(&examine(&top.join(".")).map_err(|error| unreadable(top, error))?);
     files::walk(top, unreadable, |path, kind| match examine(path) {
         Ok(stat) if !kind.is_dir() || mount(&stat) == own => visit(path, &stat).map(|()| true),
