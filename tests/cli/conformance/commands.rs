@@ -57,7 +57,7 @@ pub fn a_command_does_what_it_does_on_the_host(project: &mut Subject) {
         assert_eq!(with(run), with("env PATH=/usr/bin:/bin"), "{line}");
     };
     each(LINES, |line| same(&format!("tmpl exec {} --", fork.id), line));
-    same("tmpl run -q app --", "$SH yes | head -n 1; echo ${PIPESTATUS[*]}");
+    same("tmpl run app --", "$SH yes 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}");
 
     fork.prints(&[
         // Neither the agent nor another command is in reach of these.
@@ -151,9 +151,8 @@ fn a_lease_ends_under_a_command(project: &Subject) {
     });
 }
 
-/// Takes 2 GiB, in pieces that no kernel refuses outright.
-const HOG: &str =
-    r#"awk 'BEGIN { s = "x"; for (n = 0; n < 24; n++) s = s s; for (n = 0; n < 128; n++) all[n] = s n }'"#;
+/// Too much beside a full `/dev/shm`, and not so much that a kernel refuses it outright.
+const HOG: &str = "dd if=/dev/zero of=/dev/null bs=800M count=100";
 
 pub fn only_a_kill_for_memory_is_blamed_on_memory(project: &mut Subject) {
     write_app(project, "");
@@ -166,6 +165,8 @@ pub fn only_a_kill_for_memory_is_blamed_on_memory(project: &mut Subject) {
     project.set_env("TMPL_SIZE", "1x1");
     project.tmpl("build app").ok();
     let fork = Fork::start(project, "app");
+    // That takes half of the memory in a moment, where an emulated guest needs long to write to it.
+    fork.fill_shm_but(1 << 20);
     if !project.has(Feature::MemoryKillOfOneProcess) {
         finish(&mut fork.exec("", &format!("exec {HOG}"))).exits(125).says("memory");
         return;

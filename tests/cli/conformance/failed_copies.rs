@@ -27,8 +27,7 @@ pub fn a_failed_copy_says_so_once_and_changes_nothing(project: &mut Subject) {
     let disk = Disk::in_memory(&project.path("host"), ROOM);
     let fork = Fork::start(project, if is_small { "app" } else { "app --sudo" });
     if is_small {
-        // It holds half of the guest's memory.
-        fork.guest(&format!("fallocate -l {} /dev/shm/filler", (512 << 20) - ROOM));
+        fork.fill_shm_but(ROOM);
     } else {
         finish(&mut fork.exec("-u root", &format!("mount -t tmpfs -o size={ROOM} small /dev/shm"))).ok();
     }

@@ -49,6 +49,15 @@ impl<'a> Fork<'a> {
         finish(&mut self.exec("", &format!("set -e; umask 022\n{script}"))).ok().stdout
     }
 
+    /// For a guest of 1 GiB.
+    pub fn fill_shm_but(&self, room: u64) {
+        let free = "$(($(stat -f -c '%a * %S' /dev/shm)))";
+        self.guest(&format!(
+            "test {free} -le {}; fallocate -l $(({free} - {room})) /dev/shm/filler",
+            512 << 20
+        ));
+    }
+
     /// Runs a script on the host, as the project's user. It has the fork as `$ID`, and `guest SCRIPT`.
     pub fn host(&self, script: &str) -> Output {
         finish(&mut self.shell(script))
