@@ -154,7 +154,8 @@ impl Process {
 
     /// The error for a stream that ended too soon. The keeper closes none before it has written the ending.
     pub fn lost(&self) -> Error {
-        self.explain(self.ending())
+        // A caller that was held up finds that `tmpl rm` has taken the ending along with the folder.
+        self.explain(self.ending().or_else(|| (!self.scratch.path.exists()).then_some(Ending::Asked)))
     }
 
     fn ending(&self) -> Option<Ending> {
