@@ -112,7 +112,11 @@ fn a_running_fork_of_format_1_is_listed_entered_and_removed() {
     let project = stored(1);
     let id = project.tmpl("fork app --sudo --user root").ok().stdout.trim().to_owned();
     let description = project.home.join(format!("local/machines/{id}/fork.json"));
-    fs::copy(format!("{FIXTURES}/1/fork/fork.json"), description).unwrap();
+    // Its init is today's. `scripts/test-upgrade` has one of that time.
+    let stored = fs::read_to_string(format!("{FIXTURES}/1/fork/fork.json")).unwrap();
+    fs::write(&description, &stored).unwrap();
+    project.tmpl("ps").ok().says(&id);
+    fs::write(description, stored.replacen('{', r#"{"has_agent":true,"#, 1)).unwrap();
 
     let listed = project.tmpl("ps --json").ok().json();
     assert_eq!(listed["forks"][0]["id"], id);
@@ -121,6 +125,22 @@ fn a_running_fork_of_format_1_is_listed_entered_and_removed() {
     project.tmpl(&format!("exec {id} --user root -- chown box /opt")).exits(1).says("not permitted");
     project.tmpl(&format!("rm {id}")).ok();
     leftovers::assert_none(&project);
+}
+
+#[test]
+fn a_mount_point_that_is_only_listed_goes_with_its_last_fork() {
+    let project = Project::with_app("");
+    project.tmpl("build").ok();
+    project.write("work/file", "");
+    let fork = || project.tmpl("fork app --lease 5m --mount work:/work:rw --cache /work/cache").ok().stdout;
+    let ids = [fork(), fork()];
+    // Format 1 began without these counters.
+    shell(&project.home, "rm -r local/mountpoints* local/machines/*/mountpoint-*");
+    let remains = ids.map(|id| {
+        project.tmpl(&format!("rm {id}")).ok();
+        project.path("work/cache").exists()
+    });
+    assert_eq!(remains, [true, false]);
 }
 
 #[test]

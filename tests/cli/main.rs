@@ -47,6 +47,7 @@ mod starting;
 mod support;
 mod templates;
 mod trees;
+mod upgrade;
 mod upkeep;
 mod values;
 mod verdicts;

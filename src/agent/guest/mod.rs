@@ -10,6 +10,7 @@ pub mod program;
 mod spawn;
 pub mod start_log;
 pub mod sys;
+mod upgrade;
 mod users;
 
 use std::fs;

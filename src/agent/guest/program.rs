@@ -11,7 +11,7 @@ use std::thread;
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
-use super::{Agent, init};
+use super::{Agent, init, upgrade};
 use crate::agent::protocol;
 
 pub(super) const MEMORY_EVENTS: &[&str] =
@@ -27,6 +27,8 @@ pub fn main() -> ExitCode {
     let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
         Some("init") => init::run(input, output),
         Some("serve") => serve(input, output),
+        Some("serve-in-child") => upgrade::serve_in_child(input, output),
+        Some("probe-setgid") => upgrade::probe_setgid(),
         _ => Err(io::Error::other("only tmpl starts this program")),
     });
     ran.map_or_else(

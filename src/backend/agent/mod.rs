@@ -3,7 +3,10 @@
 pub mod binary;
 mod exec;
 mod files;
+pub mod install;
 pub mod tar;
+#[cfg(test)]
+pub mod wire_format;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

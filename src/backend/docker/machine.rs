@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
-use super::agent::{Complaints, Lifeline};
+use super::agent::{Complaints, Lifeline, lacks_agent};
 use super::exec::START_PATIENCE;
 use super::mounts::{Writer, guard};
 use super::{Site, names};
@@ -45,6 +45,7 @@ pub struct Container {
     pub(super) claim: Option<Scratch>,
     pub(super) lifeline: Option<Lifeline>,
     pub(super) complaints: Complaints,
+    pub(super) has_agent: bool,
     tenancy: Option<Tenancy>,
 }
 
@@ -63,6 +64,7 @@ impl Container {
             claim: None,
             lifeline: None,
             complaints: Complaints::default(),
+            has_agent: true,
             tenancy,
         }
     }
@@ -77,7 +79,8 @@ impl Container {
         let tenancy = labels.get(names::TENANCY).and_then(|text| serde_json::from_str(text).ok());
         let (writer, groups) =
             (Writer::from_labels(&labels)?, groups_of(&found.host_config.unwrap_or_default()));
-        Ok(Self { writer, groups, ..Self::new(site, id, isolation.unwrap_or_default(), tenancy) })
+        let has_agent = !lacks_agent(found.path.as_deref());
+        Ok(Self { writer, groups, has_agent, ..Self::new(site, id, isolation.unwrap_or_default(), tenancy) })
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
@@ -220,6 +223,7 @@ impl Machine for Container {
 
     async fn discard(self: Box<Self>) -> Result<()> {
         let returned = match self.hand_back() {
+            Some(_) if !self.has_agent => self.hand_back_without_agent().await,
             Some(program) => self.chore(program.argv).await,
             None => Ok(()),
         };

@@ -20,6 +20,9 @@ pub struct Detached {
     pub proxy: Option<Proxy>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stand_in: Option<String>,
+    /// Whether its init speaks the agent's protocol.
+    #[serde(default)]
+    pub has_agent: bool,
 }
 
 impl forks::Description for Detached {

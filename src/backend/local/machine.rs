@@ -48,6 +48,7 @@ pub struct Sandbox {
     pub memory_events: Option<PathBuf>,
     pub isolation: Isolation,
     pub tenancy: Option<Tenancy>,
+    has_agent: bool,
     watch: RefCell<Option<Watch>>,
 }
 
@@ -66,18 +67,20 @@ impl Sandbox {
             memory_events: None,
             isolation,
             tenancy: None,
+            has_agent: true,
             watch,
         }
     }
 
     pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
-        let Detached { tenancy, isolation, memory_events, proxy, stand_in } = fork;
+        let Detached { tenancy, isolation, memory_events, proxy, stand_in, has_agent } = fork;
         Self {
             tenancy: Some(tenancy),
             isolation,
             memory_events,
             proxy,
             stand_in,
+            has_agent,
             ..Self::new(store, scratch)
         }
     }
@@ -158,6 +161,7 @@ impl Sandbox {
             memory_events: self.memory_events.clone(),
             proxy: self.proxy.clone(),
             stand_in: self.stand_in.clone(),
+            has_agent: self.has_agent,
         };
         forks::write(&self.scratch.path, &self.store.setting.project, fork)?;
         self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
@@ -185,6 +189,9 @@ impl Machine for Sandbox {
     }
 
     async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        if !self.has_agent {
+            return self.open_without_agent(request).await;
+        }
         let open =
             at_socket(&self.scratch.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
                 channel.send(&Request::Agent(Box::new(request)), &[])?;

@@ -22,6 +22,7 @@ mod protocol;
 mod start;
 pub mod sys;
 mod unpack;
+mod upgrade;
 mod upkeep;
 mod watch;
 

@@ -130,3 +130,12 @@ pub enum SocketKind {
     Tcp6,
     Netlink,
 }
+
+#[test]
+fn what_a_running_fork_is_asked_keeps_its_form() {
+    crate::backend::agent::wire_format::assert_pinned::<Request>(&[
+        r#"{"Agent":{"Read":"/a"}}"#,
+        r#""Unrouted""#,
+        r#""End""#,
+    ]);
+}

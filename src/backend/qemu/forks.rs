@@ -17,16 +17,23 @@ struct Detached {
     tenancy: Tenancy,
     isolation: Isolation,
     has_caches: bool,
+    /// Whether its guest speaks the agent's protocol.
+    #[serde(default)]
+    has_agent: bool,
 }
 
 impl forks::Description for Detached {
-    /// A fork's agent is the tmpl that made it, so a change to the protocol needs a new format here.
     const FORMAT: u32 = 1;
 }
 
 impl Guest {
     pub(super) fn write_fork(&self, tenancy: Tenancy) -> Result<()> {
-        let fork = Detached { tenancy, isolation: self.isolation.clone(), has_caches: self.has_caches };
+        let fork = Detached {
+            tenancy,
+            isolation: self.isolation.clone(),
+            has_caches: self.has_caches,
+            has_agent: self.has_agent,
+        };
         forks::write(&self.process.scratch.path, &self.store.setting.project, fork)
     }
 }
@@ -39,9 +46,9 @@ impl Store {
 
     pub(super) fn fork(self: &Rc<Self>, id: &str) -> Result<Option<Guest>> {
         let running = forks::find(&self.setting.home.path(MACHINES), &self.setting.project, id)?;
-        let attach = |(scratch, Detached { tenancy, isolation, has_caches })| {
+        let attach = |(scratch, Detached { tenancy, isolation, has_caches, has_agent })| {
             let guest = Guest::new(self.clone(), Process::new(scratch, false));
-            Guest { tenancy: Some(tenancy), isolation, has_caches, ..guest }
+            Guest { tenancy: Some(tenancy), isolation, has_caches, has_agent, ..guest }
         };
         Ok(running.map(attach))
     }

@@ -33,6 +33,7 @@ pub struct Guest {
     pub isolation: Isolation,
     pub tenancy: Option<Tenancy>,
     pub has_caches: bool,
+    pub has_agent: bool,
     /// Where its console is kept once it has ended.
     pub log: Option<PathBuf>,
 }
@@ -40,7 +41,16 @@ pub struct Guest {
 impl Guest {
     pub fn new(store: Rc<Store>, process: Process) -> Self {
         let isolation = Isolation::default();
-        Self { store, process, ground: None, isolation, tenancy: None, has_caches: false, log: None }
+        Self {
+            store,
+            process,
+            ground: None,
+            isolation,
+            tenancy: None,
+            has_caches: false,
+            has_agent: true,
+            log: None,
+        }
     }
 
     /// Runs one of the backend's own scripts as root.
@@ -139,6 +149,9 @@ impl Machine for Guest {
     }
 
     async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        if !self.has_agent {
+            return self.open_without_agent(request).await;
+        }
         match self.process.open(&Request::Agent(request)).await {
             Ok(stream) => Ok(stream),
             Err(_) => Err(self.lost().await),

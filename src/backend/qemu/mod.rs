@@ -22,6 +22,7 @@ mod memory;
 mod process;
 mod protocol;
 mod start;
+mod upgrade;
 mod upkeep;
 
 use std::cell::RefCell;

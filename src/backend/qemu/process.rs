@@ -102,7 +102,7 @@ impl Process {
     }
 
     /// Opens a stream to the agent with this request.
-    pub async fn open(&self, request: &Request) -> Result<tokio::net::UnixStream> {
+    pub async fn open(&self, request: &impl serde::Serialize) -> Result<tokio::net::UnixStream> {
         let stream = at_socket(&self.scratch.path, STREAMS, UnixStream::connect).map_err(|_| self.lost())?;
         agent::send(stream, request).await.map_err(|_| self.lost())
     }

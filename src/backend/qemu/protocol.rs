@@ -47,3 +47,8 @@ pub struct Partitions {
     pub root: u32,
     pub boot: Option<u32>,
 }
+
+#[test]
+fn what_a_running_fork_is_asked_keeps_its_form() {
+    crate::backend::agent::wire_format::assert_pinned::<Request>(&[r#"{"Read":"/a"}"#, r#""Sync""#]);
+}

@@ -85,6 +85,7 @@ fn a_daemon_of_format_1_opens_whole() {
     let in_fork = project.tmpl(&format!("exec {id} -- sh -c 'id -un; cat /opt/version'")).ok();
     assert_eq!(in_fork.stdout, "box\nsecond\n");
     project.tmpl(&format!("exec {id} -u root -- chown box /opt")).exits(1).says("not permitted");
+    crate::upgrade::has_all_that_a_new_fork_has(&project, &id);
     project.tmpl(&format!("rm {id}")).ok();
     client.wait().unwrap();
 
@@ -94,7 +95,7 @@ fn a_daemon_of_format_1_opens_whole() {
     project.write("images/base.tar.gz", &*busybox::ROOTFS);
     project.tmpl("build --locked").ok().never_says("warning");
     project.tmpl("gc --max-size 0").ok().says("cache /var/cache/app");
-    assert_eq!(project.in_fork("cat /opt/version"), "third\n");
     assert_eq!(daemon.lines("volume ls --quiet"), [""; 0]);
+    assert_eq!(project.in_fork("cat /opt/version"), "third\n");
     assert_eq!(daemon.inventory("fixture"), [""; 0]);
 }

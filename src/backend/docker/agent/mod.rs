@@ -2,6 +2,7 @@
 //! run has a socket, if the daemon is on this host, and otherwise has the daemon start another agent.
 
 mod socket;
+mod upgrade;
 mod volume;
 
 use std::io::BufReader;
@@ -19,6 +20,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinHandle;
 
 pub use socket::Handover;
+pub use upgrade::lacks_agent;
 pub use volume::{PROGRAM, is_missing};
 
 use super::machine::Container;
@@ -83,7 +85,9 @@ impl Container {
         } else if let Ok(stream) = self.site.connect_directly(&self.id) {
             return Ok(stream);
         }
-        let (output, stdin) = self.launch(vec![PROGRAM.into(), "serve".into()]).await?;
+        let argv =
+            if self.has_agent { vec![PROGRAM.into(), "serve".into()] } else { self.install_agent().await? };
+        let (output, stdin) = self.launch(argv).await?;
         carry(output, stdin, self.complaints.clone()).map(|(stream, _)| stream).context(doing)
     }
 

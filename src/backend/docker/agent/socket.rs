@@ -32,7 +32,7 @@ pub struct Handover {
 }
 
 impl Site {
-    fn socket_folder(&self, id: &str) -> PathBuf {
+    pub(super) fn socket_folder(&self, id: &str) -> PathBuf {
         self.setting.home.path(self.relative(FORKS)).join(id)
     }
 

@@ -27,7 +27,7 @@ const PLACE: &str = "/tmpl-agent";
 
 impl Site {
     /// The program for the daemon's own processor, and its volume's name.
-    async fn agent(&self) -> Result<(&'static [u8], String)> {
+    pub(super) async fn agent(&self) -> Result<(&'static [u8], String)> {
         let facts = self.engine.facts().await?;
         let arch =
             [Arch::Amd64, Arch::Arm64].into_iter().find(|&arch| facts.runs(arch)).ok_or_else(|| {

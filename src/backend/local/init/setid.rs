@@ -59,7 +59,7 @@ impl Guard {
             return Ok(None);
         }
         let doing = || "cannot guard the writable mounts";
-        let filter = confine::mode_filter(if allows_setgid { libc::S_ISUID } else { BITS }).context(doing)?;
+        let filter = filter(allows_setgid)?;
         let report = File::create(layout.folder.join(REPORT)).context(doing)?;
         Ok(Some(Self { mounts, filter, allows_setgid, found: None, report }))
     }
@@ -97,6 +97,12 @@ impl Guard {
         }
         (&self.report).write_all(lines.as_bytes())
     }
+}
+
+/// For confined commands.
+pub fn filter(allows_setgid: bool) -> Result<Vec<Instruction>> {
+    confine::mode_filter(if allows_setgid { libc::S_ISUID } else { BITS })
+        .context(|| "cannot compile the seccomp filter")
 }
 
 fn root_of(view: &OwnedFd) -> PathBuf {

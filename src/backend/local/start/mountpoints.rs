@@ -5,7 +5,7 @@
 //! So no machine looks at another, and a folder that is removed in any way no longer counts.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,11 +17,14 @@ use serde::{Deserialize, Serialize};
 use crate::backend::local::protocol::{Bind, Sharing};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::interrupt::wait;
 use crate::receipt::to_json;
-use crate::store::{if_present, remove_if_present};
+use crate::store::{if_present, names_in, remove_if_present};
 
 /// In a machine's folder.
 const LIST: &str = "mountpoints.json";
+/// Beside the machines' folder, and not empty once the machines from before the counters have joined them.
+const COUNTED: &str = "mountpoints.counted";
 
 #[derive(Serialize, Deserialize)]
 struct Mountpoint {
@@ -54,7 +57,7 @@ impl Mountpoint {
         let (counter, link) = self.counter(folder);
         fs::create_dir_all(counter.with_file_name(""))?;
         // Its last user may remove the counter in between.
-        while !link.try_exists()? {
+        while !link.try_exists()? && folder.try_exists()? {
             File::create(&counter)?;
             if_present(fs::hard_link(&counter, &link))?;
         }
@@ -98,6 +101,7 @@ pub fn list(folder: &Path, binds: &[Bind]) -> Result<()> {
         let Some((outer @ Bind { sharing: Sharing::Mount { writable, .. }, .. }, place)) = around else {
             continue;
         };
+        count_earlier_machines(folder)?;
         for below in place.ancestors().filter(|below| below.file_name().is_some()) {
             let is_folder = below != place || inner.source.is_dir();
             let point = Mountpoint { root: outer.source.clone(), below: below.into(), is_folder };
@@ -125,8 +129,11 @@ pub fn list(folder: &Path, binds: &[Bind]) -> Result<()> {
 
 /// Once the machine in `folder` has ended.
 pub fn remove_listed(folder: &Path) -> Result<()> {
-    let mut listed = Vec::new();
-    for point in read(folder)? {
+    let (points, mut listed) = (read(folder)?, Vec::new());
+    if !points.is_empty() {
+        count_earlier_machines(folder)?;
+    }
+    for point in points {
         // Removing a place would take away what another machine has mounted there.
         listed.extend(point.leave(folder)?.then_some(point));
     }
@@ -138,6 +145,23 @@ pub fn remove_listed(folder: &Path) -> Result<()> {
         }
         other => other.context(|| format!("cannot remove the mount point {}", point.path().display())),
     })
+}
+
+/// An earlier tmpl wrote only the lists. This reads them all, once for each home.
+fn count_earlier_machines(folder: &Path) -> Result<()> {
+    let machines = folder.parent().unwrap_or(folder);
+    let path = machines.with_file_name(COUNTED);
+    let doing = || format!("cannot write {}", path.display());
+    let mut counted = File::options().create(true).append(true).open(&path).context(doing)?;
+    wait::lock(&counted, &path.display().to_string(), File::try_lock)?;
+    if counted.metadata().context(doing)?.len() > 0 {
+        return Ok(());
+    }
+    for other in names_in(machines)?.iter().map(|name| machines.join(name)).filter(|other| other.is_dir()) {
+        let joined = read(&other)?.iter().try_for_each(|point| point.join(&other));
+        joined.context(|| format!("cannot write in {}", other.display()))?;
+    }
+    counted.write_all(b"\n").context(doing)
 }
 
 /// A list that a crash has cut short names nothing.
