@@ -10,5 +10,6 @@ pub mod files;
 pub mod guest;
 pub mod mux;
 pub mod protocol;
+pub mod spool;
 
 pub use failure::{Cause, Doing, Failure, Reply};

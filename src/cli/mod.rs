@@ -138,7 +138,7 @@ pub fn main() -> ExitCode {
     let app = App::new(globals);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let code = runtime.context(|| "cannot start").and_then(|runtime| {
-        let code = runtime.block_on(dispatch(&app, command));
+        let code = tokio::task::LocalSet::new().block_on(&runtime, dispatch(&app, command));
         // What still runs on other threads only reads stdin or writes to nameless files.
         runtime.shutdown_background();
         code

@@ -8,6 +8,7 @@ mod mark;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
 pub mod program;
 mod spawn;
+mod spool;
 pub mod start_log;
 pub mod sys;
 mod upgrade;

@@ -1,4 +1,4 @@
-//! The agent as a program of its own: `init` is a container's first process, and `serve` answers one request.
+//! The agent as a program of its own: `init` is a container's first process, and `serve` and `spool` answer one request.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,8 +11,9 @@ use std::thread;
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
-use super::{Agent, init, upgrade};
+use super::{Agent, init, spool, upgrade};
 use crate::agent::protocol;
+use crate::agent::spool::DISK_FULL;
 
 pub(super) const MEMORY_EVENTS: &[&str] =
     &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
@@ -29,12 +30,14 @@ pub fn main() -> ExitCode {
         Some("serve") => serve(input, output),
         Some("serve-in-child") => upgrade::serve_in_child(input, output),
         Some("probe-setgid") => upgrade::probe_setgid(),
+        Some("spool") => spool::run(std::env::args().skip(2), input, output),
         _ => Err(io::Error::other("only tmpl starts this program")),
     });
     ran.map_or_else(
         |error| {
-            eprintln!("tmpl-agent: {error}");
-            ExitCode::FAILURE
+            // Its disk may be full.
+            _ = writeln!(io::stderr(), "tmpl-agent: {error}");
+            ExitCode::from(if error.kind() == io::ErrorKind::StorageFull { DISK_FULL } else { 1 })
         },
         |()| ExitCode::SUCCESS,
     )

@@ -50,11 +50,13 @@ pub async fn exec(machine: &(impl Machine + ?Sized), program: Program, io: Io<'_
         taken: [0; 2],
         is_feeding: program.has_input,
     };
-    match program.timeout.filter(|&timeout| timeout <= CHORE_TIMEOUT) {
+    // Opening may take a while, as on boat, and is no part of the command's time.
+    let stream = machine.open(Request::Exec(program)).await?;
+    match relay.timeout.filter(|&timeout| timeout <= CHORE_TIMEOUT) {
         Some(timeout) => relay.give_up_after(timeout.max(relay.grace), Some(Exit::TimedOut)),
         None => relay.give_up_after(CHORE_TIMEOUT, None),
     }
-    let outcome = relay.run(machine.open(Request::Exec(program)).await?).await?;
+    let outcome = relay.run(stream).await?;
     explained(machine, outcome).await
 }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Account;
@@ -15,7 +16,7 @@ use super::sandbox::{self, Sandbox, is_id};
 use super::shell::Shell;
 use super::start::ttl_until;
 use crate::backend::{Purpose, Spec, Tenancy};
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::guest::boat;
 use crate::target::Size;
 
@@ -24,6 +25,8 @@ pub const TENANCY: &str = ".tmpl/tenancy.json";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Each call takes a connection, and so an open file.
 const CALLS_AT_ONCE: usize = 8;
+/// boat tells its time in whole seconds.
+const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 impl Account {
     pub async fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Tenancy)>> {
@@ -44,7 +47,7 @@ impl Account {
     }
 
     async fn known_fork(&self, id: &str) -> Result<(Sandbox, Kind)> {
-        let none = || Error::usage(format!("this project has no fork `{id}`")).hint("`tmpl ps` lists them");
+        let none = || Error::missing(format!("this project has no fork `{id}`")).hint("`tmpl ps` lists them");
         let sandbox = self.fork(id).await?.ok_or_else(none)?;
         let kind = Kind::named(sandbox.kind.as_deref()).unwrap_or(KINDS[0]);
         Ok((sandbox, kind))
@@ -82,6 +85,30 @@ impl Account {
         let (sandbox, kind) = self.known_fork(id).await?;
         let spec = Spec::new(sandbox.label(sandbox::TEMPLATE).unwrap_or_default(), Purpose::Fork, kind.size);
         Ok(Vessel::of(self.clone(), &sandbox, spec, kind))
+    }
+
+    /// Names the cause of an `error` in a fork whose lease ends when it `expires`.
+    pub async fn why_lost(&self, id: &str, expires: Option<Timestamp>, error: Error) -> Error {
+        if !matches!(error.kind(), error::Kind::Capacity | error::Kind::Failed) {
+            return error;
+        }
+        let has_ended = |end: Option<Timestamp>| {
+            end.zip(self.api().ok()).is_some_and(|(end, api)| end <= api.now() + CLOCK_SLACK)
+        };
+        let lease = || Error::failed("the fork's lease ended").hint("give `tmpl fork` a longer `--lease`");
+        match self.find(id).await {
+            Ok(None) if has_ended(expires) => lease(),
+            Ok(None) => Error::failed("the fork was removed"),
+            Ok(Some(it)) if it.stopped() && has_ended(it.expires()) => lease(),
+            Ok(Some(it)) if it.stopped() => {
+                Error::failed(format!("the fork was stopped: {}", it.why())).hint("start a new one")
+            }
+            _ => {
+                let report = error.report();
+                let failed = report.details.iter().fold(Error::failed(&report.message), Error::detail);
+                report.hints.iter().fold(failed, Error::hint)
+            }
+        }
     }
 
     /// boat changes a size only while it resumes a sandbox, so the disk is kept and the processes are not.

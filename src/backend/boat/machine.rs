@@ -5,8 +5,11 @@ use std::fs::File;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::net::UnixStream;
 
 use super::Account;
+use super::agent::Agent;
 use super::capacity::Kind;
 use super::forks::TENANCY;
 use super::lease::Lease;
@@ -14,9 +17,12 @@ use super::name::{Name, Stage};
 use super::record::{PAPERS, Papers};
 use super::sandbox::Sandbox;
 use super::shell::{ANY_MARK, Shell};
-use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
+use crate::agent::protocol::Request;
+use crate::archive::{self, Entry};
+use crate::backend::agent::{self, Writing};
+use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
 use crate::error::{Error, Result, with_cleanup};
-use crate::guest::boat;
+use crate::guest::{STAGE, boat};
 use crate::project::Cache;
 use crate::receipt::{Isolation, Receipt, SnapshotId, to_json};
 use crate::secret::Secrets;
@@ -25,20 +31,24 @@ use crate::secret::Secrets;
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
 
 pub struct Vessel {
-    shell: Shell,
+    shell: Rc<Shell>,
+    agent: Agent,
     spec: Spec,
     kind: Kind,
     /// Absent where the fork has a lease of its own.
     lease: Option<Lease>,
+    /// When that one ends, by boat's clock.
+    expires: Option<Timestamp>,
     has_caches: Cell<bool>,
 }
 
 impl Vessel {
     pub fn of(account: Rc<Account>, sandbox: &Sandbox, spec: Spec, kind: Kind) -> Self {
         account.machines.update(|running| running + 1);
-        let shell = Shell::new(account, &sandbox.id);
+        let shell = Rc::new(Shell::new(account, &sandbox.id));
         shell.offline.set(sandbox.offline());
-        Self { shell, spec, kind, lease: None, has_caches: Cell::new(false) }
+        let (agent, expires) = (Agent::new(shell.clone()), sandbox.expires());
+        Self { shell, agent, spec, kind, lease: None, expires, has_caches: Cell::new(false) }
     }
 
     pub async fn start(account: Rc<Account>, from: Option<&SnapshotId>, spec: &Spec) -> Result<Self> {
@@ -47,6 +57,7 @@ impl Vessel {
         for last in [false, true] {
             let sandbox = account.create(from, spec, kind).await?;
             let mut vessel = Self::of(account.clone(), &sandbox, spec.clone(), kind);
+            vessel.agent.may_be_installed.set(false);
             match account.setting.interrupt.guard(vessel.prepare(sandbox, from.is_some())).await {
                 Ok(true) => return Ok(vessel),
                 Ok(false) => Box::new(vessel).discard().await?,
@@ -97,6 +108,14 @@ impl Vessel {
         with_cleanup(Err(error), self.shell.account.erase(&self.spec.template, &self.shell.id).await)
     }
 
+    /// A build can be tried again, and a user's command may not be: there, what boat lost is the fork's failure.
+    async fn explain(&self, error: Error) -> Error {
+        match self.spec.purpose {
+            Purpose::Fork => self.shell.account.why_lost(&self.shell.id, self.expires, error).await,
+            _ => error,
+        }
+    }
+
     async fn refuse_leaks(&self, secrets: &Secrets) -> Result<()> {
         if secrets.is_empty() || self.spec.purpose != Purpose::Build {
             return Ok(());
@@ -127,7 +146,7 @@ impl Vessel {
         self.refuse_leaks(how.secrets).await?;
         if let Some(papers) = &papers {
             // Last, so that a snapshot that has them has everything.
-            self.shell.upload_bytes(PAPERS, &to_json(papers)?).await?;
+            self.shell.upload(PAPERS, to_json(papers)?).await?;
         }
         self.mark(if papers.is_some() { Stage::Saving } else { Stage::Failed }).await?;
         // An auto-stop now would do only what is about to be asked for.
@@ -173,12 +192,19 @@ impl Machine for Vessel {
         Some(boat::TRIM_LOG.argv(BOOT))
     }
 
-    async fn open(&self, _: crate::agent::protocol::Request) -> Result<tokio::net::UnixStream> {
-        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+    async fn open(&self, request: Request) -> Result<UnixStream> {
+        match self.agent.open(&request).await {
+            Err(error) => Err(self.explain(error).await),
+            opened => opened,
+        }
     }
 
     async fn lost(&self) -> Error {
-        Error::failed("the guest's agent ended too soon")
+        self.explain(self.agent.failure()).await
+    }
+
+    async fn connect(&self, _: u16) -> Result<Box<dyn Duplex>> {
+        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
     }
 
     async fn boot_plainly(&self) -> Result<bool> {
@@ -186,15 +212,25 @@ impl Machine for Vessel {
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
-        self.shell.exec(command, io).await
+        // boat keeps a build's output, so there it must be text with its secrets masked.
+        if io.input.is_none() && command.terminal.is_none() && !command.split_output {
+            return self.shell.exec(command, io).await;
+        }
+        self.agent.has_secrets.update(|has| has || !command.secrets.is_empty());
+        let mut program = agent::program(command, &io);
+        // This saves the upload that would say so.
+        program.has_input &= !io.input.as_ref().is_some_and(|it| it.bytes.is_closed() && it.bytes.is_empty());
+        agent::exec(self, program, io).await
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        self.shell.put(folder, tar).await
-    }
-
-    async fn get(&self, path: &str, tar: File, limit: u64) -> Result<()> {
-        self.shell.get(path, tar, limit).await
+        // With this file, tmpl's scripts copy a job's folders into place: boat can lose a folder's rename.
+        let mark = (folder == STAGE).then(|| Entry::plain("no-rename".into(), archive::Kind::file(0), 0o644));
+        let write: Writing = Box::new(|out| {
+            agent::tar::to_records(tar, out)?;
+            mark.map_or(Ok(()), |mark| out.entry(&mark.into()))
+        });
+        self.upload(Request::Unpack(folder.into()), write).await.map(drop)
     }
 
     async fn listen(&self) -> Result<Option<Proxied>> {
@@ -233,7 +269,7 @@ impl Machine for Vessel {
             if self.shell.offline.get() {
                 self.shell.disable_start().await?;
             }
-            self.shell.upload_bytes(TENANCY, &to_json(&self.spec.tenancy)?).await?;
+            self.shell.upload(TENANCY, to_json(&self.spec.tenancy)?).await?;
             self.mark(Stage::Fork).await
         };
         match work.await {

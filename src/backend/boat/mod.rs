@@ -1,6 +1,7 @@
 //! The `boat` backend: templates on boat.dev, which has no custom images. A build is a sandbox that ran
 //! every step and was stopped, with a saved snapshot of it where the plan allows one.
 
+mod agent;
 mod api;
 mod capacity;
 mod files;
@@ -18,6 +19,7 @@ mod sandbox;
 mod saved;
 mod shell;
 mod start;
+mod tunnel;
 mod upkeep;
 
 use std::cell::{Cell, OnceCell, RefCell};

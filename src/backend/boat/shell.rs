@@ -6,14 +6,13 @@ use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Account;
 use super::api::Pace;
 use super::refusal::Refusal;
-use crate::backend::{Command, Exit, Input, Io, Stream};
+use crate::backend::{Command, Exit, Io, Stream};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::{self, CHORE_TIMEOUT, boat, quote};
 use crate::receipt::random_id;
@@ -23,7 +22,6 @@ const LONGEST_TEXT: usize = 100_000;
 const HISTORY_LAG: Duration = Duration::from_secs(2);
 /// Matches the mark of every command of the user's. See launch.bash.
 pub const ANY_MARK: &str = "77[0-9]{8}";
-const SIGNAL: &str = r#"for _ in $(seq 100); do [ -s "$2" ] && break; sleep 0.02; done; kill "-$1" "$(cat "$2")" 2>/dev/null || :"#;
 
 pub struct Shell {
     pub account: Rc<Account>,
@@ -45,15 +43,25 @@ struct Progress {
     more: Option<bool>,
 }
 
-/// One of a command's two logs.
+/// A command that boat has started, and how far its two logs have been read.
 #[derive(Default)]
-struct Tail {
-    offset: u64,
-    /// The start of an encoded line.
-    held: String,
-    /// What sudo or the launcher had to say. It is no part of the output, but explains a launch that failed.
-    aside: String,
-    launched: bool,
+pub struct Process {
+    path: String,
+    offsets: [u64; 2],
+    has_more: bool,
+}
+
+/// What a command has printed since the last poll. It has an exit only once that is all.
+pub struct News {
+    pub stdout: String,
+    pub stderr: String,
+    pub exit: Option<Exit>,
+}
+
+impl Process {
+    pub fn has_more(&self) -> bool {
+        self.has_more
+    }
 }
 
 impl Shell {
@@ -65,6 +73,7 @@ impl Shell {
         format!("/sandboxes/{}/{rest}", self.id)
     }
 
+    /// For a command that has no input, no terminal and one stream of output.
     pub async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         let number = u32::from_str_radix(&random_id(6)?, 16).unwrap_or(0);
         self.run(command, &format!("77{number:08}"), io).await
@@ -88,22 +97,22 @@ impl Shell {
         }
     }
 
-    async fn run(&self, command: &Command, mark: &str, Io { output, mut input }: Io<'_>) -> Result<Exit> {
+    async fn run(&self, command: &Command, mark: &str, Io { output, .. }: Io<'_>) -> Result<Exit> {
         let job = format!("/tmp/.tmpl-{}", random_id(16)?);
         if !command.secrets.is_empty() {
             let pairs = command.secrets.expose().map(|(name, value)| format!("{name}={value}\0"));
             // What follows an empty entry is only masked.
             let masked = command.secrets.spellings().map(|text| format!("={text}\0"));
             let pairs: String = pairs.chain(["\0".into()]).chain(masked).collect();
-            self.upload_bytes(&format!("{job}.secrets"), pairs.as_bytes()).await?;
+            self.upload(&format!("{job}.secrets"), pairs).await?;
         }
         let prefix = if mark.is_empty() { &[] } else { self.network_prefix() };
-        let mut text = launch_line(command, prefix, &job, mark, input.is_some());
+        let mut text = as_root(&job, prefix, &launcher(command, &job, mark));
         if text.len() > LONGEST_TEXT {
-            self.upload_bytes(&format!("{job}.sh"), format!("rm {job}.sh\n{text}").as_bytes()).await?;
+            self.upload(&format!("{job}.sh"), format!("rm {job}.sh\n{text}")).await?;
             text = format!(". {job}.sh");
         }
-        let process = self.path(&format!("commands/{}", self.send(&text, &job).await?));
+        let mut process = self.send(&text, &job).await?;
 
         let deadline = async {
             match command.timeout {
@@ -111,10 +120,9 @@ impl Shell {
                 None => std::future::pending().await,
             }
         };
-        let mut tails = <[Tail; 2]>::default();
+        let mut aside = String::new();
         let ended = tokio::select! {
-            exit = self.follow(&process, command.split_output, &mut tails, output) => exit.map(Some),
-            Err(error) = self.pass_on(input.as_mut(), &job) => Err(error),
+            exit = self.follow(&mut process, &mut aside, output) => exit.map(Some),
             () = deadline => Ok(None),
         };
         if let Ok(Some(exit)) = ended {
@@ -124,7 +132,7 @@ impl Shell {
             if !mark.is_empty() {
                 self.chore(boat::REAP.argv([mark])).await?;
             }
-            self.account.api()?.delete(&process).done().await.map_err(|refusal| self.explain(refusal))
+            self.account.api()?.delete(&process.path).done().await.map_err(|refusal| self.explain(refusal))
         };
         match ended {
             // boat or the sandbox is out of reach, so a kill would be too.
@@ -132,31 +140,32 @@ impl Shell {
             Err(error) => with_cleanup(Err(error), killed.await),
             Ok(_) => {
                 killed.await?;
-                self.follow(&process, command.split_output, &mut tails, output).await?;
+                self.follow(&mut process, &mut aside, output).await?;
                 Ok(Exit::TimedOut)
             }
         }
     }
 
-    /// Returns the process's id.
-    async fn send(&self, text: &str, job: &str) -> Result<u64> {
+    /// `tag` is a part of the text that no other command has.
+    pub async fn send(&self, text: &str, tag: &str) -> Result<Process> {
+        let process = |id: u64| Process { path: self.path(&format!("commands/{id}")), ..Process::default() };
         let (api, body) =
             (self.account.api()?, json!({ "command": text, "detached": true, "timeoutSeconds": 600 }));
         let path = self.path("commands");
         let refusal = match api.post(&path, &body).once().json::<Value>().await {
             Ok(started) => {
-                return Ok(started["processId"].as_u64().ok_or_else(|| Refusal::garbled(&path))?);
+                return Ok(process(started["processId"].as_u64().ok_or_else(|| Refusal::garbled(&path))?));
             }
             Err(refusal) if refusal.may_pass() => refusal,
             Err(refusal) => return Err(self.explain(refusal)),
         };
         // It may be running all the same. If boat keeps a history of this sandbox, that tells.
         let pace = Pace::new();
-        while let Ok(history) = api.get(&self.path("command-history")).query("q", job).json::<Value>().await {
+        while let Ok(history) = api.get(&self.path("command-history")).query("q", tag).json::<Value>().await {
             let mut records = history["commands"].as_array().into_iter().flatten();
-            let ours = records.find(|record| record["command"].as_str().is_some_and(|it| it.contains(job)));
-            if let Some(process) = ours.and_then(|record| record["processId"].as_u64()) {
-                return Ok(process);
+            let ours = records.find(|record| record["command"].as_str().is_some_and(|it| it.contains(tag)));
+            if let Some(id) = ours.and_then(|record| record["processId"].as_u64()) {
+                return Ok(process(id));
             } else if pace.elapsed() > HISTORY_LAG {
                 break;
             }
@@ -165,88 +174,53 @@ impl Shell {
         Err(Error::from(refusal).detail("the command may have run, so it was not sent again"))
     }
 
-    async fn follow(
-        &self,
-        process: &str,
-        split: bool,
-        [out, err]: &mut [Tail; 2],
-        output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
-    ) -> Result<Exit> {
-        let mut pace = Pace::new();
-        loop {
-            let call = self
-                .account
-                .api()?
-                .get(process)
-                .query("stdoutOffset", out.offset)
-                .query("stderrOffset", err.offset);
-            let now: Progress = call.json().await.map_err(|refusal| self.explain(refusal))?;
-            let errors = if split { Stream::Err } else { Stream::Out };
-            let news = [
-                (Stream::Out, out.take(now.stdout, now.stdout_next_offset, split)),
-                (errors, err.take(now.stderr, now.stderr_next_offset, true)),
-                (errors, if now.exit_code.is_some() { err.excuse() } else { Vec::new() }),
-            ];
-            for (stream, bytes) in news.iter().filter(|(_, bytes)| !bytes.is_empty()) {
-                output(*stream, bytes)?;
-                if split {
-                    // Somebody may be waiting to answer.
-                    pace = Pace::new();
-                }
+    pub async fn poll(&self, process: &mut Process) -> Result<News> {
+        let [out, err] = &mut process.offsets;
+        let call =
+            self.account.api()?.get(&process.path).query("stdoutOffset", *out).query("stderrOffset", *err);
+        let now: Progress = call.json().await.map_err(|refusal| self.explain(refusal))?;
+        let (stdout, stderr) = (now.stdout.unwrap_or_default(), now.stderr.unwrap_or_default());
+        *out = now.stdout_next_offset.unwrap_or(*out + stdout.len() as u64);
+        *err = now.stderr_next_offset.unwrap_or(*err + stderr.len() as u64);
+        process.has_more = now.more == Some(true);
+        let code = now.exit_code.map_or(Exit::KILLED, |code| code.try_into().unwrap_or(255));
+        let exit = match now.status.as_deref() {
+            _ if process.has_more => None,
+            Some("exited") if now.oom_killed == Some(true) && code != 0 => Some(Exit::OutOfMemory(code)),
+            Some("exited") => Some(Exit::Code(code)),
+            Some("lost") => {
+                let message =
+                    format!("boat's agent in sandbox {} restarted and lost a command's outcome", self.id);
+                return Err(Error::capacity(message).hint("try again"));
             }
-            match now.status.as_deref() {
-                _ if now.more == Some(true) => {}
-                Some("exited") if now.oom_killed == Some(true) && now.exit_code != Some(0) => {
-                    return Ok(Exit::OutOfMemory(
-                        now.exit_code.map_or(137, |code| code.try_into().unwrap_or(255)),
-                    ));
-                }
-                Some("exited") => {
-                    return Ok(Exit::Code(now.exit_code.map_or(137, |code| code.try_into().unwrap_or(255))));
-                }
-                Some("lost") => {
-                    let message =
-                        format!("boat's agent in sandbox {} restarted and lost a command's outcome", self.id);
-                    return Err(Error::capacity(message).hint("try again"));
-                }
-                _ => pace.pause().await,
-            }
-        }
+            _ => None,
+        };
+        Ok(News { stdout, stderr, exit })
     }
 
-    /// Sends stdin and signals for as long as the command runs.
-    async fn pass_on(&self, input: Option<&mut Input>, job: &str) -> Result<()> {
-        let Some(Input { bytes, controls }) = input else { return Ok(()) };
-        let stdin = async {
-            for piece in 0_u64.. {
-                let mut pieces = Vec::new();
-                while pieces.len() < 64 && (pieces.is_empty() || !bytes.is_empty()) {
-                    let Some(more) = bytes.recv().await else { break };
-                    pieces.push(more);
-                    // The reader is a thread that needs a moment to fill the channel again.
-                    tokio::time::sleep(Duration::from_millis(1)).await;
-                }
-                self.upload_bytes(&format!("{job}.in.{piece}"), &pieces.concat()).await?;
-                if pieces.is_empty() {
-                    break;
-                }
+    /// `aside` is what sudo or the launcher had to say. It is no part of the output, but explains a launch that failed.
+    async fn follow(
+        &self,
+        process: &mut Process,
+        aside: &mut String,
+        output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
+    ) -> Result<Exit> {
+        let pace = Pace::new();
+        loop {
+            let News { mut stdout, stderr, exit } = self.poll(process).await?;
+            *aside += &stderr;
+            if exit.is_some() && !aside.lines().any(|line| line == "launched") {
+                stdout += aside;
             }
-            Ok(())
-        };
-        let signals = async {
-            let pid_file = job.replace("/tmp/", "/run/tmpl-boat/");
-            while let Some(control) = controls.recv().await {
-                let crate::backend::Control::Signal(signal) = control else { continue };
-                self.chore(
-                    ["/bin/sh", "-c", SIGNAL, "signal", &signal.to_string(), &pid_file]
-                        .map(String::from)
-                        .into(),
-                )
-                .await?;
+            if !stdout.is_empty() {
+                output(Stream::Out, stdout.as_bytes())?;
             }
-            Ok(())
-        };
-        tokio::try_join!(stdin, signals).map(drop)
+            match exit {
+                Some(exit) => return Ok(exit),
+                None if process.has_more => {}
+                None => pace.pause().await,
+            }
+        }
     }
 
     pub fn explain(&self, refusal: Refusal) -> Error {
@@ -262,52 +236,20 @@ impl Shell {
     }
 }
 
-impl Tail {
-    fn take(&mut self, text: Option<String>, next: Option<u64>, encoded: bool) -> Vec<u8> {
-        let text = text.unwrap_or_default();
-        self.offset = next.unwrap_or(self.offset + text.len() as u64);
-        if !encoded {
-            return text.into_bytes();
-        }
-        self.held += &text;
-        let whole: String = self.held.drain(..self.held.rfind('\n').map_or(0, |end| end + 1)).collect();
-        let mut bytes = Vec::new();
-        for line in whole.split_inclusive('\n') {
-            match line.strip_prefix('=').and_then(|line| BASE64_STANDARD.decode(line.trim_end()).ok()) {
-                Some(decoded) => {
-                    self.launched = true;
-                    bytes.extend(decoded);
-                }
-                None => self.aside += line,
-            }
-        }
-        bytes
-    }
-
-    fn excuse(&mut self) -> Vec<u8> {
-        if self.launched { Vec::new() } else { std::mem::take(&mut self.aside).into_bytes() }
-    }
+/// It starts from `/`, since other users cannot enter boat's own home folder. The tag comes first, in case
+/// the history keeps only the start of a long command.
+pub fn as_root(tag: &str, prefix: &[&str], argv: &[String]) -> String {
+    let words: Vec<_> = prefix.iter().copied().chain(argv.iter().map(String::as_str)).map(quote).collect();
+    format!(": {tag}; cd / && exec sudo -n {}", words.join(" "))
 }
 
-/// It starts from `/`, since other users cannot enter boat's own home folder. The job comes first, in case
-/// the history keeps only the start of a long command.
-fn launch_line(command: &Command, prefix: &[&str], job: &str, mark: &str, stdin: bool) -> String {
-    let Command { argv, env, secrets, user, cwd, timeout: _, confined, terminal, split_output } = command;
-    let flags = [
-        ("secrets", !secrets.is_empty()),
-        ("confined", *confined),
-        ("split", *split_output),
-        ("stdin", stdin),
-    ];
+fn launcher(command: &Command, job: &str, mark: &str) -> Vec<String> {
+    let Command { argv, env, secrets, user, cwd, confined, .. } = command;
+    let flags = [("secrets", !secrets.is_empty()), ("confined", *confined)];
     let flags: Vec<_> = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| *flag).collect();
-    let window = terminal.map(|size| format!("rows {} cols {}", size.rows, size.columns)).unwrap_or_default();
     let (user, cwd) = (user.as_deref().unwrap_or("root"), cwd.as_deref().unwrap_or("/"));
-    let fixed =
-        [boat::LAUNCH.text, "tmpl", job, mark, user, cwd, &flags.join(","), &window, &env.len().to_string()]
-            .map(quote);
-    let variables = env.iter().map(|(name, value)| quote(&format!("{name}={value}")));
-    let words: Vec<_> =
-        fixed.into_iter().chain(variables).chain(argv.iter().map(|word| quote(word))).collect();
-    let prefix: String = prefix.iter().map(|word| quote(word) + " ").collect();
-    format!(": {job}; cd / && exec sudo -n {prefix}/bin/bash --norc -c {}", words.join(" "))
+    let bash = ["/bin/bash", "--norc", "-c", boat::LAUNCH.text, "tmpl"].map(String::from);
+    let fixed = [job, mark, user, cwd, &flags.join(","), &env.len().to_string()].map(String::from);
+    let variables = env.iter().map(|(name, value)| format!("{name}={value}"));
+    bash.into_iter().chain(fixed).chain(variables).chain(argv.iter().cloned()).collect()
 }

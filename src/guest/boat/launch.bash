@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# launch.bash JOB MARK USER CWD FLAGS WINDOW COUNT VARIABLE... ARG...: as root. Gives a command what boat's
-# API lacks: a user, an environment, secrets, stdin, and output that is not text. Uploads are at JOB.*.
-job=$1 mark=$2 who=$3 cwd=$4 flags=$5 window=$6 count=$7
-variables=("${@:8:count}")
-shift $((7 + count))
+# launch.bash JOB MARK USER CWD FLAGS COUNT VARIABLE... ARG...: as root. Gives a command what boat's API lacks:
+# a user, an environment and secrets. Uploads are at JOB.*.
+job=$1 mark=$2 who=$3 cwd=$4 flags=$5 count=$6
+variables=("${@:7:count}")
+shift $((6 + count))
 mkdir -p /run/tmpl-boat
 cd / || exit
 
@@ -41,14 +41,6 @@ enter='eval "$(while IFS= read -r -d "" -u 3 pair && [[ $pair ]]; do printf "exp
 cd -- "$1" || exit 126; shift; unset OLDPWD; exec -- "$@" 3<&-'
 command=(setpriv --reuid="$uid" --regid="$gid" "${become[@]}"
     env -i HOME="${home:-/}" USER="$name" LOGNAME="$name" "${variables[@]}" /bin/bash --norc -p -c "$enter" tmpl "$cwd" "$@")
-if [[ $window ]]; then
-    command=(env SHELL=/bin/bash script -qefc "stty $window; exec ${command[*]@Q}" /dev/null)
-fi
-
-# boat carries output as text.
-encode() {
-    while chunk=$(dd bs=65536 count=1 status=none | base64 -w 0) && [[ $chunk ]]; do echo "=$chunk"; done
-}
 
 # boat keeps output for 90 days.
 # shellcheck disable=SC2317
@@ -61,17 +53,6 @@ mask() {
     done
 }
 
-# Each piece of stdin is a file, and an empty one ends it.
-feed() {
-    for ((piece = 0; ; piece++)); do
-        until [[ -e $job.in.$piece ]]; do
-            [[ -e /proc/$$ ]] || return
-            sleep 0.05
-        done
-        [[ -s $job.in.$piece ]] && cat "$job.in.$piece" && rm "$job.in.$piece" || return
-    done
-}
-
 # Waits until the relay $1 has emptied the pipe $2, which a service that the command started may still hold.
 drain() {
     local idle=0 turns=0
@@ -81,40 +62,24 @@ drain() {
     done
 }
 
-# Pipes rather than boat's log files, so that any user can open /dev/stderr, and doing so truncates nothing.
+# A pipe rather than boat's log file, so that any user can open /dev/stderr, and doing so truncates nothing.
 relay='cat'
 ((${#secrets[@]} == 0)) || relay=mask
-[[ $flags != *split* ]] || relay=encode
-exec 4> >("$relay")
-out=$! err=$!
-if [[ $flags == *split* ]]; then
-    exec 5> >(encode >&2 4>&-)
-    err=$!
-else
-    exec 5>&4
-fi
-if [[ $flags == *stdin* ]]; then
-    exec < <(feed 2>/dev/null 4>&- 5>&-)
-    chmod 666 /proc/$$/fd/0
-else
-    exec </dev/null
-fi
-chmod 666 /proc/$$/fd/{4,5}
-# An empty piece of output: what sudo has said so far was no failure.
-echo '=' >&2
-exec 6</proc/$$/fd/4 7</proc/$$/fd/5 2>/dev/null
+exec 4> >("$relay") </dev/null
+out=$!
+chmod 666 /proc/$$/fd/4
+# What sudo has said so far was no failure.
+echo launched >&2
+exec 5</proc/$$/fd/4 2>/dev/null
 
 (
     # Linux no longer enforces this limit, and every descendant inherits it, daemons too: it marks them.
     [[ ! $mark ]] || ulimit -S -x "$mark"
     umask 022
-    echo $BASHPID >"/run/tmpl-boat/${job##*/}"
-    exec 3< <(exec 4>&- 5>&- && printf '%s\0' "${secrets[@]}")
-    exec "${command[@]}" >&4 2>&5 4>&- 5>&- 6<&- 7<&-
+    exec 3< <(exec 4>&- && printf '%s\0' "${secrets[@]}")
+    exec "${command[@]}" >&4 2>&4 4>&- 5<&-
 )
 status=$?
-exec 4>&- 5>&-
-drain "$out" 6
-drain "$err" 7
-rm -f "$job".in.* "/run/tmpl-boat/${job##*/}"
+exec 4>&-
+drain "$out" 5
 exit "$status"

@@ -8,6 +8,7 @@ macro_rules! script {
     };
 }
 
+pub const AGENT: Script = script!("agent.sh");
 pub const BASE: Script = script!("base.sh");
 pub const CACHES: Script = script!("caches.sh");
 pub const ENTER: Script = script!("enter.sh");

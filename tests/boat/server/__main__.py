@@ -59,6 +59,11 @@ def rename(account: Account, names: dict[str, str]) -> None:
         account.sandboxes[id].name = name
 
 
+def stop(account: Account, id: str) -> None:
+    """As its owner would in the dashboard."""
+    account.begin_stop(account.sandboxes[id])
+
+
 def release(account: Account, _: None) -> None:
     account.holding = False
     account.lock.notify_all()
@@ -78,7 +83,7 @@ def report(account: Account, what: str) -> object:
     }.get(what, lambda: getattr(account, what))()
 
 
-ORDERS = {order.__name__: order for order in (turn, plant, dump, load, rename, Account.age, release, forgive, report)}
+ORDERS = {it.__name__: it for it in (turn, plant, dump, load, rename, stop, Account.age, release, forgive, report)}
 
 
 def keep_time(account: Account) -> None:

@@ -149,6 +149,8 @@ def make_own(folder: str) -> None:
 
 
 def spawn(command: str, cwd: str) -> int:
+    if not SYSTEMD:
+        note_renames()
     make_own(LOGS)
     environment = {"HOME": HOME, "USER": "user", "PATH": "/usr/local/bin:/usr/bin:/bin", "DISPLAY": ":0"}
     with open(f"{LOGS}/new.log", "w") as out, open(f"{LOGS}/new.err.log", "w") as err:
@@ -172,8 +174,6 @@ def spawn(command: str, cwd: str) -> int:
 
 def poll(pid: int, offsets: list[int], most: int) -> dict:
     code = processes[pid].poll()
-    if code is not None and not SYSTEMD:
-        note_renames()
     logs, more = [], False
     for suffix, offset in zip(("log", "err.log"), offsets, strict=True):
         data = b""
@@ -201,8 +201,12 @@ def kill(pid: int) -> bool:
 def write(path: str, data: str) -> None:
     make_own(os.path.dirname(path))
     draft = f"{os.path.dirname(path)}/.ascii-upload"
-    with open(draft, "wb") as file:
-        file.write(base64.b64decode(data))
+    try:
+        with open(draft, "wb") as file:
+            file.write(base64.b64decode(data))
+    except OSError:
+        os.unlink(draft)
+        raise
     os.chown(draft, 1000, 1000)
     os.rename(draft, path)
 

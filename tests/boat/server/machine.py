@@ -31,7 +31,7 @@ cd root
 mkdir -p proc sys dev run tmp
 mount -t proc none proc
 mount -t tmpfs -o mode=1777 none tmp
-mount -t tmpfs -o mode=755 none run
+mount -t tmpfs -o mode=755,noexec none run
 mount -t tmpfs -o mode=755 none dev
 for name in null zero full random urandom tty; do touch "dev/$name" && mount --bind "/dev/$name" "dev/$name"; done
 mkdir -m 1777 dev/pts dev/shm

@@ -166,5 +166,6 @@ def transfer(account: Account, request: Request) -> tuple:
             return 200, base64.b64decode(sandbox.machine.ask("read", path=path))
         sandbox.machine.ask("write", path=path, data=base64.b64encode(request.raw).decode())
     except Refusal as refusal:
-        return 404, {"error": "not_found", "message": refusal.message}
+        status, code = (404, "not_found") if method == "GET" else (500, "write_failed")
+        return status, {"error": code, "message": refusal.message}
     return 200, {"success": True, "path": path, "size": len(request.raw)}

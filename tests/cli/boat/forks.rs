@@ -74,7 +74,7 @@ fn a_command_gets_bytes_signals_and_a_timeout_and_files_have_no_limit() {
     other.tmpl(&exec("--timeout 1s -- sh -c 'setsid sleep 4321 & sleep 4321'")).exits(124);
     other.tmpl(&exec("-- sh -c 'grep -s 432[1] /proc/*/cmdline'")).never_says("/proc");
     other.tmpl(&exec("-- grep NoNewPrivs /proc/self/status")).ok().says("1");
-    other.tmpl(&exec("--user nobody-else -- true")).exits(126).says("the guest has no user `nobody-else`");
+    other.tmpl(&exec("--user nobody-else -- true")).exits(125).says("the guest has no user `nobody-else`");
     assert_eq!(other.tmpl(&exec("-- true")).ok().stderr, "");
     other.tmpl(&exec("-- ls /home/user")).says("Permission denied");
 

@@ -1,5 +1,6 @@
 //! The boat backend, against a stand-in for the service whose sandboxes really run the scripts.
 
+mod agent;
 mod capacity;
 mod cuts;
 mod disks;
