@@ -201,14 +201,12 @@ impl Machine for Sandbox {
     }
 
     async fn lost(&self) -> Error {
-        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| {
-            let what = if self.init.is_some() {
-                "the machine ended unexpectedly"
-            } else {
-                "the fork was removed or killed"
-            };
-            Error::failed(what)
-                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`")
+        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| match (&self.init, self.memory_kills()) {
+            (None, 0) => {
+                Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
+            }
+            _ => Error::failed("the machine ended unexpectedly")
+                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
         })
     }
 
