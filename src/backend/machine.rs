@@ -124,6 +124,10 @@ pub trait Machine {
         Ok(())
     }
 
+    fn forwards_ports(&self) -> bool {
+        true
+    }
+
     /// A connection to a port on the guest's loopback, for `-p`.
     async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
         Ok(Box::new(agent::ask(self, Request::Connect(port)).await?))

@@ -57,6 +57,9 @@ impl Forwards {
     /// Says where each port is, and returns those addresses. A guest names the page to open, such as
     /// one with its password, in `/run/tmpl-port-PORT`.
     pub async fn announce(&self, machine: &dyn Machine, ui: &Ui) -> Result<Vec<String>> {
+        if !self.is_empty() && !machine.forwards_ports() {
+            return Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"));
+        }
         let mut urls = Vec::new();
         for (listener, guest) in &self.0 {
             let page = page_of(machine, *guest).await?;

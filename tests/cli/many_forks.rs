@@ -209,7 +209,8 @@ fn a_fork_reads_no_input_and_still_notices_every_change() {
     };
     let remove = |file: &str| fs::remove_file(project.path(file)).unwrap();
     let limit = |old, new| project.replace("templates/app.toml", old, new);
-    let changes: [(&dyn Fn(), &dyn Fn()); 7] = [
+    type Change<'a> = &'a dyn Fn();
+    let changes: [(Change, Change); 7] = [
         (&|| rewrite("b"), &|| rewrite("a")),
         (&|| project.write("data/deep/two", ""), &|| remove("data/deep/two")),
         (&|| project.write("flag", ""), &|| remove("flag")),

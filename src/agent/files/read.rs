@@ -15,15 +15,15 @@ use crate::agent::{Doing, Failure, Reply};
 /// For a file that has no size, as in `/proc`.
 const MAX_UNSIZED: u64 = 32 << 20;
 
-/// Follows `top` if it is a link that leads somewhere, and no other link.
+/// Follows `top` if it is a link, and no other.
 pub fn read_tree(top: &Path, side: Side, out: &mut Sender<impl Write>) -> Reply<()> {
-    let found = fs::metadata(top).or_else(|_| top.symlink_metadata()).map_err(|error| {
+    let found = fs::metadata(top).map_err(|error| {
         Failure::usage(format!("cannot read {}: {error}", side.show(top)))
             .hint("name a file or folder that exists")
     })?;
     let mut reader = Reader { top, side, out };
-    if found.is_file() || found.is_symlink() {
-        return match reader.add(top, found.is_file())? {
+    if found.is_file() {
+        return match reader.add(top, true)? {
             true => Ok(()),
             false => Err(Failure::new(format!("{} vanished as it was opened", side.show(top)))),
         };

@@ -73,7 +73,8 @@ impl Staging {
             if_present(if is_folder { fs::remove_dir_all(&path) } else { fs::remove_file(&path) })
                 .doing(|| format!("cannot remove {}", self.side.show(&path)))
         });
-        removed.fold(Ok(()), |all, one| all.and(one.map(drop)))
+        // One that cannot be removed must not keep the others.
+        Vec::from_iter(removed).into_iter().try_for_each(|one| one.map(drop))
     }
 }
 

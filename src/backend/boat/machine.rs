@@ -20,7 +20,7 @@ use super::shell::{ANY_MARK, Shell};
 use crate::agent::protocol::Request;
 use crate::archive::{self, Entry};
 use crate::backend::agent::{self, Writing};
-use crate::backend::{Command, Duplex, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
+use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest::{STAGE, boat};
 use crate::project::Cache;
@@ -203,8 +203,8 @@ impl Machine for Vessel {
         self.explain(self.agent.failure()).await
     }
 
-    async fn connect(&self, _: u16) -> Result<Box<dyn Duplex>> {
-        Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+    fn forwards_ports(&self) -> bool {
+        false
     }
 
     async fn boot_plainly(&self) -> Result<bool> {

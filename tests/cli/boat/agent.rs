@@ -125,8 +125,8 @@ fn what_boat_loses_under_a_command_is_the_forks_failure() {
     let forget = |_: &str| boat.turn(json!({ "agent_forgets": true }));
     let stop = |id: &str| _ = boat.order("stop", id.into());
     let remove = |id: &str| _ = project.tmpl(&format!("rm {id}")).ok();
-    let losses: [(&dyn Fn(&str), _); 4] = [
-        (&stop, "the fork was stopped"),
+    let losses = [
+        (&stop as &dyn Fn(&str), "the fork was stopped"),
         (&remove, "the fork was removed"),
         (&|_| boat.age(3 * 3600), "the fork's lease ended"),
         (&forget, "lost a command's outcome"),

@@ -76,6 +76,7 @@ fn a_command_gets_bytes_signals_and_a_timeout_and_files_have_no_limit() {
     other.tmpl(&exec("-- grep NoNewPrivs /proc/self/status")).ok().says("1");
     other.tmpl(&exec("--user nobody-else -- true")).exits(125).says("the guest has no user `nobody-else`");
     assert_eq!(other.tmpl(&exec("-- true")).ok().stderr, "");
+    other.tmpl(&exec("-p 0:80 -- true")).exits(2).says("cannot forward ports");
     other.tmpl(&exec("-- ls /home/user")).says("Permission denied");
 
     other.write("large", bytes.repeat(30));

@@ -155,9 +155,7 @@ pub fn a_copy_is_what_cp_makes(project: &mut Subject) {
     // As root, whom nothing read-only stops. Where cp fails half-way, tmpl must have changed nothing.
     on_host(&setup("oracle", CASES));
     let fails = |case: &&[&str; 4]| {
-        // A link that cannot be followed is copied, as without `-H`.
-        let follow = if case[0].starts_with("broken-") { "" } else { "-H" };
-        let line = line(case, &format!("cp -R {follow} --preserve=timestamps"), "oracle/", "oracle/");
+        let line = line(case, "cp -RH --preserve=timestamps", "oracle/", "oracle/");
         let mut bash = Command::new("bash");
         finish(bash.args(["-c", &format!("umask 022; {line} 2>&-")]).current_dir(&project.folder)).code
             != Some(0)

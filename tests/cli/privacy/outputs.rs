@@ -26,11 +26,13 @@ fn with_fork(mut project: Project, story: impl FnOnce(&Project)) {
 fn a_file_keeps_its_mode_owner_and_links_and_a_new_one_obeys_the_umask() {
     with_fork(Project::with_app(""), |project| {
         for writer in WRITERS {
+            // Like `cp`, and unlike `>`, a copy is not written through a link that leads nowhere.
+            let lead = if writer.contains(" cp ") { "touch later;" } else { "" };
             let script = format!(
                 "rm -rf out; mkdir out; cd out; write() {{ {writer} $1 >/dev/null; }}
                 touch private target twice; chmod 600 private target; ln twice also; ln -s target link
                 ln -s later dangling; [ $(id -u) != 0 ] || chown 1234:5678 private; owner=$(stat -c %u:%g private)
-                umask 022; write private; write link; write twice; umask 027; write new; write dangling
+                umask 022; write private; write link; write twice; umask 027; write new; {lead} write dangling
                 test $(stat -c %u:%g private) = $owner; cmp twice also
                 mkfifo fifo; cat fifo >piped & write fifo; wait $!
                 echo before >open; {{ {writer} /dev/fd/3 >/dev/null; test /dev/fd/3 -ef open; }} 3>>open; rm open
