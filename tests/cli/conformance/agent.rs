@@ -65,8 +65,9 @@ fn a_guest_needs_no_shell(fork: &Fork) {
     server.output().exits(143);
 }
 
-/// What a build has besides its base and its steps' files: mount points, and what lets an image run without tmpl.
+/// What a build has besides its base and its steps' files: mount points, Podman's own, and what lets an image run without tmpl.
 const ADDED: &str = "dev proc run run/lock sys tmp etc/hostname etc/hosts etc/resolv.conf \
+    etc/mtab run/.containerenv \
     etc/tmpl etc/tmpl/boot etc/tmpl/defaults etc/tmpl/enter etc/tmpl/env etc/tmpl/fork";
 
 fn a_build_has_only_its_base_and_its_steps(fork: &Fork) {

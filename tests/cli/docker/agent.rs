@@ -28,6 +28,7 @@ pub fn is_sound_on(daemon: &Rc<Daemon>) {
     is_out_of_a_commands_reach(&project);
     ends_only_the_command_that_timed_out(&project);
     mounts_and_caches_without_a_shell(&project);
+    carries_much_through_the_daemon(&project);
     project.assert_tidy();
 }
 
@@ -112,6 +113,15 @@ fn mounts_and_caches_without_a_shell(project: &Project) {
     project.tmpl(&format!("{bare} touch /c/kept /work/by-bare")).ok();
     assert_eq!(project.tmpl(&format!("{bare} ls /c")).ok().stdout, "kept\n");
     assert!(project.path("work/by-bare").exists());
+}
+
+fn carries_much_through_the_daemon(project: &Project) {
+    let (id, other) = (fork(project, ""), project.on_another_runner());
+    let script = "head -c 100000001 /dev/urandom >large
+        tmpl cp large $0:/tmp/; tmpl cp $0:/tmp/large back; cmp large back
+        tmpl exec $0 -- cat <large | cmp - large";
+    Output::from(other.program("bash").args(["-eo", "pipefail", "-c", script, &id]).output().unwrap()).ok();
+    project.tmpl(&format!("rm {id}")).ok();
 }
 
 #[test]
