@@ -6,7 +6,9 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
@@ -19,6 +21,8 @@ pub(super) const MEMORY_EVENTS: &[&str] =
     &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 /// The one below `nobody`, which no distribution gives to an account.
 const UNUSED_UID: u32 = 65533;
+/// For a caller to hang up, which it does at once unless its answer was cut short.
+const LINGER: Duration = Duration::from_secs(10);
 
 pub fn main() -> ExitCode {
     // A command without capabilities can then not kill it, even as root: gVisor does not shield a first process.
@@ -64,12 +68,21 @@ fn serve(mut input: File, output: File) -> io::Result<()> {
     let agent = Agent::reaping(MEMORY_EVENTS)?;
     let (near, far) = UnixStream::pair()?;
     let inward = near.try_clone()?;
-    thread::Builder::new().spawn(move || carry(input, &inward).and(inward.shutdown(Shutdown::Write)))?;
+    // Only its end tells that a port's server is done.
+    let (lingers, (tell, hung_up)) = (!matches!(request, protocol::Request::Connect(_)), mpsc::channel());
+    thread::Builder::new().spawn(move || {
+        // These fail once the answer has ended, and what comes after that is dropped.
+        _ = carry(&input, &inward).and(inward.shutdown(Shutdown::Write));
+        tell.send(carry(&input, io::sink()))
+    })?;
     thread::Builder::new().spawn(move || agent.answer(request, far))?;
     if carry(&near, output).is_err() {
         // The caller has gone. The answer's end shows that its command is dead, or its copy undone.
         near.shutdown(Shutdown::Write)?;
         _ = carry(&near, io::sink());
+    } else if lingers {
+        // Podman drops the output that is on its way when it cannot pass on some input. So the caller hangs up first.
+        _ = hung_up.recv_timeout(LINGER);
     }
     Ok(())
 }
