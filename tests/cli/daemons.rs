@@ -123,7 +123,7 @@ mod remote_podman {
     use super::*;
 
     fn subject() -> Subject {
-        over_tcp(&Daemon::podman())
+        Subject { lacks: &[Feature::RemovalWhileStalled], ..over_tcp(&Daemon::podman()) }
     }
 
     crate::conformance!(

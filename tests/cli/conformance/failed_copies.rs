@@ -134,7 +134,14 @@ fn a_copy_is_cut_half_way(fork: &Fork) {
         output
     };
     copy_out(&|copy| signal(copy, Signal::INT)).exits(130);
-    let output = copy_out(&|_| drop(project.tmpl(&format!("rm {}", fork.id)).ok()));
+    let (rm, removal) = (format!("rm {}", fork.id), std::cell::Cell::new(None));
+    let output = copy_out(&|_| match project.has(super::Feature::RemovalWhileStalled) {
+        true => drop(project.tmpl(&rm).ok()),
+        false => removal.set(Some(Running::start(&mut project.command(&rm)))),
+    });
+    if let Some(removal) = removal.take() {
+        removal.output().ok();
+    }
     if output.code != Some(0) {
         assert_one_error(&output, "removed");
     }

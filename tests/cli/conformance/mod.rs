@@ -44,6 +44,8 @@ pub enum Feature {
     MemoryKillOfOneProcess,
     /// All names of a file show its new time at once. gVisor caches that for each name.
     SharedTimes,
+    /// `rm` while nobody reads what the fork sends. Podman cannot always end an exec whose output is stalled.
+    RemovalWhileStalled,
 }
 
 type Inventory = dyn Fn(&Project) -> Vec<String>;
