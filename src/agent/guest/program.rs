@@ -77,10 +77,11 @@ fn serve(mut input: File, output: File) -> io::Result<()> {
     })?;
     thread::Builder::new().spawn(move || agent.answer(request, far))?;
     if carry(&near, output).is_err() {
-        // The caller has gone. The answer's end shows that its command is dead, or its copy undone.
+        // The caller has gone, or input was left unread. The answer's end shows that a command is dead, or a copy undone.
         near.shutdown(Shutdown::Write)?;
         _ = carry(&near, io::sink());
-    } else if lingers {
+    }
+    if lingers {
         // Podman drops the output that is on its way when it cannot pass on some input. So the caller hangs up first.
         _ = hung_up.recv_timeout(LINGER);
     }
