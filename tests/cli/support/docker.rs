@@ -95,6 +95,8 @@ impl Daemon {
             let limits = "containers.default_ulimits = ['nofile=1024:1024', 'nproc=4096:4096']";
             fs::write(folder.join("containers.conf"), limits).unwrap();
             podman.arg("--runtime=runc").env("CONTAINERS_CONF", folder.join("containers.conf"));
+            // After a kill for memory, conmon leaves a file there.
+            podman.current_dir(folder);
             for flag in ["root", "runroot", "tmpdir", "network-config-dir"] {
                 podman.arg(format!("--{flag}={}/{flag}", folder.display()));
             }
