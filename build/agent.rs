@@ -22,8 +22,7 @@ pub fn embed() -> Result<(), Box<dyn Error>> {
         let (musl, own) = (format!("{cpu}-unknown-linux-musl"), env::var("TARGET")?);
         let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
         let is_own = own.starts_with(cpu) && own.contains("-linux-");
-        let program = if is_own && (own == musl || print(&linker, &["-print-file-name=libc.a"]).is_absolute())
-        {
+        let program = if is_own && (own == musl || has_static_glibc(&linker)) {
             compile(&out, &own, &format!("-Clinker={linker}"))?
         } else if rustlib.join(&musl).exists() {
             compile(&out, &musl, "-Clinker=rust-lld")?
@@ -41,6 +40,12 @@ pub fn embed() -> Result<(), Box<dyn Error>> {
         fs::write(out.join(format!("agent-{cpu}")), program)?;
     }
     Ok(())
+}
+
+/// Before 2.34, a static glibc resolves names by loading the guest's own libraries.
+fn has_static_glibc(linker: &str) -> bool {
+    print(linker, &["-print-file-name=libc.a"]).is_absolute()
+        && crate::target_glibc().is_none_or(|version| version >= (2, 34))
 }
 
 /// A path that a tool prints. Empty if it cannot be run.
