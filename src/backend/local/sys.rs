@@ -1,4 +1,4 @@
-//! All of tmpl's `unsafe` but the agent's: the few calls that have no safe form.
+//! The `unsafe` of `local` and `qemu`: the few calls that have no safe form.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
