@@ -25,7 +25,9 @@ pub use entry::{Entry, Kind, time};
 #[cfg(target_os = "linux")]
 pub use read_disk::holes;
 pub use read_tar::{Reader, list};
-pub use sparse::{Filled, MAX_FILLED, fill_holes, read_file, refuse_holes, refuse_large_holes};
+#[cfg(target_os = "linux")]
+pub use sparse::MAX_FILLED;
+pub use sparse::{Filled, fill_holes, read_file, refuse_holes, refuse_large_holes};
 pub use writer::Writer;
 
 use crate::error::{Context, Error, Result};

@@ -23,6 +23,7 @@ pub use copy::{copy, follow};
 pub use holes::{data_parts, join_nearest, may_have_holes};
 pub use read::read_tree;
 pub use records::{Receiver, Sender};
+#[cfg(target_os = "linux")]
 pub use walk::walk;
 
 #[derive(Clone, Serialize, Deserialize)]

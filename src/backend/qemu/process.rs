@@ -154,8 +154,8 @@ impl Process {
 
     /// The error for a stream that ended too soon. The keeper closes none before it has written the ending.
     pub fn lost(&self) -> Error {
-        // A caller that was held up finds that `tmpl rm` has taken the ending along with the folder.
-        self.explain(self.ending().or_else(|| (!self.scratch.path.exists()).then_some(Ending::Asked)))
+        // The file is there from the start, so only `tmpl rm` can have taken it.
+        self.explain(self.ending().or_else(|| (!self.path(keeper::ENDING).exists()).then_some(Ending::Asked)))
     }
 
     fn ending(&self) -> Option<Ending> {

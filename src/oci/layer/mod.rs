@@ -9,9 +9,7 @@ use std::fs::File;
 
 pub use flatten::Flat;
 pub use hidden::Cut;
-#[cfg(target_os = "linux")]
-pub use scan::tidy;
-pub use scan::{scan, without_leftovers};
+pub use scan::{scan, tidy, without_leftovers};
 
 pub use crate::agent::files::split;
 use crate::archive::shown;
