@@ -168,7 +168,10 @@ pub fn only_a_kill_for_memory_is_blamed_on_memory(project: &mut Subject) {
     // That takes half of the memory in a moment, where an emulated guest needs long to write to it.
     fork.fill_shm_but(1 << 20);
     if !project.has(Feature::MemoryKillOfOneProcess) {
-        finish(&mut fork.exec("", &format!("exec {HOG}"))).exits(125).says("memory");
+        // gVisor takes no memory for a file's space until that is written.
+        finish(&mut fork.exec("", &format!("exec {}", HOG.replace("800M", "1500M"))))
+            .exits(125)
+            .says("memory");
         return;
     }
     let verdict = |output: Output| {
