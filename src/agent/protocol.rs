@@ -57,6 +57,8 @@ pub struct Program {
     /// Otherwise its stdin is empty.
     pub has_input: bool,
     pub timeout: Option<Duration>,
+    /// A kill may miss its daemons, which saves the subreaper that would find them.
+    pub is_untracked: bool,
 }
 
 /// Of classic BPF: its code, how many to skip if true and if false, and its constant.

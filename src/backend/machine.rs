@@ -202,6 +202,8 @@ pub struct Command {
     pub terminal: Option<Window>,
     /// Keep stderr apart. Otherwise all output comes as `Stream::Out`, in the order written.
     pub split_output: bool,
+    /// The machine is discarded after it, and with that all that it started.
+    pub is_last: bool,
 }
 
 pub struct Io<'a> {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::launch::{Launch, LaunchArgs};
 use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
+use crate::backend::Command;
 use crate::error::{Result, with_cleanup};
 
 #[derive(clap::Args)]
@@ -25,7 +26,8 @@ async fn fork_and_run(app: &App, args: Args) -> Result<Outcome> {
     let mut launch = Launch::prepare(app, args.launch).await?;
     let machine = launch.start().await?;
     let origin = json!({ "name": launch.spec.template, "build": launch.build, "stale": launch.stale });
-    match session.run(app, &*machine, launch.command, origin, listening).await {
+    let command = Command { is_last: true, ..launch.command };
+    match session.run(app, &*machine, command, origin, listening).await {
         Ok(outcome) => Ok(outcome.with_cleanup(machine.discard().await)),
         failed => with_cleanup(failed, machine.discard().await),
     }

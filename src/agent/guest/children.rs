@@ -89,13 +89,17 @@ impl Children {
     pub(super) fn spawn(
         &self,
         mut command: Command,
+        is_tracked: bool,
         prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<Child> {
         let ((ended, ending), (mut reports, report)) = (UnixStream::pair()?, io::pipe()?);
-        let (has_subreapers, fd) = (self.has_subreapers, report.as_raw_fd());
-        let mark = (!has_subreapers).then(Mark::new);
+        let (has_subreaper, fd) = (is_tracked && self.has_subreapers, report.as_raw_fd());
+        let mark = (is_tracked && !has_subreaper).then(Mark::new);
         sys::before_exec(&mut command, move || {
-            mark.map_or_else(|| sys::below_subreaper(fd), Mark::put_on_self)?;
+            if has_subreaper {
+                sys::below_subreaper(fd)?;
+            }
+            mark.map_or(Ok(()), Mark::put_on_self)?;
             prepare()
         });
         // Nothing is reaped meanwhile: `spawn` waits for a child that cannot exec, and one that can must be listed.
@@ -103,13 +107,13 @@ impl Children {
         let first = Pid::from_child(&command.spawn()?);
         drop(report);
         let (mut pid, mut bytes) = (first, [0; 4]);
-        if has_subreapers {
+        if has_subreaper {
             reports.read_exact(&mut bytes)?;
             pid = Pid::from_raw(i32::from_ne_bytes(bytes)).ok_or(io::ErrorKind::InvalidData)?;
             living.insert(first, None);
         }
         living.insert(pid, Some(ending));
-        Ok(Child { pid, subreaper: has_subreapers.then_some(first), mark, ended })
+        Ok(Child { pid, subreaper: has_subreaper.then_some(first), mark, ended })
     }
 
     pub(super) fn signal(&self, child: &Child, signal: Signal) {

@@ -52,7 +52,7 @@ pub fn spawn(children: &Children, program: &Program) -> Reply<(Result<Child, u8>
         .envs([("HOME", &account.home), ("USER", &account.name), ("LOGNAME", &account.name)])
         .envs(&program.env);
     let same = program.clone();
-    let outcome = match children.spawn(command, move || become_user(&account, &same)) {
+    let outcome = match children.spawn(command, !program.is_untracked, move || become_user(&account, &same)) {
         Ok(child) => Ok(child),
         Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory) => {
             return Err(cannot_fork(&error));

@@ -35,6 +35,8 @@ pub fn program(command: &Command, io: &Io) -> Program {
         split_output: command.split_output,
         has_input: io.input.is_some(),
         timeout: command.timeout,
+        // After a timeout the machine lives on while the output is read.
+        is_untracked: command.is_last && command.timeout.is_none(),
     }
 }
 

@@ -27,7 +27,7 @@ fn requests_keep_their_form() {
         concat!(
             r#"{"Exec":{"argv":["id"],"env":{"A":"b"},"user":"box","ids":{"uid":1,"gid":2,"groups":[3]},"cwd":"/","#,
             r#""confined":true,"filter":[[6,0,1,2]],"terminal":{"columns":80,"rows":24},"split_output":true,"#,
-            r#""has_input":true,"timeout":{"secs":1,"nanos":2}}}"#,
+            r#""has_input":true,"timeout":{"secs":1,"nanos":2},"is_untracked":true}}"#,
         ),
         r#"{"Unpack":"/a"}"#,
         r#"{"Copy":{"path":"/a","name":[98],"umask":18,"owner":"box"}}"#,

@@ -162,6 +162,10 @@ fn answer(channel: Channel, guest: &mut Guest, agent: &Arc<Agent>) -> io::Result
         return Ok(());
     };
     let answer = match request {
+        // It comes before any command and cannot block, and a thread would slow every fork.
+        Request::Agent(request) if matches!(*request, protocol::Request::Boot(_)) => {
+            return agent.answer(*request, channel.0);
+        }
         Request::Agent(mut request) => {
             if let protocol::Request::Exec(program) = &mut *request {
                 guard_mounts(guest, program);
