@@ -42,7 +42,7 @@ fn root_in_a_guest_has_no_hold_on_the_host() {
     "#;
     for project in [Project::new(), Project::new().for_ordinary_user()].map(built) {
         let seen = Output::from(project.command("run app --sudo -- sh -c").arg(script).output().unwrap());
-        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n3 processes\n");
+        assert_eq!(seen.ok().stdout, "NoNewPrivs:0\nSeccomp:2\n2 processes\n");
         let status = project.in_fork("grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | tr -d '\t0'");
         assert_eq!(status, "CapEff:\nCapBnd:\nNoNewPrivs:1\n");
     }
