@@ -1,6 +1,7 @@
 //! Runners with empty disks that share their builds through a real registry.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::json;
 
@@ -65,6 +66,8 @@ fn a_branch_proves_and_the_main_line_publishes_those_very_builds() {
     branch.write("templates/child.toml", CHILD);
     branch.tmpl("build").ok();
     let before = registry.tagged("team/app", NAME);
+    // Layers keep times in whole seconds. Built again within the same one, some would be in the registry already.
+    thread::sleep(Duration::from_secs(1));
     edit(&branch, "one", "two");
     branch.on_another_runner().tmpl("build --no-publish app").ok();
     let wave = branch.on_another_runner();
