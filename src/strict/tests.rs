@@ -124,7 +124,7 @@ const PASSES: &[&str] = &[
     "echo \"`cat file | sed \"s/\\$/!/\" | cat`\" # a | b",
     "cat file | while read -r line; do echo \"$line\" | cat; done >out; cat out",
     "cat file \\\n  | cat \\\n  && echo a &&\n  echo b",
-    "sleep 9 & kill $!; wait; ./broken &",
+    "sleep 9 & kill $!; wait; ./broken >/dev/null &",
     "./broken >/dev/null & wait $! || echo a; wait",
     "f() { yes | cat | head -n 1 >/dev/null; }; f & f & f & wait",
     "trap 'echo last' EXIT; cat file | cat",
