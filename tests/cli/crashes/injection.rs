@@ -64,7 +64,10 @@ impl<'a> Course<'a> {
     /// Runs a command under `strace`, and returns what that wrote too. tmpl's threads are followed, and no guest.
     fn traced(&self, words: &str, point: Option<&Point>) -> (Output, String) {
         let log = self.project.beside("strace.log");
-        let mut strace = self.project.program("strace");
+        // The same call of another thread may be the one that wakes tokio, which then sleeps for good. `turn`
+        // takes that for a kill, and any other hang for a failure.
+        let mut strace = self.project.program("timeout");
+        strace.args(["--signal=KILL", "60", "strace"]);
         strace.args([
             "--follow-forks",
             "--detach-on=execve",
@@ -78,7 +81,7 @@ impl<'a> Course<'a> {
             None => strace.arg(format!("--trace={CALLS}")),
         };
         let output = strace.arg("--output").arg(&log).arg("tmpl").args(words.split(' ')).output();
-        (output.expect("scripts/setup installs strace").into(), fs::read_to_string(log).unwrap())
+        (output.unwrap().into(), fs::read_to_string(log).expect("scripts/setup installs strace"))
     }
 
     /// Gives `words` work to do, runs it, and sees that nothing is lost and that running it again finishes the
