@@ -15,7 +15,7 @@ pub struct Fork<'a> {
 
 /// Writes `app`, whose guest has the host's BusyBox and runs commands as `box`.
 pub fn write_app(project: &Subject, more: &str) {
-    let mut app = "fork = { user = 'box', cwd = '/home/box' }\n".to_owned();
+    let mut app = "fork.user = 'box'\nfork.cwd = '/home/box'\n".to_owned();
     if !project.has(Feature::OwnBase) {
         project.write("busybox", std::fs::read("/bin/busybox").unwrap());
         app += "step = [{ copy = { from = 'busybox', to = '/usr/bin/busybox', mode = '755' } }]\n";
