@@ -221,11 +221,12 @@ impl Call<'_> {
 pub struct Pace {
     started: Instant,
     waited: Cell<Duration>,
+    told: Cell<Duration>,
 }
 
 impl Pace {
     pub fn new() -> Self {
-        Self { started: Instant::now(), waited: Cell::default() }
+        Self { started: Instant::now(), waited: Cell::default(), told: Cell::default() }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -235,6 +236,15 @@ impl Pace {
     /// The sum of the pauses. A limit on this is not used up by an outage between two of them.
     pub fn waited(&self) -> Duration {
         self.waited.get()
+    }
+
+    /// The time so far, once a minute: when the user is due a word.
+    pub fn notice(&self) -> Option<Duration> {
+        let elapsed = self.elapsed();
+        (elapsed > self.told.get() + Duration::from_secs(60)).then(|| {
+            self.told.set(elapsed);
+            elapsed
+        })
     }
 
     pub async fn pause(&self) {

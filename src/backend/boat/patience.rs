@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -143,12 +144,8 @@ impl Retry<'_> {
         if next <= end {
             ui.detail(format!("  {refusal}; asking again"));
             self.tell(&refusal, next, end);
-            let sleep = async {
-                sleep_until(next).await;
-                Ok(())
-            };
             // Ctrl-C brings the end nearer, but a clean-up must still get through.
-            if interrupt.guard(sleep).await.is_ok() || next <= self.end(&refusal) {
+            if interrupt.guard(sleep_until(next).map(Ok)).await.is_ok() || next <= self.end(&refusal) {
                 sleep_until(next).await;
                 return Ok(());
             }

@@ -174,20 +174,13 @@ impl Trial {
             .map_err(|error| error.hint("without the history, a lost answer ends a build with exit 75"))
     }
 
-    async fn save(&self, vessel: Vessel) -> Result<(SnapshotId, String)> {
-        let (account, shell) = (&self.account, vessel.shell());
-        let (id, began) = (shell.id.clone(), Instant::now());
-        run_probe(shell, ["write"]).await?;
+    async fn save(&self, mut vessel: Vessel) -> Result<(SnapshotId, String)> {
+        let (account, id, began) = (&self.account, vessel.shell().id.clone(), Instant::now());
+        run_probe(vessel.shell(), ["write"]).await?;
         vessel.settle().await?;
-        vessel.set_network(true).await?;
-        shell.chore(boat::FINISH.argv([boat::START.text])).await?;
-        shell.remove_logs().await?;
-        shell.upload(SAVED_FILE, id.clone()).await?;
-        account.rename(&id, TEMPLATE, &Name::at(Stage::Saving)).await?;
-        drop(vessel);
-
+        vessel.finish().await?;
         let task = account.setting.ui.task(format!("boat: stop {id}"));
-        account.stop(&id, SAVE_TIMEOUT, &task).await?;
+        vessel.stop(Some((SAVED_FILE, id.clone().into())), SAVE_TIMEOUT, &task).await?;
         task.finish(true);
         let saved = account.save(TEMPLATE, &id, SAVE_TIMEOUT).await?;
         let form = if saved.is_some() { "a saved snapshot" } else { "a stopped sandbox" };

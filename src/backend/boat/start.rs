@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -142,11 +143,7 @@ impl Account {
         }
         let pause = advised.max(Duration::from_secs(1)).min(left).max(demanded);
         self.setting.ui.note(format!("{why}; trying again in {}", seconds(pause)));
-        let sleep = async {
-            tokio::time::sleep(pause).await;
-            Ok(())
-        };
-        self.setting.interrupt.guard(sleep).await
+        self.setting.interrupt.guard(tokio::time::sleep(pause).map(Ok)).await
     }
 
     /// `None` if boat cancelled it for want of a machine.
@@ -176,7 +173,7 @@ impl Account {
         let (pace, task) = (Pace::new(), ui.task(format!("boat restores {id}")));
         // The most entries that each phase has had. A phase that is tried again has made no progress by that.
         let mut reached = BTreeMap::new();
-        let (mut standing, mut moved, mut told) = ("waiting".to_owned(), Duration::ZERO, Duration::ZERO);
+        let (mut standing, mut moved) = ("waiting".to_owned(), Duration::ZERO);
         while sandbox.hydrated != Some(true) {
             // It is absent whenever the sandbox is slow to answer.
             if let Some(Hydration { phase, entries_done, percent }) = sandbox.hydration.take() {
@@ -196,9 +193,8 @@ impl Account {
                 return Err(
                     Error::capacity(message).hint("try again later, or raise `restore_timeout` under [boat]")
                 );
-            } else if pace.elapsed() > told + Duration::from_secs(60) {
-                told = pace.elapsed();
-                ui.note(format!("boat is still restoring sandbox {id}: {standing} ({})", seconds(told)));
+            } else if let Some(elapsed) = pace.notice() {
+                ui.note(format!("boat is still restoring sandbox {id}: {standing} ({})", seconds(elapsed)));
             }
             task.status(&standing);
             pace.pause().await;

@@ -18,7 +18,7 @@ impl Account {
     pub async fn stop(&self, id: &str, timeout: Duration, task: &Task) -> Result<()> {
         let _phase = self.api()?.patience().phase(timeout);
         let mut refused = self.ask_to_stop(id, json!({})).await??;
-        let (pace, mut told) = (Pace::new(), Duration::ZERO);
+        let pace = Pace::new();
         loop {
             let sandbox = self.sandbox(id).await?;
             refused = refused.filter(|_| !sandbox.stopped());
@@ -55,9 +55,8 @@ impl Account {
             task.status(&standing);
             if sandbox.failing().is_some() {
                 self.setting.ui.warn(format!("{standing}; it keeps trying"));
-            } else if pace.elapsed() > told + Duration::from_secs(60) {
-                told = pace.elapsed();
-                self.setting.ui.note(format!("{standing} ({})", seconds(told)));
+            } else if let Some(elapsed) = pace.notice() {
+                self.setting.ui.note(format!("{standing} ({})", seconds(elapsed)));
             }
             pace.pause().await;
             if refused.is_some() {

@@ -36,6 +36,7 @@ pub(super) mod shared {
     pub use super::init::mounts::{has_changed_resolver, names};
     pub use super::init::run_folders::{RunFolders, start_log_on_disk};
     pub use super::init::tmpfs::Tmpfs;
+    pub use super::network::netlink;
 }
 
 use std::cell::{OnceCell, RefCell};

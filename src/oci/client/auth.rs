@@ -60,7 +60,9 @@ impl Session {
         let own = self.credentials.iter().flatten().flat_map(|it| [encoded(it), it.secret.clone()]);
         let tokens =
             self.tokens.values().filter_map(|it| Some(it.to_str().ok()?.split_once(' ')?.1.to_owned()));
-        own.chain(tokens).fold(words.to_owned(), |words, secret| words.replace(&secret, "***"))
+        own.chain(tokens)
+            .filter(|secret| !secret.is_empty())
+            .fold(words.to_owned(), |words, secret| words.replace(&secret, "***"))
     }
 }
 

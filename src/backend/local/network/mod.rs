@@ -4,7 +4,7 @@
 
 pub mod dialer;
 pub mod filter;
-mod netlink;
+pub mod netlink;
 pub mod proxy;
 pub mod resolver;
 

@@ -5,6 +5,7 @@ use std::io;
 use rustix::net::{AddressFamily, SocketType, netdevice, socket};
 
 use crate::backend::local::shared::names;
+use crate::backend::local::shared::netlink::{self, attribute};
 use crate::backend::qemu::firewall::{GATEWAY, RESOLVER};
 use crate::error::{Context, Result};
 
@@ -20,10 +21,10 @@ pub fn connect(settings: &str) -> Result<String> {
     let resolver = format!("nameserver {RESOLVER}\n{settings}");
     let connect = || {
         let card = raise("eth0")?.to_ne_bytes();
-        ask(libc::RTM_NEWADDR, &[&[IPV4, 24, 0, 0], &card, &attribute(libc::IFA_LOCAL, ADDRESS)])?;
+        ask(libc::RTM_NEWADDR, &[&[IPV4, 24, 0, 0], &card, &attribute(libc::IFA_LOCAL, &ADDRESS)])?;
         let route =
             [IPV4, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_STATIC, 0, libc::RTN_UNICAST, 0, 0, 0, 0];
-        ask(libc::RTM_NEWROUTE, &[&route, &attribute(libc::RTA_GATEWAY, GATEWAY.octets())])?;
+        ask(libc::RTM_NEWROUTE, &[&route, &attribute(libc::RTA_GATEWAY, &GATEWAY.octets())])?;
         names(Some(&resolver))
     };
     connect().context(|| "cannot set up the guest's network").map(|()| resolver)
@@ -36,23 +37,6 @@ fn raise(name: &str) -> io::Result<u32> {
     ask(libc::RTM_SETLINK, &[&[0; 4], &index.to_ne_bytes(), &up, &up]).map(|()| index)
 }
 
-fn attribute(kind: u16, address: [u8; 4]) -> Vec<u8> {
-    [&8_u16.to_ne_bytes()[..], &kind.to_ne_bytes(), &address].concat()
-}
-
-/// One netlink request, and its answer.
 fn ask(kind: u16, parts: &[&[u8]]) -> io::Result<()> {
-    let kernel = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
-    let (body, flags) =
-        (parts.concat(), libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE);
-    let length = (16 + body.len() as u32).to_ne_bytes();
-    let request = [&length[..], &kind.to_ne_bytes(), &(flags as u16).to_ne_bytes(), &[0; 8], &body].concat();
-    rustix::io::write(&kernel, &request)?;
-    let mut answer = [0; 20];
-    rustix::io::read(&kernel, &mut answer)?;
-    let [.., a, b, c, d] = answer;
-    match i32::from_ne_bytes([a, b, c, d]) {
-        0 => Ok(()),
-        error => Err(io::Error::from_raw_os_error(-error)),
-    }
+    netlink::replace(&socket(AddressFamily::NETLINK, SocketType::RAW, None)?, kind, &parts.concat())
 }

@@ -1,5 +1,7 @@
 //! A running sandbox. One runs all of a template's steps, since every start is counted.
 
+mod save;
+
 use std::cell::Cell;
 use std::fs::File;
 use std::rc::Rc;
@@ -16,7 +18,6 @@ use super::forks::TENANCY;
 use super::hold;
 use super::lease::Lease;
 use super::name::{Name, Stage};
-use super::record::{PAPERS, Papers};
 use super::sandbox::Sandbox;
 use super::shell::{ANY_MARK, Shell};
 use crate::agent::protocol::Request;
@@ -27,8 +28,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest::{STAGE, boat};
 use crate::project::Cache;
-use crate::receipt::{Isolation, Receipt, SnapshotId, to_json};
-use crate::secret::Secrets;
+use crate::receipt::{Isolation, SnapshotId, to_json};
 
 /// Waits for the outcome of `start`, and runs it if systemd has not.
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
@@ -123,59 +123,6 @@ impl Vessel {
             Purpose::Fork => self.shell.account.why_lost(&self.shell.id, self.expires, error).await,
             _ => error,
         }
-    }
-
-    async fn refuse_leaks(&self, secrets: &Secrets) -> Result<()> {
-        if secrets.is_empty() || self.spec.purpose != Purpose::Build {
-            return Ok(());
-        }
-        let argv = boat::SEEK.argv(secrets.expose().map(|(name, _)| name));
-        let found =
-            self.shell.chore_with(Command { argv, secrets: secrets.clone(), ..Command::default() }).await?;
-        found.trim().split_once(' ').map_or(Ok(()), |(name, path)| Err(Secrets::leak(name, path)))
-    }
-
-    async fn save(&mut self, how: Freeze<'_>) -> Result<SnapshotId> {
-        let (account, id, template) =
-            (self.shell.account.clone(), self.shell.id.clone(), self.spec.template.clone());
-        let papers = how.receipt.map(|receipt| Papers {
-            receipt: Receipt { snapshot: SnapshotId(id.clone()), ..receipt.clone() },
-            checks: how.checks.to_vec(),
-        });
-        self.set_caches(&[]).await?;
-        if papers.is_some() {
-            let links = self.shell.chore(boat::LINKS.argv([""; 0])).await?;
-            for pair in links.split('\0').map(std::path::Path::new).collect::<Vec<_>>().chunks_exact(2) {
-                how.inputs.refuse_link(pair[0], pair[1])?;
-            }
-            // boat's save may rely on Docker as it set that up.
-            self.set_network(true).await?;
-            self.shell.chore(boat::FINISH.argv([boat::START.text])).await?;
-        }
-        self.refuse_leaks(how.secrets).await?;
-        self.shell.remove_logs().await?;
-        if let Some(papers) = &papers {
-            // Last, so that a snapshot that has them has everything.
-            self.shell.upload(PAPERS, to_json(papers)?).await?;
-        }
-        self.mark(if papers.is_some() { Stage::Saving } else { Stage::Failed }).await?;
-        // An auto-stop now would do only what is about to be asked for.
-        self.lease = None;
-
-        let task = account.setting.ui.task(format!("{template}: save {id}"));
-        let saved = async {
-            account.stop(&id, how.timeout, &task).await?;
-            let Some(papers) = &papers else { return Ok(None) };
-            if account.papers(&id, None).await?.is_none() {
-                return Err(Error::failed(format!("boat's snapshot of {id} lacks /home/user/{PAPERS}"))
-                    .hint("see that no .boatignore in /home/user matches it"));
-            }
-            account.write_copy(&id, papers)?;
-            account.save(&template, &id, how.timeout).await
-        };
-        let saved = saved.await;
-        task.finish(saved.is_ok());
-        Ok(saved?.unwrap_or(SnapshotId(id)))
     }
 }
 
