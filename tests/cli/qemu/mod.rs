@@ -26,5 +26,8 @@ mod conformance {
         }
     }
 
-    crate::conformance!(subject);
+    crate::conformance!(
+        #[ignore = "run by scripts/test-daemons"]
+        subject
+    );
 }
