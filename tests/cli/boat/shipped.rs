@@ -142,7 +142,10 @@ fn the_browser_drives_boats_chrome_for_any_user() {
         from playwright.sync_api import sync_playwright
         with sync_playwright() as playwright:
             print(playwright.chromium.launch().new_page().evaluate("6 * 7"))'"#;
-    assert_eq!(project.bash("browser --user 1000", script).ok().stdout, "user\n/home/box\n42\n");
+    assert_eq!(
+        project.bash("browser --user 1000 --workdir /home/box", script).ok().stdout,
+        "user\n/home/box\n42\n"
+    );
     boat.assert_only_builds(2);
 }
 
