@@ -1,7 +1,9 @@
 //! How a plan stands against what the backend has, and why.
 
 use std::fmt;
+use std::rc::Rc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -14,6 +16,8 @@ use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
 use crate::receipt::{Receipt, Record};
 use crate::registry::Seek;
+
+const READS_AT_ONCE: usize = 4;
 use crate::target::BackendKind;
 
 /// Early enough for a `build` that runs once a week.
@@ -88,6 +92,25 @@ fn overruns(plan: &Plan, receipt: &Receipt) -> impl Iterator<Item = Reason> {
 impl Workspace {
     pub async fn observe(&self, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
         let own = self.interrupt().guard(self.backend.record(&plan.name)).await?;
+        self.status_from(own, plan, parent).await
+    }
+
+    /// `plans` has parents first.
+    pub async fn observe_all(&self, plans: &[Rc<Plan>]) -> Result<Vec<Status>> {
+        // A run with nothing to do spends most of its time waiting for a daemon's or a service's answers.
+        let records = stream::iter(plans).map(|plan| self.backend.record(&plan.name));
+        let records: Vec<_> = self.interrupt().guard(records.buffered(READS_AT_ONCE).try_collect()).await?;
+        let mut statuses: Vec<Status> = Vec::new();
+        for (plan, own) in plans.iter().zip(records) {
+            let parent =
+                plans.iter().position(|other| plan.parent.as_ref().is_some_and(|p| Rc::ptr_eq(p, other)));
+            let status = self.status_from(own, plan, parent.map(|index| &statuses[index])).await?;
+            statuses.push(status);
+        }
+        Ok(statuses)
+    }
+
+    async fn status_from(&self, own: Record, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
         let named_here = own.published.clone();
         let record = self.joined(&plan.name, own, Seek::Fingerprint(plan.fingerprint)).await?;
         let behind = record.published.is_some() && record.published != named_here;

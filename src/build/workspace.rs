@@ -173,17 +173,6 @@ impl Workspace {
         self.observe_all(&plans).await.map(|statuses| (plans, statuses))
     }
 
-    pub async fn observe_all(&self, plans: &[Rc<Plan>]) -> Result<Vec<Status>> {
-        let mut statuses: Vec<Status> = Vec::new();
-        for plan in plans {
-            let parent =
-                plans.iter().position(|other| plan.parent.as_ref().is_some_and(|p| Rc::ptr_eq(p, other)));
-            let status = self.observe(plan, parent.map(|index| &statuses[index])).await?;
-            statuses.push(status);
-        }
-        Ok(statuses)
-    }
-
     /// An image with its lock as that is on disk now.
     pub fn base(&self, image: &Image) -> Result<Base> {
         Base::for_locking(&self.project, &self.tree, image, self.setting.arch)
