@@ -68,7 +68,7 @@ fn replace_busybox(project: &Project) {
     Output::from(bash.output().unwrap()).ok();
 }
 
-fn builds_and_forks(mut project: Project) {
+fn builds_and_forks(mut project: Project, network: &str) {
     replace_busybox(&project);
     let path = format!(":{}", std::env::var("PATH").unwrap());
     let emulator = lend_emulator(&mut project, &format!("qemu-{CPU}-static"), &path);
@@ -82,7 +82,7 @@ fn builds_and_forks(mut project: Project) {
     assert_eq!(project.in_fork("cat /opt/cpu; stat -c %u:%g /opt/cpu"), format!("{CPU}\n1000:50\n"));
 
     let steps = project.tmpl("show app --json").ok().json()["steps"].take();
-    assert_eq!(steps[1]["isolation"]["network"], "pasta");
+    assert_eq!(steps[1]["isolation"]["network"], network);
 
     // A fork keeps its emulator after tmpl has gone.
     let id = project.tmpl("fork app").ok().stdout;
@@ -102,7 +102,7 @@ fn builds_and_forks(mut project: Project) {
 #[test]
 #[ignore = "run by scripts/test-arm64"]
 fn a_guest_of_roots_builds_forks_and_cannot_change_its_emulator() {
-    builds_and_forks(Project::new());
+    builds_and_forks(Project::new(), "pasta");
 }
 
 #[test]
@@ -110,5 +110,7 @@ fn a_guest_of_roots_builds_forks_and_cannot_change_its_emulator() {
 fn so_does_one_of_an_ordinary_users() {
     let project = Project::new();
     project.write("work/kept", "");
-    builds_and_forks(project.for_ordinary_user());
+    // udev opens the device to all, and a machine without udev keeps it for root.
+    let has_tun = fs::metadata("/dev/net/tun").unwrap().permissions().mode() & 0o006 == 0o006;
+    builds_and_forks(project.for_ordinary_user(), if has_tun { "pasta" } else { "proxy" });
 }

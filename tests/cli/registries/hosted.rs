@@ -128,6 +128,15 @@ fn an_identity_token_serves_as_a_password_where_the_login_takes_no_form() {
 }
 
 #[test]
+fn an_upload_that_the_registry_has_dropped_is_begun_again() {
+    let (front, project) = hosted(GitLab);
+    front.state().uploads_to_drop = 2;
+    project.tmpl("build").ok();
+    assert_eq!(front.state().uploads_to_drop, 0);
+    project.on_another_runner().tmpl("build").ok().says("adopted");
+}
+
+#[test]
 fn the_repositories_that_ecr_lacks_are_named_before_anything_is_built() {
     let (front, project) = hosted(Ecr);
     project.write("templates/child.toml", CHILD);

@@ -57,6 +57,10 @@ impl State {
                 let signed = format!("http://{}{}?signature=s1gned", self.hosts[1], request.target());
                 Ok(Message::answer(307, "").with("location", signed))
             }
+            (_, "blobs", "PUT") if self.uploads_to_drop > 0 => {
+                self.uploads_to_drop -= 1;
+                Ok(Message::error(404, "BLOB_UPLOAD_UNKNOWN", "blob upload unknown to registry"))
+            }
             (ArtifactRegistry | Ecr, "blobs", "PATCH") => Ok(Message::answer(405, "")),
             // ECR mounts nothing, and begins an upload instead.
             (Ecr, "blobs", "POST") => {

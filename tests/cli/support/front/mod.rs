@@ -59,6 +59,8 @@ pub struct State {
     pub forbidden: Vec<String>,
     /// Each of these, in turn, is a request's start at which all tokens expire, and the password with them.
     pub expiries: Vec<String>,
+    /// So many uploads are forgotten between their start and their end, as when the registry restarts.
+    pub uploads_to_drop: usize,
     /// Manifests that tmpl asked to have deleted.
     pub deletions: usize,
     service: Service,
