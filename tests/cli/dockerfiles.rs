@@ -101,12 +101,26 @@ fn parents_are_searched_at_any_depth() {
 fn the_builder_gets_the_escape_character_but_no_front_end_to_pull() {
     let (project, _docker) = on_the_daemons("");
     let from = project.read("kit/Dockerfile");
-    let rest = "COPY a`$b `\n /c\\d\nRUN echo $((1 << 2)) >/shifted";
+    let rest = "COPY a`$b `\n /c\\d";
     let directives = "# syntax=mirror.invalid/docker/dockerfile:1\n# escape=`\n";
     project.write("kit/Dockerfile", [directives, &from, rest].concat());
     project.write("kit/a$b", "copied\n");
     project.tmpl("build").ok();
-    assert_eq!(project.in_fork("cat '/c\\d' /shifted"), "copied\n4\n");
+    assert_eq!(project.in_fork("cat '/c\\d'"), "copied\n");
+}
+
+/// From 0.22 on, BuildKit takes it for the start of a here-document.
+#[test]
+fn a_shift_is_left_for_the_builder_to_judge() {
+    let (project, _docker) = on_the_daemons("");
+    project.write("kit/Dockerfile", project.read("kit/Dockerfile") + "RUN echo $((1 << 2)) >/shifted");
+    let built = project.tmpl("build");
+    if built.stderr.contains("the Dockerfile failed: unterminated heredoc") {
+        built.exits(1);
+    } else {
+        built.ok();
+        assert_eq!(project.in_fork("cat /shifted"), "4\n");
+    }
 }
 
 /// Many small trees in one context, each with a few rules of its own, and some rules for all.

@@ -193,8 +193,9 @@ fn it_leaves_no_trace_and_dockers_own_commands_work() {
     let saved = project.beside("saved.tar");
     docker.docker(&format!("save -o {} tmpl.local/{}/app:latest", saved.display(), project.name())).ok();
     // The image's history names the container's first process. Its layers must not.
-    let names =
-        "for file in $(tar -tf ../saved.tar); do tar -xOf ../saved.tar $file | tar -t 2>/dev/null || :; done";
+    let names = "for file in $(tar -tf ../saved.tar); do
+        tar -xOf ../saved.tar $file | gzip -dcf | tar -t 2>/dev/null || :
+    done";
     let names = crate::support::debs::shell(&project.folder, names);
     assert!(names.contains("opt/built") && !names.contains("agent") && !names.contains(".tmpl"), "{names}");
 
