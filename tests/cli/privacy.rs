@@ -1,7 +1,7 @@
 //! Secrets, caches and keys stay where they were put.
 
 mod caches;
-mod exports;
+pub mod exports;
 mod outputs;
 mod secrets;
 

@@ -24,8 +24,11 @@ pub async fn into_raw(ground: &Ground, folder: &Path) -> Result<File> {
         if number != mounted.root && Some(number) != mounted.boot {
             continue;
         }
+        // Debian 13's dumpe2fs takes a name with `=` for a tag such as LABEL=root, unless a file has that name.
+        let partition = format!("{RAW}?offset={start}");
+        File::create(folder.join(&partition)).context(doing)?;
         // The guest's own discards are only a best effort. `-f` is for features that are newer than the host.
-        let dump = DUMPE2FS.run(folder, ["-f", &format!("{RAW}?offset={start}")]).await?;
+        let dump = DUMPE2FS.run(folder, ["-f", &partition]).await?;
         let free = free_bytes(&dump).ok_or_else(|| {
             Error::failed(
                 "cannot tell which blocks of the build's disk are free, so it stays on this machine",

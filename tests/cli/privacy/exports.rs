@@ -112,7 +112,10 @@ fn pruned_layers_are_shared_skipped_and_exported_again_as_they_came() {
 
 #[test]
 fn a_disks_free_blocks_hold_no_removed_file() {
-    let project = crate::qemu::tiny::project();
+    assert_empties_free_blocks(&crate::qemu::tiny::project());
+}
+
+pub fn assert_empties_free_blocks(project: &Project) {
     // The first step's files are what the export looks for in a system that can boot by itself.
     project.app(
         r#"

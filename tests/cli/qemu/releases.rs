@@ -1,9 +1,10 @@
-//! Debian unstable's QEMU and mke2fs as the host's, and Debian 11's tools as the guest's.
+//! Debian unstable's QEMU and e2fsprogs as the host's, and Debian 11's tools as the guest's.
 
 use std::fs;
 use std::path::Path;
 
 use super::tiny;
+use crate::privacy::exports::assert_empties_free_blocks;
 use crate::support::{Output, Project};
 
 /// Where scripts/test-qemu unpacks them.
@@ -76,4 +77,10 @@ fn debian_11_reads_the_disks_of_any_mke2fs() {
         );
         Output::from(project.program("sh").args(["-ec", &look]).output().unwrap()).ok().says("lost+found/");
     }
+}
+
+#[test]
+#[ignore = "run by scripts/test-qemu"]
+fn the_newest_dumpe2fs_finds_the_free_blocks() {
+    assert_empties_free_blocks(&hosted_on("newest-qemu", &["dumpe2fs"]));
 }
