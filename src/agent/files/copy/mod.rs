@@ -233,10 +233,18 @@ fn make(entry: &Entry, original: &Path, path: &Path) -> io::Result<Option<File>>
         }
         Kind::Folder => DirBuilder::new().mode(entry.mode & 0o1777 | 0o700).create(path),
         Kind::Symlink(target) => symlink(as_path(target), path),
-        Kind::HardLink(_) => fs::hard_link(original, path),
+        Kind::HardLink(_) => hard_link(original, path),
         #[cfg(target_os = "linux")]
         kind @ (Kind::Fifo | Kind::Socket) => super::exact::make_node(path, kind, mode),
         _ => Err(ErrorKind::Unsupported.into()),
     }
     .map(|()| None)
+}
+
+/// A current gVisor gives the file to whoever makes another name for it.
+fn hard_link(original: &Path, path: &Path) -> io::Result<()> {
+    let owner = |path: &Path| path.symlink_metadata().map(|file| (file.uid(), file.gid()));
+    let (uid, gid) = owner(original)?;
+    fs::hard_link(original, path)?;
+    if owner(path)? == (uid, gid) { Ok(()) } else { lchown(path, Some(uid), Some(gid)) }
 }
