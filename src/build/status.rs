@@ -16,10 +16,9 @@ use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
 use crate::receipt::{Receipt, Record};
 use crate::registry::Seek;
-
-const READS_AT_ONCE: usize = 4;
 use crate::target::BackendKind;
 
+const READS_AT_ONCE: usize = 4;
 /// Early enough for a `build` that runs once a week.
 const RENEWAL: SignedDuration = SignedDuration::from_hours(7 * 24 + 12);
 
