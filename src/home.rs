@@ -70,9 +70,9 @@ impl Home {
         loop {
             match self.try_lock(name)? {
                 Some(file) => return Ok(file),
-                None if started.elapsed() > wait::LONGEST_TURN => {
+                None if started.elapsed() > wait::LONGEST_BUILD_LOCK => {
                     let path = self.path("locks").join(name);
-                    return Err(wait::still_locked(&path.to_string_lossy(), wait::LONGEST_TURN));
+                    return Err(wait::still_locked(&path.to_string_lossy(), wait::LONGEST_BUILD_LOCK));
                 }
                 None => waiting.take().map_or((), |say| say()),
             }

@@ -7,9 +7,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 
 /// Unbuffered, and waits where the stream itself would not.
-pub struct Patient<F>(pub F);
+pub struct Blocking<F>(pub F);
 
-impl<F: AsFd> Patient<F> {
+impl<F: AsFd> Blocking<F> {
     fn wait_for(&self, flags: PollFlags, mut act: impl FnMut() -> Result<usize, Errno>) -> io::Result<usize> {
         loop {
             match retry_on_intr(&mut act) {
@@ -20,13 +20,13 @@ impl<F: AsFd> Patient<F> {
     }
 }
 
-impl<F: AsFd> Read for Patient<F> {
+impl<F: AsFd> Read for Blocking<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.wait_for(PollFlags::IN, || rustix::io::read(&self.0, &mut *buffer))
     }
 }
 
-impl<F: AsFd> Write for Patient<F> {
+impl<F: AsFd> Write for Blocking<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.wait_for(PollFlags::OUT, || rustix::io::write(&self.0, bytes))
     }

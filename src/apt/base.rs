@@ -76,7 +76,7 @@ impl Archives {
         let fetch = |index: usize| {
             let (package, bar, turns, sender) = (&packages[index], &bar, &turns, &sender);
             async move {
-                let _turn = turns.acquire().await;
+                let _lock = turns.acquire().await;
                 let path = catalogue.fetch(package).await?;
                 bar.advance(package.wanted()?.size);
                 sender.send((package.name().to_owned(), path)).context(|| "cannot read the packages")

@@ -15,11 +15,11 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    /// `setting` is the project's `apt_mirror`, which `TMPL_APT_MIRROR` replaces.
-    pub fn new(setting: Vec<String>) -> Self {
+    /// `context` is the project's `apt_mirror`, which `TMPL_APT_MIRROR` replaces.
+    pub fn new(context: Vec<String>) -> Self {
         let variable = std::env::var("TMPL_APT_MIRROR").unwrap_or_default();
         let given: Vec<_> = variable.split([',', ' ', '\n']).filter(|url| !url.is_empty()).collect();
-        let chosen = if given.is_empty() { setting.iter().map(String::as_str).collect() } else { given };
+        let chosen = if given.is_empty() { context.iter().map(String::as_str).collect() } else { given };
         let snapshots = std::env::var("TMPL_APT_SNAPSHOT").unwrap_or_default().to_lowercase();
         Self {
             chosen: chosen.iter().map(|url| url.trim().trim_end_matches('/').to_owned()).collect(),

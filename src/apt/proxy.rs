@@ -128,7 +128,7 @@ impl Server {
         for url in text.lines().filter_map(|line| line.strip_prefix("GET ")?.strip_suffix(" HTTP/1.1")) {
             let (server, url) = (self.clone(), url.to_owned());
             self.spawn(async move {
-                let _turn = server.early.acquire().await;
+                let _lock = server.early.acquire().await;
                 if let Ok(Route::Release(_)) = server.pinned.route(&url).await {
                     drop(Catalogue::open(&server.pinned).await);
                 }

@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 
 #[async_trait(?Send)]
-pub trait Outgoing {
+pub trait OutgoingLayer {
     /// The digest of the tar, if that is known without hashing it.
     fn diff_id(&self) -> Option<Digest>;
 
@@ -22,10 +22,10 @@ pub trait Outgoing {
 }
 
 #[async_trait(?Send)]
-pub trait Incoming {
+pub trait IncomingLayer {
     fn diff_id(&self) -> Digest;
 
-    /// Whether a layer that is here already, with this `Outgoing::diff_id`, serves in its place.
+    /// Whether a layer that is here already, with this `OutgoingLayer::diff_id`, serves in its place.
     fn is_served_by(&self, stored: Digest) -> bool {
         stored == self.diff_id()
     }

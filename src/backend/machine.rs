@@ -1,4 +1,4 @@
-//! A running guest. It must end in `detach`, `freeze` or `discard`.
+//! A running guest. It must end in `detach`, `save_disk` or `discard`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -18,7 +18,7 @@ use crate::error::{Error, Kind, Result};
 pub use crate::net::egress::Duplex;
 use crate::net::egress::{Egress, Outward};
 use crate::project::{Cache, Env};
-use crate::receipt::{Isolation, Notes, Receipt, SnapshotId, random_id};
+use crate::receipt::{Isolation, LayerNotes, Receipt, SnapshotId, random_id};
 use crate::secret::Secrets;
 
 /// On Ctrl-C the pipeline drops any call but the last three, and then calls `discard`.
@@ -107,7 +107,7 @@ pub trait Machine {
     }
 
     /// A socket on the host that the guest can reach, for the apt proxy. `None` where there can be none.
-    async fn listen(&self) -> Result<Option<Proxied>>;
+    async fn listen(&self) -> Result<Option<ProxyListener>>;
 
     /// How the apt proxy reaches servers for this guest. The default suits one whose traffic leaves from the host.
     async fn egress(&self) -> Result<Egress> {
@@ -148,25 +148,25 @@ pub trait Machine {
         Ok(Box::new(agent::ask(self, Request::Connect(port)).await?))
     }
 
-    /// Leaves a machine that has a `Spec::tenancy` running after tmpl ends, and returns its id.
+    /// Leaves a machine that has a `Spec::fork_info` running after tmpl ends, and returns its id.
     async fn detach(self: Box<Self>) -> Result<String>;
 
     /// Stops the machine and keeps its disk, less `/tmp` and the files of `/run`. After an error nothing is left.
-    async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId>;
+    async fn save_disk(self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId>;
 
     async fn discard(self: Box<Self>) -> Result<()>;
 }
 
-pub struct Proxied {
+pub struct ProxyListener {
     pub listener: std::net::TcpListener,
     /// The listener's address as the guest sees it.
     pub url: String,
 }
 
-pub struct Freeze<'a> {
+pub struct SaveOptions<'a> {
     /// What `cached` will find it by. A failed state has none.
     pub key: Option<Digest>,
-    pub notes: &'a Notes,
+    pub notes: &'a LayerNotes,
     /// A disk that holds one of these is refused.
     pub secrets: &'a Secrets,
     /// So is one with a link into these.
@@ -178,7 +178,7 @@ pub struct Freeze<'a> {
     pub checks: &'a [crate::plan::Section],
 }
 
-impl Freeze<'_> {
+impl SaveOptions<'_> {
     pub fn timed_out(&self) -> Error {
         Error::failed(format!("saving the disk timed out after {}", crate::ui::seconds(self.timeout)))
             .hint("raise the template's `save_timeout`")

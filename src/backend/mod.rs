@@ -19,40 +19,42 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 
-pub use freight::{Incoming, Outgoing};
+pub use freight::{IncomingLayer, OutgoingLayer};
 pub use input_links::InputFolders;
-pub use machine::{Command, Control, Duplex, Exit, Freeze, Input, Io, Machine, Proxied, Stream, Window};
-pub use spec::{Contents, Mount, Origin, Purpose, Services, Spec, Tenancy};
+pub use machine::{
+    Command, Control, Duplex, Exit, Input, Io, Machine, ProxyListener, SaveOptions, Stream, Window,
+};
+pub use spec::{DiskSource, ForkInfo, Mount, Origin, Purpose, Services, Spec};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::project::Project;
-use crate::receipt::{Notes, Receipt, Record, SnapshotId};
+use crate::receipt::{LayerNotes, Receipt, Record, SnapshotId};
 use crate::target::{Arch, BackendKind, Size};
 use crate::ui::Ui;
 
 /// What every backend is opened with. It serves one project and one architecture.
 #[derive(Clone)]
-pub struct Setting {
+pub struct BackendContext {
     pub project: String,
     pub arch: Arch,
     pub home: Home,
     pub ui: Ui,
-    /// The pipeline never drops `start` or `freeze` half way, so a slow one must watch this itself.
+    /// The pipeline never drops `start` or `save_disk` half way, so a slow one must watch this itself.
     pub interrupt: Interrupt,
 }
 
 /// Opening is cheap and changes nothing.
-pub fn open(kind: BackendKind, project: &Project, setting: Setting) -> Result<Box<dyn Backend>> {
+pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Box<dyn Backend>> {
     match kind {
         #[cfg(target_os = "linux")]
-        BackendKind::Local => Ok(Box::new(local::Local::new(setting))),
+        BackendKind::Local => Ok(Box::new(local::Local::new(context))),
         #[cfg(target_os = "linux")]
-        BackendKind::Qemu => Ok(Box::new(qemu::Qemu::new(setting, project.settings.qemu.clone()))),
-        BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, setting))),
-        BackendKind::Docker => Ok(Box::new(docker::Docker::new(setting, project.settings.docker.clone()))),
+        BackendKind::Qemu => Ok(Box::new(qemu::Qemu::new(context, project.settings.qemu.clone()))),
+        BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, context))),
+        BackendKind::Docker => Ok(Box::new(docker::Docker::new(context, project.settings.docker.clone()))),
         #[cfg(not(target_os = "linux"))]
         other => Err(Error::usage(format!("the {other} backend needs Linux")).hint("use `--backend docker`")),
     }
@@ -60,14 +62,14 @@ pub fn open(kind: BackendKind, project: &Project, setting: Setting) -> Result<Bo
 
 #[async_trait(?Send)]
 pub trait Backend {
-    fn traits(&self) -> Traits;
+    fn capabilities(&self) -> Capabilities;
 
     /// Everything that keeps a template from being built here. It starts no machine.
-    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>>;
+    async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>>;
 
     /// Before the first start: refuses a plan that cannot be finished. Returns what `--dry-run` should
     /// add, such as its cost.
-    async fn admit(&self, _work: &[Work]) -> Result<Vec<String>> {
+    async fn admit(&self, _work: &[PlannedWork]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
@@ -80,7 +82,7 @@ pub trait Backend {
     }
 
     /// The newest layer with this key on exactly this parent. It stays usable until this run ends.
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>>;
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>>;
 
     /// Returns once commands can run. After an error nothing is left.
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>>;
@@ -103,7 +105,7 @@ pub trait Backend {
 
     /// Once a new build is proved: if another runner made the same since `before`, one of the two gives
     /// way. Returns the other's build if it is this one, which is then gone.
-    async fn arbitrate(&self, _ours: &Receipt, _before: &Record) -> Result<Option<Receipt>> {
+    async fn deduplicate(&self, _ours: &Receipt, _before: &Record) -> Result<Option<Receipt>> {
         Ok(None)
     }
 
@@ -117,12 +119,12 @@ pub trait Backend {
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()>;
 
     /// A build's layers, lowest first. They stay readable for as long as they are held.
-    async fn export_layers(&self, _receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+    async fn export_layers(&self, _receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         Err(freight::unsupported())
     }
 
     /// The layers that a registry keeps of a build, and `import_layers` takes. They need not make a root file system.
-    async fn layers_to_push(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+    async fn layers_to_push(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         self.export_layers(receipt).await
     }
 
@@ -131,7 +133,7 @@ pub trait Backend {
     async fn import_layers(
         &self,
         _receipt: &Receipt,
-        _layers: &[Box<dyn Incoming + '_>],
+        _layers: &[Box<dyn IncomingLayer + '_>],
     ) -> Result<SnapshotId> {
         Err(freight::unsupported())
     }
@@ -158,10 +160,10 @@ pub trait Backend {
     }
 
     /// The project's detached forks that are still running and whose ids are `wanted`, with those ids.
-    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>>;
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>>;
 
     /// The one of `forks` that has this whole id, at a cost that does not depend on the others. `id` may be any text.
-    async fn fork(&self, id: &str) -> Result<Option<Tenancy>>;
+    async fn fork(&self, id: &str) -> Result<Option<ForkInfo>>;
 
     /// One of `forks`. Dropping the machine leaves it running, and `discard` ends it.
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>>;
@@ -194,7 +196,7 @@ pub trait Backend {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Traits {
+pub struct Capabilities {
     pub checkpoints: Checkpoints,
     /// Its machines are at the far end of a slow line, and have `fetch` and `extract`.
     pub is_remote: bool,
@@ -209,7 +211,7 @@ pub enum Checkpoints {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Need {
+pub struct Requirements {
     pub size: Size,
     pub min_size: Option<Size>,
     pub kvm: bool,
@@ -223,7 +225,7 @@ pub struct Obstacle {
 
 /// What a build is about to do to one template.
 #[derive(Clone, Debug)]
-pub struct Work {
+pub struct PlannedWork {
     pub template: String,
     pub size: Size,
     pub build: bool,
@@ -256,7 +258,7 @@ pub struct Rehearsal<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Layer {
+pub struct CachedLayer {
     pub snapshot: SnapshotId,
-    pub notes: Notes,
+    pub notes: LayerNotes,
 }

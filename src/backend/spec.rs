@@ -19,10 +19,10 @@ pub enum Origin<'a> {
     /// The backend's own machine.
     Provider,
     /// For a backend that boots its machines: a disk of this many bytes.
-    Disk(Contents, u64),
+    Disk(DiskSource, u64),
 }
 
-pub enum Contents {
+pub enum DiskSource {
     /// As for `Origin::Rootfs`, with a kernel in it.
     Tar(File),
     /// A qcow2 file, which must not be changed.
@@ -52,7 +52,7 @@ pub struct Spec {
     /// The file to keep its console in, if it has one.
     pub console: Option<PathBuf>,
     /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
-    pub tenancy: Option<Tenancy>,
+    pub fork_info: Option<ForkInfo>,
 }
 
 impl Spec {
@@ -71,7 +71,7 @@ impl Spec {
             runtime: None,
             compose: None,
             console: None,
-            tenancy: None,
+            fork_info: None,
         }
     }
 }
@@ -115,7 +115,7 @@ pub struct Mount {
 
 /// What is known of a fork that outlives the command that made it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tenancy {
+pub struct ForkInfo {
     pub template: String,
     pub build: Option<BuildId>,
     pub size: Size,

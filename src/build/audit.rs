@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::job::{Errand, JobKind};
+use super::job::{JobKind, PreparedJob};
 use super::log::Log;
-use super::stash::Stash;
+use super::stash::InputCopies;
 use super::{Run, boot};
 use crate::backend::{Machine, Origin, Purpose, Spec};
 use crate::error::{Error, Kind, Result, with_cleanup};
-use crate::plan::{Inherited, Item, Job, Shipment};
+use crate::plan::{Inherited, InputSet, Item, Job};
 use crate::project::name_from;
 use crate::receipt::{BuildId, Receipt, SnapshotId};
 use crate::tree::{ProjectPath, Role, Tree};
@@ -26,9 +26,9 @@ impl<'a> Run<'a> {
             return Ok(Vec::new());
         }
         let spec = Spec { network: job.network, caches: job.caches.clone(), ..self.spec(Purpose::Build) };
-        let machine = self.site.backend.start(Origin::Snapshot(beneath), &spec).await?;
+        let machine = self.workspace.backend.start(Origin::Snapshot(beneath), &spec).await?;
         let missed = self
-            .site
+            .workspace
             .interrupt()
             .guard(self.audit(&*machine, job, JobKind::Step, build, Inherited::default()))
             .await;
@@ -39,8 +39,8 @@ impl<'a> Run<'a> {
         let mut missed = Vec::new();
         for (network, checks) in self.forks().into_iter().filter(|(_, checks)| !checks.is_empty()) {
             let spec = Spec { network, ..self.spec(Purpose::Check) };
-            let machine = self.site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
-            let work = self.site.interrupt().guard(async {
+            let machine = self.workspace.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+            let work = self.workspace.interrupt().guard(async {
                 boot(&*machine, &spec, &receipt.fork).await?;
                 for (_, check) in checks {
                     missed.extend(
@@ -76,16 +76,16 @@ impl<'a> Run<'a> {
         build: &BuildId,
         base: Inherited,
     ) -> Result<Vec<String>> {
-        let (tree, ui) = (&self.site.tree, self.site.ui());
-        let whole = whole_project(tree, &job.shipment)?;
-        let mut stash = Stash::default();
-        stash.secure_files(self.site, &whole)?;
-        let errand = Errand { inputs: (&whole, &stash), ..self.errand(job, kind, base).await? };
+        let (tree, ui) = (&self.workspace.tree, self.workspace.ui());
+        let whole = whole_project(tree, &job.input_set)?;
+        let mut copies = InputCopies::default();
+        copies.copy_files(self.workspace, &whole)?;
+        let prepared = PreparedJob { inputs: (&whole, &copies), ..self.prepared(job, kind, base).await? };
 
-        let path = self.journal.page(build).join(format!("audit-{}.log", name_from(job.name())));
+        let path = self.journal.log_folder(build).join(format!("audit-{}.log", name_from(job.name())));
         let mut log =
-            Log::create(path, ui, format!("{}: audit {}", self.plan.name, job.name()), &errand.secrets)?;
-        let _proxy = self.ship(machine, &errand).await?;
+            Log::create(path, ui, format!("{}: audit {}", self.plan.name, job.name()), &prepared.secrets)?;
+        let _proxy = self.ship(machine, &prepared).await?;
         let listed =
             whole.items.iter().filter(|(_, item)| matches!(item, Item::Folder)).map(|(path, _)| path.clone());
         let folders: BTreeSet<_> = whole.items.keys().filter_map(ProjectPath::parent).chain(listed).collect();
@@ -93,7 +93,7 @@ impl<'a> Run<'a> {
             if path.is_root() { job.mount.clone() } else { format!("{}/{path}", job.mount) }
         };
         machine.watch(&folders.iter().map(in_guest).collect::<Vec<_>>()).await?;
-        match self.guarding_caches(machine, &errand, self.execute(machine, &errand, &mut log)).await {
+        match self.guarding_caches(machine, &prepared, self.execute(machine, &prepared, &mut log)).await {
             // The real run follows, and will say more.
             Err(error) if error.kind() == Kind::Failed => ui.warn(format!("the audit is partial: {error}")),
             other => drop(other?),
@@ -102,7 +102,7 @@ impl<'a> Run<'a> {
 
         let (mut missed, mut unread) = (Vec::new(), Vec::new());
         for (path, _) in whole.files() {
-            match (opened.contains(&in_guest(path)), job.shipment.items.contains_key(path)) {
+            match (opened.contains(&in_guest(path)), job.input_set.items.contains_key(path)) {
                 (true, false) => missed.push(format!("{}: {kind} `{}` opens {path}", job.place, job.name())),
                 (false, true) => unread.push(path),
                 _ => {}
@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
 }
 
 /// A job's own inputs, and all else but what is private or what this checkout has not fetched.
-fn whole_project(tree: &Tree, inputs: &Shipment) -> Result<Shipment> {
+fn whole_project(tree: &Tree, inputs: &InputSet) -> Result<InputSet> {
     let mut whole = inputs.clone();
     let mut skip =
         |path: &ProjectPath| Ok(tree.unfetched(path)?.is_some() || tree.private_mode(path)?.is_some());

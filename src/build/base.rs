@@ -3,22 +3,22 @@
 use std::fs::File;
 use std::io::Seek;
 
-use super::job::chore;
+use super::job::run_internal;
 use super::log::Log;
 use super::{Run, failure};
 use crate::archive::Repack;
 use crate::backend::{Command, Exit, Io, Machine, Origin};
 use crate::error::{Context, Error, Result};
-use crate::guest::{self, CHORE_TIMEOUT};
+use crate::guest::{self, INTERNAL_TIMEOUT};
 use crate::plan::Inherited;
 use crate::project::Source;
 
 impl Run<'_> {
     /// Comes with what forks take from an image's configuration.
     pub(super) async fn base_origin(&self, log: &mut Log) -> Result<(Origin<'static>, Option<Inherited>)> {
-        let (base, interrupt) = (&self.plan.base, self.site.interrupt());
-        let root = match (&base.recipe, &base.image.source) {
-            (Some(recipe), _) => self.dockerfile_root(recipe, log).await,
+        let (base, interrupt) = (&self.plan.base, self.workspace.interrupt());
+        let root = match (&base.dockerfile, &base.image.source) {
+            (Some(dockerfile), _) => self.dockerfile_root(dockerfile, log).await,
             (None, Source::Oci(source)) => interrupt.guard(self.image_root(&source.name)).await,
             (None, _) => return Ok((interrupt.guard(self.ready_made()).await?, None)),
         };
@@ -28,12 +28,12 @@ impl Run<'_> {
 
     async fn ready_made(&self) -> Result<Origin<'static>> {
         let base = &self.plan.base;
-        let mut spool = self.site.home().spool()?;
+        let mut spool = self.workspace.home().spool()?;
         let doing = || "cannot write the base";
         let tar = match (&base.image.source, base.lock.as_ref().and_then(|lock| lock.apt())) {
             (Source::Bootstrap(archive), Some(pin)) => {
                 let written = self
-                    .site
+                    .workspace
                     .archives()
                     .bootstrap(
                         pin,
@@ -54,8 +54,8 @@ impl Run<'_> {
             (Source::Oci(_) | Source::Dockerfile(_), _) => Err(Error::failed("its image has not been read")),
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
-                    for (_, content) in base.shipment.files() {
-                        std::io::copy(&mut self.stash.open(content)?, &mut spool)?;
+                    for (_, content) in base.input_set.files() {
+                        std::io::copy(&mut self.copies.open(content)?, &mut spool)?;
                     }
                     spool.rewind().map(|()| spool)
                 };
@@ -67,23 +67,24 @@ impl Run<'_> {
 
     /// A bare image has no steps, checks or `start`, so it can do without a shell. It is then forked as it is.
     pub(super) async fn goes_without_shell(&self, machine: &dyn Machine) -> Result<bool> {
-        if self.site.project.image_template.as_ref() != Some(&self.plan.name) {
+        if self.workspace.project.image_template.as_ref() != Some(&self.plan.name) {
             return Ok(false);
         }
         let argv = ["/bin/sh", "-c", ":"].map(String::from).into();
-        let command = Command { argv, timeout: Some(CHORE_TIMEOUT), ..Command::default() };
+        let command = Command { argv, timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
         let exit =
-            self.site.interrupt().guard(machine.exec(&command, Io::capture(&mut |_, _| Ok(())))).await?;
+            self.workspace.interrupt().guard(machine.exec(&command, Io::capture(&mut |_, _| Ok(())))).await?;
         Ok(exit == Exit::Code(127))
     }
 
     pub(super) async fn finish_base(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
         let image = &self.plan.base.image;
         // A base that boots may have been installed on its way to the disk.
-        let installed =
-            async || chore(machine, ["test", "!", "-e", "/tmpl/debs"].map(String::from).into()).await.is_ok();
+        let installed = async || {
+            run_internal(machine, ["test", "!", "-e", "/tmpl/debs"].map(String::from).into()).await.is_ok()
+        };
         if matches!(image.source, Source::Bootstrap(_)) && !(self.boots() && installed().await) {
-            let timeout = CHORE_TIMEOUT * 6 * machine.slowdown();
+            let timeout = INTERNAL_TIMEOUT * 6 * machine.slowdown();
             let command = Command {
                 argv: guest::BOOTSTRAP.argv([""; 0]),
                 env: guest::plain_env(),
@@ -101,7 +102,7 @@ impl Run<'_> {
                     .detail(format!("log: {}", log.path.display())));
             }
             if self.boots() {
-                chore(machine, guest::qemu::MACHINE.argv([""; 0]))
+                run_internal(machine, guest::qemu::MACHINE.argv([""; 0]))
                     .await
                     .map_err(|error| error.at(&image.place))?;
             }
@@ -113,7 +114,7 @@ impl Run<'_> {
             self.pin_provider(machine).await.map_err(|error| error.at(&image.place))?;
         }
         // On any base, this also shows that it has what the steps will need.
-        chore(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
+        run_internal(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
     }
 
     /// Adds the `[fork]` of a base that tmpl made to what its configuration gave.
@@ -127,7 +128,8 @@ impl Run<'_> {
             return Ok(());
         }
         let configured = inherited.take().unwrap_or_default();
-        let printed = chore(machine, guest::INHERIT.argv([configured.cwd.as_deref().unwrap_or("/")])).await;
+        let printed =
+            run_internal(machine, guest::INHERIT.argv([configured.cwd.as_deref().unwrap_or("/")])).await;
         let printed = printed.map_err(|error| error.at(&base.image.place))?;
         *inherited = Some(configured.with_baked(&printed, base.has_config()).ok_or_else(|| {
             Error::failed("this image's /etc/tmpl is not as tmpl wrote it")

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::Path;
 
 use super::failure::{ending, with_output};
-use super::job::chore;
+use super::job::run_internal;
 use super::sandbox_refusal;
 use crate::backend::{Command, Exit, Io, Machine, Purpose, Spec};
 use crate::error::{Context, Error, Result};
-use crate::guest::{self, CHORE_TIMEOUT};
+use crate::guest::{self, INTERNAL_TIMEOUT};
 use crate::plan::Fork;
 use crate::ui::seconds;
 
@@ -66,7 +66,7 @@ pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()>
     if exit.passed() {
         return Ok(());
     }
-    let report = chore(machine, ["/bin/sh", "-c", REPORT].map(String::from).into())
+    let report = run_internal(machine, ["/bin/sh", "-c", REPORT].map(String::from).into())
         .await
         .unwrap_or_else(|error| error.to_string());
     let waiting = report.strip_prefix("ready\n");
@@ -116,7 +116,7 @@ pub(super) async fn save_start_log(machine: &dyn Machine, log: &Path, failure: E
         let mut file = File::create(log).context(doing)?;
         let argv = ["/bin/sh", "-c", OUTPUT].map(String::from).into();
         let command =
-            Command { argv, env: guest::plain_env(), timeout: Some(CHORE_TIMEOUT), ..Command::default() };
+            Command { argv, env: guest::plain_env(), timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
         machine.exec(&command, Io::capture(&mut |_, bytes| file.write_all(bytes).context(doing))).await?;
         writeln!(file, "tmpl: {}", failure.report().message).context(doing)
     };

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::stage::Stage;
+use super::stage::StagingTar;
 use crate::error::{Context, Error, Result};
 use crate::guest::STAGE;
 use crate::plan::Job;
@@ -44,7 +44,7 @@ impl Certificates {
         }
     }
 
-    pub fn ship(&self, stage: &mut Stage) -> Result<()> {
+    pub fn ship(&self, stage: &mut StagingTar) -> Result<()> {
         let shipped = self.0.iter().try_for_each(|pem| stage.text(NAME, 0o644, pem));
         shipped.context(|| "cannot pack the host's certificates")
     }

@@ -6,15 +6,15 @@ mod seal_output;
 use std::time::Duration;
 
 use super::failed_state::{FailedState, NOT_KEPT};
-use super::job::{Errand, JobKind};
+use super::job::{JobKind, PreparedJob};
 use super::log::Log;
 use super::{Run, Workspace, failure};
-use crate::backend::{Checkpoints, Freeze, InputFolders, Layer, Machine, Origin, Purpose, Spec};
+use crate::backend::{CachedLayer, Checkpoints, InputFolders, Machine, Origin, Purpose, SaveOptions, Spec};
 use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Job, Plan};
 use crate::project::name_from;
-use crate::receipt::{BuildId, Notes, Receipt, SnapshotId, StepRecord};
+use crate::receipt::{BuildId, LayerNotes, Receipt, SnapshotId, StepRecord};
 use crate::secret::{OldText, Secrets};
 use seal_output::read_seal;
 
@@ -28,11 +28,11 @@ struct Unit<'a> {
 
 /// The keys that the base's layer and each step's are cached under. A store's projects share layers, but
 /// not one that was made with a project's secrets or caches, nor therefore any above it.
-pub(super) fn layer_keys(site: &Workspace, plan: &Plan) -> Vec<Digest> {
+pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan) -> Vec<Digest> {
     let mut keys = plan.manifest.keys();
     for (key, step) in keys.iter_mut().skip(1).zip(&plan.steps) {
         if !step.secrets.is_empty() || !step.caches.is_empty() {
-            *key = Digest::of_fields(["private", &site.setting.project, &key.to_string()]);
+            *key = Digest::of_fields(["private", &workspace.context.project, &key.to_string()]);
         }
     }
     keys
@@ -45,22 +45,22 @@ pub(super) fn would_time_out(timeout: Duration, seconds: f64, timeout_then: Opti
 
 impl<'a> Run<'a> {
     pub(super) async fn construct(&self, build: BuildId, parent: Option<&Receipt>) -> Result<Receipt> {
-        let Self { site, plan, options, .. } = *self;
+        let Self { workspace, plan, options, .. } = *self;
         let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
-        let units = jobs.zip(layer_keys(site, plan)).enumerate().map(|(number, (job, key))| Unit {
+        let units = jobs.zip(layer_keys(workspace, plan)).enumerate().map(|(number, (job, key))| Unit {
             number,
             key,
             job,
         });
         let units: Vec<_> = units.skip(usize::from(parent.is_some())).collect();
-        let per_layer = match site.backend.traits().checkpoints {
+        let per_layer = match workspace.backend.capabilities().checkpoints {
             Checkpoints::EveryStep => 1,
             Checkpoints::EndOnly => units.len(),
         };
 
         let mut receipt = self.blank_receipt(build, parent);
         receipt.unpinned.extend(plan.base.provider().map(|backend| format!("{backend}'s own machine")));
-        if plan.base.recipe.as_ref().is_some_and(|recipe| recipe.reading.fetches) {
+        if plan.base.dockerfile.as_ref().is_some_and(|dockerfile| dockerfile.reading.fetches) {
             let image = &plan.base.image.name;
             receipt.unpinned.insert(format!("whatever the Dockerfile of image `{image}` fetched by itself"));
         }
@@ -72,13 +72,15 @@ impl<'a> Run<'a> {
                 missed.extend(self.audit_step(job, top, &receipt.build).await?);
             }
             // Templates that begin alike share layers, so each is made once. Few locks serve all keys.
-            let _turn = site.lock(&last.key.short()[..4], &self.label(last)).await?;
+            let _lock = workspace.lock(&last.key.short()[..4], &self.label(last)).await?;
             // Any other base is fixed by its pin. Templates that share a Dockerfile run it once.
             let runs = last.job.is_some()
-                || (plan.base.recipe.is_some() && !site.forced_bases.borrow().contains(&last.key));
+                || (plan.base.dockerfile.is_some() && !workspace.forced_bases.borrow().contains(&last.key));
             let cached = match options.force && runs {
                 true => None,
-                false => site.interrupt().guard(site.backend.cached(top.as_ref(), &last.key)).await?,
+                false => {
+                    workspace.interrupt().guard(workspace.backend.cached(top.as_ref(), &last.key)).await?
+                }
             };
             let cached = cached.filter(|it| {
                 last.job.is_none_or(|job| {
@@ -93,7 +95,8 @@ impl<'a> Run<'a> {
                         Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
                     }
                     let layer = self.make_with_retries(group, top.as_ref(), &mut receipt).await?;
-                    site.forced_bases
+                    workspace
+                        .forced_bases
                         .borrow_mut()
                         .extend((options.force && last.job.is_none()).then_some(last.key));
                     layer
@@ -118,9 +121,14 @@ impl<'a> Run<'a> {
         format!("{}/{:03}-{}.log", self.journal.relative(build), unit.number, name_from(&self.name(unit)))
     }
 
-    fn reuse(&self, group: &[Unit], Layer { snapshot, notes }: Layer, receipt: &mut Receipt) -> SnapshotId {
+    fn reuse(
+        &self,
+        group: &[Unit],
+        CachedLayer { snapshot, notes }: CachedLayer,
+        receipt: &mut Receipt,
+    ) -> SnapshotId {
         for &unit in group {
-            self.site.ui().skipped(&self.label(unit), "cached");
+            self.workspace.ui().skipped(&self.label(unit), "cached");
             let isolation = notes.isolation.clone();
             receipt.steps.push(StepRecord {
                 name: self.name(unit),
@@ -132,8 +140,8 @@ impl<'a> Run<'a> {
             if let Some(log) = &notes.log {
                 // It is gone if the build that made it is, or was never on this machine.
                 _ = std::fs::hard_link(
-                    self.site.home().path(log),
-                    self.site.home().path(self.log_file(unit, &receipt.build)),
+                    self.workspace.home().path(log),
+                    self.workspace.home().path(self.log_file(unit, &receipt.build)),
                 );
             }
         }
@@ -152,16 +160,16 @@ impl<'a> Run<'a> {
         top: Option<&SnapshotId>,
         receipt: &mut Receipt,
     ) -> Result<SnapshotId> {
-        let mut errands = Vec::new();
+        let mut prepared_jobs = Vec::new();
         for unit in group {
-            errands.push(match unit.job {
-                Some(job) => Some(self.errand(job, JobKind::Step, receipt.fork.base()).await?),
+            prepared_jobs.push(match unit.job {
+                Some(job) => Some(self.prepared(job, JobKind::Step, receipt.fork.base()).await?),
                 None => None,
             });
         }
         let mut retries = if let [Unit { job: Some(job), .. }] = group { job.retries } else { 0 };
         loop {
-            match self.make(group, &errands, top, receipt, retries == 0).await {
+            match self.make(group, &prepared_jobs, top, receipt, retries == 0).await {
                 Err(error) if self.may_retry(&error, &mut retries) => {}
                 made => return made,
             }
@@ -171,7 +179,7 @@ impl<'a> Run<'a> {
     fn may_retry(&self, error: &Error, retries: &mut u32) -> bool {
         let again = *retries > 0 && error.kind() == Kind::Failed;
         if again {
-            self.site.ui().note(format!("{error}; trying again ({retries} left)"));
+            self.workspace.ui().note(format!("{error}; trying again ({retries} left)"));
             *retries -= 1;
         }
         again
@@ -180,7 +188,7 @@ impl<'a> Run<'a> {
     async fn make(
         &self,
         group: &[Unit<'a>],
-        errands: &[Option<Errand<'a>>],
+        prepared_jobs: &[Option<PreparedJob<'a>>],
         top: Option<&SnapshotId>,
         receipt: &mut Receipt,
         last_try: bool,
@@ -190,18 +198,21 @@ impl<'a> Run<'a> {
             network: jobs().any(|job| job.network),
             caches: jobs().flat_map(|job| job.caches.iter().cloned()).collect(),
             console: Some(
-                self.site.home().path(self.log_file(group[0], &receipt.build)).with_extension("console.log"),
+                self.workspace
+                    .home()
+                    .path(self.log_file(group[0], &receipt.build))
+                    .with_extension("console.log"),
             ),
             ..self.spec(Purpose::Build)
         };
         let mut secrets = Secrets::default();
-        errands.iter().flatten().for_each(|errand| secrets.extend(&errand.secrets));
+        prepared_jobs.iter().flatten().for_each(|prepared| secrets.extend(&prepared.secrets));
 
         // The first unit's line is on the screen while its machine starts.
         let open_log = |unit, build| {
             Log::create(
-                self.site.home().path(self.log_file(unit, build)),
-                self.site.ui(),
+                self.workspace.home().path(self.log_file(unit, build)),
+                self.workspace.ui(),
                 self.label(unit),
                 &secrets,
             )
@@ -215,35 +226,35 @@ impl<'a> Run<'a> {
             }
         };
         let mut log = Some(log);
-        self.site.interrupt().check()?;
+        self.workspace.interrupt().check()?;
         let place = group[0].job.map_or(&self.plan.base.image.place, |job| &job.place);
-        let machine = self.site.backend.start(origin, &spec).await.map_err(|error| {
+        let machine = self.workspace.backend.start(origin, &spec).await.map_err(|error| {
             match self.boots() && error.kind() != Kind::Interrupted {
                 true => error.at(place),
                 false => error,
             }
         })?;
 
-        let mut notes = Notes { isolation: machine.isolation(), inherited, ..Notes::default() };
+        let mut notes = LayerNotes { isolation: machine.isolation(), inherited, ..LayerNotes::default() };
         let mut draft = receipt.clone();
         let mut old = OldText::default();
-        for (&unit, errand) in group.iter().zip(errands) {
+        for (&unit, prepared) in group.iter().zip(prepared_jobs) {
             let done = async {
                 let mut log = log.take().map_or_else(|| open_log(unit, &receipt.build), Ok)?;
-                let done = self.run_unit(&*machine, errand.as_ref(), &mut log, &mut notes, &mut old).await;
+                let done = self.run_unit(&*machine, prepared.as_ref(), &mut log, &mut notes, &mut old).await;
                 let seconds = log.finish(done.is_ok());
                 done.and(seconds)
             };
             let done = done.await;
             let to_be_kept =
                 done.as_ref().err().is_none_or(|it| self.options.keep_failed && it.kind() == Kind::Failed);
-            let searched = match errand.as_ref().filter(|_| to_be_kept) {
+            let searched = match prepared.as_ref().filter(|_| to_be_kept) {
                 Some(it) => self.refuse_leaks(&*machine, it.job, it.secrets.except_in(old.clone())).await,
                 None => Ok(()),
             };
             let (error, failed) = match (done, searched) {
                 (Err(error), Ok(())) => {
-                    (error, errand.as_ref().filter(|_| last_try).map(FailedState::of_job))
+                    (error, prepared.as_ref().filter(|_| last_try).map(FailedState::of_job))
                 }
                 (Err(error), Err(why)) => (error.detail(format!("{NOT_KEPT}: {why}")), None),
                 (Ok(_), Err(error)) => (error, None),
@@ -272,7 +283,7 @@ impl<'a> Run<'a> {
         let last = group[group.len() - 1];
         let sealed = (last.number == self.plan.steps.len()).then_some(&draft);
         let made = if sealed.is_some() { self.plan.steps.iter().collect() } else { Vec::from_iter(jobs()) };
-        let how = Freeze {
+        let how = SaveOptions {
             key: Some(last.key),
             notes: &notes,
             secrets: &secrets.except_in(old),
@@ -281,7 +292,7 @@ impl<'a> Run<'a> {
             receipt: sealed,
             checks: &self.plan.check_sections(),
         };
-        let snapshot = machine.freeze(how).await.map_err(|error| match last.job {
+        let snapshot = machine.save_disk(how).await.map_err(|error| match last.job {
             Some(job) => failure::placed(error, job),
             None => error,
         })?;
@@ -292,36 +303,36 @@ impl<'a> Run<'a> {
     async fn run_unit(
         &self,
         machine: &dyn Machine,
-        errand: Option<&Errand<'a>>,
+        prepared: Option<&PreparedJob<'a>>,
         log: &mut Log,
-        notes: &mut Notes,
+        notes: &mut LayerNotes,
         old: &mut OldText,
     ) -> Result<()> {
         if self.goes_without_shell(machine).await? {
             let workdir = notes.inherited.as_ref().and_then(|base| base.cwd.as_deref());
             return machine.make_folder(workdir.unwrap_or("/")).await;
         }
-        let Some(errand) = errand else {
-            self.site.interrupt().guard(self.finish_base(machine, log)).await?;
-            return self.site.interrupt().guard(self.inherit(machine, &mut notes.inherited)).await;
+        let Some(prepared) = prepared else {
+            self.workspace.interrupt().guard(self.finish_base(machine, log)).await?;
+            return self.workspace.interrupt().guard(self.inherit(machine, &mut notes.inherited)).await;
         };
         let shared = self.shares_machine();
-        let mut retries = if shared { errand.job.retries } else { 0 };
-        *old = self.old_text(machine, &errand.secrets).await?;
+        let mut retries = if shared { prepared.job.retries } else { 0 };
+        *old = self.old_text(machine, &prepared.secrets).await?;
         loop {
-            let done = self.guarding_caches(machine, errand, self.perform(machine, errand, log)).await;
-            let done = match done.map_err(|error| privacy::masked(error, &errand.secrets)) {
+            let done = self.guarding_caches(machine, prepared, self.perform(machine, prepared, log)).await;
+            let done = match done.map_err(|error| privacy::masked(error, &prepared.secrets)) {
                 Err(error) if !self.may_retry(&error, &mut retries) => return Err(error),
                 done => done.ok(),
             };
-            self.tidy(machine, errand.job).await?;
+            self.tidy(machine, prepared.job).await?;
             if shared {
-                let settled = self.site.interrupt().guard(machine.settle()).await;
-                settled.map_err(|error| failure::placed(error, errand.job))?;
+                let settled = self.workspace.interrupt().guard(machine.settle()).await;
+                settled.map_err(|error| failure::placed(error, prepared.job))?;
             }
             if let Some((printed, unpinned)) = done {
-                *old = self.with_installed(machine, &errand.secrets, std::mem::take(old)).await?;
-                notes.unpinned.extend(unpinned.iter().map(|source| errand.secrets.mask(source)));
+                *old = self.with_installed(machine, &prepared.secrets, std::mem::take(old)).await?;
+                notes.unpinned.extend(unpinned.iter().map(|source| prepared.secrets.mask(source)));
                 read_seal(&printed, self.plan.target.arch, notes);
                 return Ok(());
             }

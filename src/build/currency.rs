@@ -15,7 +15,7 @@ const SHOWN_REASONS: usize = 5;
 
 /// Whose builds of a template's ancestors count.
 #[derive(Clone, Copy)]
-pub enum Holder {
+pub enum BuildScope {
     Machine,
     /// The registry's too, if there is one.
     Team,
@@ -27,16 +27,16 @@ impl Workspace {
         &self,
         plan: &Plan,
         build: &Receipt,
-        holder: Holder,
+        scope: BuildScope,
     ) -> Result<Option<Vec<Reason>>> {
         if !plan.base.pinned() {
             return Ok(Some(vec![Reason::Unpinned { image: plan.base.image.name.clone() }]));
         }
         let mut parent: Option<Status> = None;
         for ancestor in plan.parent.iter().flat_map(|parent| parent.lineage()) {
-            let record = match holder {
-                Holder::Machine => self.interrupt().guard(self.backend.record(&ancestor.name)).await?,
-                Holder::Team => {
+            let record = match scope {
+                BuildScope::Machine => self.interrupt().guard(self.backend.record(&ancestor.name)).await?,
+                BuildScope::Team => {
                     self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?
                 }
             };
@@ -47,8 +47,8 @@ impl Workspace {
 
     /// Whether `why_stale` would find a reason for the team. While nothing has changed, it reads no input.
     pub async fn is_stale(&self, build: &Receipt) -> Result<bool> {
-        let summaries = self.summaries(&build.template)?;
-        let Some((own, ancestors)) = summaries.split_last().filter(|(own, _)| own.pinned) else {
+        let recipes = self.recipes(&build.template)?;
+        let Some((own, ancestors)) = recipes.split_last().filter(|(own, _)| own.pinned) else {
             return Ok(true);
         };
         let mut parent: Option<Receipt> = None;
@@ -65,8 +65,14 @@ impl Workspace {
     }
 
     /// `verb` is the command that would take the build.
-    pub async fn refuse_stale(&self, plan: &Plan, build: &Receipt, holder: Holder, verb: &str) -> Result<()> {
-        let Some(reasons) = self.why_stale(plan, build, holder).await? else { return Ok(()) };
+    pub async fn refuse_stale(
+        &self,
+        plan: &Plan,
+        build: &Receipt,
+        scope: BuildScope,
+        verb: &str,
+    ) -> Result<()> {
+        let Some(reasons) = self.why_stale(plan, build, scope).await? else { return Ok(()) };
         let error =
             Error::failed(format!("`{}` is stale: its published build is not of this checkout", plan.name));
         let lines = reasons.iter().flat_map(|reason| reason.outline(0)).take(SHOWN_REASONS);
@@ -76,12 +82,12 @@ impl Workspace {
 
     /// For a published build that is about to leave under its template's name: it must be of this checkout,
     /// and have passed today's checks.
-    pub async fn require_current(&self, build: &Receipt, holder: Holder, verb: &str) -> Result<()> {
+    pub async fn require_current(&self, build: &Receipt, scope: BuildScope, verb: &str) -> Result<()> {
         let name = &build.template;
         let plan = self.quick_plan(name).map_err(|error| {
             error.hint(format!("or name the build, to {verb} it as it is: {name}@{}", build.build))
         })?;
-        self.refuse_stale(&plan, build, holder, verb).await?;
+        self.refuse_stale(&plan, build, scope, verb).await?;
         // The size of this call may not be the one that it was built with.
         let mut proofs = build.proofs.iter().filter(|proof| proof.is_of(&plan.checks_key));
         let fault = match build.proof(&plan.checks_key, plan.target.size) {

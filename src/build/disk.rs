@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
-use super::job::chore;
+use super::job::run_internal;
 use super::log::Log;
 use super::{Run, failure};
-use crate::backend::{self, Command, Contents, Io, Machine, Origin, Purpose, Spec, Stream};
+use crate::backend::{self, Command, DiskSource, Io, Machine, Origin, Purpose, Spec, Stream};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::pin::{Bootstrap, Lock};
 use crate::project::{Cloud, Source};
@@ -28,15 +28,15 @@ impl Run<'_> {
     }
 
     pub(super) async fn cloud_origin(&self, cloud: &Cloud) -> Result<Origin<'static>> {
-        let url = self.site.project.settings.mirrors.redirect(&cloud.url);
-        let image = self.site.downloads().fetch(&url, &cloud.sha256).await?;
-        Ok(Origin::Disk(Contents::Image(image), self.plan.base.image.disk))
+        let url = self.workspace.project.settings.mirrors.redirect(&cloud.url);
+        let image = self.workspace.downloads().fetch(&url, &cloud.sha256).await?;
+        Ok(Origin::Disk(DiskSource::Image(image), self.plan.base.image.disk))
     }
 
     pub(super) async fn settle_cloud(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
         let pin = self.plan.base.lock.as_ref().and_then(Lock::apt);
         let arguments = pin.into_iter().flat_map(|pin| [pin.archive.suite.clone(), apt::sources(pin)]);
-        log.write(chore(machine, guest::qemu::CLOUD.argv(arguments)).await?.as_bytes())
+        log.write(run_internal(machine, guest::qemu::CLOUD.argv(arguments)).await?.as_bytes())
     }
 
     /// Gives a root file system a disk, where the backend needs one.
@@ -49,14 +49,14 @@ impl Run<'_> {
             (Origin::Rootfs(tar), _) if self.boots() => tar,
             (other, _) => return Ok(other),
         };
-        Ok(Origin::Disk(Contents::Tar(tar), image.disk))
+        Ok(Origin::Disk(DiskSource::Tar(tar), image.disk))
     }
 
     /// Runs the base's dpkg in namespaces, which is many times as fast as in an emulated guest. Where
     /// there are none to be had, it returns the tar as it is, for the guest to install.
     async fn install_natively(&self, tar: File, log: &mut Log) -> Result<File> {
-        let site = self.site;
-        let local = backend::open(BackendKind::Local, &site.project, site.setting.clone())?;
+        let workspace = self.workspace;
+        let local = backend::open(BackendKind::Local, &workspace.project, workspace.context.clone())?;
         let spec = Spec::new(&self.plan.name, Purpose::Build, self.plan.target.size);
         let origin = Origin::Rootfs(tar.try_clone().context(|| "cannot read the base")?);
         let machine = match async {
@@ -66,7 +66,7 @@ impl Run<'_> {
         .await
         {
             Err(error) if error.kind() != Kind::Interrupted => {
-                site.ui().note(format!(
+                workspace.ui().note(format!(
                     "installing the base in the guest, since namespaces cannot be used: {error}"
                 ));
                 return Ok(tar);
@@ -75,9 +75,9 @@ impl Run<'_> {
         };
         let work = async {
             self.finish_base(&*machine, log).await?;
-            pack(&*machine, site.home().spool()?, log).await
+            pack(&*machine, workspace.home().spool()?, log).await
         };
-        let packed = site.interrupt().guard(work).await;
+        let packed = workspace.interrupt().guard(work).await;
         with_cleanup(packed, machine.discard().await)
     }
 }

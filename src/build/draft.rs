@@ -10,7 +10,7 @@ impl Run<'_> {
         let plan = self.plan;
         Receipt {
             format: receipt::FORMAT,
-            project: self.site.project.name.clone(),
+            project: self.workspace.project.name.clone(),
             template: plan.name.clone(),
             build,
             backend: plan.target.backend,
@@ -32,9 +32,9 @@ impl Run<'_> {
             published_at: None,
             serial: Some(self.serial.get()),
             earlier: None,
-            commit: self.site.known_history().map(|history| history.head.clone()),
+            commit: self.workspace.known_history().map(|history| history.head.clone()),
             experiment: self.options.experiment,
-            source: self.site.source(),
+            source: self.workspace.source(),
         }
     }
 }

@@ -17,15 +17,22 @@ const MAX_FILES: usize = 1_000;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Removes the evidence and logs of a build's earlier checks.
-pub fn clear(page: &Path) -> Result<()> {
-    for log in names_in(page)?.iter().filter(|name| name.starts_with("check-")) {
-        remove_if_present(&page.join(log))?;
+pub fn clear(log_folder: &Path) -> Result<()> {
+    for log in names_in(log_folder)?.iter().filter(|name| name.starts_with("check-")) {
+        remove_if_present(&log_folder.join(log))?;
     }
-    if_present(fs::remove_dir_all(page.join("evidence"))).map(drop).context(|| "cannot remove old evidence")
+    if_present(fs::remove_dir_all(log_folder.join("evidence")))
+        .map(drop)
+        .context(|| "cannot remove old evidence")
 }
 
-/// Returns the files' paths, relative to `page`.
-pub async fn collect(machine: &dyn Machine, home: &Home, page: &Path, check: &str) -> Result<Vec<String>> {
+/// Returns the files' paths, relative to `log_folder`.
+pub async fn collect(
+    machine: &dyn Machine,
+    home: &Home,
+    log_folder: &Path,
+    check: &str,
+) -> Result<Vec<String>> {
     let doing = || "cannot keep the check's evidence";
     let mut tar = home.spool()?;
     machine.get(guest::EVIDENCE, tar.try_clone().context(doing)?, MAX_BYTES).await?;
@@ -54,8 +61,8 @@ pub async fn collect(machine: &dyn Machine, home: &Home, page: &Path, check: &st
         }
         let relative =
             Path::new("evidence").join(check).join(name).components().collect::<std::path::PathBuf>();
-        let path = page.join(&relative);
-        fs::create_dir_all(path.parent().unwrap_or(page))
+        let path = log_folder.join(&relative);
+        fs::create_dir_all(path.parent().unwrap_or(log_folder))
             .and_then(|()| entry.filled(&mut tar).write_to(&File::create(&path)?))
             .context(doing)?;
         kept.push(relative.to_string_lossy().into_owned());

@@ -10,19 +10,19 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::job::{Errand, chore};
-use super::stage::Stage;
+use super::job::{PreparedJob, run_internal};
+use super::stage::StagingTar;
 use super::{Run, Workspace};
 use crate::apt::Proxy;
 use crate::archive;
-use crate::backend::{Command, Freeze, InputFolders, Machine, Spec};
+use crate::backend::{Command, InputFolders, Machine, SaveOptions, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::{self, FAILED};
 use crate::oci::blob::in_background;
 use crate::pin::Lock;
 use crate::plan::Fork;
 use crate::project::Env;
-use crate::receipt::{Notes, SnapshotId};
+use crate::receipt::{LayerNotes, SnapshotId};
 use crate::secret::Secrets;
 use crate::trace::DEFAULT_MOUNT;
 use crate::ui::Ui;
@@ -48,14 +48,14 @@ pub struct FailedState {
 }
 
 impl FailedState {
-    pub(super) fn of_job(errand: &Errand) -> Self {
-        let (job, mut env) = (errand.job, errand.env.clone());
-        errand.certificates.name_in(&mut env);
+    pub(super) fn of_job(prepared: &PreparedJob) -> Self {
+        let (job, mut env) = (prepared.job, prepared.env.clone());
+        prepared.certificates.name_in(&mut env);
         Self {
             snapshot: SnapshotId::default(),
             env,
-            user: errand.user.clone(),
-            cwd: errand.cwd.clone(),
+            user: prepared.user.clone(),
+            cwd: prepared.cwd.clone(),
             network: job.network,
             secrets: job.secrets.clone(),
             folders: job.caches.iter().map(|cache| cache.path.clone()).chain([TMP.into()]).collect(),
@@ -85,7 +85,7 @@ impl FailedState {
     /// works for as long as the proxy that is returned lives.
     pub async fn restore(
         &self,
-        site: &Workspace,
+        workspace: &Workspace,
         machine: &dyn Machine,
         spec: &Spec,
     ) -> Result<Option<Proxy>> {
@@ -94,20 +94,20 @@ impl FailedState {
             mounts.chain(spec.caches.iter().map(|cache| &cache.path)).map(Path::new).collect();
         for folder in self.folders.iter().filter(|folder| !spec.read_only || *folder == TMP) {
             if !taken.iter().any(|path| path.starts_with(folder) || Path::new(folder).starts_with(path)) {
-                chore(machine, FAILED.argv(["restore", &copy_of(folder), folder])).await?;
+                run_internal(machine, FAILED.argv(["restore", &copy_of(folder), folder])).await?;
             }
         }
-        if !self.network || spec.read_only || spec.tenancy.is_some() {
+        if !self.network || spec.read_only || spec.fork_info.is_some() {
             return Ok(None);
         }
         // The state's apt is set to a proxy that ended with the build.
-        let file = site.project.lineage(&spec.template, site.kind)?.0.lock_file();
-        let lock = Lock::read(&site.project.folder.join(&file), &file)?;
+        let file = workspace.project.lineage(&spec.template, workspace.kind)?.0.lock_file();
+        let lock = Lock::read(&workspace.project.folder.join(&file), &file)?;
         let Some(pin) = lock.as_ref().and_then(Lock::apt) else { return Ok(None) };
-        let mut stage = Stage::new(site.home().spool()?);
-        let proxy = site.serve_apt(machine, pin, &mut stage).await?;
+        let mut stage = StagingTar::new(workspace.home().spool()?);
+        let proxy = workspace.serve_apt(machine, pin, &mut stage).await?;
         machine.put(guest::STAGE, stage.finish().context(|| "cannot pack apt's settings")?).await?;
-        chore(machine, guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
+        run_internal(machine, guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
     }
 }
 
@@ -145,7 +145,7 @@ impl Run<'_> {
         mut error: Error,
     ) -> Error {
         for folder in std::mem::take(&mut state.folders) {
-            match self.site.interrupt().guard(self.set_aside(&*machine, &folder, secrets)).await {
+            match self.workspace.interrupt().guard(self.set_aside(&*machine, &folder, secrets)).await {
                 Ok(left_out) => {
                     let line = |path: &PathBuf| {
                         secrets
@@ -162,8 +162,8 @@ impl Run<'_> {
                 }
             }
         }
-        let (notes, timeout) = (Notes::default(), self.plan.save_timeout);
-        let how = Freeze {
+        let (notes, timeout) = (LayerNotes::default(), self.plan.save_timeout);
+        let how = SaveOptions {
             key: None,
             notes: &notes,
             secrets,
@@ -172,7 +172,7 @@ impl Run<'_> {
             receipt: None,
             checks: &[],
         };
-        let kept = machine.freeze(how).await.and_then(|snapshot| {
+        let kept = machine.save_disk(how).await.and_then(|snapshot| {
             self.journal.amend(|last| last.failed_state = Some(FailedState { snapshot, ..state }))
         });
         match kept {
@@ -189,10 +189,10 @@ impl Run<'_> {
         folder: &str,
         secrets: &Secrets,
     ) -> Result<BTreeSet<PathBuf>> {
-        let (home, doing) = (self.site.home(), || "cannot copy it");
+        let (home, doing) = (self.workspace.home(), || "cannot copy it");
         let (mut whole, mut left_out) = (home.spool()?, BTreeSet::new());
         if folder == TMP {
-            chore(machine, FAILED.argv(["gather", GATHERED])).await?;
+            run_internal(machine, FAILED.argv(["gather", GATHERED])).await?;
         }
         machine
             .get(if folder == TMP { GATHERED } else { folder }, whole.try_clone().context(doing)?, u64::MAX)
@@ -208,9 +208,10 @@ impl Run<'_> {
         match machine.put(&copy, whole).await {
             Ok(()) => Ok(left_out),
             // It may have filled the disk.
-            Err(why) => {
-                with_cleanup(Err(why), chore(machine, vec!["rm".into(), "-rf".into(), copy]).await.map(drop))
-            }
+            Err(why) => with_cleanup(
+                Err(why),
+                run_internal(machine, vec!["rm".into(), "-rf".into(), copy]).await.map(drop),
+            ),
         }
     }
 }

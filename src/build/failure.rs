@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Run;
-use super::job::{Errand, INLINE, chore};
+use super::job::{INLINE, PreparedJob, run_internal};
 use super::log::Log;
 use super::sandbox_refusal;
 use crate::backend::{Exit, Machine};
@@ -20,23 +20,24 @@ impl Run<'_> {
     pub(super) async fn explain(
         &self,
         machine: &dyn Machine,
-        errand: &Errand<'_>,
+        prepared: &PreparedJob<'_>,
         script: Option<&ProjectPath>,
         exit: Exit,
         log: &mut Log,
     ) -> Result<Error> {
-        let (job, output) = (errand.job, log.tail()?);
+        let (job, output) = (prepared.job, log.tail()?);
         let mut stack = Vec::new();
         if let (true, Exit::Code(code)) = (job.runs_code(), exit) {
             // The job may have wrecked the guest. Its failure must be told all the same, with no line.
-            let noted = chore(machine, ["tail", "-n", "40", "/tmpl/failures"].map(String::from).into()).await;
+            let noted =
+                run_internal(machine, ["tail", "-n", "40", "/tmpl/failures"].map(String::from).into()).await;
             stack = call_stack(job, &noted.unwrap_or_default(), code);
             stack.extend(stack.is_empty().then(|| complaint(job, &output)).flatten());
         }
 
         let timeout = job.timeout * machine.slowdown();
         let what =
-            format!("{} `{}` of {} {}", errand.kind, job.name(), self.plan.name, ending(exit, timeout));
+            format!("{} `{}` of {} {}", prepared.kind, job.name(), self.plan.name, ending(exit, timeout));
         let mut error = Error::verdict(what).at(stack.first().unwrap_or(&job.place));
         for place in stack.iter().skip(1) {
             error = error.detail(format!("called from {place}"));
@@ -54,7 +55,7 @@ impl Run<'_> {
             Exit::OutOfMemory(_) => {
                 error.hint(format!("it ran at size {}; give a larger `size`", self.plan.target.size))
             }
-            Exit::Code(_) => self.with_unshipped(error, errand, &output),
+            Exit::Code(_) => self.with_unshipped(error, prepared, &output),
         })
     }
 
@@ -62,7 +63,7 @@ impl Run<'_> {
     pub(super) fn with_unbaked(&self, error: Error, fork: &Fork) -> Error {
         let Some(seal) = self.plan.steps.last() else { return error };
         let output = error.report().details.join("\n");
-        let paths = unshipped_mentions(&self.site.tree, &seal.trace, &fork.inputs_folder(), &output);
+        let paths = unshipped_mentions(&self.workspace.tree, &seal.trace, &fork.inputs_folder(), &output);
         paths.iter().take(MAX_UNSHIPPED).fold(error, |error, path| {
             error.hint(format!(
                 "`{path}` is in the project, but not in the build; run it as `{{ script = … }}`, \
@@ -72,9 +73,9 @@ impl Run<'_> {
     }
 
     /// Only inputs are shipped, so a file that the tracer missed is one that the job complains of.
-    fn with_unshipped(&self, error: Error, errand: &Errand, output: &str) -> Error {
-        let (job, kind) = (errand.job, errand.kind);
-        let paths = unshipped_mentions(&self.site.tree, &job.trace, &job.mount, output);
+    fn with_unshipped(&self, error: Error, prepared: &PreparedJob, output: &str) -> Error {
+        let (job, kind) = (prepared.job, prepared.kind);
+        let paths = unshipped_mentions(&self.workspace.tree, &job.trace, &job.mount, output);
         paths.iter().filter(|_| job.runs_code()).take(MAX_UNSHIPPED).fold(error, |error, path| {
             let remedy = match job.trace.request.as_deref() {
                 Some(request) if request.excludes(path) => format!("narrow the {kind}'s `exclude`"),
@@ -155,5 +156,5 @@ fn locate(job: &Job, folder: &str, file: &str, line: u32) -> Option<Place> {
     }
     let whole = if file.starts_with('/') { file.to_owned() } else { format!("{folder}/{file}") };
     let path = ProjectPath::new(whole.strip_prefix(&job.mount)?.strip_prefix('/')?)?;
-    (line > 0 && job.shipment.items.contains_key(&path)).then(|| Place::new(path.as_str(), line))
+    (line > 0 && job.input_set.items.contains_key(&path)).then(|| Place::new(path.as_str(), line))
 }

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use super::construct::layer_keys;
 use super::{Options, State, Status, Workspace};
-use crate::backend::Work;
+use crate::backend::PlannedWork;
 use crate::error::Result;
 use crate::plan::{Plan, Reason, check_image_layers};
 use crate::receipt::SnapshotId;
 use crate::target::BackendKind;
 
-pub struct Forecast {
+pub struct DryRun {
     pub name: String,
     pub state: State,
     pub reasons: Vec<Reason>,
@@ -20,7 +20,7 @@ pub struct Forecast {
     pub steps: Vec<String>,
 }
 
-impl Forecast {
+impl DryRun {
     pub(super) fn pushes(&self) -> bool {
         self.work.iter().any(|work| ["build", "publish"].contains(work))
     }
@@ -28,23 +28,23 @@ impl Forecast {
 
 /// Also returns what the backend has to say of the work, and fails if it would refuse it.
 pub async fn forecast(
-    site: &Workspace,
+    workspace: &Workspace,
     names: &[String],
     options: Options,
-) -> Result<(Vec<Forecast>, Vec<String>)> {
-    let (plans, statuses) = site.survey(names).await?;
-    site.refuse_withheld(names, &plans, &statuses).await?;
-    admit(site, names, &plans, &statuses, options).await
+) -> Result<(Vec<DryRun>, Vec<String>)> {
+    let (plans, statuses) = workspace.plan_and_observe(names).await?;
+    workspace.refuse_withheld(names, &plans, &statuses).await?;
+    admit(workspace, names, &plans, &statuses, options).await
 }
 
 pub(super) async fn admit(
-    site: &Workspace,
+    workspace: &Workspace,
     names: &[String],
     plans: &[Rc<Plan>],
     statuses: &[Status],
     options: Options,
-) -> Result<(Vec<Forecast>, Vec<String>)> {
-    let mut forecasts: Vec<Forecast> = Vec::new();
+) -> Result<(Vec<DryRun>, Vec<String>)> {
+    let mut forecasts: Vec<DryRun> = Vec::new();
     for (plan, status) in plans.iter().zip(statuses) {
         let parent =
             plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
@@ -60,7 +60,7 @@ pub(super) async fn admit(
             ("build", kept.is_none()),
             ("renew", status.due.is_some() && !forced && (status.held || !uprooted)),
             ("verify", !proved),
-            ("publish", !published && !options.no_publish && !site.is_behind(&status.record)?),
+            ("publish", !published && !options.no_publish && !workspace.is_behind(&status.record)?),
         ];
         let work = work.into_iter().filter(|&(name, needed)| {
             needed && status.state != State::Withheld && (forced || !status.held || name == "renew")
@@ -69,19 +69,19 @@ pub(super) async fn admit(
         let mut steps = Vec::new();
         if work.contains(&"build") {
             // A disk travels in a number of layers that its steps do not decide.
-            if site.registry().is_some() && !options.experiment && site.kind != BackendKind::Qemu {
-                let template = site.project.template(&plan.name)?;
+            if workspace.registry().is_some() && !options.experiment && workspace.kind != BackendKind::Qemu {
+                let template = workspace.project.template(&plan.name)?;
                 check_image_layers(&plan.name, plan.layers()).map_err(|error| error.at(template.place()))?;
             }
             let fresh = forced || uprooted || status.state == State::Unpinned;
             let cached = if fresh {
                 0
             } else {
-                cached_steps(site, plan, parent.map(|index| &statuses[index])).await?
+                cached_steps(workspace, plan, parent.map(|index| &statuses[index])).await?
             };
             steps.extend(plan.steps[cached..].iter().map(|step| step.name().to_owned()));
         }
-        forecasts.push(Forecast {
+        forecasts.push(DryRun {
             name: plan.name.clone(),
             state: status.state,
             reasons: status.reasons.clone(),
@@ -89,7 +89,7 @@ pub(super) async fn admit(
             steps,
         });
     }
-    let work = plans.iter().zip(&forecasts).map(|(plan, forecast)| Work {
+    let work = plans.iter().zip(&forecasts).map(|(plan, forecast)| PlannedWork {
         template: plan.name.clone(),
         size: plan.target.size,
         build: forecast.work.contains(&"build"),
@@ -98,16 +98,16 @@ pub(super) async fn admit(
         renew: forecast.work.contains(&"renew"),
     });
     let work: Vec<_> = work.filter(|work| work.build || work.verify || work.renew).collect();
-    let remarks = site.interrupt().guard(site.backend.admit(&work)).await?;
+    let remarks = workspace.interrupt().guard(workspace.backend.admit(&work)).await?;
     Ok((forecasts, remarks))
 }
 
 /// How many of a plan's first steps have a layer.
-async fn cached_steps(site: &Workspace, plan: &Plan, parent: Option<&Status>) -> Result<usize> {
+async fn cached_steps(workspace: &Workspace, plan: &Plan, parent: Option<&Status>) -> Result<usize> {
     let mut top: Option<SnapshotId> =
         parent.and_then(|parent| Some(parent.usable.as_ref()?.snapshot.clone()));
-    for (index, key) in layer_keys(site, plan).iter().enumerate().skip(usize::from(parent.is_some())) {
-        match site.backend.cached(top.as_ref(), key).await? {
+    for (index, key) in layer_keys(workspace, plan).iter().enumerate().skip(usize::from(parent.is_some())) {
+        match workspace.backend.cached(top.as_ref(), key).await? {
             Some(layer) => top = Some(layer.snapshot),
             None => return Ok(index.saturating_sub(1)),
         }

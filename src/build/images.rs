@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Seek;
 
 use super::log::Log;
-use super::stage::Stage;
+use super::stage::StagingTar;
 use super::{Run, Workspace, failure};
-use crate::backend::docker::{Order, Supply, Workshop};
+use crate::backend::docker::{BaseImage, BuildRequest, DockerfileBuilder};
 use crate::digest::Digest;
 use crate::dockerfile::{CONTEXT, Reading};
 use crate::error::{Context, Error, Kind, Result};
@@ -14,7 +14,7 @@ use crate::oci::blob::in_background;
 use crate::oci::layer::{APT_LISTS, Flat};
 use crate::oci::{Bases, apt_archive};
 use crate::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin, OciSource};
-use crate::plan::{Inherited, Recipe};
+use crate::plan::{DockerfilePlan, Inherited};
 use crate::target::BackendKind;
 
 impl Workspace {
@@ -25,13 +25,17 @@ impl Workspace {
     }
 
     /// The same for a Dockerfile's images. An image's triggers can name more of them.
-    pub(super) async fn lock_dockerfile(&self, recipe: &Recipe, kept: Option<&Lock>) -> Result<Lock> {
-        let (arch, mut pins) = (self.setting.arch, Vec::new());
+    pub(super) async fn lock_dockerfile(
+        &self,
+        dockerfile: &DockerfilePlan,
+        kept: Option<&Lock>,
+    ) -> Result<Lock> {
+        let (arch, mut pins) = (self.context.arch, Vec::new());
         loop {
-            let Reading { images, root, .. } = recipe.read(arch, &pins)?;
+            let Reading { images, root, .. } = dockerfile.read(arch, &pins)?;
             match images.iter().find(|name| !pins.iter().any(|pin| pin.is_of(name, arch))) {
                 Some(name) => pins.push(self.pin_image(name, kept, true).await?),
-                None => return self.lock_with_apt(pins, root.as_ref(), &recipe.source.apt, kept).await,
+                None => return self.lock_with_apt(pins, root.as_ref(), &dockerfile.source.apt, kept).await,
             }
         }
     }
@@ -44,7 +48,7 @@ impl Workspace {
         apt: &AptChoice,
         kept: Option<&Lock>,
     ) -> Result<Lock> {
-        let (arch, mut archive) = (self.setting.arch, None);
+        let (arch, mut archive) = (self.context.arch, None);
         let kept_apt = kept.filter(|lock| lock.fits_apt(root, apt, arch)).map(Lock::apt);
         for pin in &mut pins {
             let detected = root.filter(|root| *apt == AptChoice::Detect && pin.is_of(root, arch));
@@ -66,7 +70,7 @@ impl Workspace {
     }
 
     async fn pin_image(&self, name: &ImageName, kept: Option<&Lock>, has_daemon: bool) -> Result<OciPin> {
-        if let Some(pin) = kept.and_then(|lock| lock.image(name, self.setting.arch)) {
+        if let Some(pin) = kept.and_then(|lock| lock.image(name, self.context.arch)) {
             return Ok(pin.clone());
         }
         let advise = |error: Error| match error.kind() {
@@ -78,7 +82,7 @@ impl Workspace {
         let bases = self.bases();
         if (name.daemon || (has_daemon && name.reference.digest.is_none()))
             && let Some(pin) =
-                self.workshop().pin(name, async |it| bases.has(it).await.map_err(advise)).await?
+                self.image_builder().pin(name, async |it| bases.has(it).await.map_err(advise)).await?
         {
             return Ok(pin);
         }
@@ -87,11 +91,11 @@ impl Workspace {
 
     async fn root_of(&self, name: &ImageName, pin: &OciPin) -> Result<(Flat, Inherited)> {
         if pin.daemon {
-            return self.workshop().root(pin).await;
+            return self.image_builder().root(pin).await;
         }
         let (root, config) = self.bases().root(&name.reference.pinned(pin.digest.0)).await?;
         // tmpl 0.1 may have locked another variant in the same index.
-        if pin.env.get(&self.setting.arch) != Some(&config.env()) {
+        if pin.env.get(&self.context.arch) != Some(&config.env()) {
             return Err(Error::usage(format!("the lock's ENV is not that of {name}"))
                 .hint("run `tmpl lock --update`"));
         }
@@ -99,63 +103,68 @@ impl Workspace {
     }
 
     fn bases(&self) -> Bases<'_> {
-        Bases::new(self.downloads(), self.home(), self.ui(), self.setting.arch)
+        Bases::new(self.downloads(), self.home(), self.ui(), self.context.arch)
     }
 
-    fn workshop(&self) -> Workshop {
-        Workshop::new(self.setting.clone(), self.project.settings.docker.clone())
+    fn image_builder(&self) -> DockerfileBuilder {
+        DockerfileBuilder::new(self.context.clone(), self.project.settings.docker.clone())
     }
 }
 
 impl Run<'_> {
     pub(super) async fn image_root(&self, name: &ImageName) -> Result<(File, Inherited)> {
-        self.written(self.site.root_of(name, self.pin_of(name)?).await?).await
+        self.written(self.workspace.root_of(name, self.pin_of(name)?).await?).await
     }
 
     /// Watches for Ctrl-C itself.
-    pub(super) async fn dockerfile_root(&self, recipe: &Recipe, log: &mut Log) -> Result<(File, Inherited)> {
-        let (site, bases, mut images) = (self.site, self.site.bases(), Vec::new());
-        for name in &recipe.reading.images {
+    pub(super) async fn dockerfile_root(
+        &self,
+        dockerfile: &DockerfilePlan,
+        log: &mut Log,
+    ) -> Result<(File, Inherited)> {
+        let (workspace, bases, mut images) = (self.workspace, self.workspace.bases(), Vec::new());
+        for name in &dockerfile.reading.images {
             let pin = self.pin_of(name)?;
             let offer = match pin.daemon {
                 true => None,
-                false => {
-                    Some(site.interrupt().guard(bases.offer(&name.reference.pinned(pin.digest.0))).await?)
-                }
+                false => Some(
+                    workspace.interrupt().guard(bases.offer(&name.reference.pinned(pin.digest.0))).await?,
+                ),
             };
-            images.push(Supply { pin, offer });
+            images.push(BaseImage { pin, offer });
         }
         let context = |prefix: &str| {
-            let (mut stage, mut sent) = (Stage::new(site.home().spool()?), self.plan.base.shipment.clone());
-            sent.items.retain(|path, _| recipe.sent.contains(path));
-            let text = recipe.reading.text(prefix);
+            let (mut stage, mut sent) =
+                (StagingTar::new(workspace.home().spool()?), self.plan.base.input_set.clone());
+            sent.items.retain(|path, _| dockerfile.sent.contains(path));
+            let text = dockerfile.reading.text(prefix);
             let packed = stage
                 .file("Dockerfile", 0o644, text.len() as u64, &text[..])
-                .and_then(|()| stage.inputs(&sent, &recipe.context, CONTEXT, self.stash));
+                .and_then(|()| stage.inputs(&sent, &dockerfile.context, CONTEXT, self.copies));
             packed.and_then(|()| stage.finish()).context(|| "cannot pack the Dockerfile's files")
         };
-        let order = Order {
+        let spec = BuildRequest {
             images,
-            args: &recipe.source.args,
-            target: recipe.source.target.as_deref(),
-            env: &recipe.reading.env,
+            args: &dockerfile.source.args,
+            target: dockerfile.source.target.as_deref(),
+            env: &dockerfile.reading.env,
             cache_scope: self.cache_scope(),
             no_cache: self.options.force,
             context: &context,
         };
-        let built = site.workshop().build(order, &mut |bytes| log.write(bytes)).await;
+        let built = workspace.image_builder().build(spec, &mut |bytes| log.write(bytes)).await;
         match (built, log.tail()?) {
             (Err(error), tail) if error.kind() == Kind::Failed && !tail.is_empty() => {
                 Err(failure::with_output(error, &tail).detail(format!("log: {}", log.path.display())))
             }
-            (built, _) => site.interrupt().guard(self.written(built?)).await,
+            (built, _) => workspace.interrupt().guard(self.written(built?)).await,
         }
     }
 
     /// As with a step's layer, what a `RUN` fetched serves only this project, and only until a pin moves.
     fn cache_scope(&self) -> Digest {
         let pins = self.plan.base.lock.iter().flat_map(|lock| lock.fields(self.plan.target.arch));
-        Digest::of_fields(pins.flat_map(<[String; 2]>::from).chain([self.site.project.name.clone()]))
+        Digest::of_fields(pins.flat_map(<[String; 2]>::from).chain([self.workspace.project.name.clone()]))
     }
 
     fn pin_of(&self, name: &ImageName) -> Result<&OciPin> {
@@ -167,7 +176,7 @@ impl Run<'_> {
     async fn written(&self, (mut root, inherited): (Flat, Inherited)) -> Result<(File, Inherited)> {
         // apt would keep lists that are newer than the pin, without a word.
         root.empty(APT_LISTS);
-        let mut tar = self.site.home().spool()?;
+        let mut tar = self.workspace.home().spool()?;
         in_background(move || {
             root.write(&tar)
                 .and_then(|()| tar.rewind())

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::job::{JobKind, chore};
-use super::stash::Stash;
+use super::job::{JobKind, run_internal};
+use super::stash::InputCopies;
 use super::verify::Findings;
 use super::{Journal, Options, Run, Workspace, evidence};
 use crate::backend::Machine;
@@ -16,27 +16,27 @@ use crate::receipt::{BuildId, CheckRecord};
 
 /// Returns, beside what was found, the folder of the logs and the evidence.
 pub async fn inspect(
-    site: &Workspace,
+    workspace: &Workspace,
     plan: &Plan,
     machine: &dyn Machine,
     build: &BuildId,
 ) -> Result<(Findings, PathBuf)> {
-    let mut stash = Stash::default();
-    stash.secure_jobs(site, &plan.checks)?;
-    let name = format!("{}+{}+{}+fork", site.project.name, plan.name, site.kind);
-    let _turn = site.lock(&name, &format!("a fork of `{}`", plan.name)).await?;
-    let journal: Journal = site.journal(&plan.name).of_forks();
+    let mut copies = InputCopies::default();
+    copies.copy_jobs(workspace, &plan.checks)?;
+    let name = format!("{}+{}+{}+fork", workspace.project.name, plan.name, workspace.kind);
+    let _lock = workspace.lock(&name, &format!("a fork of `{}`", plan.name)).await?;
+    let journal: Journal = workspace.journal(&plan.name).of_forks();
     journal.keep_only(&BTreeSet::from([build]))?;
     journal.begin(build, plan.fingerprint)?;
-    let page = journal.page(build);
-    evidence::clear(&page)?;
+    let log_folder = journal.log_folder(build);
+    evidence::clear(&log_folder)?;
 
     // A fork may outlive its build's receipt.
-    let builds = site.interrupt().guard(site.backend.record(&plan.name)).await?.builds;
+    let builds = workspace.interrupt().guard(workspace.backend.record(&plan.name)).await?.builds;
     let receipt = builds.iter().find(|kept| kept.build == *build).or(builds.first());
     let base = receipt.map(|receipt| receipt.fork.base()).unwrap_or_default();
 
-    let run = Run { journal, ..Run::new(site, plan, &stash, Options::default()) };
+    let run = Run { journal, ..Run::new(workspace, plan, &copies, Options::default()) };
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
         if check.network && machine.isolation().network == "none" {
@@ -54,10 +54,10 @@ pub async fn inspect(
             findings.failures.push(error);
             continue;
         }
-        let errand = run.errand(check, JobKind::Check, base.clone()).await?;
-        let ran = run.run_check(machine, build, number, &errand, &mut findings).await;
+        let prepared = run.prepared(check, JobKind::Check, base.clone()).await?;
+        let ran = run.run_check(machine, build, number, &prepared, &mut findings).await;
         // The fork lives on, so it is tidied even after Ctrl-C.
-        with_cleanup(ran, chore(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;
+        with_cleanup(ran, run_internal(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;
     }
-    Ok((findings, page))
+    Ok((findings, log_folder))
 }

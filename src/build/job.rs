@@ -12,16 +12,16 @@ use std::time::Instant;
 
 use super::certificates::Certificates;
 use super::log::Log;
-use super::stage::Stage;
-use super::stash::Stash;
+use super::stage::StagingTar;
+use super::stash::InputCopies;
 use super::{Run, Workspace, failure};
 use crate::apt::{self, Proxy};
 use crate::archive::{Repack, repack};
 use crate::backend::{Command, Exit, Io, Machine};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::guest::{self, CHORE_TIMEOUT, STAGE};
+use crate::guest::{self, INTERNAL_TIMEOUT, STAGE};
 use crate::pin::AptPin;
-use crate::plan::{Fork, Inherited, Job, Shipment, Work};
+use crate::plan::{Fork, Inherited, InputSet, Job, Work};
 use crate::project::Env;
 use crate::secret::Secrets;
 use crate::trace::DEFAULT_MOUNT;
@@ -45,7 +45,7 @@ impl fmt::Display for JobKind {
 }
 
 /// A job, and what it needs from the host.
-pub struct Errand<'a> {
+pub struct PreparedJob<'a> {
     pub job: &'a Job,
     pub kind: JobKind,
     /// The job's own, and for a check what its fork takes from the base.
@@ -57,12 +57,17 @@ pub struct Errand<'a> {
     pub download: Option<Download<'a>>,
     pub certificates: Certificates,
     /// The job's own, or in an audit the whole project's.
-    pub inputs: (&'a Shipment, &'a Stash),
+    pub inputs: (&'a InputSet, &'a InputCopies),
 }
 
 impl<'a> Run<'a> {
     /// Gathers what a job needs before a machine is started for it, since a machine may cost money.
-    pub(super) async fn errand(&self, job: &'a Job, kind: JobKind, base: Inherited) -> Result<Errand<'a>> {
+    pub(super) async fn prepared(
+        &self,
+        job: &'a Job,
+        kind: JobKind,
+        base: Inherited,
+    ) -> Result<PreparedJob<'a>> {
         let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
         let download = self.prepare_download(job).await?;
         let certificates = Certificates::for_job(job)?;
@@ -73,7 +78,7 @@ impl<'a> Run<'a> {
             env.extend(fork.env.clone().into_iter().filter(is_forks));
             (user, cwd) = (user.or_else(|| fork.user.clone()), cwd.or_else(|| fork.cwd.clone()));
         }
-        Ok(Errand {
+        Ok(PreparedJob {
             job,
             kind,
             env,
@@ -83,30 +88,37 @@ impl<'a> Run<'a> {
             secrets,
             download,
             certificates,
-            inputs: (&job.shipment, self.stash),
+            inputs: (&job.input_set, self.copies),
         })
     }
 
     /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
-    pub(super) async fn ship(&self, machine: &dyn Machine, errand: &Errand<'_>) -> Result<Option<Proxy>> {
-        let job = errand.job;
-        let mut stage = Stage::at(self.site.home().spool()?, self.input_time(machine, job).await?);
-        errand.certificates.ship(&mut stage)?;
+    pub(super) async fn ship(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+    ) -> Result<Option<Proxy>> {
+        let job = prepared.job;
+        let mut stage = StagingTar::at(self.workspace.home().spool()?, self.input_time(machine, job).await?);
+        prepared.certificates.ship(&mut stage)?;
         let proxy = match self.apt_pin(job) {
-            Some(pin) => self.site.serve_apt(machine, pin, &mut stage).await?,
+            Some(pin) => self.workspace.serve_apt(machine, pin, &mut stage).await?,
             None => None,
         };
-        let tar = fill(&mut stage, errand)
-            .and_then(|()| errand.download.iter().try_for_each(|it| self.stage_download(it, &mut stage)))
+        let tar = fill(&mut stage, prepared)
+            .and_then(|()| prepared.download.iter().try_for_each(|it| self.stage_download(it, &mut stage)))
             .and_then(|()| stage.finish())
             .context(|| "cannot pack the job's files")?;
         machine.put(STAGE, tar).await?;
-        if let Some(download) = &errand.download {
+        if let Some(download) = &prepared.download {
             self.finish_download(machine, download).await?;
         }
-        if proxy.is_some() || errand.user.is_some() || job.mount != DEFAULT_MOUNT {
-            chore(machine, guest::PREPARE.argv([job.mount.as_str(), errand.user.as_deref().unwrap_or("")]))
-                .await?;
+        if proxy.is_some() || prepared.user.is_some() || job.mount != DEFAULT_MOUNT {
+            run_internal(
+                machine,
+                guest::PREPARE.argv([job.mount.as_str(), prepared.user.as_deref().unwrap_or("")]),
+            )
+            .await?;
         }
         Ok(proxy)
     }
@@ -123,7 +135,7 @@ impl<'a> Run<'a> {
         options: Repack,
     ) -> Result<File> {
         let (archive, shown) = (archive.context(|| format!("cannot read {shown}"))?, shown.to_owned());
-        let mut tar = self.site.home().spool()?;
+        let mut tar = self.workspace.home().spool()?;
         let work = tokio::task::spawn_blocking(move || {
             repack(archive, &shown, &options, io::BufWriter::with_capacity(1 << 18, &tar))?;
             tar.rewind().context(|| format!("cannot unpack {shown}"))?;
@@ -136,12 +148,12 @@ impl<'a> Run<'a> {
     pub(super) async fn execute(
         &self,
         machine: &dyn Machine,
-        errand: &Errand<'_>,
+        prepared: &PreparedJob<'_>,
         log: &mut Log,
     ) -> Result<String> {
-        let job = errand.job;
+        let job = prepared.job;
         let mut env = if matches!(job.work, Work::Packages(_)) || job.runs_code() {
-            errand.env.clone()
+            prepared.env.clone()
         } else {
             guest::plain_env()
         };
@@ -151,16 +163,16 @@ impl<'a> Run<'a> {
         if self.apt_pin(job).is_some() {
             env.entry("APT_CONFIG".into()).or_insert(apt::GUEST_CONFIG.into());
         }
-        errand.certificates.name_in(&mut env);
+        prepared.certificates.name_in(&mut env);
         let (started, lost, mut printed) = (Instant::now(), machine.time_lost(), Vec::new());
         let spent = || started.elapsed().saturating_sub(machine.time_lost().saturating_sub(lost));
-        for (script, argv) in commands(errand) {
+        for (script, argv) in commands(prepared) {
             let command = Command {
                 argv,
                 env: env.clone(),
-                secrets: errand.secrets.clone(),
-                user: errand.user.clone(),
-                cwd: errand.cwd.clone(),
+                secrets: prepared.secrets.clone(),
+                user: prepared.user.clone(),
+                cwd: prepared.cwd.clone(),
                 timeout: Some((job.timeout * machine.slowdown()).saturating_sub(spent())),
                 ..Command::default()
             };
@@ -177,7 +189,7 @@ impl<'a> Run<'a> {
                 )
                 .await?;
             if !exit.passed() {
-                return Err(self.explain(machine, errand, script, exit, log).await?);
+                return Err(self.explain(machine, prepared, script, exit, log).await?);
             }
         }
         Ok(String::from_utf8_lossy(&printed).into_owned())
@@ -187,19 +199,19 @@ impl<'a> Run<'a> {
     pub(super) async fn perform(
         &self,
         machine: &dyn Machine,
-        errand: &Errand<'_>,
+        prepared: &PreparedJob<'_>,
         log: &mut Log,
     ) -> Result<(String, BTreeSet<String>)> {
-        let job = errand.job;
+        let job = prepared.job;
         let work = async {
             // tmpl's own jobs only place files, and a switch may restart the guest's services.
             if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
                 machine.set_network(job.network).await?;
             }
             machine.set_caches(&job.caches).await?;
-            let proxy = self.ship(machine, errand).await?;
+            let proxy = self.ship(machine, prepared).await?;
             let pinned = proxy.is_some() || self.plan.base.provider().is_some();
-            let printed = self.execute(machine, errand, log).await;
+            let printed = self.execute(machine, prepared, log).await;
             let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
             let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;
@@ -216,13 +228,13 @@ impl<'a> Run<'a> {
             }
             Ok((printed, unpinned))
         };
-        self.site.interrupt().guard(work).await.map_err(|error| failure::placed(error, job))
+        self.workspace.interrupt().guard(work).await.map_err(|error| failure::placed(error, job))
     }
 
     pub(super) async fn tidy(&self, machine: &dyn Machine, job: &Job) -> Result<()> {
         // The scripts of the other kinds clean up after themselves.
         if job.runs_code() || matches!(job.work, Work::Packages(_)) {
-            self.site.interrupt().guard(chore(machine, guest::TIDY.argv([&job.mount]))).await?;
+            self.workspace.interrupt().guard(run_internal(machine, guest::TIDY.argv([&job.mount]))).await?;
         }
         Ok(())
     }
@@ -234,11 +246,11 @@ impl Workspace {
         &self,
         machine: &dyn Machine,
         pin: &AptPin,
-        stage: &mut Stage,
+        stage: &mut StagingTar,
     ) -> Result<Option<Proxy>> {
         let Some(socket) = machine.listen().await? else { return Ok(None) };
         let proxy =
-            self.archives().serve(pin, self.setting.arch, socket.listener, machine.egress().await?)?;
+            self.archives().serve(pin, self.context.arch, socket.listener, machine.egress().await?)?;
         for (name, mode, text) in proxy.guest_files(&socket.url) {
             stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
         }
@@ -247,9 +259,9 @@ impl Workspace {
 }
 
 /// Runs one of tmpl's own short commands as root, and returns its output.
-pub async fn chore(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
+pub async fn run_internal(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
     let command =
-        Command { argv, env: guest::plain_env(), timeout: Some(CHORE_TIMEOUT), ..Command::default() };
+        Command { argv, env: guest::plain_env(), timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
     let mut printed = Vec::new();
     let exit = machine
         .exec(
@@ -270,7 +282,7 @@ pub async fn chore(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
                 .hint("a base needs /bin/sh and the usual tools; BusyBox will do"))
         }
         _ if printed.trim().is_empty() => {
-            Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, CHORE_TIMEOUT))))
+            Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, INTERNAL_TIMEOUT))))
         }
         _ => Err(Error::failed(printed.trim())),
     }

@@ -43,7 +43,7 @@ impl Journal {
     }
 
     /// Where a build's logs and evidence are.
-    pub fn page(&self, build: &BuildId) -> PathBuf {
+    pub fn log_folder(&self, build: &BuildId) -> PathBuf {
         self.home.path(self.relative(build))
     }
 
@@ -95,10 +95,10 @@ impl Journal {
     }
 
     pub fn remove(&self, build: &BuildId) -> Result<()> {
-        let page = self.page(build);
-        if_present(fs::remove_dir_all(&page))
+        let log_folder = self.log_folder(build);
+        if_present(fs::remove_dir_all(&log_folder))
             .map(drop)
-            .context(|| format!("cannot remove {}", page.display()))
+            .context(|| format!("cannot remove {}", log_folder.display()))
     }
 
     fn write(&self, attempt: &Attempt) -> Result<()> {

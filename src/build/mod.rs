@@ -39,7 +39,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 pub use boot::boot;
-pub use currency::Holder;
+pub use currency::BuildScope;
 pub use failed_state::FailedState;
 pub use forecast::forecast;
 pub use inspect::inspect;
@@ -57,7 +57,7 @@ use crate::plan::Plan;
 use crate::receipt::{BuildId, Receipt};
 use crate::registry::Seek;
 use outcome::timed;
-use stash::Stash;
+use stash::InputCopies;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -78,9 +78,9 @@ pub struct Options {
 
 /// One template's way through the pipeline.
 struct Run<'a> {
-    site: &'a Workspace,
+    workspace: &'a Workspace,
     plan: &'a Plan,
-    stash: &'a Stash,
+    copies: &'a InputCopies,
     options: Options,
     journal: Journal,
     /// What a build that is made now gets.
@@ -88,34 +88,38 @@ struct Run<'a> {
 }
 
 /// Brings the named templates, or all, up to date. The phases returned are those that they share.
-pub async fn build(site: &Workspace, names: &[String], options: Options) -> Result<(Vec<Outcome>, Phases)> {
-    if options.audit && site.backend.traits().checkpoints == Checkpoints::EndOnly {
-        return Err(Error::usage(format!("{} cannot record what a step opens", site.kind))
+pub async fn build(
+    workspace: &Workspace,
+    names: &[String],
+    options: Options,
+) -> Result<(Vec<Outcome>, Phases)> {
+    if options.audit && workspace.backend.capabilities().checkpoints == Checkpoints::EndOnly {
+        return Err(Error::usage(format!("{} cannot record what a step opens", workspace.kind))
             .hint("audit with `--backend local`"));
     }
     let mut shared = Phases::default();
-    let (mut plans, mut statuses) = timed(&mut shared.plan, site.survey(names)).await?;
-    site.refuse_withheld(names, &plans, &statuses).await?;
-    if timed(&mut shared.pin, site.pin(&plans, &statuses, options.locked)).await? {
-        (plans, statuses) = timed(&mut shared.plan, site.survey(names)).await?;
+    let (mut plans, mut statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
+    workspace.refuse_withheld(names, &plans, &statuses).await?;
+    if timed(&mut shared.pin, workspace.pin(&plans, &statuses, options.locked)).await? {
+        (plans, statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
     }
-    site.claim()?;
-    site.cache_summaries(&plans);
-    site.backend.sweep().await?;
+    workspace.claim()?;
+    workspace.cache_recipes(&plans);
+    workspace.backend.sweep().await?;
 
-    let mut stash = Stash::default();
+    let mut copies = InputCopies::default();
     if options.force || options.audit || statuses.iter().any(Status::needs_work) {
-        let (forecasts, _) = forecast::admit(site, names, &plans, &statuses, options).await?;
+        let (forecasts, _) = forecast::admit(workspace, names, &plans, &statuses, options).await?;
         let pushed = forecasts.iter().filter(|forecast| !options.experiment && forecast.pushes());
-        site.admit_pushes(pushed.map(|forecast| forecast.name.as_str())).await?;
+        workspace.admit_pushes(pushed.map(|forecast| forecast.name.as_str())).await?;
         let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
-        wanted.into_iter().try_for_each(|(plan, _)| stash.secure(site, plan))?;
+        wanted.into_iter().try_for_each(|(plan, _)| copies.copy_plan(workspace, plan))?;
     }
-    let stash = &stash;
+    let copies = &copies;
     let outcomes = schedule::parents_first(&plans, statuses, options.jobs, async |plan, status, parent| {
         let named = names.is_empty() || names.contains(&plan.name);
         let options = Options { force: options.force && named, audit: options.audit && named, ..options };
-        Run::new(site, plan, stash, options).update(status, parent).await
+        Run::new(workspace, plan, copies, options).update(status, parent).await
     });
     let outcomes = outcomes.await;
     Ok((outcomes, shared))
@@ -123,30 +127,37 @@ pub async fn build(site: &Workspace, names: &[String], options: Options) -> Resu
 
 /// Runs a build's checks as they are today, in a fresh fork, and keeps the proof with it.
 pub async fn check(
-    site: &Workspace,
+    workspace: &Workspace,
     plan: &Plan,
     receipt: &mut Receipt,
     options: Options,
 ) -> Result<Findings> {
-    let mut stash = Stash::default();
-    stash.secure_jobs(site, &plan.checks)?;
-    let run = Run::new(site, plan, &stash, options);
-    let _turn = site.take_turn(&plan.name).await?;
+    let mut copies = InputCopies::default();
+    copies.copy_jobs(workspace, &plan.checks)?;
+    let run = Run::new(workspace, plan, &copies, options);
+    let _lock = workspace.lock_template(&plan.name).await?;
     // Another run may have added proofs, or removed the build, while this one waited.
-    let record = site.record_at_hand(&plan.name, Seek::Build(receipt.build.as_str())).await?;
+    let record = workspace.record_at_hand(&plan.name, Seek::Build(receipt.build.as_str())).await?;
     *receipt = record.builds.into_iter().find(|kept| kept.build == receipt.build).ok_or_else(|| {
         Error::failed(format!("build {} was removed in the meantime", receipt.build)).hint("try again")
     })?;
-    site.fetch(receipt, record.published.as_ref() == Some(&receipt.build)).await?;
-    site.backend.scrub(receipt).await?;
+    workspace.fetch(receipt, record.published.as_ref() == Some(&receipt.build)).await?;
+    workspace.backend.scrub(receipt).await?;
     run.begin(&receipt.build).await?;
     let findings = run.verify(receipt).await?;
     run.pass_on(receipt).await.map(|()| findings)
 }
 
 impl<'a> Run<'a> {
-    fn new(site: &'a Workspace, plan: &'a Plan, stash: &'a Stash, options: Options) -> Self {
-        Self { site, plan, stash, options, journal: site.journal(&plan.name), serial: Cell::new(0) }
+    fn new(workspace: &'a Workspace, plan: &'a Plan, copies: &'a InputCopies, options: Options) -> Self {
+        Self {
+            workspace,
+            plan,
+            copies,
+            options,
+            journal: workspace.journal(&plan.name),
+            serial: Cell::new(0),
+        }
     }
 
     /// Returns, beside the outcome, the status that the template's children stand on.
@@ -157,7 +168,7 @@ impl<'a> Run<'a> {
             status
                 .reasons
                 .iter()
-                .for_each(|why| self.site.ui().warn(format!("skipping `{}`: {why}", self.plan.name)));
+                .for_each(|why| self.workspace.ui().warn(format!("skipping `{}`: {why}", self.plan.name)));
             return (outcome, Some(status));
         }
         let same_parent =
@@ -165,8 +176,10 @@ impl<'a> Run<'a> {
         let settled = status.state == State::Current && same_parent && status.due.is_none();
         let to_pull = status.behind && !self.options.no_pull;
         if settled && !to_pull && !self.options.force && !self.options.audit {
-            if let Err(error) = self.site.finish_pruning(&self.plan.name, &status.record).await {
-                self.site.ui().warn(format!("cannot remove old builds of `{}`: {error}", self.plan.name));
+            if let Err(error) = self.workspace.finish_pruning(&self.plan.name, &status.record).await {
+                self.workspace
+                    .ui()
+                    .warn(format!("cannot remove old builds of `{}`: {error}", self.plan.name));
             }
             return (outcome, Some(status));
         }
@@ -178,24 +191,26 @@ impl<'a> Run<'a> {
         }
         // The last good build must outlive a fault that takes weeks to mend.
         if outcome.errors.iter().all(|error| error.kind() == Kind::Failed)
-            && let Some(published) = status.record.published().filter(|it| self.site.is_due(it))
+            && let Some(published) = status.record.published().filter(|it| self.workspace.is_due(it))
             && status.due.as_ref().is_none_or(|renewed| renewed.build != published.build)
         {
-            outcome.errors.extend(self.site.backend.renew(published, self.plan.save_timeout).await.err());
+            outcome
+                .errors
+                .extend(self.workspace.backend.renew(published, self.plan.save_timeout).await.err());
         }
         outcome.action = Action::Failed;
         (outcome, None)
     }
 
     async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
-        let Self { site, plan, options, .. } = *self;
-        let _turn = site.take_turn(&plan.name).await?;
+        let Self { workspace, plan, options, .. } = *self;
+        let _lock = workspace.lock_template(&plan.name).await?;
         // Whoever had the turn before may have done the work.
-        let mut status = site.observe(plan, parent).await?;
+        let mut status = workspace.observe(plan, parent).await?;
         *outcome = Outcome::new(plan, Action::Current, &status);
         if let Some(receipt) = status.due.as_ref().filter(|_| !options.force) {
-            timed(&mut outcome.seconds.publish, site.backend.renew(receipt, plan.save_timeout)).await?;
-            status = site.observe(plan, parent).await?;
+            timed(&mut outcome.seconds.publish, workspace.backend.renew(receipt, plan.save_timeout)).await?;
+            status = workspace.observe(plan, parent).await?;
             outcome.did(Action::Renewed);
         }
         if status.held && (!options.force || parent.is_some_and(|parent| parent.held)) {
@@ -205,7 +220,7 @@ impl<'a> Run<'a> {
                 .reasons
                 .first()
                 .iter()
-                .for_each(|why| site.ui().warn(format!("leaving `{}`: {why}", plan.name)));
+                .for_each(|why| workspace.ui().warn(format!("leaving `{}`: {why}", plan.name)));
             return Ok(status);
         }
         let mut existing = status.usable.take().filter(|_| !options.force);
@@ -221,7 +236,7 @@ impl<'a> Run<'a> {
                 let made = timed(&mut outcome.seconds.build, self.construct(build, parent.as_ref())).await;
                 let made = self.journal.note_failure(made)?;
                 if existing.is_none() {
-                    timed(&mut outcome.seconds.publish, site.backend.keep(&made)).await?;
+                    timed(&mut outcome.seconds.publish, workspace.backend.keep(&made)).await?;
                     outcome.action = Action::Built;
                 }
                 existing.unwrap_or(made)
@@ -239,13 +254,13 @@ impl<'a> Run<'a> {
         }
         if outcome.action == Action::Built
             && outcome.errors.is_empty()
-            && let Some(rival) =
-                site.interrupt().guard(site.backend.arbitrate(&receipt, &status.record)).await?
+            && let Some(other_build) =
+                workspace.interrupt().guard(workspace.backend.deduplicate(&receipt, &status.record)).await?
         {
-            (outcome.action, outcome.build) = (Action::Adopted, Some(rival.build.clone()));
-            receipt = rival;
+            (outcome.action, outcome.build) = (Action::Adopted, Some(other_build.build.clone()));
+            receipt = other_build;
         }
-        site.interrupt().check()?;
+        workspace.interrupt().check()?;
 
         let before = outcome.published;
         let publish = async {
@@ -254,9 +269,9 @@ impl<'a> Run<'a> {
             } else if !outcome.published && !options.no_publish {
                 outcome.published = self.offer(&mut receipt, &status.record).await?;
             } else if !options.experiment {
-                site.share(&receipt).await?;
+                workspace.share(&receipt).await?;
             }
-            site.prune(&plan.name, site.project.settings.keep(), Some(&receipt.build)).await
+            workspace.prune(&plan.name, workspace.project.settings.keep(), Some(&receipt.build)).await
         };
         timed(&mut outcome.seconds.publish, publish).await?;
         if !before || (status.behind && !options.no_pull) {
@@ -269,7 +284,7 @@ impl<'a> Run<'a> {
     /// Opens a new page of the journal, and lets go of the failed state that the last one kept.
     async fn begin(&self, build: &BuildId) -> Result<()> {
         if let Some(failed) = self.journal.last()?.and_then(|last| last.failed_state) {
-            self.site.backend.delete(&failed.snapshot).await?;
+            self.workspace.backend.delete(&failed.snapshot).await?;
         }
         self.journal.begin(build, self.plan.fingerprint)
     }

@@ -1,6 +1,6 @@
 //! What is special to an image that is a provider's own machine.
 
-use super::job::chore;
+use super::job::run_internal;
 use super::{Run, Workspace};
 use crate::apt;
 use crate::backend::Machine;
@@ -21,7 +21,7 @@ impl Workspace {
         update: bool,
     ) -> Result<(Option<Lock>, Lock)> {
         let file = image.lock_file();
-        let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
+        let _lock = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
         let path = self.project.folder.join(&file);
         let old = Lock::read(&path, &file)?.filter(|lock| provider.fits(lock));
         let now = jiff::Timestamp::now();
@@ -42,16 +42,18 @@ impl Run<'_> {
     pub(super) async fn pin_provider(&self, machine: &dyn Machine) -> Result<()> {
         let pin = self.plan.base.lock.as_ref().and_then(Lock::apt);
         let pin = pin.ok_or_else(|| Error::usage("its lock has no date").hint("run `tmpl lock --update`"))?;
-        chore(machine, guest::boat::BASE.argv([pin.archive.suite.clone(), apt::sources(pin)])).await.map(drop)
+        run_internal(machine, guest::boat::BASE.argv([pin.archive.suite.clone(), apt::sources(pin)]))
+            .await
+            .map(drop)
     }
 
     /// A snapshot holds only its differences from the provider's machine, so a fork may stand on a newer one.
     pub(super) async fn notice_new_base(&self, machine: &dyn Machine, receipt: &Receipt) -> Result<()> {
         let Some(then) = receipt.facts.get("boat-base").and_then(|fact| fact.as_str()) else { return Ok(()) };
-        let now = chore(machine, ["/bin/sh", "-c", BASE_VERSION].map(String::from).into()).await?;
+        let now = run_internal(machine, ["/bin/sh", "-c", BASE_VERSION].map(String::from).into()).await?;
         if now.trim() != then {
             let oldest = &self.plan.lineage()[0].name;
-            self.site.ui().warn(format!(
+            self.workspace.ui().warn(format!(
                 "boat's base has changed from {then} to {} since `{}` was built, and its checks run on the new one; \
                  `tmpl lock --update`, or `tmpl build {oldest} --force`, builds on that",
                 now.trim(),

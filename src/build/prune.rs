@@ -24,7 +24,7 @@ impl Workspace {
     pub(super) async fn finish_pruning(&self, template: &str, record: &Record) -> Result<()> {
         let keep = self.project.settings.keep();
         if !surplus(record, keep, None).is_empty()
-            && let Some(_turn) = self.try_turn(template)?
+            && let Some(_lock) = self.try_lock_template(template)?
         {
             self.prune(template, keep, None).await?;
         }

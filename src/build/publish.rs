@@ -56,40 +56,40 @@ impl Workspace {
 impl Run<'_> {
     /// Before any work that is meant for a shared name: refuses one that is somebody else's.
     pub(super) async fn refuse_foreign(&self, record: &Record, builds: bool) -> Result<()> {
-        let Self { site, plan, options, .. } = *self;
-        if site.shares_names() && !options.experiment {
+        let Self { workspace, plan, options, .. } = *self;
+        if workspace.shares_names() && !options.experiment {
             // Without its commit, the build could not be told from an ancestor's.
-            site.history()?;
+            workspace.history()?;
         }
         // `--no-publish` is the way back for a repository whose history was rewritten.
         if !options.no_publish || options.experiment {
-            site.refuse_foreign_name(record)?;
+            workspace.refuse_foreign_name(record)?;
         }
-        match site.registry().filter(|_| builds && !options.experiment) {
-            Some(registry) => site.interrupt().guard(registry.refuse_foreign(&plan.name)).await,
+        match workspace.registry().filter(|_| builds && !options.experiment) {
+            Some(registry) => workspace.interrupt().guard(registry.refuse_foreign(&plan.name)).await,
             None => Ok(()),
         }
     }
 
     /// Publishes a proved build unless that would undo somebody's work, and returns whether it has the name.
     pub(super) async fn offer(&self, receipt: &mut Receipt, seen: &Record) -> Result<bool> {
-        let Self { site, plan, .. } = *self;
-        site.share(receipt).await?;
+        let Self { workspace, plan, .. } = *self;
+        workspace.share(receipt).await?;
         // This home's turn keeps out no other runner, and the steps and the upload may have taken an hour.
-        let record = match site.shares_names() {
-            true => &site.record(&plan.name, Seek::Build(receipt.build.as_str())).await?,
+        let record = match workspace.shares_names() {
+            true => &workspace.record(&plan.name, Seek::Build(receipt.build.as_str())).await?,
             false => seen,
         };
         let (name, build) = (&plan.name, receipt.build.clone());
         let obstacle = if record.build(&build).is_some_and(|now| now.rejected && !receipt.rejected) {
             "somebody has just rolled back from this build"
-        } else if site.is_behind(record)? {
+        } else if workspace.is_behind(record)? {
             "it was published from a later commit than this one"
         } else {
-            receipt.commit = site.known_history().map(|history| history.head.clone());
-            return site.publish(receipt, record).await.map(|()| true);
+            receipt.commit = workspace.known_history().map(|history| history.head.clone());
+            return workspace.publish(receipt, record).await.map(|()| true);
         };
-        site.ui().warn(format!(
+        workspace.ui().warn(format!(
             "the name `{name}` stays where it is, since {obstacle}; `tmpl promote {name}@{build}` moves it"
         ));
         Ok(false)

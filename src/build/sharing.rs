@@ -10,7 +10,7 @@ impl Workspace {
     /// boat keeps its builds itself, and one `tmpl.toml` serves all backends.
     pub fn registry(&self) -> Option<&Registry> {
         let name = self.project.settings.registry.as_ref().filter(|name| !name.is_off())?;
-        let open = || Registry::new(name.clone(), self.kind, self.setting.clone());
+        let open = || Registry::new(name.clone(), self.kind, self.context.clone());
         (self.kind != BackendKind::Boat).then(|| self.registry.get_or_init(open))
     }
 
@@ -67,7 +67,7 @@ impl Workspace {
                 return Ok(());
             }
         }
-        let _turn = self.lock(&format!("{project}+{template}+pull"), &format!("`{template}`")).await?;
+        let _lock = self.lock(&format!("{project}+{template}+pull"), &format!("`{template}`")).await?;
         let own = self.backend.record(template).await?;
         match own.builds.iter().find(|own| own.build == receipt.build) {
             Some(here) => receipt.snapshot = here.snapshot.clone(),
@@ -105,14 +105,14 @@ impl Run<'_> {
         status: &Status,
         parent: Option<&Status>,
     ) -> Result<Option<Receipt>> {
-        let Self { site, plan, options, .. } = *self;
+        let Self { workspace, plan, options, .. } = *self;
         let named =
             |receipt: &Receipt, status: &Status| status.record.published.as_ref() == Some(&receipt.build);
         if let Some(receipt) = existing {
             let proved = receipt.proof(&plan.checks_key, plan.target.size).is_some_and(|proof| proof.passed);
             if !options.no_pull || !proved || options.audit {
                 let named = named(receipt, status);
-                site.fetch(receipt, named).await?;
+                workspace.fetch(receipt, named).await?;
             }
         }
         let Some((mut beneath, parent)) = parent.and_then(|it| Some((it.usable.clone()?, it))) else {
@@ -120,18 +120,18 @@ impl Run<'_> {
         };
         if !beneath.is_here() && (existing.is_none() || options.audit) {
             let named = named(&beneath, parent);
-            site.fetch(&mut beneath, named).await?;
+            workspace.fetch(&mut beneath, named).await?;
         }
         Ok(Some(beneath))
     }
 
     /// Tells the registry how checks went. They are worth running for one who may only read it, too.
     pub(super) async fn pass_on(&self, receipt: &Receipt) -> Result<()> {
-        let Some(registry) = self.site.registry() else { return Ok(()) };
-        match self.site.interrupt().guard(registry.add_proofs(receipt)).await {
+        let Some(registry) = self.workspace.registry() else { return Ok(()) };
+        match self.workspace.interrupt().guard(registry.add_proofs(receipt)).await {
             Err(error) if error.kind() == Kind::Interrupted => return Err(error),
             Err(error) => {
-                self.site.ui().warn(format!("the registry was not told how the checks went: {error}"))
+                self.workspace.ui().warn(format!("the registry was not told how the checks went: {error}"))
             }
             Ok(_) => {}
         }

@@ -6,18 +6,18 @@ use std::io::{self, BufWriter, Read, Seek};
 
 use tar::{Builder, EntryType, Header};
 
-use super::stash::Stash;
-use crate::plan::{Item, Shipment};
+use super::stash::InputCopies;
+use crate::plan::{InputSet, Item};
 use crate::tree::ProjectPath;
 
-pub struct Stage {
+pub struct StagingTar {
     tar: Builder<BufWriter<File>>,
     folders: HashSet<String>,
     /// Every entry gets this one time. A fixed date would fool `make` about what is in a `cache`.
     now: u64,
 }
 
-impl Stage {
+impl StagingTar {
     pub fn new(spool: File) -> Self {
         Self::at(spool, jiff::Timestamp::now().as_second().unsigned_abs())
     }
@@ -47,24 +47,24 @@ impl Stage {
     /// Adds what the shipment has at and below `from`, as `to`.
     pub fn inputs(
         &mut self,
-        shipment: &Shipment,
+        input_set: &InputSet,
         from: &ProjectPath,
         to: &str,
-        stash: &Stash,
+        copies: &InputCopies,
     ) -> io::Result<()> {
-        if !matches!(shipment.items.get(from), Some(Item::File { .. })) {
-            self.folder(to, shipment.mode(from))?;
+        if !matches!(input_set.items.get(from), Some(Item::File { .. })) {
+            self.folder(to, input_set.mode(from))?;
         }
-        for (path, item) in &shipment.items {
+        for (path, item) in &input_set.items {
             let name = match path.below(from) {
                 None => continue,
                 Some("") => to.to_owned(),
                 Some(rest) => format!("{to}/{rest}"),
             };
             match item {
-                Item::Folder => self.folder(&name, shipment.mode(path))?,
+                Item::Folder => self.folder(&name, input_set.mode(path))?,
                 Item::File { content, .. } => {
-                    self.file(&name, shipment.mode(path), content.size, stash.open(content)?)?
+                    self.file(&name, input_set.mode(path), content.size, copies.open(content)?)?
                 }
                 Item::Link { target } => {
                     let mut header = self.header(&name, EntryType::Symlink, 0o777)?;

@@ -8,42 +8,42 @@ use std::io::{self, Read, Seek, SeekFrom};
 use super::Workspace;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::plan::{Job, Plan, Shipment};
+use crate::plan::{InputSet, Job, Plan};
 use crate::tree::Content;
 
 #[derive(Default)]
-pub struct Stash {
+pub struct InputCopies {
     /// One file for all, since there may be more inputs than a process can have open.
     spool: Option<File>,
     offsets: HashMap<Digest, u64>,
 }
 
-impl Stash {
-    pub fn secure(&mut self, site: &Workspace, plan: &Plan) -> Result<()> {
-        plan.notes().iter().for_each(|note| site.ui().note_once(note));
-        self.secure_files(site, &plan.base.shipment)?;
-        self.secure_jobs(site, &plan.steps)?;
-        self.secure_jobs(site, &plan.checks)
+impl InputCopies {
+    pub fn copy_plan(&mut self, workspace: &Workspace, plan: &Plan) -> Result<()> {
+        plan.notes().iter().for_each(|note| workspace.ui().note_once(note));
+        self.copy_files(workspace, &plan.base.input_set)?;
+        self.copy_jobs(workspace, &plan.steps)?;
+        self.copy_jobs(workspace, &plan.checks)
     }
 
-    pub fn secure_jobs(&mut self, site: &Workspace, jobs: &[Job]) -> Result<()> {
-        jobs.iter().try_for_each(|job| self.secure_files(site, &job.shipment))
+    pub fn copy_jobs(&mut self, workspace: &Workspace, jobs: &[Job]) -> Result<()> {
+        jobs.iter().try_for_each(|job| self.copy_files(workspace, &job.input_set))
     }
 
-    pub fn secure_files(&mut self, site: &Workspace, shipment: &Shipment) -> Result<()> {
-        for (path, content) in shipment.files() {
+    pub fn copy_files(&mut self, workspace: &Workspace, input_set: &InputSet) -> Result<()> {
+        for (path, content) in input_set.files() {
             if content.bytes.is_some() || self.offsets.contains_key(&content.digest) {
                 continue;
             }
-            site.interrupt().check()?;
+            workspace.interrupt().check()?;
             let spool = match self.spool.take() {
                 Some(spool) => spool,
-                None => site.home().spool()?,
+                None => workspace.home().spool()?,
             };
             let mut spool = &*self.spool.insert(spool);
             let mut copy = || -> io::Result<_> {
                 let offset = spool.seek(SeekFrom::End(0))?;
-                io::copy(&mut File::open(site.tree.host_path(path))?, &mut spool)?;
+                io::copy(&mut File::open(workspace.tree.host_path(path))?, &mut spool)?;
                 spool.seek(SeekFrom::Start(offset))?;
                 Ok((offset, Digest::of_reader(io::BufReader::with_capacity(1 << 18, spool))?.0))
             };

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::Workspace;
 use super::construct::would_time_out;
-use super::summary::{Summary, is_child_of};
-use crate::backend::Need;
+use super::summary::{Recipe, is_child_of};
+use crate::backend::Requirements;
 use crate::error::Result;
 use crate::plan::{Plan, Reason, check_differences, differences};
 use crate::project::Requirement;
@@ -72,7 +72,7 @@ pub fn stands_on(receipt: &Receipt, parent: Option<&Status>) -> bool {
 
 /// Whether a build is what the plan would give today.
 pub(super) fn fits(plan: &Plan, receipt: &Receipt, parent: Option<&Status>) -> bool {
-    Summary::of(plan).describes(receipt) && stands_on(receipt, parent)
+    Recipe::of(plan).describes(receipt) && stands_on(receipt, parent)
 }
 
 /// The steps of a build of this very recipe that took longer than they now may.
@@ -131,7 +131,7 @@ impl Workspace {
         } else if !plan.base.pinned() {
             (State::Unpinned, vec![Reason::Unpinned { image: plan.base.image.name.clone() }], None)
         } else {
-            let usable = Summary::of(plan).usable(&record, |receipt| stands_on(receipt, parent));
+            let usable = Recipe::of(plan).usable(&record, |receipt| stands_on(receipt, parent));
             let (state, reasons) = self.judge(plan, &record, usable, parent)?;
             (state, reasons, usable.cloned())
         };
@@ -184,7 +184,7 @@ impl Workspace {
                 reasons.push(Reason::unaccepted(name));
             }
         }
-        let need = Need { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };
+        let need = Requirements { size: plan.target.size, min_size: plan.min_size, kvm: plan.needs_kvm() };
         let obstacles = self.interrupt().guard(self.backend.obstacles(&need)).await?;
         let obstacles = obstacles.into_iter().chain(self.obstacle_to_services(&plan.fork));
         reasons.extend(obstacles.map(Reason::from));

@@ -11,7 +11,7 @@ use crate::receipt::{Receipt, Record};
 use crate::target::Size;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Summary {
+pub(super) struct Recipe {
     pub name: String,
     pub pinned: bool,
     pub fingerprint: Digest,
@@ -21,7 +21,7 @@ pub(super) struct Summary {
     timeouts: Vec<Duration>,
 }
 
-impl Summary {
+impl Recipe {
     pub fn of(plan: &Plan) -> Self {
         Self {
             name: plan.name.clone(),

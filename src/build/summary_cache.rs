@@ -9,7 +9,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use super::summary::Summary;
+use super::summary::Recipe;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::pin::Lock;
@@ -21,24 +21,24 @@ struct Cached {
     /// Of all that the plans follow from, but the tree.
     key: Digest,
     files: FileTimes,
-    summaries: Vec<Summary>,
+    recipes: Vec<Recipe>,
     warnings: Vec<String>,
 }
 
 impl Workspace {
     /// Of a template's ancestors, the oldest first, and then of itself.
-    pub(super) fn summaries(&self, name: &str) -> Result<Vec<Summary>> {
-        if let Some(Cached { summaries, warnings, .. }) = self.cached_summaries(name) {
+    pub(super) fn recipes(&self, name: &str) -> Result<Vec<Recipe>> {
+        if let Some(Cached { recipes, warnings, .. }) = self.cached_recipes(name) {
             warnings.into_iter().for_each(|warning| self.ui().warn(warning));
-            return Ok(summaries);
+            return Ok(recipes);
         }
         let plans = self.quick_plans(&[name.to_owned()])?;
-        self.cache_summaries(&plans);
-        Ok(plans.iter().map(|plan| Summary::of(plan)).collect())
+        self.cache_recipes(&plans);
+        Ok(plans.iter().map(|plan| Recipe::of(plan)).collect())
     }
 
     /// Only if the plans are of one template and its ancestors, since the tree does not know who looked at a file.
-    pub(super) fn cache_summaries(&self, plans: &[Rc<Plan>]) -> Option<()> {
+    pub(super) fn cache_recipes(&self, plans: &[Rc<Plan>]) -> Option<()> {
         let plan = plans.last().filter(|plan| plan.lineage().len() == plans.len())?;
         // A fork's `--size` is not its ancestors', though a build's is if it names them too.
         let has_own_size = |it: &Rc<Plan>| {
@@ -53,14 +53,14 @@ impl Workspace {
         let cached = Cached {
             key: self.key_of_plans(&plan.name, plan.base.lock.as_ref())?,
             files: self.tree.file_times()?,
-            summaries: plans.iter().map(|plan| Summary::of(plan)).collect(),
+            recipes: plans.iter().map(|plan| Recipe::of(plan)).collect(),
             warnings: plans.iter().flat_map(|plan| plan.warnings()).collect(),
         };
-        cache_file::write(&self.summary_file(&plan.name), &cached)
+        cache_file::write(&self.recipe_file(&plan.name), &cached)
     }
 
-    fn cached_summaries(&self, name: &str) -> Option<Cached> {
-        let cached: Cached = cache_file::read(&self.summary_file(name))?;
+    fn cached_recipes(&self, name: &str) -> Option<Cached> {
+        let cached: Cached = cache_file::read(&self.recipe_file(name))?;
         let (image, _) = self.project.lineage(name, self.kind).ok()?;
         let file = image.lock_file();
         let lock = match image.source.needs_lock() {
@@ -77,9 +77,9 @@ impl Workspace {
         Some(Digest::of(format!("{:?}", (&project.root, &project.settings, lineage, lock))))
     }
 
-    fn summary_file(&self, name: &str) -> PathBuf {
+    fn recipe_file(&self, name: &str) -> PathBuf {
         let call =
-            format!("summary {:?}", (&self.project.folder, name, self.kind, self.setting.arch, self.size));
+            format!("summary {:?}", (&self.project.folder, name, self.kind, self.context.arch, self.size));
         self.home().path(format!("traces/{}", Digest::of(call).short()))
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::boot::{prove_start, save_start_log};
 use super::failure::ending;
-use super::job::{Errand, JobKind};
+use super::job::{JobKind, PreparedJob};
 use super::log::Log;
 use super::{FailedState, Run, evidence};
 use crate::backend::{Exit, Machine, Origin, Purpose, Spec};
@@ -29,7 +29,7 @@ impl<'a> Run<'a> {
     pub(super) async fn verify(&self, receipt: &mut Receipt) -> Result<Findings> {
         let plan = self.plan;
         let mut findings = Findings::default();
-        evidence::clear(&self.journal.page(&receipt.build))?;
+        evidence::clear(&self.journal.log_folder(&receipt.build))?;
         for (network, checks) in self.forks() {
             self.try_fork(receipt, network, &checks, &mut findings).await?;
         }
@@ -43,7 +43,7 @@ impl<'a> Run<'a> {
                 checks: findings.records.clone(),
                 manifest: plan.check_sections(),
             });
-            self.site.backend.keep(receipt).await?;
+            self.workspace.backend.keep(receipt).await?;
         }
         Ok(findings)
     }
@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
             return error;
         }
         let Report { message, details, .. } = error.report();
-        let is_full = match self.site.home().is_full() {
+        let is_full = match self.workspace.home().is_full() {
             Ok(is_full) => is_full,
             Err(fault) => return error.inconclusive().detail(fault.to_string()),
         };
@@ -88,20 +88,20 @@ impl<'a> Run<'a> {
         checks: &[(usize, &'a Job)],
         findings: &mut Findings,
     ) -> Result<()> {
-        let Self { site, plan, .. } = *self;
+        let Self { workspace, plan, .. } = *self;
         let name = if network { "start a fork with the network" } else { "start a fork" };
-        let task = site.ui().task(format!("{}: {name}", plan.name));
-        site.interrupt().check()?;
-        let log = self.journal.page(&receipt.build).join(format!("check-00-{}.log", name_from(name)));
+        let task = workspace.ui().task(format!("{}: {name}", plan.name));
+        workspace.interrupt().check()?;
+        let log = self.journal.log_folder(&receipt.build).join(format!("check-00-{}.log", name_from(name)));
         let console = Some(log.with_extension("console.log"));
         let spec =
-            Spec { network, console, compose: site.services(&plan.fork)?, ..self.spec(Purpose::Check) };
-        let machine = site.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+            Spec { network, console, compose: workspace.services(&plan.fork)?, ..self.spec(Purpose::Check) };
+        let machine = workspace.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
 
         let earlier = findings.failures.len();
         let mut first_failed = None;
         let work = async {
-            let booted = site.interrupt().guard(async {
+            let booted = workspace.interrupt().guard(async {
                 if self.goes_without_shell(&*machine).await? {
                     return machine.boot_plainly().await.map(drop);
                 }
@@ -115,19 +115,19 @@ impl<'a> Run<'a> {
             let booted = booted.await;
             let booted = booted.map_err(|error| self.blame(&*machine, error));
             let seconds = task.finish(booted.is_ok()).as_secs_f64();
-            let place = site.project.template(&plan.name)?.fork.place.as_ref();
+            let place = workspace.project.template(&plan.name)?.fork.place.as_ref();
             let booted = booted.map_err(|error| place.iter().fold(error, |error, place| error.at(place)));
             if !findings.add(&*machine, name, seconds, Vec::new(), booted)? {
                 first_failed = Some(FailedState::of_start(&receipt.fork, &spec));
                 return Ok(());
             }
             if !receipt.proofs.is_empty() {
-                site.interrupt().guard(self.notice_new_base(&*machine, receipt)).await?;
+                workspace.interrupt().guard(self.notice_new_base(&*machine, receipt)).await?;
             }
             for (position, &(number, check)) in checks.iter().enumerate() {
-                let errand = self.errand(check, JobKind::Check, receipt.fork.base()).await?;
-                if !self.run_check(&*machine, &receipt.build, number, &errand, findings).await? {
-                    first_failed.get_or_insert_with(|| FailedState::of_job(&errand));
+                let prepared = self.prepared(check, JobKind::Check, receipt.fork.base()).await?;
+                if !self.run_check(&*machine, &receipt.build, number, &prepared, findings).await? {
+                    first_failed.get_or_insert_with(|| FailedState::of_job(&prepared));
                     if self.options.keep_failed {
                         break;
                     }
@@ -154,19 +154,29 @@ impl<'a> Run<'a> {
         machine: &dyn Machine,
         build: &BuildId,
         number: usize,
-        errand: &Errand<'_>,
+        prepared: &PreparedJob<'_>,
         findings: &mut Findings,
     ) -> Result<bool> {
-        let check = errand.job;
-        let (page, slug) = (self.journal.page(build), format!("{number:02}-{}", name_from(check.name())));
+        let check = prepared.job;
+        let (log_folder, slug) =
+            (self.journal.log_folder(build), format!("{number:02}-{}", name_from(check.name())));
         let label = format!("{}: check {}", self.plan.name, check.name());
-        let mut log =
-            Log::create(page.join(format!("check-{slug}.log")), self.site.ui(), label, &errand.secrets)?;
-        let result = self.insist(machine, errand, &mut log).await;
+        let mut log = Log::create(
+            log_folder.join(format!("check-{slug}.log")),
+            self.workspace.ui(),
+            label,
+            &prepared.secrets,
+        )?;
+        let result = self.retry_check(machine, prepared, &mut log).await;
         let mut result = result.map_err(|error| self.blame(machine, error));
         let mut kept = Vec::new();
         // A failed check's evidence is the most wanted of all.
-        match self.site.interrupt().guard(evidence::collect(machine, self.site.home(), &page, &slug)).await {
+        match self
+            .workspace
+            .interrupt()
+            .guard(evidence::collect(machine, self.workspace.home(), &log_folder, &slug))
+            .await
+        {
             Ok(files) => kept = files,
             Err(error) => result = with_cleanup(result, Err(error.at(&check.place))),
         }
@@ -174,22 +184,27 @@ impl<'a> Run<'a> {
         let show = |error: Error| {
             kept.iter()
                 .take(5)
-                .fold(error, |e, file| e.detail(format!("evidence: {}", page.join(file).display())))
+                .fold(error, |e, file| e.detail(format!("evidence: {}", log_folder.join(file).display())))
         };
         let result = result.map_err(show);
         findings.add(machine, check.name(), seconds, kept, result)
     }
 
     /// Tries a check until it passes or its `wait` is over.
-    async fn insist(&self, machine: &dyn Machine, errand: &Errand<'_>, log: &mut Log) -> Result<()> {
+    async fn retry_check(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+        log: &mut Log,
+    ) -> Result<()> {
         let started = Instant::now();
-        let mut result = self.perform(machine, errand, log).await.map(drop);
+        let mut result = self.perform(machine, prepared, log).await.map(drop);
         while result.as_ref().is_err_and(|error| error.kind() == Kind::Failed)
-            && started.elapsed() < errand.job.wait * machine.slowdown()
+            && started.elapsed() < prepared.job.wait * machine.slowdown()
         {
             tokio::time::sleep(RETRY_PAUSE).await;
-            self.tidy(machine, errand.job).await?;
-            result = self.perform(machine, errand, log).await.map(drop);
+            self.tidy(machine, prepared.job).await?;
+            result = self.perform(machine, prepared, log).await.map(drop);
         }
         result
     }

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{State, Status, Workspace};
-use crate::backend::{Need, Obstacle};
+use crate::backend::{Obstacle, Requirements};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Reason};
 use crate::target::Size;
@@ -27,7 +27,7 @@ impl Workspace {
         if statuses.is_empty() || statuses.iter().any(|status| status.state != State::Withheld) {
             return Ok(());
         }
-        let least = Need { size: Size::new(1, 1), min_size: None, kvm: false };
+        let least = Requirements { size: Size::new(1, 1), min_size: None, kvm: false };
         let obstacles = self.interrupt().guard(self.backend.obstacles(&least)).await?;
         let mut reasons: Vec<_> = obstacles.into_iter().map(Reason::from).collect();
         let misfit = |plan: &Rc<Plan>| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Journal, State, Status};
 use crate::apt::{Archives, Mirrors};
-use crate::backend::{Backend, Setting};
+use crate::backend::{Backend, BackendContext};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::history::History;
@@ -16,7 +16,7 @@ use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
 use crate::pin::Lock;
-use crate::plan::{self, Base, OnMistake, Plan, Recall, Wish};
+use crate::plan::{self, Base, OnMistake, Plan, PlanRequest, TraceCache};
 use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
@@ -28,7 +28,7 @@ pub struct Workspace {
     pub tree: Arc<Tree>,
     pub backend: Box<dyn Backend>,
     pub kind: BackendKind,
-    pub setting: Setting,
+    pub context: BackendContext,
     /// As the user gave it.
     pub size: Option<Size>,
     /// Licences, from the project and from the user.
@@ -42,13 +42,13 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn open(project: Project, kind: Option<BackendKind>, setting: Setting) -> Result<Self> {
+    pub fn open(project: Project, kind: Option<BackendKind>, context: BackendContext) -> Result<Self> {
         let kind = kind.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
         Ok(Self {
             tree: Arc::new(
-                Tree::new(project.root.clone()).without_own_files(&project.folder, &setting.home.path("")),
+                Tree::new(project.root.clone()).without_own_files(&project.folder, &context.home.path("")),
             ),
-            backend: crate::backend::open(kind, &project, setting.clone())?,
+            backend: crate::backend::open(kind, &project, context.clone())?,
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
             forced_bases: RefCell::default(),
@@ -58,20 +58,20 @@ impl Workspace {
             archives: OnceCell::new(),
             project,
             kind,
-            setting,
+            context,
         })
     }
 
     pub fn ui(&self) -> &Ui {
-        &self.setting.ui
+        &self.context.ui
     }
 
     pub fn home(&self) -> &Home {
-        &self.setting.home
+        &self.context.home
     }
 
     pub fn interrupt(&self) -> &Interrupt {
-        &self.setting.interrupt
+        &self.context.interrupt
     }
 
     /// For a guard, which must not go without an answer.
@@ -102,7 +102,7 @@ impl Workspace {
     }
 
     pub fn journal(&self, template: &str) -> Journal {
-        let folder = format!("journal/{}/{template}/{}-{}", self.project.name, self.kind, self.setting.arch);
+        let folder = format!("journal/{}/{template}/{}-{}", self.project.name, self.kind, self.context.arch);
         Journal::new(self.home().clone(), folder)
     }
 
@@ -113,16 +113,16 @@ impl Workspace {
     }
 
     /// One run at a time works on a template. Others wait, and then find it current.
-    pub async fn take_turn(&self, template: &str) -> Result<File> {
-        self.lock(&self.turn(template), &format!("`{template}`")).await
+    pub async fn lock_template(&self, template: &str) -> Result<File> {
+        self.lock(&self.template_lock(template), &format!("`{template}`")).await
     }
 
-    pub fn try_turn(&self, template: &str) -> Result<Option<File>> {
-        self.home().try_lock(&self.turn(template))
+    pub fn try_lock_template(&self, template: &str) -> Result<Option<File>> {
+        self.home().try_lock(&self.template_lock(template))
     }
 
-    fn turn(&self, template: &str) -> String {
-        format!("{}+{template}+{}+{}", self.project.name, self.kind, self.setting.arch)
+    fn template_lock(&self, template: &str) -> String {
+        format!("{}+{template}+{}+{}", self.project.name, self.kind, self.context.arch)
     }
 
     /// Plans the named templates, or all, and their ancestors, parents first.
@@ -138,11 +138,11 @@ impl Workspace {
     }
 
     pub fn quick_plans_each(&self, names: &[String], on_mistake: OnMistake) -> Result<Vec<Rc<Plan>>> {
-        let call = format!("{:?}", (&self.project.folder, names, self.kind, self.setting.arch, self.size));
-        let recall =
-            Recall::open(self.home().path(format!("traces/{}", Digest::of(call).short())), &self.tree);
-        let plans = self.plans_with(names, Some(&recall), on_mistake)?;
-        recall.close(&self.tree);
+        let call = format!("{:?}", (&self.project.folder, names, self.kind, self.context.arch, self.size));
+        let trace_cache =
+            TraceCache::open(self.home().path(format!("traces/{}", Digest::of(call).short())), &self.tree);
+        let plans = self.plans_with(names, Some(&trace_cache), on_mistake)?;
+        trace_cache.close(&self.tree);
         Ok(plans)
     }
 
@@ -153,11 +153,12 @@ impl Workspace {
     fn plans_with(
         &self,
         names: &[String],
-        recall: Option<&Recall>,
+        trace_cache: Option<&TraceCache>,
         on_mistake: OnMistake,
     ) -> Result<Vec<Rc<Plan>>> {
-        let wish = Wish { names, backend: self.kind, arch: self.setting.arch, size: self.size, recall };
-        let plans = plan::plan_each(&self.project, &self.tree, wish, on_mistake)?;
+        let request =
+            PlanRequest { names, backend: self.kind, arch: self.context.arch, size: self.size, trace_cache };
+        let plans = plan::plan_each(&self.project, &self.tree, request, on_mistake)?;
         plans.iter().flat_map(|plan| plan.warnings()).for_each(|warning| self.ui().warn(warning));
         Ok(plans)
     }
@@ -168,14 +169,14 @@ impl Workspace {
     }
 
     /// Plans, and asks the backend how each plan stands.
-    pub async fn survey(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
+    pub async fn plan_and_observe(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
         let plans = self.quick_plans(names)?;
         self.observe_all(&plans).await.map(|statuses| (plans, statuses))
     }
 
     /// An image with its lock as that is on disk now.
     pub fn base(&self, image: &Image) -> Result<Base> {
-        Base::for_locking(&self.project, &self.tree, image, self.setting.arch)
+        Base::for_locking(&self.project, &self.tree, image, self.context.arch)
     }
 
     /// A lock of an image as it is today. Unless it is to `update`, the images that its old lock pins stay.
@@ -183,11 +184,11 @@ impl Workspace {
         let file = base.image.lock_file();
         let kept = Lock::read(&self.project.folder.join(&file), &file)?.filter(|_| !update);
         let lock = async {
-            match (&base.image.source, &base.recipe) {
-                (_, Some(recipe)) => self.lock_dockerfile(recipe, kept.as_ref()).await,
+            match (&base.image.source, &base.dockerfile) {
+                (_, Some(dockerfile)) => self.lock_dockerfile(dockerfile, kept.as_ref()).await,
                 (Source::Oci(source), _) => self.lock_image(source, kept.as_ref()).await,
                 (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => {
-                    self.archives().lock(archive, self.setting.arch).await
+                    self.archives().lock(archive, self.context.arch).await
                 }
                 (Source::Provider(provider), _) => Ok(provider.lock(jiff::Timestamp::now())),
                 _ => Err(Error::usage(format!("image `{}` needs no lock", base.image.name))),
@@ -209,7 +210,7 @@ impl Workspace {
             if !pinned.insert(&image.name) {
                 continue;
             }
-            let _turn = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
+            let _lock = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
             let path = self.project.folder.join(&file);
             let base = self.base(image)?;
             if !base.pinned() {

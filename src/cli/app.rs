@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Code;
-use crate::backend::Setting;
+use crate::backend::BackendContext;
 use crate::build::Workspace;
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::project::Project;
-use crate::stdio::Patient;
+use crate::stdio::Blocking;
 use crate::target::{Arch, BackendKind, Size};
 use crate::ui::{Ui, Verbosity, plain};
 
@@ -75,14 +75,14 @@ impl App {
     }
 
     pub fn workspace(&self) -> Result<Workspace> {
-        let site = self.workspace_of(Project::find(&self.folder()?)?)?;
-        site.check_claim().map(|()| site)
+        let workspace = self.workspace_of(Project::find(&self.folder()?)?)?;
+        workspace.check_claim().map(|()| workspace)
     }
 
     /// For the commands on running forks. Its project has no templates or images, which cost time to read.
     pub fn workspace_for_forks(&self) -> Result<Workspace> {
-        let site = self.workspace_of(Project::find_settings(&self.folder()?)?)?;
-        site.check_claim().map(|()| site)
+        let workspace = self.workspace_of(Project::find_settings(&self.folder()?)?)?;
+        workspace.check_claim().map(|()| workspace)
     }
 
     pub fn workspace_of(&self, mut project: Project) -> Result<Workspace> {
@@ -91,17 +91,17 @@ impl App {
             project.settings.registry = Some(name.try_into().map_err(wrong)?);
         }
         let remote = self.globals.backend.or(project.settings.backend) == Some(BackendKind::Boat);
-        let setting = Setting {
+        let context = BackendContext {
             project: project.name.clone(),
             arch: self.globals.arch.unwrap_or(if remote { Arch::Amd64 } else { Arch::HOST }),
             home: Home::from_env()?,
             ui: self.ui.clone(),
             interrupt: self.interrupt.clone(),
         };
-        let mut site = Workspace::open(project, self.globals.backend, setting)?;
-        site.size = self.globals.size;
-        site.accepted.extend(self.licences());
-        Ok(site)
+        let mut workspace = Workspace::open(project, self.globals.backend, context)?;
+        workspace.size = self.globals.size;
+        workspace.accepted.extend(self.licences());
+        Ok(workspace)
     }
 
     /// Those that the user has accepted for this call.
@@ -146,7 +146,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn print(bytes: &[u8]) -> Result<()> {
-    match Patient(io::stdout().lock()).write_all(bytes) {
+    match Blocking(io::stdout().lock()).write_all(bytes) {
         // `tmpl inputs | head` is no failure.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context(|| "cannot write to stdout"),

@@ -43,7 +43,7 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let started = Instant::now();
-    let site = app.workspace()?;
+    let workspace = app.workspace()?;
     let Args { names, force, locked, dry_run, no_publish, no_pull, keep_failed, audit, jobs } = args;
     let options = Options {
         force,
@@ -56,10 +56,10 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         experiment: false,
     };
     if dry_run {
-        return rehearse(app, &site, &names, options).await;
+        return rehearse(app, &workspace, &names, options).await;
     }
     let _listening = app.interrupt.listen()?;
-    let (outcomes, shared) = build::build(&site, &names, options).await?;
+    let (outcomes, shared) = build::build(&workspace, &names, options).await?;
     if outcomes.is_empty() {
         app.ui.warn("this project has no templates; write one in templates/");
     }
@@ -103,9 +103,9 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
     format!("took {}: {}", seconds(elapsed), phases.join(", "))
 }
 
-async fn rehearse(app: &App, site: &Workspace, names: &[String], options: Options) -> Result<Code> {
+async fn rehearse(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    let (forecasts, remarks) = build::forecast(site, names, options).await?;
+    let (forecasts, remarks) = build::forecast(workspace, names, options).await?;
     for forecast in forecasts {
         let work = match forecast.state {
             State::Withheld => "withheld".to_owned(),

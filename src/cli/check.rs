@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::pick::{Pick, find_fork};
+use super::pick::{BuildRef, find_fork};
 use super::{App, Code};
-use crate::build::{self, Findings, Holder, Options, State, Status, Workspace};
+use crate::build::{self, BuildScope, Findings, Options, State, Status, Workspace};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::plan::Plan;
 use crate::receipt::{BuildId, Receipt};
@@ -19,7 +19,7 @@ use crate::ui::count;
 pub struct Args {
     /// Templates that are not stale, or any builds [default: all templates]
     #[arg(value_name = "NAME[@BUILD]")]
-    picks: Vec<Pick>,
+    build_refs: Vec<BuildRef>,
     /// Keep the disk of a failed check, for `tmpl run --failed`
     #[arg(long)]
     keep_failed: bool,
@@ -45,11 +45,11 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let report = args.junit.as_ref().map(|path| create(&app.folder()?.join(path))).transpose()?;
     let mut tally = Tally::default();
     let work = async {
-        let site = app.workspace()?;
+        let workspace = app.workspace()?;
         let _listening = app.interrupt.listen()?;
         match &args.fork {
-            Some(id) => check_running(&site, id, &args.picks, &mut tally).await,
-            None => check_fresh(&site, &args, &mut tally).await,
+            Some(id) => check_running(&workspace, id, &args.build_refs, &mut tally).await,
+            None => check_fresh(&workspace, &args, &mut tally).await,
         }
     };
     let worked = work.await;
@@ -61,26 +61,26 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     Ok(code)
 }
 
-async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result<()> {
-    let names: Vec<_> = args.picks.iter().map(|pick| pick.name.clone()).collect();
-    let (plans, statuses) = site.survey(&names).await?;
+async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> Result<()> {
+    let names: Vec<_> = args.build_refs.iter().map(|build_ref| build_ref.name.clone()).collect();
+    let (plans, statuses) = workspace.plan_and_observe(&names).await?;
 
-    site.refuse_unusable_backend(&plans, &statuses).await?;
+    workspace.refuse_unusable_backend(&plans, &statuses).await?;
 
     // Everything is looked up first, so that a wrong name costs no fork.
     let mut chosen = Vec::new();
-    let picks = Pick::or_all(&args.picks, site);
+    let build_refs = BuildRef::or_all(&args.build_refs, workspace);
     for (plan, status) in plans.iter().zip(&statuses) {
         if names.is_empty() && status.state == State::Withheld {
-            tally.skip(site, plan, status);
+            tally.skip(workspace, plan, status);
             continue;
         }
-        for pick in picks.iter().filter(|pick| pick.name == plan.name) {
-            if pick.build.is_some() {
-                chosen.push((plan, pick.receipt(site).await?));
+        for build_ref in build_refs.iter().filter(|build_ref| build_ref.name == plan.name) {
+            if build_ref.build.is_some() {
+                chosen.push((plan, build_ref.receipt(workspace).await?));
                 continue;
             }
-            match build_of_checkout(site, pick, plan, status).await {
+            match build_of_checkout(workspace, build_ref, plan, status).await {
                 Ok(receipt) => chosen.push((plan, receipt)),
                 Err(error) if error.kind() == Kind::Interrupted => return Err(error),
                 Err(error) => tally.refuse(plan, status, error),
@@ -90,19 +90,24 @@ async fn check_fresh(site: &Workspace, args: &Args, tally: &mut Tally) -> Result
     if chosen.is_empty() && tally.errors.is_empty() {
         return Err(Error::usage("there is no template to check").hint("`tmpl status` says why"));
     }
-    site.backend.sweep().await?;
+    workspace.backend.sweep().await?;
 
     for (plan, mut receipt) in chosen {
         let options = Options { keep_failed: args.keep_failed, ..Options::default() };
-        let found = build::check(site, plan, &mut receipt, options).await?;
-        let page = site.journal(&plan.name).page(&receipt.build);
-        tally.add(plan, &receipt.build, None, found, &page)?;
+        let found = build::check(workspace, plan, &mut receipt, options).await?;
+        let log_folder = workspace.journal(&plan.name).log_folder(&receipt.build);
+        tally.add(plan, &receipt.build, None, found, &log_folder)?;
     }
     Ok(())
 }
 
 /// The build that a bare name stands for. There is none while the published one is stale.
-async fn build_of_checkout(site: &Workspace, pick: &Pick, plan: &Plan, status: &Status) -> Result<Receipt> {
+async fn build_of_checkout(
+    workspace: &Workspace,
+    build_ref: &BuildRef,
+    plan: &Plan,
+    status: &Status,
+) -> Result<Receipt> {
     match (status.record.published(), &status.usable) {
         // A first build that failed its checks has no name yet, but is the one that is meant.
         (None, Some(usable)) => Ok(usable.clone()),
@@ -116,38 +121,49 @@ async fn build_of_checkout(site: &Workspace, pick: &Pick, plan: &Plan, status: &
             Err(error.hint(format!("fix it and run `tmpl build {}`{}", plan.name, String::from_iter(other))))
         }
         _ => {
-            let published = pick.among(&status.record)?;
-            site.refuse_stale(plan, published, Holder::Team, "check").await.map(|()| published.clone())
+            let published = build_ref.among(&status.record)?;
+            workspace
+                .refuse_stale(plan, published, BuildScope::Team, "check")
+                .await
+                .map(|()| published.clone())
         }
     }
 }
 
-async fn check_running(site: &Workspace, id: &str, picks: &[Pick], tally: &mut Tally) -> Result<()> {
-    let (id, tenancy) = find_fork(site, id).await?;
-    let name = &tenancy.template;
-    let Some(build) = tenancy.build.as_ref().filter(|_| site.project.require_declared(name).is_ok()) else {
+async fn check_running(
+    workspace: &Workspace,
+    id: &str,
+    build_refs: &[BuildRef],
+    tally: &mut Tally,
+) -> Result<()> {
+    let (id, fork_info) = find_fork(workspace, id).await?;
+    let name = &fork_info.template;
+    let Some(build) = fork_info.build.as_ref().filter(|_| workspace.project.require_declared(name).is_ok())
+    else {
         return Err(Error::usage(format!("fork {id} is not of a template's build, so it has no checks"))
             .hint("make one with `tmpl fork NAME`"));
     };
-    let fits =
-        |pick: &Pick| pick.name == *name && build.as_str().starts_with(pick.build.as_deref().unwrap_or(""));
-    if !picks.iter().all(fits) {
+    let fits = |build_ref: &BuildRef| {
+        build_ref.name == *name && build.as_str().starts_with(build_ref.build.as_deref().unwrap_or(""))
+    };
+    if !build_refs.iter().all(fits) {
         return Err(Error::usage(format!("fork {id} is of {name}@{build}")).hint("leave out the name"));
     }
-    let plan = site.plan(name)?;
+    let plan = workspace.plan(name)?;
     if plan.checks.is_empty() {
         return Err(Error::usage(format!("`{name}` has no checks to run in fork {id}"))
             .hint(format!("add a [[check]] to templates/{name}.toml")));
     }
-    let (found, page) = build::inspect(site, &plan, &*site.backend.attach(&id).await?, build).await?;
-    tally.add(&plan, build, Some(&id), found, &page)
+    let (found, log_folder) =
+        build::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
+    tally.add(&plan, build, Some(&id), found, &log_folder)
 }
 
 impl Tally {
     /// For a template that this machine is not to build.
-    fn skip(&mut self, site: &Workspace, plan: &Plan, status: &Status) {
+    fn skip(&mut self, workspace: &Workspace, plan: &Plan, status: &Status) {
         let why = status.reasons.first().map(ToString::to_string).unwrap_or_default();
-        site.ui().warn(format!("skipping `{}`: {why}", plan.name));
+        workspace.ui().warn(format!("skipping `{}`: {why}", plan.name));
         self.suites.push(Suite::skipped(plan, why));
     }
 
@@ -173,7 +189,7 @@ impl Tally {
         build: &BuildId,
         fork: Option<&str>,
         Findings { records, failures }: Findings,
-        page: &Path,
+        log_folder: &Path,
     ) -> Result<()> {
         let (ran, place) = match fork {
             Some(id) => (records.len(), format!("fork {id}")),
@@ -189,9 +205,9 @@ impl Tally {
             "fork": fork,
             "passed": failures.is_empty(),
             "checks": records,
-            "folder": page.to_string_lossy(),
+            "folder": log_folder.to_string_lossy(),
         }));
-        self.suites.push(Suite::of(plan, &records, &failures, page)?);
+        self.suites.push(Suite::of(plan, &records, &failures, log_folder)?);
         self.errors.extend(failures);
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::backend::Machine;
 use crate::backend::agent::{Reading, Writing, tar};
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
-use crate::stdio::Patient;
+use crate::stdio::Blocking;
 
 const MAX_BYTES: u64 = 64 << 30;
 const STREAM: &str = "-";
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { source, destination }: Args) -> Result<Code> {
-    let site = app.workspace_for_forks()?;
+    let workspace = app.workspace_for_forks()?;
     let (inward, (id, path), local) = match (in_fork(&source), in_fork(&destination)) {
         (None, Some(remote)) => (true, remote, source.as_str()),
         (Some(remote), None) => (false, remote, destination.as_str()),
@@ -40,15 +40,15 @@ pub async fn run(app: &App, Args { source, destination }: Args) -> Result<Code> 
     };
     refuse_unfit(app, local, inward)?;
     // Before Ctrl-C is caught, since this may wait for ever.
-    let archive = (inward && local == STREAM).then(|| tar_on_stdin(site.home())).transpose()?;
+    let archive = (inward && local == STREAM).then(|| tar_on_stdin(workspace.home())).transpose()?;
     let _listening = app.interrupt.listen()?;
-    let (id, fork) = find_fork(&site, id).await?;
+    let (id, fork) = find_fork(&workspace, id).await?;
     let path = if path.starts_with('/') {
         path.to_owned()
     } else {
         format!("{}/{path}", fork.cwd.as_deref().unwrap_or(""))
     };
-    let (machine, here) = (site.backend.attach(&id).await?, app.folder()?.join(local));
+    let (machine, here) = (workspace.backend.attach(&id).await?, app.folder()?.join(local));
     let copy = async {
         if !inward {
             return machine
@@ -111,7 +111,7 @@ async fn copy_in(machine: &dyn Machine, mut destination: Destination, write: Wri
 /// All of it is read first, so one that is damaged or unsafe changes nothing.
 fn tar_on_stdin(home: &Home) -> Result<Writing> {
     let (mut given, mut plain, doing) = (home.spool()?, home.spool()?, || "cannot keep the tar on stdin");
-    io::copy(&mut Patient(io::stdin()), &mut given).and_then(|_| given.rewind()).context(doing)?;
+    io::copy(&mut Blocking(io::stdin()), &mut given).and_then(|_| given.rewind()).context(doing)?;
     let options = Repack { strip: 0, keep_owners: true };
     repack(given, "the tar on stdin", &options, io::BufWriter::new(&plain))?;
     plain.rewind().context(doing)?;
@@ -134,6 +134,6 @@ fn to_stdout(path: &str) -> Reading {
     let name = Some(own_name(path)).filter(|name| !name.is_empty()).unwrap_or(".").as_bytes().to_vec();
     Box::new(move |input| {
         let mut records = Receiver::new(input);
-        tar::from_records(&mut records, |_| name.clone(), Patient(io::stdout())).map(|()| records.warnings)
+        tar::from_records(&mut records, |_| name.clone(), Blocking(io::stdout())).map(|()| records.warnings)
     })
 }

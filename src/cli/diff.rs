@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::status::reasons_json;
 use super::{App, Code};
 use crate::build::Workspace;
@@ -14,17 +14,17 @@ use crate::receipt::{Parent, Receipt, Record};
 
 pub async fn run(
     app: &App,
-    site: &Workspace,
+    workspace: &Workspace,
     record: &Record,
     name: &str,
     builds: [&str; 2],
 ) -> Result<Code> {
     let find = |build: &str| {
         let build = build.strip_prefix(&format!("{name}@")).unwrap_or(build);
-        Pick { name: name.to_owned(), build: Some(build.to_lowercase()) }.among(record)
+        BuildRef { name: name.to_owned(), build: Some(build.to_lowercase()) }.among(record)
     };
     let (old, new) = (find(builds[0])?, find(builds[1])?);
-    let reasons = recipe_changes(site, old, new).await?;
+    let reasons = recipe_changes(workspace, old, new).await?;
     let names: BTreeSet<_> = old.packages.keys().chain(new.packages.keys()).collect();
     let packages = names.into_iter().map(|name| (name, old.packages.get(name), new.packages.get(name)));
     let packages: Vec<_> = packages.filter(|(_, old, new)| old != new).collect();
@@ -49,17 +49,17 @@ pub async fn run(
 }
 
 /// Goes down through the parents, as far as both of their builds are still kept.
-async fn recipe_changes(site: &Workspace, old: &Receipt, new: &Receipt) -> Result<Vec<Reason>> {
+async fn recipe_changes(workspace: &Workspace, old: &Receipt, new: &Receipt) -> Result<Vec<Reason>> {
     let mut reasons = differences(&old.manifest, &new.manifest);
     let inner = reasons.iter_mut().find_map(|reason| match reason {
         Reason::ParentChanged { reasons, .. } => Some(reasons),
         _ => None,
     });
     if let (Some(inner), Some(then), Some(now)) = (inner, &old.parent, &new.parent) {
-        let record = site.backend.record(&now.template).await?;
+        let record = workspace.backend.record(&now.template).await?;
         let kept = |parent: &Parent| record.builds.iter().find(|receipt| receipt.build == parent.build);
         if let Some((then, now)) = kept(then).zip(kept(now)) {
-            *inner = Box::pin(recipe_changes(site, then, now)).await?;
+            *inner = Box::pin(recipe_changes(workspace, then, now)).await?;
         }
     }
     Ok(reasons)

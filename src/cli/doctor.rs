@@ -46,29 +46,30 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         Some(Ok(project)) => (project, Some(Ok(()))),
         other => (Project::bare("doctor", &folder)?, other.map(|found| found.map(drop))),
     };
-    let site = app.workspace_of(project)?;
+    let workspace = app.workspace_of(project)?;
     let mut doctor = Doctor { app, args, findings: Vec::new(), offers: Vec::new() };
 
     if let Some(loaded) = loaded {
-        let plans = loaded.and_then(|()| site.plans(&[]));
+        let plans = loaded.and_then(|()| workspace.plans(&[]));
         doctor.need("project", plans.map(|plans| crate::ui::count(plans.len(), "template")));
     }
-    doctor.need("disk", disk(&site));
-    for image in site.project.images.values() {
+    doctor.need("disk", disk(&workspace));
+    for image in workspace.project.images.values() {
         if let Source::Bootstrap(archive) = &image.source {
-            let signed = app.interrupt.guard(site.archives().lock(archive, site.setting.arch)).await;
+            let signed =
+                app.interrupt.guard(workspace.archives().lock(archive, workspace.context.arch)).await;
             doctor
                 .need(&format!("mirrors of {}", image.name), signed.map(|_| "serve a signed archive".into()));
         }
     }
-    doctor.try_registry(&site).await?;
+    doctor.try_registry(&workspace).await?;
     // Without `--backend` the others are tried too, as things that one could use.
     let others = BackendKind::value_variants()
         .iter()
-        .filter(|&&kind| kind != site.kind && app.globals.backend.is_none());
-    for &kind in [&site.kind].into_iter().chain(others) {
+        .filter(|&&kind| kind != workspace.kind && app.globals.backend.is_none());
+    for &kind in [&workspace.kind].into_iter().chain(others) {
         if app.interrupt.check().is_ok() {
-            doctor.try_backend(&site, kind).await?;
+            doctor.try_backend(&workspace, kind).await?;
         }
     }
     doctor.report()
@@ -87,9 +88,9 @@ impl Doctor<'_> {
         }));
     }
 
-    async fn try_registry(&mut self, site: &Workspace) -> Result<()> {
-        let templates: Vec<_> = site.project.templates.keys().map(String::as_str).collect();
-        let Some((registry, template)) = site.registry().zip(templates.first()) else { return Ok(()) };
+    async fn try_registry(&mut self, workspace: &Workspace) -> Result<()> {
+        let templates: Vec<_> = workspace.project.templates.keys().map(String::as_str).collect();
+        let Some((registry, template)) = workspace.registry().zip(templates.first()) else { return Ok(()) };
         let read = self.app.interrupt.guard(registry.read(template, Seek::Nothing, &[])).await;
         let seen = match registry.denial(template) {
             Some(_) => format!("accepts the credentials, and shows them no repository for `{template}`"),
@@ -97,18 +98,18 @@ impl Doctor<'_> {
         };
         let is_sound = read.is_ok();
         self.need("registry", read.map(|_| seen));
-        match registry.rehearsal(templates, site.source())?.filter(|_| is_sound) {
+        match registry.rehearsal(templates, workspace.source())?.filter(|_| is_sound) {
             Some(rehearsal) => self.offer("registry", rehearsal).await,
             None => Ok(()),
         }
     }
 
-    async fn try_backend(&mut self, site: &Workspace, kind: BackendKind) -> Result<()> {
-        let (service, unused) = (kind.to_string(), kind != site.kind);
+    async fn try_backend(&mut self, workspace: &Workspace, kind: BackendKind) -> Result<()> {
+        let (service, unused) = (kind.to_string(), kind != workspace.kind);
         let failed = |subject: &str, error| {
             vec![Finding { subject: subject.into(), outcome: Err(error), optional: false }]
         };
-        let backend = match backend::open(kind, &site.project, site.setting.clone()) {
+        let backend = match backend::open(kind, &workspace.project, workspace.context.clone()) {
             Ok(backend) => backend,
             Err(error) => {
                 self.add(&service, unused, failed("backend", error));
@@ -119,7 +120,7 @@ impl Doctor<'_> {
         let sound = found.iter().all(|finding| finding.outcome.is_ok() || finding.optional);
         self.add(&service, unused, found);
         if sound && !unused {
-            match backend.rehearsal(site.size).await {
+            match backend.rehearsal(workspace.size).await {
                 Ok(Some(rehearsal)) => self.offer(&service, rehearsal).await?,
                 Ok(None) => {}
                 Err(error) => self.add(&service, false, failed("rehearsal", error)),
@@ -190,9 +191,9 @@ async fn read_line() -> Result<String> {
     Ok(read.context(doing)?.context(doing)?.unwrap_or_default())
 }
 
-fn disk(site: &Workspace) -> Result<String> {
-    let home = site.home().path("");
-    let disk = rustix::fs::fstatvfs(site.home().spool()?)
+fn disk(workspace: &Workspace) -> Result<String> {
+    let home = workspace.home().path("");
+    let disk = rustix::fs::fstatvfs(workspace.home().spool()?)
         .context(|| format!("cannot examine {}", home.display()))?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     let seen = format!("{} free in {}", HumanBytes(free), home.display());

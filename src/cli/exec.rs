@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::launch::Seat;
+use super::launch::RunAs;
 use super::pick::find_fork;
 use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
-use crate::backend::{Command, Tenancy};
+use crate::backend::{Command, ForkInfo};
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub struct Args {
     /// A fork's id, or the start of it
     id: String,
     #[command(flatten)]
-    seat: Seat,
+    run_as: RunAs,
     #[command(flatten)]
     session: SessionArgs,
 }
@@ -26,10 +26,11 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 async fn find_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.interrupt.listen()?;
     let session = Session::prepare(app, args.session).await?;
-    let site = app.workspace_for_forks()?;
-    let (id, Tenancy { template, build, user, cwd, env, confined, .. }) = find_fork(&site, &args.id).await?;
+    let workspace = app.workspace_for_forks()?;
+    let (id, ForkInfo { template, build, user, cwd, env, confined, .. }) =
+        find_fork(&workspace, &args.id).await?;
     let mut command = Command { user, cwd, env, confined, ..Command::default() };
-    args.seat.apply(&mut command);
+    args.run_as.apply(&mut command);
     let origin = json!({ "name": template, "build": build });
-    session.run(app, &*site.backend.attach(&id).await?, command, origin, listening).await
+    session.run(app, &*workspace.backend.attach(&id).await?, command, origin, listening).await
 }

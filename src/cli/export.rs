@@ -8,13 +8,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::{Draft, is_stdout};
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::{App, Code};
-use crate::build::{Holder, Workspace};
+use crate::build::{BuildScope, Workspace};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::oci::blob::in_background;
-use crate::oci::{self, Packing, Reference, Sha};
+use crate::oci::{self, OciDigest, Packing, Reference};
 use crate::receipt::Receipt;
 use crate::registry::Seek;
 
@@ -22,7 +22,7 @@ use crate::registry::Seek;
 pub struct Args {
     /// A template that is current, or any build
     #[arg(value_name = "NAME[@BUILD]")]
-    pick: Pick,
+    build_ref: BuildRef,
     /// The file to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -53,15 +53,15 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         return Err(Error::usage("`--tag` names the image in an OCI archive")
             .hint("give NAME[:TAG], or leave it out"));
     }
-    let site = app.workspace()?;
-    let _listening = site.interrupt().listen()?;
-    let record = args.pick.record(&site).await?;
-    if args.pick.build.is_none() {
-        site.require_current(args.pick.among(&record)?, Holder::Team, "export").await?;
+    let workspace = app.workspace()?;
+    let _listening = workspace.interrupt().listen()?;
+    let record = args.build_ref.record(&workspace).await?;
+    if args.build_ref.build.is_none() {
+        workspace.require_current(args.build_ref.among(&record)?, BuildScope::Team, "export").await?;
     }
     let receipt = match args.format {
-        Format::Sbom => args.pick.among(&record)?.clone(),
-        _ => args.pick.fetch_from(&site, &record).await?,
+        Format::Sbom => args.build_ref.among(&record)?.clone(),
+        _ => args.build_ref.fetch_from(&workspace, &record).await?,
     };
     let to_stdout = is_stdout(&args.output);
     let draft = match to_stdout {
@@ -70,20 +70,21 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
                 Error::usage("an archive is not for a terminal").hint("give `-o` a file, or add a pipe")
             );
         }
-        true => Draft::for_stdout(site.home())?,
-        false => Draft::of(&app.folder()?.join(&args.output), 0o666, site.home())?,
+        true => Draft::for_stdout(workspace.home())?,
+        false => Draft::of(&app.folder()?.join(&args.output), 0o666, workspace.home())?,
     };
 
-    let task = site.ui().task(format!("{}: export build {}", receipt.template, receipt.build));
+    let task = workspace.ui().task(format!("{}: export build {}", receipt.template, receipt.build));
     let work = async {
-        let digest = write(&site, &receipt, &args, draft.file()).await?;
+        let digest = write(&workspace, &receipt, &args, draft.file()).await?;
         let shown = args.output.display().to_string();
         let bytes =
             in_background(move || draft.deliver().context(|| format!("cannot write {shown}"))).await?;
-        Ok((digest.map(Sha), bytes))
+        Ok((digest.map(OciDigest), bytes))
     };
     // A disk is made in a machine, which must be left to end in order.
-    let written = if args.format == Format::Qcow2 { work.await } else { site.interrupt().guard(work).await };
+    let written =
+        if args.format == Format::Qcow2 { work.await } else { workspace.interrupt().guard(work).await };
     task.finish(written.is_ok());
     let (digest, bytes) = written?;
     if !to_stdout {
@@ -97,20 +98,26 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 /// Returns the image's digest, for a format that has one.
-async fn write(site: &Workspace, receipt: &Receipt, args: &Args, mut out: &File) -> Result<Option<Digest>> {
-    let backend = &*site.backend;
+async fn write(
+    workspace: &Workspace,
+    receipt: &Receipt,
+    args: &Args,
+    mut out: &File,
+) -> Result<Option<Digest>> {
+    let backend = &*workspace.backend;
     match args.format {
         Format::Oci => {
-            let usual = || Reference::below(&format!("docker.io/{}", site.project.name), &receipt.template);
+            let usual =
+                || Reference::below(&format!("docker.io/{}", workspace.project.name), &receipt.template);
             let name = args.tag.clone().map_or_else(usual, Ok).map_err(Error::usage)?;
-            return oci::write_archive(backend, receipt, &name, out, site.ui()).await.map(Some);
+            return oci::write_archive(backend, receipt, &name, out, workspace.ui()).await.map(Some);
         }
         Format::Rootfs => {
             oci::write_rootfs(backend, receipt, Packing::for_name(&args.output), out).await?;
         }
         Format::Qcow2 => backend.export_disk(receipt, out).await?,
         Format::Sbom => {
-            let sbom = oci::sbom(receipt, &ancestors(site, receipt).await?);
+            let sbom = oci::sbom(receipt, &ancestors(workspace, receipt).await?);
             out.write_all(format!("{sbom:#}\n").as_bytes())
                 .context(|| "cannot write the bill of materials")?;
         }
@@ -119,15 +126,15 @@ async fn write(site: &Workspace, receipt: &Receipt, args: &Args, mut out: &File)
 }
 
 /// The builds that this one stands on, the oldest first, as far as they are kept.
-async fn ancestors(site: &Workspace, receipt: &Receipt) -> Result<Vec<Receipt>> {
+async fn ancestors(workspace: &Workspace, receipt: &Receipt) -> Result<Vec<Receipt>> {
     let mut line: Vec<Receipt> = Vec::new();
     while let Some(parent) = line.first().unwrap_or(receipt).parent.clone() {
-        let record = site.record_at_hand(&parent.template, Seek::Build(parent.build.as_str())).await?;
+        let record = workspace.record_at_hand(&parent.template, Seek::Build(parent.build.as_str())).await?;
         match record.builds.into_iter().find(|kept| kept.build == parent.build) {
             Some(kept) if line.iter().all(|known| known.build != kept.build) => line.insert(0, kept),
             _ => {
                 let name = format!("{}@{}", parent.template, parent.build);
-                site.ui().warn(format!("{name} is no longer kept, so its downloads are not listed"));
+                workspace.ui().warn(format!("{name} is no longer kept, so its downloads are not listed"));
                 break;
             }
         }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::launch::{Launch, LaunchArgs};
 use super::{App, Code};
-use crate::backend::{Command, Tenancy};
+use crate::backend::{Command, ForkInfo};
 use crate::error::{Context, Result};
 use crate::project::duration;
 
@@ -30,7 +30,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         .context(|| "the lease is too long")?;
     let Command { user, cwd, env, confined, .. } = launch.command.clone();
     let (template, build, size) = (launch.spec.template.clone(), launch.build.clone(), launch.spec.size);
-    launch.spec.tenancy = Some(Tenancy { template, build, size, created, expires, user, cwd, env, confined });
+    launch.spec.fork_info =
+        Some(ForkInfo { template, build, size, created, expires, user, cwd, env, confined });
 
     let machine = launch.start().await?;
     let isolation = machine.isolation();

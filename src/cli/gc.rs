@@ -10,7 +10,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::{App, Code};
-use crate::backend::{Freed, Setting};
+use crate::backend::{BackendContext, Freed};
 use crate::build::{Workspace, surplus};
 use crate::error::{Context, Result};
 use crate::project::Project;
@@ -42,7 +42,7 @@ pub struct Args {
 
 struct Collector<'a> {
     /// The project on the chosen backend, and for `--max-size` in each other store of the home.
-    sites: &'a [Workspace],
+    workspaces: &'a [Workspace],
     dry_run: bool,
     freed: Vec<Freed>,
     /// As NAME@BUILD. Their space is counted with their layers, which a dry run cannot foresee.
@@ -50,38 +50,40 @@ struct Collector<'a> {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    let others = if args.max_size.is_some() { other_stores(&site)? } else { Vec::new() };
-    let sites: Vec<_> = [site].into_iter().chain(others).collect();
-    let mut gc = Collector { sites: &sites, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
+    let workspace = app.workspace()?;
+    let others = if args.max_size.is_some() { other_stores(&workspace)? } else { Vec::new() };
+    let workspaces: Vec<_> = [workspace].into_iter().chain(others).collect();
+    let mut gc =
+        Collector { workspaces: &workspaces, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
     let _listening = app.interrupt.listen()?;
     // Every build writes these again, so they do not count as freed.
     if !args.dry_run {
-        let traces = sites[0].home().path("traces");
+        let traces = workspaces[0].home().path("traces");
         let cached = names_in(&traces)?.into_iter().filter(|name| is_hex(name, 12));
         cached.into_iter().try_for_each(|name| remove_if_present(&traces.join(name)))?;
     }
     let before = gc.usage().await?;
-    for site in &sites {
+    for workspace in &workspaces {
         if !args.dry_run {
-            site.backend.sweep().await?;
+            workspace.backend.sweep().await?;
         }
-        gc.forget(site, Some(args.keep.map_or(site.project.settings.keep(), NonZeroUsize::get))).await?;
-        gc.add(site.backend.collect(args.dry_run).await?);
+        gc.forget(workspace, Some(args.keep.map_or(workspace.project.settings.keep(), NonZeroUsize::get)))
+            .await?;
+        gc.add(workspace.backend.collect(args.dry_run).await?);
     }
     gc.downloads(IDLE, u64::MAX)?;
 
     if let Some(cap) = args.max_size {
         let excess = gc.left(before).await?.saturating_sub(cap);
         gc.downloads(FRESH, excess)?;
-        for site in &sites {
+        for workspace in &workspaces {
             if gc.left(before).await? > cap {
-                gc.add(site.backend.drop_caches(args.dry_run).await?);
+                gc.add(workspace.backend.drop_caches(args.dry_run).await?);
             }
         }
-        for site in &sites {
+        for workspace in &workspaces {
             if gc.left(before).await? > cap {
-                gc.forget(site, None).await?;
+                gc.forget(workspace, None).await?;
             }
         }
     }
@@ -106,18 +108,20 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     app.result(&value, lines).map(|()| 0)
 }
 
-/// The project on each backend and architecture, but `site`'s, that has something in the home.
-fn other_stores(site: &Workspace) -> Result<Vec<Workspace>> {
+/// The project on each backend and architecture, but `workspace`'s, that has something in the home.
+fn other_stores(workspace: &Workspace) -> Result<Vec<Workspace>> {
     let mut others = Vec::new();
     for kind in STORES {
         for arch in [Arch::Amd64, Arch::Arm64] {
             let folder = match arch == Arch::HOST {
                 true => format!("{kind}/layers"),
-                false => format!("{kind}/builds/{}/{arch}", site.project.name),
+                false => format!("{kind}/builds/{}/{arch}", workspace.project.name),
             };
-            if (kind, arch) != (site.kind, site.setting.arch) && is_present(&site.home().path(folder))? {
-                let setting = Setting { arch, ..site.setting.clone() };
-                others.push(Workspace::open(Project::find(&site.project.folder)?, Some(kind), setting)?);
+            if (kind, arch) != (workspace.kind, workspace.context.arch)
+                && is_present(&workspace.home().path(folder))?
+            {
+                let context = BackendContext { arch, ..workspace.context.clone() };
+                others.push(Workspace::open(Project::find(&workspace.project.folder)?, Some(kind), context)?);
             }
         }
     }
@@ -127,11 +131,11 @@ fn other_stores(site: &Workspace) -> Result<Vec<Workspace>> {
 impl Collector<'_> {
     async fn usage(&self) -> Result<u64> {
         let folders =
-            self.downloaded()?.into_iter().chain(FOLDERS.map(|name| self.sites[0].home().path(name)));
+            self.downloaded()?.into_iter().chain(FOLDERS.map(|name| self.workspaces[0].home().path(name)));
         let mut bytes = folders.map(|path| bytes_below(&path)).sum::<Result<u64>>()?;
         for kind in STORES {
-            if let Some(site) = self.sites.iter().find(|site| site.kind == kind) {
-                bytes += site.backend.disk_usage().await?;
+            if let Some(workspace) = self.workspaces.iter().find(|workspace| workspace.kind == kind) {
+                bytes += workspace.backend.disk_usage().await?;
             }
         }
         Ok(bytes)
@@ -139,7 +143,7 @@ impl Collector<'_> {
 
     /// Whole and in part. Anything else in that folder is somebody else's.
     fn downloaded(&self) -> Result<Vec<PathBuf>> {
-        let folder = self.sites[0].home().path("downloads");
+        let folder = self.workspaces[0].home().path("downloads");
         let names = names_in(&folder)?.into_iter();
         let ours = names.filter(|name| is_hex(name.strip_suffix(".part").unwrap_or(name), 64));
         Ok(ours.map(|name| folder.join(name)).collect())
@@ -162,30 +166,30 @@ impl Collector<'_> {
     }
 
     /// Forgets builds beyond `keep`, or without it all that are neither published nor rolled back from.
-    async fn forget(&mut self, site: &Workspace, keep: Option<usize>) -> Result<()> {
-        for name in site.project.templates.keys() {
-            site.interrupt().check()?;
-            let Some(_turn) = site.try_turn(name)? else {
-                site.ui().note(format!("leaving `{name}` to the run that is working on it"));
+    async fn forget(&mut self, workspace: &Workspace, keep: Option<usize>) -> Result<()> {
+        for name in workspace.project.templates.keys() {
+            workspace.interrupt().check()?;
+            let Some(_lock) = workspace.try_lock_template(name)? else {
+                workspace.ui().note(format!("leaving `{name}` to the run that is working on it"));
                 continue;
             };
-            let record = site.backend.record(name).await?;
+            let record = workspace.backend.record(name).await?;
             let spare = record.builds.iter().filter(|receipt| !receipt.rejected && !record.is_named(receipt));
-            let mut doomed = keep.map_or_else(|| spare.collect(), |keep| surplus(&record, keep, None));
-            if doomed.is_empty() {
+            let mut unwanted = keep.map_or_else(|| spare.collect(), |keep| surplus(&record, keep, None));
+            if unwanted.is_empty() {
                 continue;
             }
-            site.refuse_foreign_name(&record)?;
+            workspace.refuse_foreign_name(&record)?;
             if !self.dry_run {
-                for receipt in &doomed {
-                    site.backend.forget(receipt).await?;
+                for receipt in &unwanted {
+                    workspace.backend.forget(receipt).await?;
                 }
                 // A backend spares a build that another runner has just taken up.
-                let left = site.backend.record(name).await?;
-                doomed.retain(|receipt| left.build(&receipt.build).is_none());
-                doomed.iter().try_for_each(|receipt| site.journal(name).remove(&receipt.build))?;
+                let left = workspace.backend.record(name).await?;
+                unwanted.retain(|receipt| left.build(&receipt.build).is_none());
+                unwanted.iter().try_for_each(|receipt| workspace.journal(name).remove(&receipt.build))?;
             }
-            for build in doomed.iter().map(|receipt| format!("{name}@{}", receipt.build)) {
+            for build in unwanted.iter().map(|receipt| format!("{name}@{}", receipt.build)) {
                 self.builds.extend((!self.builds.contains(&build)).then_some(build));
             }
         }

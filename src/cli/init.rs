@@ -61,9 +61,9 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         let enter = args.dir.as_ref().map_or_else(String::new, |dir| format!("cd {} && ", quoted(dir)));
         report.next.push(format!("{enter}tmpl build {template}"));
     }
-    let site = app.workspace_of(Project::find(&folder)?)?;
+    let workspace = app.workspace_of(Project::find(&folder)?)?;
     if let Some(forge) = args.ci {
-        let (draft, todo) = pipeline::draft(forge, &site.project, site.kind)?;
+        let (draft, todo) = pipeline::draft(forge, &workspace.project, workspace.kind)?;
         scaffold::write(std::slice::from_ref(&draft), "move it aside, then merge the two by hand")?;
         report.lines.push(format!("wrote {}", draft.path.display()));
         report.files.push(draft.path);
@@ -73,7 +73,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     let shown = |path: &PathBuf| path.strip_prefix(&folder).unwrap_or(path).to_string_lossy().into_owned();
     let mut files: Vec<_> = report.files.iter().map(shown).collect();
     files.sort();
-    let value = json!({ "project": site.project.name, "folder": folder.to_string_lossy(), "files": files, "inputs": report.inputs });
+    let value = json!({ "project": workspace.project.name, "folder": folder.to_string_lossy(), "files": files, "inputs": report.inputs });
     app.result(&value, report.lines)?;
     report.next.iter().for_each(|step| app.ui.note(format!("next: {step}")));
     Ok(0)
@@ -97,17 +97,17 @@ fn start_project(app: &App, folder: &Path, from: Option<&Path>, report: &mut Rep
         project::add_attributes(&folder.join(".gitattributes"))?;
     }
 
-    let site = app.workspace_of(Project::find(folder)?)?;
-    report.lines.push(format!("wrote project `{}` in {}", site.project.name, folder.display()));
+    let workspace = app.workspace_of(Project::find(folder)?)?;
+    report.lines.push(format!("wrote project `{}` in {}", workspace.project.name, folder.display()));
     // A template that was there before may have its list already.
     let unlisted = |name: &&String| list_of(name).symlink_metadata().is_err();
-    for template in site.project.templates.keys().filter(unlisted) {
-        let list = List::of(app, &site, template)?;
+    for template in workspace.project.templates.keys().filter(unlisted) {
+        let list = List::of(app, &workspace, template)?;
         write_durably(&folder.join(&list.file), list.new.as_bytes())?;
         report.files.push(folder.join(list.file));
     }
     if from.is_some() {
-        report.inputs.extend(listing(&*site.plan(&first)?));
+        report.inputs.extend(listing(&*workspace.plan(&first)?));
         report.lines.push(format!("`{first}` reads:"));
         report.lines.extend(report.inputs.iter().map(|path| format!("  {path}")));
     }

@@ -38,12 +38,12 @@ enum Format {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    let names = if args.names.is_empty() { site.project.template_names() } else { args.names };
+    let workspace = app.workspace()?;
+    let names = if args.names.is_empty() { workspace.project.template_names() } else { args.names };
     if args.write || args.check {
-        return lists::review(app, &site, &names, args.write);
+        return lists::review(app, &workspace, &names, args.write);
     }
-    let mut plans = site.plans(&names)?;
+    let mut plans = workspace.plans(&names)?;
     plans.retain(|plan| names.contains(&plan.name));
     let left_out: BTreeSet<_> =
         plans.iter().flat_map(|plan| plan.jobs()).flat_map(|job| &job.trace.left_out).collect();
@@ -58,7 +58,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         Format::List => {
             BTreeSet::from_iter(plans.iter().flat_map(|plan| listing(plan))).into_iter().collect()
         }
-        Format::Tree => lines(explain::tree(&site.tree, &steps)),
+        Format::Tree => lines(explain::tree(&workspace.tree, &steps)),
         Format::Mermaid => lines(explain::mermaid(&steps)),
     };
     let templates: Vec<_> =
@@ -81,15 +81,15 @@ pub fn labelled(plan: &Plan) -> Vec<(String, &Trace)> {
 pub fn listing(plan: &Plan) -> BTreeSet<String> {
     let (mut paths, mut folders) = (BTreeSet::new(), BTreeSet::new());
     for job in plan.jobs() {
-        for path in job.trace.inputs.keys().chain(job.shipment.items.keys()).filter(|path| !path.is_root()) {
-            match job.shipment.items.get(path) {
+        for path in job.trace.inputs.keys().chain(job.input_set.items.keys()).filter(|path| !path.is_root()) {
+            match job.input_set.items.get(path) {
                 Some(Item::Folder) => folders.insert(format!("{path}/")),
                 _ => paths.insert(path.to_string()),
             };
         }
     }
-    if plan.base.recipe.is_some() {
-        let items = plan.base.shipment.items.iter().filter(|(_, item)| !matches!(item, Item::Folder));
+    if plan.base.dockerfile.is_some() {
+        let items = plan.base.input_set.items.iter().filter(|(_, item)| !matches!(item, Item::Folder));
         paths.extend(items.map(|(path, _)| path.to_string()));
     }
     // In reverse, so that a folder meets those inside it first.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::App;
-use super::pick::Pick;
+use super::pick::BuildRef;
 use crate::apt::Proxy;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
 use crate::build::{self, Action, FailedState, Options, Workspace};
@@ -18,9 +18,9 @@ use crate::store::remove_if_present;
 #[derive(clap::Args)]
 pub struct LaunchArgs {
     #[arg(value_name = "NAME[@BUILD]", required_unless_present = "image")]
-    pick: Option<Pick>,
+    build_ref: Option<BuildRef>,
     /// Fork a bare image instead of a template
-    #[arg(long, value_name = "NAME|REF", conflicts_with_all = ["pick", "failed"])]
+    #[arg(long, value_name = "NAME|REF", conflicts_with_all = ["build_ref", "failed"])]
     image: Option<String>,
     /// Build what the checkout has now, and fork that; a name that others share does not move
     #[arg(long)]
@@ -47,12 +47,12 @@ pub struct LaunchArgs {
     #[arg(long)]
     runtime: Option<String>,
     #[command(flatten)]
-    seat: Seat,
+    run_as: RunAs,
 }
 
 // Who a command runs as, and where. clap would take a doc comment for the command's own.
 #[derive(clap::Args)]
-pub struct Seat {
+pub struct RunAs {
     /// [default: the template's]
     #[arg(short, long, value_name = "USER[:GROUP]", value_parser = project::user)]
     user: Option<String>,
@@ -61,7 +61,7 @@ pub struct Seat {
     workdir: Option<String>,
 }
 
-impl Seat {
+impl RunAs {
     pub fn apply(self, command: &mut Command) {
         command.user = self.user.or(command.user.take());
         command.cwd = self.workdir.or(command.cwd.take());
@@ -70,7 +70,7 @@ impl Seat {
 
 /// A fork that is ready to be started.
 pub struct Launch {
-    pub site: Workspace,
+    pub workspace: Workspace,
     pub spec: Spec,
     /// All but its words.
     pub command: Command,
@@ -97,60 +97,67 @@ impl Launch {
     pub async fn prepare(app: &App, args: LaunchArgs) -> Result<Self> {
         let here = app.folder()?;
         let mounts = args.mount.iter().map(|mount| mount.resolve(&here)).collect::<Result<Vec<_>>>()?;
-        let is_named = args.pick.as_ref().is_some_and(|pick| pick.build.is_some());
+        let is_named = args.build_ref.as_ref().is_some_and(|build_ref| build_ref.build.is_some());
         if is_named && (args.build || args.failed) {
             let flag = if args.build { "--build" } else { "--failed" };
             return Err(Error::usage(format!("NAME@BUILD and `{flag}` each say what to fork"))
                 .hint("leave out one of them"));
         }
-        let (site, mut pick) = match args.pick {
-            Some(pick) => (app.workspace()?, pick),
+        let (workspace, mut build_ref) = match args.build_ref {
+            Some(build_ref) => (app.workspace()?, build_ref),
             None => bare(app, args.image.as_deref().unwrap_or_default(), args.build)?,
         };
-        let (_, lineage) = site.project.lineage(&pick.name, site.kind)?;
-        site.backend.anticipate()?;
+        let (_, lineage) = workspace.project.lineage(&build_ref.name, workspace.kind)?;
+        workspace.backend.anticipate()?;
         let mut spec = Spec {
             network: args.network,
             sudo: args.sudo,
             kvm: lineage.iter().any(|template| template.requires.contains(&Requirement::Kvm)),
-            caches: args.cache.into_iter().map(|cache| cache.for_fork(&site.project)).collect(),
+            caches: args.cache.into_iter().map(|cache| cache.for_fork(&workspace.project)).collect(),
             read_only: args.read_only,
             runtime: args.runtime,
-            ..Spec::new(&pick.name, Purpose::Fork, size_of(site.project.template(&pick.name)?, site.size)?)
+            ..Spec::new(
+                &build_ref.name,
+                Purpose::Fork,
+                size_of(workspace.project.template(&build_ref.name)?, workspace.size)?,
+            )
         };
 
         let current = args.build || args.image.is_some();
         if current {
-            pick.build = Some(bring_up_to_date(&site, &pick.name, args.image.is_some()).await?.to_string());
+            build_ref.build =
+                Some(bring_up_to_date(&workspace, &build_ref.name, args.image.is_some()).await?.to_string());
         }
         let mut to_judge = None;
         let (snapshot, build, preparation, mut command) = if args.failed {
             let failed =
-                site.journal(&pick.name).last()?.and_then(|last| last.failed_state).ok_or_else(|| {
-                    Error::usage(format!("no failed state of `{}` is kept", pick.name))
-                        .hint(format!("run `tmpl build {} --keep-failed`", pick.name))
-                })?;
+                workspace.journal(&build_ref.name).last()?.and_then(|last| last.failed_state).ok_or_else(
+                    || {
+                        Error::usage(format!("no failed state of `{}` is kept", build_ref.name))
+                            .hint(format!("run `tmpl build {} --keep-failed`", build_ref.name))
+                    },
+                )?;
             spec.network |= failed.network;
-            let command = failed.command(site.ui())?;
+            let command = failed.command(workspace.ui())?;
             (failed.snapshot.clone(), None, Preparation::Restore(failed), command)
         } else {
-            let receipt = pick.fetch(&site).await?;
+            let receipt = build_ref.fetch(&workspace).await?;
             to_judge = (!current && (!is_named || app.globals.json)).then(|| receipt.clone());
             let Fork { user, cwd, env, .. } = receipt.fork.clone();
             let command = Command { env, user, cwd, confined: !args.sudo, ..Command::default() };
-            spec.compose = site.services(&receipt.fork)?;
+            spec.compose = workspace.services(&receipt.fork)?;
             spec.has_start = receipt.fork.has_stages();
             (receipt.snapshot, Some(receipt.build), Preparation::Boot(receipt.fork), command)
         };
         // One who mounts a folder means to work in it, and another user may be locked out of the template's.
         let first_folder =
             mounts.iter().find(|mount| mount.source.is_dir()).map(|mount| mount.target.clone());
-        command.cwd = first_folder.or(command.cwd.filter(|_| args.seat.user.is_none()));
-        args.seat.apply(&mut command);
+        command.cwd = first_folder.or(command.cwd.filter(|_| args.run_as.user.is_none()));
+        args.run_as.apply(&mut command);
         spec.mounts =
             mounts.into_iter().map(|mount| Mount { writer: command.user.clone(), ..mount }).collect();
         Ok(Self {
-            site,
+            workspace,
             spec,
             command,
             build,
@@ -165,24 +172,24 @@ impl Launch {
 
     /// Returns the fork once it is ready.
     pub async fn start(&mut self) -> Result<Box<dyn Machine>> {
-        let (site, spec) = (&self.site, &self.spec);
-        site.backend.sweep_if_due().await?;
+        let (workspace, spec) = (&self.workspace, &self.spec);
+        workspace.backend.sweep_if_due().await?;
         // Planning takes no time of its own while the machine is starting.
         let judge = async {
             match &self.to_judge {
-                Some(receipt) => is_stale(site, receipt, !self.is_named).await,
+                Some(receipt) => is_stale(workspace, receipt, !self.is_named).await,
                 None => self.stale,
             }
         };
         let (machine, stale) =
-            tokio::join!(site.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
+            tokio::join!(workspace.backend.start(Origin::Snapshot(&self.snapshot), spec), judge);
         self.stale = stale;
         let machine = machine?;
         let booted = match &self.preparation {
-            Preparation::Boot(fork) => site.interrupt().guard(build::boot(&*machine, spec, fork)).await,
-            Preparation::Restore(state) => site
+            Preparation::Boot(fork) => workspace.interrupt().guard(build::boot(&*machine, spec, fork)).await,
+            Preparation::Restore(state) => workspace
                 .interrupt()
-                .guard(state.restore(site, &*machine, spec))
+                .guard(state.restore(workspace, &*machine, spec))
                 .await
                 .map(|proxy| self.apt = proxy),
         };
@@ -195,7 +202,7 @@ impl Launch {
 
 /// A project with one more template, which is `image` and nothing else. A reference needs no project, and
 /// keeps its first pin until it is asked to be `fresh`.
-fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, Pick)> {
+fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, BuildRef)> {
     let (here, is_reference) = (app.folder()?, image.contains([':', '/']));
     let mut project = match Project::locate(&here) {
         None if is_reference => Project::bare("tmpl", &here)?,
@@ -209,19 +216,19 @@ fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, Pick)> {
         }
         image.clone_from(&added.name);
     }
-    let pick = Pick { name: project.add_bare(&image)?, build: None };
-    let mut site = app.workspace_of(project)?;
+    let build_ref = BuildRef { name: project.add_bare(&image)?, build: None };
+    let mut workspace = app.workspace_of(project)?;
     // Nobody else has a use for this build.
-    site.project.settings.registry = None;
-    site.check_claim().map(|()| (site, pick))
+    workspace.project.settings.registry = None;
+    workspace.check_claim().map(|()| (workspace, build_ref))
 }
 
 /// Returns the build that fits the checkout. What is being tried here is not for others, so a name that they
 /// go by stays where it is. Nobody goes by that of a `bare` image.
-async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<BuildId> {
-    let experiment = site.shares_names() && !bare;
+async fn bring_up_to_date(workspace: &Workspace, name: &str, bare: bool) -> Result<BuildId> {
+    let experiment = workspace.shares_names() && !bare;
     let options = Options { experiment, no_publish: experiment, ..Options::default() };
-    let (outcomes, _) = build::build(site, &[name.to_owned()], options).await?;
+    let (outcomes, _) = build::build(workspace, &[name.to_owned()], options).await?;
     outcomes.iter().flat_map(|outcome| &outcome.errors).next().cloned().map_or(Ok(()), Err)?;
     if let Some(build) =
         outcomes.last().filter(|it| it.action != Action::Held).and_then(|it| it.build.clone())
@@ -229,7 +236,7 @@ async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<Bu
         return Ok(build);
     }
     // A rollback has left the name with a build of another recipe, which may be another checkout's.
-    let (_, mut statuses) = site.survey(&[name.to_owned()]).await?;
+    let (_, mut statuses) = workspace.plan_and_observe(&[name.to_owned()]).await?;
     let fitting = statuses.pop().and_then(|status| status.usable).filter(Receipt::proved);
     fitting.map(|receipt| receipt.build).ok_or_else(|| {
         Error::failed(format!("`{name}` is held by a rollback, and no build of this checkout is kept")).hint(
@@ -239,15 +246,15 @@ async fn bring_up_to_date(site: &Workspace, name: &str, bare: bool) -> Result<Bu
 }
 
 /// The last good build must stay usable while the project is broken, so this only ever warns.
-async fn is_stale(site: &Workspace, build: &Receipt, warn: bool) -> Option<bool> {
+async fn is_stale(workspace: &Workspace, build: &Receipt, warn: bool) -> Option<bool> {
     let name = &build.template;
-    let judged = site.is_stale(build).await;
+    let judged = workspace.is_stale(build).await;
     match &judged {
-        Ok(true) if warn => site.ui().warn(format!(
+        Ok(true) if warn => workspace.ui().warn(format!(
             "`{name}` is stale; `tmpl why {name}` says why, and `--build` forks what the checkout has now"
         )),
-        Err(error) if warn && site.interrupt().check().is_ok() => {
-            site.ui().warn(format!("cannot tell whether `{name}` is current: {error}"));
+        Err(error) if warn && workspace.interrupt().check().is_ok() => {
+            workspace.ui().warn(format!("cannot tell whether `{name}` is current: {error}"));
         }
         _ => {}
     }

@@ -12,16 +12,16 @@ use super::{App, Code};
 use crate::build::Workspace;
 use crate::error::{Context, Error, Result};
 use crate::home::write_durably;
-use crate::plan::{self, Plan, Wish};
+use crate::plan::{self, Plan, PlanRequest};
 use crate::project::refuse_conflict;
 use crate::store::if_present;
 use crate::target::{Arch, BackendKind};
 
 /// Compares the lists in `fingerprints/` with what is traced now, and rewrites them if `write`.
-pub fn review(app: &App, site: &Workspace, names: &[String], write: bool) -> Result<Code> {
+pub fn review(app: &App, workspace: &Workspace, names: &[String], write: bool) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     for name in names {
-        let List { file, mut old, new } = List::of(app, site, name)?;
+        let List { file, mut old, new } = List::of(app, workspace, name)?;
         let paths = |text: &str| -> BTreeSet<String> {
             text.lines()
                 .filter(|line| !line.is_empty() && !line.starts_with("# "))
@@ -39,7 +39,7 @@ pub fn review(app: &App, site: &Workspace, names: &[String], write: bool) -> Res
             (after.difference(&before).collect(), before.difference(&after).collect());
         let current = old.is_some() && before == after;
         if write && old.as_ref() != Some(&new) {
-            write_durably(&site.project.folder.join(&file), new.as_bytes())?;
+            write_durably(&workspace.project.folder.join(&file), new.as_bytes())?;
             lines.push(format!("wrote {file}"));
         } else if !current {
             lines.push(format!("{file} is {}", if old.is_some() { "out of date" } else { "missing" }));
@@ -70,10 +70,10 @@ pub struct List {
 }
 
 impl List {
-    pub fn of(app: &App, site: &Workspace, name: &str) -> Result<Self> {
-        site.project.template(name)?;
+    pub fn of(app: &App, workspace: &Workspace, name: &str) -> Result<Self> {
+        workspace.project.template(name)?;
         let file = format!("fingerprints/{name}.txt");
-        let old = if_present(fs::read_to_string(site.project.folder.join(&file)))
+        let old = if_present(fs::read_to_string(workspace.project.folder.join(&file)))
             .context(|| format!("cannot read {file}"))?;
         let old = old.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
 
@@ -81,12 +81,19 @@ impl List {
         let stated =
             old.iter().flat_map(|text| text.lines()).find_map(|line| line.strip_prefix("# target: "));
         let stated = stated.and_then(|target| target.split_once('/'));
-        let backend =
-            app.globals.backend.or_else(|| BackendKind::from_str(stated?.0, true).ok()).unwrap_or(site.kind);
-        let arch =
-            app.globals.arch.or_else(|| Arch::from_str(stated?.1, true).ok()).unwrap_or(site.setting.arch);
-        let wish = Wish { names: &[name.to_owned()], backend, arch, size: site.size, recall: None };
-        let plans: Vec<Rc<Plan>> = plan::plan(&site.project, &site.tree, wish)?;
+        let backend = app
+            .globals
+            .backend
+            .or_else(|| BackendKind::from_str(stated?.0, true).ok())
+            .unwrap_or(workspace.kind);
+        let arch = app
+            .globals
+            .arch
+            .or_else(|| Arch::from_str(stated?.1, true).ok())
+            .unwrap_or(workspace.context.arch);
+        let request =
+            PlanRequest { names: &[name.to_owned()], backend, arch, size: workspace.size, trace_cache: None };
+        let plans: Vec<Rc<Plan>> = plan::plan(&workspace.project, &workspace.tree, request)?;
         let paths = plans.last().into_iter().flat_map(|plan| listing(plan)).map(|path| path + "\n");
         Ok(Self { file, old, new: format!("# target: {backend}/{arch}\n{}", paths.collect::<String>()) })
     }

@@ -9,7 +9,7 @@ use super::{App, Code};
 use crate::apt::Change;
 use crate::build::Workspace;
 use crate::error::{Error, Kind, Result, nearest};
-use crate::oci::Sha;
+use crate::oci::OciDigest;
 use crate::pin::AptPin;
 use crate::project::{Image, Source};
 use crate::registry::Seek;
@@ -28,7 +28,7 @@ struct Outcome {
     name: String,
     state: State,
     /// The OCI images that moved, each with its new digest.
-    digests: BTreeMap<String, Sha>,
+    digests: BTreeMap<String, OciDigest>,
     /// The suites whose indexes moved.
     suites: Vec<String>,
     /// Absent if they could not be compared.
@@ -45,10 +45,10 @@ enum State {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
+    let workspace = app.workspace()?;
     let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
-    for image in images(&site, &args.names)? {
-        match lock(&site, image, args.update).await {
+    for image in images(&workspace, &args.names)? {
+        match lock(&workspace, image, args.update).await {
             Ok(outcome) => outcomes.push(outcome),
             Err(error) if error.kind() == Kind::Interrupted => return Err(error),
             Err(error) => errors.push(error.at(&image.place)),
@@ -58,8 +58,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     Ok(app.conclude(&errors))
 }
 
-fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
-    let project = &site.project;
+fn images<'a>(workspace: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
+    let project = &workspace.project;
     let mut chosen = Vec::new();
     if names.is_empty() {
         project.require_whole()?;
@@ -67,7 +67,7 @@ fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
     for name in names {
         project.require_loaded(name)?;
         if project.templates.contains_key(name) {
-            chosen.push(&project.lineage(name, site.kind)?.0.name);
+            chosen.push(&project.lineage(name, workspace.kind)?.0.name);
         } else if project.images.contains_key(name) {
             chosen.push(name);
         } else {
@@ -80,7 +80,7 @@ fn images<'a>(site: &'a Workspace, names: &[String]) -> Result<Vec<&'a Image>> {
     Ok(project.images.values().filter(|image| names.is_empty() || chosen.contains(&&image.name)).collect())
 }
 
-async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> {
+async fn lock(workspace: &Workspace, image: &Image, update: bool) -> Result<Outcome> {
     let outcome = |state| Outcome {
         name: image.name.clone(),
         state,
@@ -89,7 +89,7 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
         packages: Some(Vec::new()),
     };
     if let Source::Provider(provider) = image.source {
-        return Ok(match site.lock_provider(image, provider, update).await? {
+        return Ok(match workspace.lock_provider(image, provider, update).await? {
             (None, _) => outcome(State::Written),
             (Some(old), new) if old == new => outcome(State::Unchanged),
             (_, new) => {
@@ -101,17 +101,17 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
     if !image.source.needs_lock() {
         return Ok(outcome(State::NotNeeded));
     }
-    let (file, arch) = (image.lock_file(), site.setting.arch);
-    let path = site.project.folder.join(&file);
+    let (file, arch) = (image.lock_file(), workspace.context.arch);
+    let path = workspace.project.folder.join(&file);
 
-    let _turn = site.lock(&format!("{}+{}", site.project.name, image.name), &file).await?;
-    let base = site.base(image)?;
+    let _lock = workspace.lock(&format!("{}+{}", workspace.project.name, image.name), &file).await?;
+    let base = workspace.base(image)?;
     let old = base.lock.clone();
     if old.is_some() && !update {
         return Ok(outcome(State::Unchanged));
     }
-    let task = site.ui().task(format!("{}: see what it is today", image.name));
-    let new = site.fresh_lock(&base, update).await;
+    let task = workspace.ui().task(format!("{}: see what it is today", image.name));
+    let new = workspace.fresh_lock(&base, update).await;
     task.finish(new.is_ok());
     let new = new?;
 
@@ -126,7 +126,7 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
         let same_archive = |(old, new): &(&AptPin, &AptPin)| old.archive.suite == new.archive.suite;
         if let Some((old, new)) = old.apt().zip(new.apt()).filter(same_archive) {
             outcome.suites = new.moved_since(old)?;
-            outcome.packages = changes(site, image, old, new).await?;
+            outcome.packages = changes(workspace, image, old, new).await?;
         }
     }
     new.write(&path)?;
@@ -134,17 +134,26 @@ async fn lock(site: &Workspace, image: &Image, update: bool) -> Result<Outcome> 
 }
 
 /// A pin must be able to move even when its old state is out of reach, so that only gets a warning.
-async fn changes(site: &Workspace, image: &Image, old: &AptPin, new: &AptPin) -> Result<Option<Vec<Change>>> {
+async fn changes(
+    workspace: &Workspace,
+    image: &Image,
+    old: &AptPin,
+    new: &AptPin,
+) -> Result<Option<Vec<Change>>> {
     let mut installed = BTreeMap::new();
-    for name in site.project.templates.keys() {
-        if site.project.lineage(name, site.kind).is_ok_and(|(base, _)| base.name == image.name) {
-            let record = site.record_at_hand(name, Seek::Nothing).await?;
+    for name in workspace.project.templates.keys() {
+        if workspace.project.lineage(name, workspace.kind).is_ok_and(|(base, _)| base.name == image.name) {
+            let record = workspace.record_at_hand(name, Seek::Nothing).await?;
             installed.extend(record.published().map(|receipt| receipt.packages.clone()).unwrap_or_default());
         }
     }
-    match site.interrupt().guard(site.archives().changes(old, new, site.setting.arch, &installed)).await {
+    match workspace
+        .interrupt()
+        .guard(workspace.archives().changes(old, new, workspace.context.arch, &installed))
+        .await
+    {
         Err(error) if error.kind() == Kind::Failed => {
-            site.ui().warn(format!("cannot tell which packages of `{}` change: {error}", image.name));
+            workspace.ui().warn(format!("cannot tell which packages of `{}` change: {error}", image.name));
             Ok(None)
         }
         other => other.map(Some),

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::app::print;
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::{App, Code};
 use crate::error::{Context, Error, Result};
 use crate::project::name_from;
@@ -18,35 +18,42 @@ use crate::ui::plain;
 pub struct Args {
     /// [default build: the one last worked on, even if it failed]
     #[arg(value_name = "NAME[@BUILD]")]
-    pick: Pick,
+    build_ref: BuildRef,
     /// Only the step with this number, or the steps and checks with this in their names
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     step: Option<String>,
 }
 
-pub async fn run(app: &App, Args { pick, step }: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    site.project.require_declared(&pick.name)?;
-    let journal = site.journal(&pick.name);
-    let start = pick.build.as_deref().unwrap_or("");
+pub async fn run(app: &App, Args { build_ref, step }: Args) -> Result<Code> {
+    let workspace = app.workspace()?;
+    workspace.project.require_declared(&build_ref.name)?;
+    let journal = workspace.journal(&build_ref.name);
+    let start = build_ref.build.as_deref().unwrap_or("");
     let build = match journal.last()?.map(|last| last.build).filter(|last| last.as_str().starts_with(start)) {
         Some(last) if start.is_empty() || last.as_str() == start => last,
         // One that failed in a step has a log and no receipt.
         Some(last) => {
-            let mut kept = pick.record(&site).await?.builds.into_iter().map(|receipt| receipt.build);
+            let mut kept =
+                build_ref.record(&workspace).await?.builds.into_iter().map(|receipt| receipt.build);
             if let Some(other) = kept.find(|kept| *kept != last && kept.as_str().starts_with(start)) {
-                return Err(Error::usage(format!("several builds of `{}` begin with `{start}`", pick.name))
-                    .hint(format!("give more of the id: {last} or {other}")));
+                return Err(Error::usage(format!(
+                    "several builds of `{}` begin with `{start}`",
+                    build_ref.name
+                ))
+                .hint(format!("give more of the id: {last} or {other}")));
             }
             last
         }
-        None => pick.receipt(&site).await?.build,
+        None => build_ref.receipt(&workspace).await?.build,
     };
-    let page = journal.page(&build);
-    let all: Vec<_> =
-        names_in(&page)?.iter().filter_map(|file| file.strip_suffix(".log")).map(String::from).collect();
+    let log_folder = journal.log_folder(&build);
+    let all: Vec<_> = names_in(&log_folder)?
+        .iter()
+        .filter_map(|file| file.strip_suffix(".log"))
+        .map(String::from)
+        .collect();
     if all.is_empty() {
-        return Err(Error::usage(format!("this machine has no log of {}@{build}", pick.name))
+        return Err(Error::usage(format!("this machine has no log of {}@{build}", build_ref.name))
             .hint("logs stay on the machine that ran the build"));
     }
     let wanted = |name: &&String| match step.as_deref().map(|step| (step, step.parse::<u32>())) {
@@ -55,15 +62,17 @@ pub async fn run(app: &App, Args { pick, step }: Args) -> Result<Code> {
         Some((step, Err(_))) => name.contains(&name_from(step)),
     };
     let logs: Vec<_> =
-        all.iter().filter(wanted).map(|name| (name, page.join(format!("{name}.log")))).collect();
+        all.iter().filter(wanted).map(|name| (name, log_folder.join(format!("{name}.log")))).collect();
     if logs.is_empty() {
-        return Err(Error::usage(format!("{}@{build} has no such step", pick.name))
+        return Err(Error::usage(format!("{}@{build} has no such step", build_ref.name))
             .hint(format!("its logs: {}", all.join(", "))));
     }
     if app.globals.json {
         let logs: Vec<_> =
             logs.iter().map(|(name, path)| json!({ "name": name, "path": path.to_string_lossy() })).collect();
-        return app.result(&json!({ "name": pick.name, "build": build, "logs": logs }), [""; 0]).map(|()| 0);
+        return app
+            .result(&json!({ "name": build_ref.name, "build": build, "logs": logs }), [""; 0])
+            .map(|()| 0);
     }
     for (name, path) in &logs {
         if logs.len() > 1 {

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use crate::backend::Tenancy;
+use crate::backend::ForkInfo;
 use crate::build::Workspace;
 use crate::error::{Error, Result};
 use crate::receipt::{Receipt, Record};
 use crate::registry::Seek;
 
 #[derive(Clone, Debug)]
-pub struct Pick {
+pub struct BuildRef {
     pub name: String,
     pub build: Option<String>,
 }
 
-impl FromStr for Pick {
+impl FromStr for BuildRef {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -28,10 +28,10 @@ impl FromStr for Pick {
     }
 }
 
-impl Pick {
-    pub async fn record(&self, site: &Workspace) -> Result<Record> {
-        site.project.require_declared(&self.name)?;
-        site.record_at_hand(&self.name, self.seek()).await
+impl BuildRef {
+    pub async fn record(&self, workspace: &Workspace) -> Result<Record> {
+        workspace.project.require_declared(&self.name)?;
+        workspace.record_at_hand(&self.name, self.seek()).await
     }
 
     pub fn seek(&self) -> Seek<'_> {
@@ -39,25 +39,25 @@ impl Pick {
     }
 
     /// Every template's name, if none was given.
-    pub fn or_all(picks: &[Self], site: &Workspace) -> Vec<Self> {
-        let all = site.project.template_names().into_iter().map(|name| Self { name, build: None });
-        if picks.is_empty() { all.collect() } else { picks.to_vec() }
+    pub fn or_all(build_refs: &[Self], workspace: &Workspace) -> Vec<Self> {
+        let all = workspace.project.template_names().into_iter().map(|name| Self { name, build: None });
+        if build_refs.is_empty() { all.collect() } else { build_refs.to_vec() }
     }
 
     /// The build, brought to this machine if only the registry has it.
-    pub async fn fetch(&self, site: &Workspace) -> Result<Receipt> {
-        self.fetch_from(site, &self.record(site).await?).await
+    pub async fn fetch(&self, workspace: &Workspace) -> Result<Receipt> {
+        self.fetch_from(workspace, &self.record(workspace).await?).await
     }
 
-    pub async fn fetch_from(&self, site: &Workspace, record: &Record) -> Result<Receipt> {
-        site.refuse_foreign_name(record)?;
+    pub async fn fetch_from(&self, workspace: &Workspace, record: &Record) -> Result<Receipt> {
+        workspace.refuse_foreign_name(record)?;
         let mut receipt = self.among(record)?.clone();
         let named = record.published.as_ref() == Some(&receipt.build);
-        site.fetch(&mut receipt, named).await.map(|()| receipt)
+        workspace.fetch(&mut receipt, named).await.map(|()| receipt)
     }
 
-    pub async fn receipt(&self, site: &Workspace) -> Result<Receipt> {
-        self.among(&self.record(site).await?).cloned()
+    pub async fn receipt(&self, workspace: &Workspace) -> Result<Receipt> {
+        self.among(&self.record(workspace).await?).cloned()
     }
 
     pub fn among<'a>(&self, record: &'a Record) -> Result<&'a Receipt> {
@@ -82,18 +82,18 @@ impl Pick {
     }
 }
 
-pub async fn find_fork(site: &Workspace, start: &str) -> Result<(String, Tenancy)> {
-    find_forks(site, [start]).await?.pop_first().ok_or_else(|| no_fork(start))
+pub async fn find_fork(workspace: &Workspace, start: &str) -> Result<(String, ForkInfo)> {
+    find_forks(workspace, [start]).await?.pop_first().ok_or_else(|| no_fork(start))
 }
 
 /// A whole id is looked up directly, and all the starts of ids share one listing.
 pub async fn find_forks(
-    site: &Workspace,
+    workspace: &Workspace,
     starts: impl IntoIterator<Item = &str>,
-) -> Result<BTreeMap<String, Tenancy>> {
+) -> Result<BTreeMap<String, ForkInfo>> {
     let (mut found, mut partial) = (BTreeMap::new(), BTreeSet::new());
     for start in starts {
-        match site.interrupt().guard(site.backend.fork(start)).await? {
+        match workspace.interrupt().guard(workspace.backend.fork(start)).await? {
             Some(fork) => _ = found.insert(start.to_owned(), fork),
             None => _ = partial.insert(start),
         }
@@ -102,7 +102,7 @@ pub async fn find_forks(
         return Ok(found);
     }
     let wanted = |id: &str| id.char_indices().skip(1).any(|(end, _)| partial.contains(&id[..end]));
-    let listed = BTreeMap::from_iter(site.interrupt().guard(site.backend.forks(&wanted)).await?);
+    let listed = BTreeMap::from_iter(workspace.interrupt().guard(workspace.backend.forks(&wanted)).await?);
     for start in partial {
         let mut matching =
             listed.range(start.to_owned()..).take_while(|(id, _)| !start.is_empty() && id.starts_with(start));

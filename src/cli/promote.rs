@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::{App, Code};
 use crate::build::Workspace;
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::registry::Seek;
 #[derive(clap::Args)]
 pub struct PromoteArgs {
     #[arg(value_name = "NAME@BUILD")]
-    pick: Pick,
+    build_ref: BuildRef,
 }
 
 #[derive(clap::Args)]
@@ -20,43 +20,43 @@ pub struct RollbackArgs {
     name: String,
 }
 
-pub async fn promote(app: &App, PromoteArgs { pick }: PromoteArgs) -> Result<Code> {
-    let (site, name) = (app.workspace()?, &pick.name);
-    site.project.require_declared(name)?;
-    if pick.build.is_none() {
+pub async fn promote(app: &App, PromoteArgs { build_ref }: PromoteArgs) -> Result<Code> {
+    let (workspace, name) = (app.workspace()?, &build_ref.name);
+    workspace.project.require_declared(name)?;
+    if build_ref.build.is_none() {
         return Err(Error::usage("name the build to promote")
             .hint(format!("write {name}@BUILD; `tmpl show {name}` lists them")));
     }
-    let _turn = site.take_turn(name).await?;
-    let record = site.record(&pick.name, pick.seek()).await?;
-    let receipt = pick.among(&record)?;
+    let _lock = workspace.lock_template(name).await?;
+    let record = workspace.record(&build_ref.name, build_ref.seek()).await?;
+    let receipt = build_ref.among(&record)?;
     require_proved(receipt)?;
-    move_name(app, &site, &record, receipt.clone()).await
+    move_name(app, &workspace, &record, receipt.clone()).await
 }
 
 pub async fn rollback(app: &App, RollbackArgs { name }: RollbackArgs) -> Result<Code> {
-    let site = app.workspace()?;
-    site.project.require_declared(&name)?;
-    let _turn = site.take_turn(&name).await?;
-    let pick = Pick { name, build: None };
-    let record = site.record(&pick.name, pick.seek()).await?;
-    let rejected = pick.among(&record)?;
-    site.refuse_foreign_name(&record)?;
-    let earlier = last_good(&site, &pick.name, &record).await?;
+    let workspace = app.workspace()?;
+    workspace.project.require_declared(&name)?;
+    let _lock = workspace.lock_template(&name).await?;
+    let build_ref = BuildRef { name, build: None };
+    let record = workspace.record(&build_ref.name, build_ref.seek()).await?;
+    let rejected = build_ref.among(&record)?;
+    workspace.refuse_foreign_name(&record)?;
+    let earlier = last_good(&workspace, &build_ref.name, &record).await?;
     // In this order, a crash in between cannot leave a name that the next build moves back.
-    site.reject(rejected).await?;
-    move_name(app, &site, &record, earlier).await
+    workspace.reject(rejected).await?;
+    move_name(app, &workspace, &record, earlier).await
 }
 
 /// Of the builds that had the name before, the last that `promote` would take.
-async fn last_good(site: &Workspace, name: &str, record: &Record) -> Result<Receipt> {
+async fn last_good(workspace: &Workspace, name: &str, record: &Record) -> Result<Receipt> {
     let known = || record.earlier().into_iter().map(|receipt| receipt.build.clone()).collect();
     let mut refusals = Vec::new();
     for build in record.succession.clone().unwrap_or_else(known) {
         let receipt = match record.build(&build) {
             // A registry is asked for one build at a time.
-            None if site.registry().is_some() => {
-                site.record(name, Seek::Build(build.as_str())).await?.build(&build).cloned()
+            None if workspace.registry().is_some() => {
+                workspace.record(name, Seek::Build(build.as_str())).await?.build(&build).cloned()
             }
             kept => kept.cloned(),
         };
@@ -64,7 +64,9 @@ async fn last_good(site: &Workspace, name: &str, record: &Record) -> Result<Rece
         let Some(receipt) = receipt.filter(is_candidate) else { continue };
         match require_proved(&receipt) {
             Ok(()) => {
-                refusals.iter().for_each(|why| site.ui().warn(format!("going further back, since {why}")));
+                refusals
+                    .iter()
+                    .for_each(|why| workspace.ui().warn(format!("going further back, since {why}")));
                 return Ok(receipt);
             }
             Err(refusal) => refusals.push(refusal),
@@ -85,8 +87,8 @@ pub fn require_proved(receipt: &Receipt) -> Result<()> {
     }
 }
 
-async fn move_name(app: &App, site: &Workspace, record: &Record, mut receipt: Receipt) -> Result<Code> {
-    site.publish(&mut receipt, record).await?;
+async fn move_name(app: &App, workspace: &Workspace, record: &Record, mut receipt: Receipt) -> Result<Code> {
+    workspace.publish(&mut receipt, record).await?;
     let before = record.published.as_ref().map_or_else(String::new, |build| format!(" (was {build})"));
     let value = json!({ "name": receipt.template, "build": receipt.build, "previous": record.published });
     app.result(&value, [format!("{}: published {}{before}", receipt.template, receipt.build)])?;

@@ -9,9 +9,9 @@ use super::{App, Code};
 use crate::error::Result;
 
 pub async fn run(app: &App) -> Result<Code> {
-    let site = app.workspace_for_forks()?;
-    site.backend.sweep().await?;
-    let mut forks = site.backend.forks(&|_| true).await?;
+    let workspace = app.workspace_for_forks()?;
+    workspace.backend.sweep().await?;
+    let mut forks = workspace.backend.forks(&|_| true).await?;
     forks.sort_by_key(|(_, fork)| fork.created);
 
     let width = forks.iter().map(|(_, fork)| fork.template.len()).max().unwrap_or(0);

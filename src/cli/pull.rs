@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::{App, Code};
 use crate::error::{Error, Result};
 
@@ -10,26 +10,26 @@ use crate::error::{Error, Result};
 pub struct Args {
     /// Templates as the registry publishes them, or builds of them [default: all]
     #[arg(value_name = "NAME[@BUILD]")]
-    picks: Vec<Pick>,
+    build_refs: Vec<BuildRef>,
 }
 
 /// Plans nothing, so that it works while a template is stale or unpinned.
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    let (_, _listening) = (site.needed_registry()?, app.interrupt.listen()?);
+    let workspace = app.workspace()?;
+    let (_, _listening) = (workspace.needed_registry()?, app.interrupt.listen()?);
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    for pick in Pick::or_all(&args.picks, &site) {
-        let name = &pick.name;
-        site.project.require_declared(name)?;
-        let _turn = site.take_turn(name).await?;
-        let record = site.record(name, pick.seek()).await?;
-        if args.picks.is_empty() && record.published().is_none() {
+    for build_ref in BuildRef::or_all(&args.build_refs, &workspace) {
+        let name = &build_ref.name;
+        workspace.project.require_declared(name)?;
+        let _lock = workspace.lock_template(name).await?;
+        let record = workspace.record(name, build_ref.seek()).await?;
+        if args.build_refs.is_empty() && record.published().is_none() {
             continue;
         }
-        let mut receipt = pick.among(&record)?.clone();
+        let mut receipt = build_ref.among(&record)?.clone();
         let (had, published) = (receipt.is_here(), record.published.as_ref() == Some(&receipt.build));
-        site.fetch(&mut receipt, published).await?;
-        site.prune(name, site.project.settings.keep(), Some(&receipt.build)).await?;
+        workspace.fetch(&mut receipt, published).await?;
+        workspace.prune(name, workspace.project.settings.keep(), Some(&receipt.build)).await?;
         lines.push(format!("{name}: {} {}", if had { "already has" } else { "pulled" }, receipt.build));
         templates
             .push(json!({ "name": name, "build": receipt.build, "pulled": !had, "published": published }));
@@ -37,7 +37,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     if templates.is_empty() {
         return Err(Error::usage(format!(
             "the registry has no published build for {} {}",
-            site.kind, site.setting.arch
+            workspace.kind, workspace.context.arch
         ))
         .hint("run `tmpl build`, or give the `--backend` that the builds were made with"));
     }

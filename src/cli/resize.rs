@@ -13,14 +13,14 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace_for_forks()?;
-    let asked = site
+    let workspace = app.workspace_for_forks()?;
+    let asked = workspace
         .size
         .ok_or_else(|| Error::usage("`resize` needs a size").hint("give one, as in `--size large`"))?;
     let _listening = app.interrupt.listen()?;
     // A fork that an earlier `resize` left stopped is not listed, and needs its whole id.
-    let id = find_fork(&site, &args.id).await.map_or(args.id, |(id, _)| id);
-    let size = site.backend.resize(&id, asked).await?;
+    let id = find_fork(&workspace, &args.id).await.map_or(args.id, |(id, _)| id);
+    let size = workspace.backend.resize(&id, asked).await?;
     app.result(&json!({ "id": id, "size": size }), [format!("{id}: {size}")])?;
     Ok(0)
 }

@@ -20,25 +20,25 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace_for_forks()?;
+    let workspace = app.workspace_for_forks()?;
     let _listening = app.interrupt.listen()?;
     let mut ids = BTreeSet::new();
     if args.all {
-        let forks = site.backend.forks(&|_| true).await?;
+        let forks = workspace.backend.forks(&|_| true).await?;
         let templates: BTreeSet<_> = forks.iter().map(|(_, fork)| &fork.template).collect();
-        for template in templates.into_iter().filter(|_| site.backend_is_shared()) {
-            site.refuse_foreign_name(&site.backend.record(template).await?)?;
+        for template in templates.into_iter().filter(|_| workspace.backend_is_shared()) {
+            workspace.refuse_foreign_name(&workspace.backend.record(template).await?)?;
         }
         ids.extend(forks.into_iter().map(|(id, _)| id));
     }
-    ids.extend(find_forks(&site, args.ids.iter().map(String::as_str)).await?.into_keys());
+    ids.extend(find_forks(&workspace, args.ids.iter().map(String::as_str)).await?.into_keys());
     let (mut removed, mut errors) = (Vec::new(), Vec::new());
     for id in &ids {
         if let Err(interrupted) = app.interrupt.check() {
             errors.push(interrupted);
             break;
         }
-        match remove(&site, id).await {
+        match remove(&workspace, id).await {
             Ok(()) => removed.push(id),
             Err(error) => errors.push(error),
         }
@@ -47,11 +47,11 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     Ok(app.conclude(&errors))
 }
 
-async fn remove(site: &Workspace, id: &str) -> Result<()> {
-    match site.backend.attach(id).await {
+async fn remove(workspace: &Workspace, id: &str) -> Result<()> {
+    match workspace.backend.attach(id).await {
         Ok(machine) => machine.discard().await,
         // Its lease has ended while those before it were removed, or another `rm` was quicker.
-        Err(_) if matches!(site.backend.fork(id).await, Ok(None)) => Ok(()),
+        Err(_) if matches!(workspace.backend.fork(id).await, Ok(None)) => Ok(()),
         Err(error) => Err(error),
     }
 }

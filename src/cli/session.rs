@@ -64,7 +64,7 @@ impl Session {
         self,
         app: &App,
         machine: &dyn Machine,
-        seat: Command,
+        run_as: Command,
         origin: Value,
         listening: Listening,
     ) -> Result<Outcome> {
@@ -77,9 +77,9 @@ impl Session {
             }
             _ => ["/bin/sh", "-c", SHELL].map(String::from).into(),
         };
-        let mut secrets = seat.secrets.clone();
+        let mut secrets = run_as.secrets.clone();
         secrets.extend(&self.variables);
-        let command = Command { argv, secrets, timeout: self.timeout, ..seat };
+        let command = Command { argv, secrets, timeout: self.timeout, ..run_as };
 
         let mut kept = <[Kept; 2]>::default();
         let mut keep = |stream: Stream, bytes: &[u8]| kept[stream as usize].push(bytes);

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::app::print;
 use super::output::{Draft, is_stdout};
-use super::pick::Pick;
+use super::pick::BuildRef;
 use super::{App, Code};
 use crate::error::{Context, Result};
 use crate::home::Home;
@@ -18,7 +18,7 @@ use crate::report::page::{self, Summary, time};
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "NAME[@BUILD]")]
-    pick: Pick,
+    build_ref: BuildRef,
     /// List the inputs and packages that differ between two of its builds
     #[arg(long, num_args = 2, value_names = ["A", "B"], conflicts_with = "html")]
     diff: Vec<String>,
@@ -28,24 +28,25 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
-    let record = args.pick.record(&site).await?;
+    let workspace = app.workspace()?;
+    let record = args.build_ref.record(&workspace).await?;
     if let [old, new] = &args.diff[..] {
-        return super::diff::run(app, &site, &record, &args.pick.name, [old, new]).await;
+        return super::diff::run(app, &workspace, &record, &args.build_ref.name, [old, new]).await;
     }
     // A template that never passed has only builds without a name, and those are what one asks about.
-    let newest = record.builds.first().filter(|_| args.pick.build.is_none() && record.published().is_none());
-    let receipt = newest.map_or_else(|| args.pick.among(&record), Ok)?;
-    let folder = site.journal(&receipt.template).page(&receipt.build);
+    let newest =
+        record.builds.first().filter(|_| args.build_ref.build.is_none() && record.published().is_none());
+    let receipt = newest.map_or_else(|| args.build_ref.among(&record), Ok)?;
+    let folder = workspace.journal(&receipt.template).log_folder(&receipt.build);
     let entry = |kept: &Receipt| json!({ "build": kept.build, "created": kept.created, "state": standing(kept, &record) });
     let summary = Summary {
         standing: standing(receipt, &record),
-        description: site.project.templates.get(&receipt.template).map_or("", |it| &it.description),
+        description: workspace.project.templates.get(&receipt.template).map_or("", |it| &it.description),
         facts: facts(receipt),
         history: record.builds.iter().map(entry).collect(),
     };
     if let Some(file) = &args.html {
-        return write_page(app, site.home(), file, &page::html(receipt, &summary, &folder)?).map(|()| 0);
+        return write_page(app, workspace.home(), file, &page::html(receipt, &summary, &folder)?).map(|()| 0);
     }
 
     let mut value = json!(receipt);
@@ -89,7 +90,7 @@ fn facts(receipt: &Receipt) -> Vec<(&'static str, String)> {
     facts
 }
 
-fn describe(receipt: &Receipt, record: &Record, summary: &Summary, page: &Path) -> Vec<String> {
+fn describe(receipt: &Receipt, record: &Record, summary: &Summary, log_folder: &Path) -> Vec<String> {
     let mut lines = vec![format!("{}@{} ({})", receipt.template, receipt.build, summary.standing)];
     lines.extend((!summary.description.is_empty()).then(|| format!("  {}", summary.description)));
     lines.push(String::new());
@@ -122,7 +123,7 @@ fn describe(receipt: &Receipt, record: &Record, summary: &Summary, page: &Path) 
                 time(check.seconds)
             ));
             lines.extend(check.failure.iter().map(|failure| format!("      {failure}")));
-            let here = check.evidence.iter().map(|file| page.join(file)).filter(|path| path.exists());
+            let here = check.evidence.iter().map(|file| log_folder.join(file)).filter(|path| path.exists());
             lines.extend(here.map(|path| format!("      {}", path.display())));
         }
         lines.extend(

@@ -46,31 +46,33 @@ struct Since<'a> {
 
 /// A template that cannot be planned has a row like any other, and its error ends the command.
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let site = app.workspace()?;
+    let workspace = app.workspace()?;
     let mut broken = BTreeMap::new();
-    let plans = site.quick_plans_each(&args.names, &mut |name, error| {
+    let plans = workspace.quick_plans_each(&args.names, &mut |name, error| {
         if !args.names.is_empty() {
-            site.project.require_declared(name)?;
+            workspace.project.require_declared(name)?;
         }
         broken.insert(name.to_owned(), error);
         Ok(())
     })?;
     // An image that no template uses has no row.
-    let unused = site.project.mistakes().filter(|_| args.names.is_empty());
+    let unused = workspace.project.mistakes().filter(|_| args.names.is_empty());
     let mut errors: Vec<_> = broken.values().chain(unused).collect();
     errors.sort_by_cached_key(|error| error.to_string());
 
     let has_work = match &args.since {
-        Some(revision) => compare(app, &site, revision, &args, &plans, &broken, &errors)?,
+        Some(revision) => compare(app, &workspace, revision, &args, &plans, &broken, &errors)?,
         None => {
-            let statuses = site.observe_all(&plans).await?;
+            let statuses = workspace.observe_all(&plans).await?;
             if args.check || args.format == Format::Github {
-                site.refuse_unusable_backend(&plans, &statuses).await?;
+                workspace.refuse_unusable_backend(&plans, &statuses).await?;
             }
             let mut published = Vec::new();
             for name in broken.keys() {
                 published.push(match check_name(name) {
-                    Ok(()) => site.record(name, Seek::Nothing).await?.published().map(|it| it.build.clone()),
+                    Ok(()) => {
+                        workspace.record(name, Seek::Nothing).await?.published().map(|it| it.build.clone())
+                    }
                     Err(_) => None,
                 });
             }
@@ -87,7 +89,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 /// Returns whether any work is due.
 fn compare(
     app: &App,
-    site: &Workspace,
+    workspace: &Workspace,
     revision: &str,
     args: &Args,
     plans: &[Rc<Plan>],
@@ -96,12 +98,12 @@ fn compare(
 ) -> Result<bool> {
     let given = Given {
         backend: app.globals.backend,
-        arch: site.setting.arch,
-        size: site.size,
+        arch: workspace.context.arch,
+        size: workspace.size,
         names: &args.names,
         accepted: &app.licences().collect(),
     };
-    let comparison = since::compare(&site.project, plans, revision, &given)?;
+    let comparison = since::compare(&workspace.project, plans, revision, &given)?;
     let rows = plans.iter().zip(&comparison.standings).filter(|(_, (state, _))| *state != State::Current);
     let mut rows: Vec<_> =
         rows.map(|(plan, (state, reasons))| Row::foreseen(plan, *state, reasons)).collect();

@@ -24,7 +24,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 async fn explain_state(app: &App, name: String) -> Result<()> {
-    let (plans, statuses) = app.workspace()?.survey(&[name]).await?;
+    let (plans, statuses) = app.workspace()?.plan_and_observe(&[name]).await?;
     for (plan, status) in plans.last().into_iter().zip(statuses.last()) {
         let current = (status.state == State::Current)
             .then(|| format!("{} is current: nothing has changed", plan.name));
@@ -37,13 +37,14 @@ async fn explain_state(app: &App, name: String) -> Result<()> {
 }
 
 fn explain_path(app: &App, name: &str, path: &str) -> Result<()> {
-    let site = app.workspace()?;
-    let plan = site.plan(name)?;
+    let workspace = app.workspace()?;
+    let plan = workspace.plan(name)?;
     // A path from the root is what `inputs` prints. One from the working folder is what a shell completes.
     let typed = app.folder()?.join(path);
-    let spellings = [Some(path), typed.to_str()].map(|path| from_root(&site.tree, path?).ok());
-    let existing = spellings.into_iter().flatten().find(|path| matches!(site.tree.entry(path), Ok(Some(_))));
-    let path = existing.map_or_else(|| from_root(&site.tree, path), Ok)?;
-    let why = explain::why(&site.tree, &labelled(&plan), &path)?;
+    let spellings = [Some(path), typed.to_str()].map(|path| from_root(&workspace.tree, path?).ok());
+    let existing =
+        spellings.into_iter().flatten().find(|path| matches!(workspace.tree.entry(path), Ok(Some(_))));
+    let path = existing.map_or_else(|| from_root(&workspace.tree, path), Ok)?;
+    let why = explain::why(&workspace.tree, &labelled(&plan), &path)?;
     app.result(&why, why.lines())
 }

@@ -16,7 +16,7 @@ pub const EVIDENCE: &str = "/tmpl/evidence";
 /// Where the seal puts `ENTER`.
 pub const ENTRYPOINT: &str = "/etc/tmpl/enter";
 /// For tmpl's own short commands in a guest, which must not hang a build.
-pub const CHORE_TIMEOUT: Duration = Duration::from_secs(600);
+pub const INTERNAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Script {

@@ -15,7 +15,7 @@ use crate::ui::{Ui, seconds};
 /// A longer wait is announced.
 pub const NOTICEABLE: Duration = Duration::from_secs(3);
 /// For a lock that another run keeps for as long as its own work takes.
-pub const LONGEST_TURN: Duration = Duration::from_secs(12 * 3600);
+pub const LONGEST_BUILD_LOCK: Duration = Duration::from_secs(12 * 3600);
 /// For work of tmpl's own that grows with a tree, such as a copy.
 pub const LONGEST_WORK: Duration = Duration::from_secs(6 * 3600);
 /// For a lock that others keep for a moment.

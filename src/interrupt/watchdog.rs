@@ -17,12 +17,12 @@ const START: Duration = Duration::from_secs(1);
 /// Until then a second signal is an echo of the first, as `sudo` and `timeout` send.
 const QUIET: Duration = Duration::from_secs(3);
 
-static PATIENCE_SECONDS: AtomicU64 = AtomicU64::new(15);
+static CLEANUP_SECONDS: AtomicU64 = AtomicU64::new(15);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 
 /// For a backend whose leftovers cost money.
 pub fn allow_cleanup(patience: Duration) {
-    PATIENCE_SECONDS.store(patience.as_secs(), Relaxed);
+    CLEANUP_SECONDS.store(patience.as_secs(), Relaxed);
 }
 
 /// For code that blocks the main thread. It may be up to a second late.
@@ -52,7 +52,7 @@ async fn watch(signals: Signals, interrupt: CancellationToken) {
     // With stderr gone there is nobody left to tell.
     let say = |line: &str| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
     say("cleaning up; press Ctrl-C again to leave that to the next run");
-    let patience = Duration::from_secs(PATIENCE_SECONDS.load(Relaxed));
+    let patience = Duration::from_secs(CLEANUP_SECONDS.load(Relaxed));
     match again {
         Ok(mut again) => _ = tokio::time::timeout(patience, again.recv()).await,
         Err(_) => tokio::time::sleep(patience).await,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::home::Home;
-use crate::interrupt::wait::{LONGEST_TURN, NOTICEABLE, still_locked};
+use crate::interrupt::wait::{LONGEST_BUILD_LOCK, NOTICEABLE, still_locked};
 use crate::ui::Ui;
 
 const FOLDER: &str = "downloads";
@@ -58,8 +58,8 @@ pub async fn claim(home: &Home, ui: &Ui, sha256: Digest) -> Result<Entry> {
                     return Ok(find(home, sha256).await?.map_or(Entry::Missing(part), Entry::Whole));
                 }
             }
-            Err(TryLockError::WouldBlock) if started.elapsed() > LONGEST_TURN => {
-                return Err(still_locked(&path.to_string_lossy(), LONGEST_TURN));
+            Err(TryLockError::WouldBlock) if started.elapsed() > LONGEST_BUILD_LOCK => {
+                return Err(still_locked(&path.to_string_lossy(), LONGEST_BUILD_LOCK));
             }
             Err(TryLockError::WouldBlock) => {
                 if started.elapsed() > NOTICEABLE {

@@ -9,10 +9,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::blob::{copy, expand, in_background};
 use super::client::other_platform;
 use super::config::ConfigFile;
-use super::documents::{Descriptor, Sha};
+use super::documents::{Descriptor, OciDigest};
 use super::layer::Flat;
 use super::{Client, Reference};
-use crate::backend::Incoming;
+use crate::backend::IncomingLayer;
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::home::Home;
@@ -31,9 +31,9 @@ pub struct Bases<'a> {
 }
 
 /// An image whose layers have yet to be fetched.
-pub struct Offer<'a> {
+pub struct RemoteImage<'a> {
     pub config: Vec<u8>,
-    pub layers: Vec<Box<dyn Incoming + 'a>>,
+    pub layers: Vec<Box<dyn IncomingLayer + 'a>>,
 }
 
 struct BaseLayer<'a> {
@@ -75,12 +75,12 @@ impl<'a> Bases<'a> {
         self.client.has_image(pinned).await
     }
 
-    pub async fn offer(&self, pinned: &Reference) -> Result<Offer<'_>> {
+    pub async fn offer(&self, pinned: &Reference) -> Result<RemoteImage<'_>> {
         let image = self.client.image(pinned, self.arch).await?;
         let layer = |(blob, diff_id)| {
             Box::new(BaseLayer { bases: self, repository: pinned.clone(), blob, diff_id }) as _
         };
-        Ok(Offer { config: image.config_bytes, layers: image.layers.into_iter().map(layer).collect() })
+        Ok(RemoteImage { config: image.config_bytes, layers: image.layers.into_iter().map(layer).collect() })
     }
 
     /// The file system that an image shows, and its configuration.
@@ -94,7 +94,7 @@ impl<'a> Bases<'a> {
 
     /// Through the cache of downloads, since locking reads the layers and building reads them again.
     async fn tar(&self, repository: &Reference, blob: &Descriptor, diff_id: Digest) -> Result<File> {
-        let Sha(digest) = blob.digest;
+        let OciDigest(digest) = blob.digest;
         let path = match self.downloads.cached(digest).await? {
             Some(path) => path,
             None => {
@@ -108,7 +108,7 @@ impl<'a> Bases<'a> {
 }
 
 #[async_trait(?Send)]
-impl Incoming for BaseLayer<'_> {
+impl IncomingLayer for BaseLayer<'_> {
     fn diff_id(&self) -> Digest {
         self.diff_id
     }

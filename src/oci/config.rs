@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, Platform, Sha};
+use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, OciDigest, Platform};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::guest;
@@ -20,7 +20,7 @@ const FINGERPRINT: &str = "tmpl.image.fingerprint";
 const BUILD: &str = "tmpl.image.build";
 
 /// Which build an image is, as its manifest says.
-pub struct Stamp {
+pub struct BuildLabels {
     pub project: String,
     pub build: BuildId,
 }
@@ -74,7 +74,7 @@ impl Documents {
     }
 }
 
-impl Stamp {
+impl BuildLabels {
     /// `None` for an image that tmpl did not make.
     pub fn on(manifest: &Manifest) -> Option<Self> {
         let said = |name| manifest.annotations.get(name);
@@ -114,7 +114,7 @@ pub fn config_file(receipt: &Receipt, diff_ids: &[Digest]) -> Result<Vec<u8>> {
         "architecture": receipt.arch,
         "os": "linux",
         "config": image_config(receipt),
-        "rootfs": { "type": "layers", "diff_ids": diff_ids.iter().copied().map(Sha).collect::<Vec<_>>() },
+        "rootfs": { "type": "layers", "diff_ids": diff_ids.iter().copied().map(OciDigest).collect::<Vec<_>>() },
         "history": vec![history; diff_ids.len()],
         "tmpl.receipt": lasting,
     }))
@@ -145,7 +145,7 @@ struct Process {
 
 #[derive(Deserialize)]
 pub struct RootFs {
-    pub diff_ids: Vec<Sha>,
+    pub diff_ids: Vec<OciDigest>,
 }
 
 impl ConfigFile {

@@ -21,14 +21,14 @@ pub type Annotations = BTreeMap<String, String>;
 /// A digest as OCI writes it: `sha256:` and the hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Sha(pub Digest);
+pub struct OciDigest(pub Digest);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
     #[serde(default)]
     pub media_type: String,
-    pub digest: Sha,
+    pub digest: OciDigest,
     pub size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub platform: Option<Platform>,
@@ -63,7 +63,7 @@ pub struct Manifest {
 
 impl Descriptor {
     pub fn new(media_type: &str, digest: Digest, size: u64) -> Self {
-        let (media_type, digest) = (media_type.to_owned(), Sha(digest));
+        let (media_type, digest) = (media_type.to_owned(), OciDigest(digest));
         Self { media_type, digest, size, platform: None, annotations: Annotations::new() }
     }
 
@@ -97,13 +97,13 @@ impl fmt::Display for Platform {
     }
 }
 
-impl fmt::Display for Sha {
+impl fmt::Display for OciDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sha256:{}", self.0)
     }
 }
 
-impl TryFrom<String> for Sha {
+impl TryFrom<String> for OciDigest {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -112,8 +112,8 @@ impl TryFrom<String> for Sha {
     }
 }
 
-impl From<Sha> for String {
-    fn from(digest: Sha) -> Self {
+impl From<OciDigest> for String {
+    fn from(digest: OciDigest) -> Self {
         digest.to_string()
     }
 }

@@ -13,7 +13,7 @@ use super::documents::{Annotations, Descriptor, Manifest};
 use super::gzip::gzip;
 use super::layer::Flat;
 use super::{Reference, pruned_layers};
-use crate::backend::{Backend, Outgoing};
+use crate::backend::{Backend, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::plan::check_image_layers;
@@ -124,7 +124,7 @@ pub async fn write_rootfs(
     in_background(move || pack(&flat, packing, out).context(doing)).await
 }
 
-pub async fn flatten(layers: Vec<Box<dyn Outgoing>>) -> Result<Flat> {
+pub async fn flatten(layers: Vec<Box<dyn OutgoingLayer>>) -> Result<Flat> {
     let mut flat = Flat::default();
     for layer in layers {
         let tar = layer.open().await?;

@@ -13,10 +13,10 @@ mod pruned;
 mod reference;
 mod sbom;
 
-pub use base::{Bases, Offer, apt_archive};
+pub use base::{Bases, RemoteImage, apt_archive};
 pub use client::{Client, Fetched, Lookup};
-pub use config::{Documents, ImageConfig, Stamp, config_file, image_config, provenance};
-pub use documents::Sha;
+pub use config::{BuildLabels, Documents, ImageConfig, config_file, image_config, provenance};
+pub use documents::OciDigest;
 pub use export::{Packing, flatten, write_archive, write_rootfs};
 pub use pruned::{Pruned, pruned_layers};
 pub use reference::Reference;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::blob::in_background;
 use super::layer::{Cut, Flat};
-use crate::backend::Outgoing;
+use crate::backend::OutgoingLayer;
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::ui::Ui;
@@ -28,7 +28,7 @@ struct Reader {
 }
 
 /// Lowest first.
-pub async fn pruned_layers(layers: Vec<Box<dyn Outgoing>>, ui: &Ui) -> Result<Vec<Pruned>> {
+pub async fn pruned_layers(layers: Vec<Box<dyn OutgoingLayer>>, ui: &Ui) -> Result<Vec<Pruned>> {
     let doing = || "cannot read a layer";
     let (mut flat, mut digests) = (Flat::default(), Vec::new());
     for layer in layers {

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::Sha;
+use super::OciDigest;
 use crate::digest::Digest;
 
 pub(super) const HUB: &str = "docker.io";
@@ -66,7 +66,7 @@ impl Reference {
     /// What a registry is asked for: the digest, else the tag, else `latest`.
     pub fn version(&self) -> String {
         let tag = || self.tag.clone().unwrap_or_else(|| "latest".into());
-        self.digest.map_or_else(tag, |digest| Sha(digest).to_string())
+        self.digest.map_or_else(tag, |digest| OciDigest(digest).to_string())
     }
 
     pub(super) fn is_loopback(&self) -> bool {
@@ -90,7 +90,7 @@ impl FromStr for Reference {
             Some((_, after)) if after.contains('/') => {
                 return Err("an image's name cannot hold credentials; log in with `docker login`".into());
             }
-            Some((rest, digest)) => (rest, Some(Sha::try_from(digest.to_owned())?.0)),
+            Some((rest, digest)) => (rest, Some(OciDigest::try_from(digest.to_owned())?.0)),
             None => (text, None),
         };
         let (name, tag) = match rest.rsplit_once(':') {
@@ -136,7 +136,7 @@ impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name())?;
         self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
-        self.digest.iter().try_for_each(|digest| write!(f, "@{}", Sha(*digest)))
+        self.digest.iter().try_for_each(|digest| write!(f, "@{}", OciDigest(*digest)))
     }
 }
 

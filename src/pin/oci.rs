@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Bootstrap;
-use crate::oci::{Reference, Sha};
+use crate::oci::{OciDigest, Reference};
 use crate::target::Arch;
 
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ pub enum AptChoice {
 pub struct OciPin {
     pub reference: String,
     /// Of the index, which fixes the image of every architecture.
-    pub digest: Sha,
+    pub digest: OciDigest,
     /// Only a daemon has it, and `digest` is its id there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub daemon: bool,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::manifest::{SCHEME, Section};
-use super::{Item, Plan, Reason, Recipe, Shipment};
+use super::{DockerfilePlan, InputSet, Item, Plan, Reason};
 use crate::error::Result;
 use crate::guest;
 use crate::pin::{Lock, OciSource};
@@ -16,16 +16,16 @@ pub struct Base {
     /// Absent if the image needs none, or has none that fits it.
     pub lock: Option<Lock>,
     /// The project files that the image is made of.
-    pub shipment: Shipment,
+    pub input_set: InputSet,
     pub env: Env,
-    pub recipe: Option<Recipe>,
+    pub dockerfile: Option<DockerfilePlan>,
 }
 
 impl Base {
     pub fn new(project: &Project, tree: &Tree, image: &Image, arch: Arch) -> Result<Self> {
         let mut base = Self::for_locking(project, tree, image, arch)?;
-        if let Some(recipe) = &mut base.recipe {
-            recipe.gather(tree, &mut base.shipment).map_err(|error| error.at(&image.place))?;
+        if let Some(dockerfile) = &mut base.dockerfile {
+            dockerfile.gather(tree, &mut base.input_set).map_err(|error| error.at(&image.place))?;
         }
         Ok(base)
     }
@@ -42,7 +42,7 @@ impl Base {
         if let Some(path) = inside.filter(|_| lock.is_none() && image.source.needs_lock()) {
             tree.unfetched(&path)?.map_or(Ok(()), |error| Err(error.at(&image.place)))?;
         }
-        let (mut shipment, mut env, mut recipe) = (Shipment::default(), guest::plain_env(), None);
+        let (mut input_set, mut env, mut dockerfile) = (InputSet::default(), guest::plain_env(), None);
         let fits = match &image.source {
             Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }) => {
                 lock.as_ref().is_some_and(|it| it.images().is_empty() && it.fits(archive, arch))
@@ -57,8 +57,10 @@ impl Base {
                     .is_some_and(|it| it.fits_images(std::slice::from_ref(name), Some(name), apt, arch))
             }
             Source::Dockerfile(source) => {
-                let planned = Recipe::new(tree, source, arch, lock.as_ref().map_or(&[], Lock::images));
-                let Recipe { reading, .. } = recipe.insert(planned.map_err(|error| error.at(&image.place))?);
+                let planned =
+                    DockerfilePlan::new(tree, source, arch, lock.as_ref().map_or(&[], Lock::images));
+                let DockerfilePlan { reading, .. } =
+                    dockerfile.insert(planned.map_err(|error| error.at(&image.place))?);
                 env.clone_from(&reading.env);
                 lock.as_ref().is_some_and(|it| {
                     it.fits_images(&reading.images, reading.root.as_ref(), &source.apt, arch)
@@ -66,13 +68,13 @@ impl Base {
             }
             Source::Rootfs(path) => {
                 let content = tree.content(path, Role::Data).map_err(|error| error.at(&image.place))?;
-                shipment.items.insert(path.clone(), Item::File { content, executable: false });
+                input_set.items.insert(path.clone(), Item::File { content, executable: false });
                 false
             }
         };
         let lock = lock.filter(|_| fits);
         env.extend(lock.iter().flat_map(|lock| lock.env().clone()));
-        Ok(Self { image: image.clone(), lock, shipment, env, recipe })
+        Ok(Self { image: image.clone(), lock, input_set, env, dockerfile })
     }
 
     pub fn pinned(&self) -> bool {
@@ -118,8 +120,8 @@ impl Base {
             section.set("parent", parent.fingerprint);
             return section;
         }
-        self.shipment.describe(&mut section);
-        self.recipe.iter().for_each(|recipe| recipe.describe(&mut section));
+        self.input_set.describe(&mut section);
+        self.dockerfile.iter().for_each(|dockerfile| dockerfile.describe(&mut section));
         for (name, value) in self.lock.iter().flat_map(|lock| lock.fields(target.arch)) {
             section.set(format!("pin:{name}"), value);
         }

@@ -8,7 +8,7 @@ use humantime::format_duration;
 use super::notes::overlooked_edits;
 use super::render::{holds, render};
 use super::variables::Expander;
-use super::{Base, Fork, Recall, Section, Shipment};
+use super::{Base, Fork, InputSet, Section, TraceCache};
 use crate::digest::Digest;
 use crate::error::{Error, Place, Result};
 use crate::guest;
@@ -26,7 +26,7 @@ pub struct Job {
     /// Its name, and what is hashed of it.
     pub section: Section,
     pub trace: Trace,
-    pub shipment: Shipment,
+    pub input_set: InputSet,
     pub mount: String,
     pub env: Env,
     pub user: Option<String>,
@@ -70,7 +70,7 @@ pub enum Work {
         placement: Placement,
     },
     /// With the inputs of `start` and `ready`.
-    Seal(Shipment),
+    Seal(InputSet),
 }
 
 impl Job {
@@ -86,7 +86,7 @@ impl Job {
 /// What a template's jobs are planned in.
 pub(super) struct Scope<'a> {
     pub tree: &'a Arc<Tree>,
-    pub recall: Option<&'a Recall>,
+    pub trace_cache: Option<&'a TraceCache>,
     pub target: Target,
     pub expander: Expander<'a>,
     pub env: &'a Env,
@@ -151,7 +151,7 @@ impl Scope<'_> {
             work: Work::Packages(Vec::new()),
             section: Section::new(""),
             trace: Trace::default(),
-            shipment: Shipment::default(),
+            input_set: InputSet::default(),
             mount: DEFAULT_MOUNT.to_owned(),
             env,
             user: process.user.clone(),
@@ -172,8 +172,8 @@ impl Scope<'_> {
             job.section.name.clone_from(name);
         }
         // Of data, a trace adds only reasons to what the shipment has, and they take most of a plan's memory.
-        if self.recall.is_some() {
-            let items = &job.shipment.items;
+        if self.trace_cache.is_some() {
+            let items = &job.input_set.items;
             job.trace.inputs.retain(|path, input| input.role > Role::Data || !items.contains_key(path));
         }
         job
@@ -212,12 +212,12 @@ impl Scope<'_> {
         if let Some(folder) = job.cwd.as_deref().and_then(|cwd| cwd.strip_prefix(&format!("{}/", job.mount)))
         {
             let folder = ProjectPath::try_from(folder.to_owned()).map_err(Error::usage)?;
-            job.shipment.add(self.tree, &folder, Role::Data)?;
+            job.input_set.add(self.tree, &folder, Role::Data)?;
         }
 
         job.section.set_list("args", &args);
         job.section.uses(&[guest::PREPARE, guest::RUN, guest::LINES, guest::TIDY]);
-        job.shipment.describe(&mut job.section);
+        job.input_set.describe(&mut job.section);
         describe_process(job);
         job.section.name = match code {
             Code::Script(path) => path.to_string(),
@@ -255,9 +255,9 @@ impl Scope<'_> {
         }
         if !rendered {
             describe_placement(job, &placement);
-            placement.mode.into_iter().for_each(|mode| job.shipment.yield_to(mode));
+            placement.mode.into_iter().for_each(|mode| job.input_set.yield_to(mode));
             job.section.set("copy", from);
-            job.shipment.describe(&mut job.section);
+            job.input_set.describe(&mut job.section);
             job.work = Work::Copy { from: found.path, placement };
             return Ok(());
         }
@@ -298,12 +298,12 @@ impl Scope<'_> {
         request.inputs.clone_from(&process.inputs);
         request.exclude.clone_from(&process.exclude);
         request.follow = process.trace;
-        job.trace = match self.recall {
-            Some(recall) => recall.trace(self.tree, &request)?,
+        job.trace = match self.trace_cache {
+            Some(trace_cache) => trace_cache.trace(self.tree, &request)?,
             None => trace::trace(self.tree, &request)?,
         };
-        job.shipment = Shipment::of(self.tree, &job.trace)?;
-        job.trace.warnings.extend(overlooked_edits(self.tree, &job.shipment, &job.place));
+        job.input_set = InputSet::of(self.tree, &job.trace)?;
+        job.trace.warnings.extend(overlooked_edits(self.tree, &job.input_set, &job.place));
         Ok(())
     }
 }

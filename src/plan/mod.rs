@@ -30,10 +30,10 @@ pub use job::{Job, Work};
 pub use limits::check_image_layers;
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use reason::{Change, Reason, check_differences, differences};
-pub use recall::Recall;
-pub use recipe::Recipe;
+pub use recall::TraceCache;
+pub use recipe::DockerfilePlan;
 pub use render::become_worker_if_asked;
-pub use shipment::{Item, Shipment};
+pub use shipment::{InputSet, Item};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -93,7 +93,7 @@ impl Plan {
 
 /// What the user asked for.
 #[derive(Clone, Copy)]
-pub struct Wish<'a> {
+pub struct PlanRequest<'a> {
     /// Every template, if empty.
     pub names: &'a [String],
     pub backend: BackendKind,
@@ -101,40 +101,47 @@ pub struct Wish<'a> {
     /// For the named templates. Their ancestors keep their own, and so their proofs.
     pub size: Option<Size>,
     /// With this, planning is quicker. Inputs may lack their reasons, and a trace the data that is shipped.
-    pub recall: Option<&'a Recall>,
+    pub trace_cache: Option<&'a TraceCache>,
 }
 
 /// Hears of a template that cannot be planned, and returns whether planning goes on.
 pub type OnMistake<'a> = &'a mut dyn FnMut(&str, Error) -> Result<()>;
 
 /// Plans the wanted templates and their ancestors, each once, parents first.
-pub fn plan(project: &Project, tree: &Arc<Tree>, wish: Wish) -> Result<Vec<Rc<Plan>>> {
-    plan_each(project, tree, wish, &mut |_, error| Err(error))
+pub fn plan(project: &Project, tree: &Arc<Tree>, request: PlanRequest) -> Result<Vec<Rc<Plan>>> {
+    plan_each(project, tree, request, &mut |_, error| Err(error))
 }
 
 pub fn plan_each(
     project: &Project,
     tree: &Arc<Tree>,
-    wish: Wish,
+    request: PlanRequest,
     on_mistake: OnMistake,
 ) -> Result<Vec<Rc<Plan>>> {
     let all = project.template_names();
-    let names = if wish.names.is_empty() { &all } else { wish.names };
+    let names = if request.names.is_empty() { &all } else { request.names };
     let mut bases: BTreeMap<&str, Result<Rc<Base>>> = BTreeMap::new();
     let mut known: BTreeMap<&str, Result<Rc<Plan>>> = BTreeMap::new();
     let mut plans = Vec::new();
     let mut plan_lineage = |name: &str| {
-        let (image, lineage) = project.lineage(name, wish.backend)?;
-        let new_base = || Base::new(project, tree, image, wish.arch).map(Rc::new);
+        let (image, lineage) = project.lineage(name, request.backend)?;
+        let new_base = || Base::new(project, tree, image, request.arch).map(Rc::new);
         let base = bases.entry(&image.name).or_insert_with(new_base).clone()?;
         let mut parent = None;
         for (depth, template) in lineage.iter().enumerate() {
             let new_plan = || {
-                let asked = wish.size.filter(|_| names.contains(&template.name));
+                let asked = request.size.filter(|_| names.contains(&template.name));
                 let target =
-                    Target { backend: wish.backend, arch: wish.arch, size: size_of(template, asked)? };
-                let plan =
-                    plan_one(project, tree, wish.recall, &lineage[..=depth], base.clone(), parent, target);
+                    Target { backend: request.backend, arch: request.arch, size: size_of(template, asked)? };
+                let plan = plan_one(
+                    project,
+                    tree,
+                    request.trace_cache,
+                    &lineage[..=depth],
+                    base.clone(),
+                    parent,
+                    target,
+                );
                 plan.map(Rc::new).inspect(|plan| plans.push(plan.clone()))
             };
             parent = Some(known.entry(&template.name).or_insert_with(new_plan).clone()?);
@@ -164,7 +171,7 @@ pub fn size_of(template: &Template, asked: Option<Size>) -> Result<Size> {
 fn plan_one(
     project: &Project,
     tree: &Arc<Tree>,
-    recall: Option<&Recall>,
+    trace_cache: Option<&TraceCache>,
     lineage: &[&Template],
     base: Rc<Base>,
     parent: Option<Rc<Plan>>,
@@ -176,7 +183,7 @@ fn plan_one(
     lineage.iter().try_for_each(|ancestor| expander.overlay(&mut env, &ancestor.env))?;
     let fork = Fork::inherit(lineage, &env, expander)?;
 
-    let scope = Scope { tree, recall, target, expander, env: &env, template };
+    let scope = Scope { tree, trace_cache, target, expander, env: &env, template };
     let mut taken = Vec::new();
     for step in &template.steps {
         taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
@@ -184,7 +191,7 @@ fn plan_one(
     limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
     let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
     let mut seal = scope.seal(lineage, &fork, &base.env)?;
-    seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.shipment, &base.image.place));
+    seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.input_set, &base.image.place));
     steps.push(seal);
     let requires: BTreeSet<_> =
         lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect();
@@ -196,7 +203,7 @@ fn plan_one(
     for &owner in lineage {
         // A child replaces a check by giving its name, or drops it with `when = "false"` beside that.
         checks.retain(|old| owner.checks.iter().all(|new| new.name.as_ref() != Some(&old.section.name)));
-        let scope = Scope { tree, recall, target, expander, env: &fork.env, template: owner };
+        let scope = Scope { tree, trace_cache, target, expander, env: &fork.env, template: owner };
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
                 limits::check_checks(template, checks.len() + 1)?;
@@ -231,6 +238,6 @@ fn plan_one(
         fork,
         manifest,
     };
-    shipment::check_limits(plan.jobs().map(|job| &job.shipment)).map_err(|e| e.at(template.place()))?;
+    shipment::check_limits(plan.jobs().map(|job| &job.input_set)).map_err(|e| e.at(template.place()))?;
     Ok(plan)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Plan, Shipment, Work};
+use super::{InputSet, Plan, Work};
 use crate::error::Place;
 use crate::trace::Warning;
 use crate::tree::{ProjectPath, Tree};
@@ -14,12 +14,12 @@ impl Plan {
     pub fn notes(&self) -> Vec<String> {
         let jobs = || self.steps.iter().chain(&self.checks);
         let omitted = jobs().flat_map(|job| &job.trace.left_out).map(|(path, omission)| omission.note(path));
-        let placed = jobs().filter(|job| matches!(job.work, Work::Copy { .. })).map(|job| &job.shipment);
+        let placed = jobs().filter(|job| matches!(job.work, Work::Copy { .. })).map(|job| &job.input_set);
         let private =
-            placed.chain(self.parent.is_none().then_some(&self.base.shipment)).flat_map(|shipment| {
+            placed.chain(self.parent.is_none().then_some(&self.base.input_set)).flat_map(|input_set| {
                 let is_inside =
-                    |path: &ProjectPath| path.parent().is_some_and(|it| shipment.private.contains_key(&it));
-                let topmost = shipment.private.keys().filter(move |path| !is_inside(path));
+                    |path: &ProjectPath| path.parent().is_some_and(|it| input_set.private.contains_key(&it));
+                let topmost = input_set.private.keys().filter(move |path| !is_inside(path));
                 topmost.map(|path| {
                     format!("kept private, since it is untracked and only its owner may read it: {path}")
                 })
@@ -34,8 +34,8 @@ impl Plan {
 }
 
 /// A warning for each of the shipment's files whose edit does not count.
-pub(super) fn overlooked_edits(tree: &Tree, shipment: &Shipment, place: &Place) -> Vec<Warning> {
-    let files = tree.overlooked_edits().into_iter().filter(|file| shipment.items.contains_key(file));
+pub(super) fn overlooked_edits(tree: &Tree, input_set: &InputSet, place: &Place) -> Vec<Warning> {
+    let files = tree.overlooked_edits().into_iter().filter(|file| input_set.items.contains_key(file));
     let warning = |file| {
         Warning {
         place: place.clone(),

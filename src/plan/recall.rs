@@ -12,11 +12,11 @@ use super::cache_file;
 use crate::digest::Digest;
 use crate::error::{Place, Result};
 use crate::trace::{self, Chain, Input, Request, Trace, Warning};
-use crate::tree::{Omission, ProjectPath, Role, Sightings, Stamp, Tree};
+use crate::tree::{CachedDigest, ObservedReads, Omission, ProjectPath, Role, Tree};
 
-pub struct Recall {
+pub struct TraceCache {
     file: PathBuf,
-    stamps: Vec<(ProjectPath, Stamp)>,
+    digests: Vec<(ProjectPath, CachedDigest)>,
     earlier: RefCell<BTreeMap<Digest, Answer>>,
     used: RefCell<BTreeMap<Digest, Answer>>,
     traced: Cell<bool>,
@@ -24,8 +24,8 @@ pub struct Recall {
 
 #[derive(Serialize, Deserialize)]
 struct Page {
-    sightings: Sightings,
-    stamps: Vec<(ProjectPath, Stamp)>,
+    observed_reads: ObservedReads,
+    digests: Vec<(ProjectPath, CachedDigest)>,
     answers: BTreeMap<Digest, Answer>,
 }
 
@@ -42,15 +42,15 @@ struct Answer {
     private: BTreeSet<ProjectPath>,
 }
 
-impl Recall {
+impl TraceCache {
     pub fn open(file: PathBuf, tree: &Tree) -> Self {
-        let (stamps, answers) = cache_file::read::<Page>(&file)
+        let (digests, answers) = cache_file::read::<Page>(&file)
             .map(|page| {
-                (page.stamps, if tree.shows(&page.sightings) { page.answers } else { BTreeMap::new() })
+                (page.digests, if tree.shows(&page.observed_reads) { page.answers } else { BTreeMap::new() })
             })
             .unwrap_or_default();
-        tree.rely_on(&stamps);
-        Self { file, stamps, earlier: answers.into(), used: RefCell::default(), traced: Cell::new(false) }
+        tree.rely_on(&digests);
+        Self { file, digests, earlier: answers.into(), used: RefCell::default(), traced: Cell::new(false) }
     }
 
     /// The inputs of what this returns may have no reasons.
@@ -70,9 +70,10 @@ impl Recall {
     }
 
     pub fn close(self, tree: &Tree) -> Option<()> {
-        let stamps = tree.stamps();
-        if self.traced.get() || tree.has_asked_git() || stamps != self.stamps {
-            let page = Page { sightings: tree.sightings()?, stamps, answers: self.used.into_inner() };
+        let digests = tree.digests();
+        if self.traced.get() || tree.has_asked_git() || digests != self.digests {
+            let page =
+                Page { observed_reads: tree.observed_reads()?, digests, answers: self.used.into_inner() };
             cache_file::write(&self.file, &page)?;
         }
         Some(())

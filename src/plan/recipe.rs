@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Section, Shipment};
+use super::{InputSet, Section};
 use crate::digest::Digest;
 use crate::dockerfile::{self, Reading, Request};
 use crate::error::{Error, Place, Result};
@@ -11,7 +11,7 @@ use crate::project::{Dockerfile, DockerfileText};
 use crate::target::Arch;
 use crate::tree::{Entry, ProjectPath, Role, Tree, normalised};
 
-pub struct Recipe {
+pub struct DockerfilePlan {
     pub source: Dockerfile,
     pub reading: Reading,
     /// The part of the base's shipment that the builder gets: all but the Dockerfile, unless that is copied.
@@ -22,7 +22,7 @@ pub struct Recipe {
     place: Place,
 }
 
-impl Recipe {
+impl DockerfilePlan {
     /// Looks at no file of the context.
     pub(super) fn new(tree: &Tree, source: &Dockerfile, arch: Arch, pins: &[OciPin]) -> Result<Self> {
         let (text, place) = match &source.text {
@@ -48,20 +48,20 @@ impl Recipe {
     }
 
     /// Finds the files that it reads.
-    pub(super) fn gather(&mut self, tree: &Tree, shipment: &mut Shipment) -> Result<()> {
+    pub(super) fn gather(&mut self, tree: &Tree, input_set: &mut InputSet) -> Result<()> {
         let file = if let DockerfileText::File(file) = &self.source.text { Some(file) } else { None };
         if let Some(file) = file {
-            shipment.add(tree, &tree.resolve(file)?.path, Role::Sourced)?;
+            input_set.add(tree, &tree.resolve(file)?.path, Role::Sourced)?;
         }
         let sent = dockerfile::files(tree, &self.context, file, &self.reading.sources)?;
-        sent.iter().try_for_each(|path| shipment.add(tree, path, Role::Data))?;
-        sent.iter().try_for_each(|path| shipment.keep_private(tree, path))?;
+        sent.iter().try_for_each(|path| input_set.add(tree, path, Role::Data))?;
+        sent.iter().try_for_each(|path| input_set.keep_private(tree, path))?;
         self.sent = sent;
         // A pin may yet narrow them.
         if self.reading.sources.iter().any(|source| source.provisional) {
             return Ok(());
         }
-        super::shipment::check_limits([&*shipment].into_iter())
+        super::shipment::check_limits([&*input_set].into_iter())
     }
 
     pub(super) fn describe(&self, section: &mut Section) {

@@ -2,7 +2,7 @@
 
 use super::fork::reads_project;
 use super::job::Scope;
-use super::{Fork, Job, Shipment, Work};
+use super::{Fork, InputSet, Job, Work};
 use crate::error::Result;
 use crate::guest;
 use crate::project::{Env, Hook, Process, Template};
@@ -10,7 +10,7 @@ use crate::trace::{Start, Trace};
 
 impl Scope<'_> {
     pub fn seal(&self, lineage: &[&Template], fork: &Fork, base_env: &Env) -> Result<Job> {
-        let plain = Process::plain(guest::CHORE_TIMEOUT);
+        let plain = Process::plain(guest::INTERNAL_TIMEOUT);
         let mut job = self.job(self.template.place(), &plain)?;
         job.section.name = "seal".into();
         job.section.uses(&[guest::SEAL, guest::BOOT, guest::ENTER]);
@@ -24,13 +24,13 @@ impl Scope<'_> {
         for hook in hooks.filter(|hook| reads_project(&hook.text)) {
             baked.merge(self.trace_hook(hook, fork).map_err(|error| error.at(&hook.place))?);
         }
-        job.work = Work::Seal(Shipment::of(self.tree, &baked)?);
+        job.work = Work::Seal(InputSet::of(self.tree, &baked)?);
         if let Some(path) = fork.compose.clone() {
             self.trace(&mut job, Start::Data { path }, &plain)?;
         }
         job.trace.merge(baked);
-        job.shipment = Shipment::of(self.tree, &job.trace)?;
-        job.shipment.describe(&mut job.section);
+        job.input_set = InputSet::of(self.tree, &job.trace)?;
+        job.input_set.describe(&mut job.section);
         Ok(job)
     }
 

@@ -12,7 +12,7 @@ const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 8 << 30;
 
 #[derive(Clone, Debug, Default)]
-pub struct Shipment {
+pub struct InputSet {
     pub items: BTreeMap<ProjectPath, Item>,
     /// The items that only their owner may read, each with its mode.
     pub private: BTreeMap<ProjectPath, u32>,
@@ -25,16 +25,16 @@ pub enum Item {
     Link { target: String },
 }
 
-impl Shipment {
+impl InputSet {
     pub fn of(tree: &Tree, trace: &Trace) -> Result<Self> {
-        let mut shipment = Self::default();
+        let mut input_set = Self::default();
         for (path, input) in &trace.inputs {
-            shipment.add(tree, path, input.role)?;
+            input_set.add(tree, path, input.role)?;
         }
         // A map that is filled in order is left half empty.
-        shipment.items = shipment.items.into_iter().collect();
-        trace.private.iter().try_for_each(|path| shipment.keep_private(tree, path))?;
-        Ok(shipment)
+        input_set.items = input_set.items.into_iter().collect();
+        trace.private.iter().try_for_each(|path| input_set.keep_private(tree, path))?;
+        Ok(input_set)
     }
 
     pub fn add(&mut self, tree: &Tree, path: &ProjectPath, role: Role) -> Result<()> {
@@ -106,8 +106,8 @@ impl Shipment {
     }
 }
 
-pub(super) fn check_limits<'a>(shipments: impl Iterator<Item = &'a Shipment>) -> Result<()> {
-    let sizes: BTreeMap<_, _> = shipments.flat_map(Shipment::files).map(|(p, c)| (p, c.size)).collect();
+pub(super) fn check_limits<'a>(shipments: impl Iterator<Item = &'a InputSet>) -> Result<()> {
+    let sizes: BTreeMap<_, _> = shipments.flat_map(InputSet::files).map(|(p, c)| (p, c.size)).collect();
     if sizes.len() > MAX_FILES || sizes.values().sum::<u64>() > MAX_BYTES {
         return Err(Error::usage("this template's inputs pass the limit of 100,000 files and 8 GiB")
             .hint("narrow them with `exclude`, or fetch large files with a `download` step"));

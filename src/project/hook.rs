@@ -11,7 +11,7 @@ use super::document::Document;
 use super::step::{Process, project_path};
 use super::values::Text;
 use crate::error::{Place, Result};
-use crate::guest::{CHORE_TIMEOUT, quote};
+use crate::guest::{INTERNAL_TIMEOUT, quote};
 use crate::tree::ProjectPath;
 
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub struct RawScript {
 
 impl Hook {
     pub(super) fn load(document: &Document, raw: Spanned<RawHook>) -> Result<Self> {
-        let (span, plain) = (raw.span(), Process::plain(CHORE_TIMEOUT));
+        let (span, plain) = (raw.span(), Process::plain(INTERNAL_TIMEOUT));
         let RawScript { script, args, inputs, exclude, trace } = match raw.into_inner() {
             RawHook::Script(table) => table,
             RawHook::Text(text) => {

@@ -90,7 +90,7 @@ pub struct StepRecord {
 /// What a layer remembers of its making, for the receipts of the builds that reuse it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Notes {
+pub struct LayerNotes {
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<f64>,

@@ -10,7 +10,7 @@ impl Registry {
         let mut refusal: Option<Error> = None;
         for template in templates {
             let repository = self.name.repository(template)?;
-            if self.stamped(&repository, &self.name_tag(self.setting.arch)).await?.is_some() {
+            if self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?.is_some() {
                 continue;
             }
             self.refuse_foreign(template).await?;
@@ -42,7 +42,7 @@ impl Registry {
             return found.seen();
         };
         let name = reference.name();
-        self.setting
+        self.context
             .ui
             .note_once(&format!("{name} does not exist yet, or these credentials may not read it"));
         self.hidden.borrow_mut().insert(reference.repository.clone(), denial);

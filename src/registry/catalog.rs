@@ -61,8 +61,9 @@ impl Registry {
 
     /// The published build, without its own tag: from the name's spare copy, or else from the image alone.
     async fn by_the_name(&self, repository: &Reference, build: &BuildId) -> Result<Option<Entry>> {
-        let (arch, name) = (self.setting.arch, self.name_tag(self.setting.arch));
-        let named = self.stamped(repository, &name).await?.filter(|(_, stamp)| stamp.build == *build);
+        let (arch, name) = (self.context.arch, self.name_tag(self.context.arch));
+        let named =
+            self.labelled_image(repository, &name).await?.filter(|(_, labels)| labels.build == *build);
         let Some((image, _)) = named else { return Ok(None) };
         let spare = self.under(repository, &(name.clone() + SPARE)).await?;
         let entry = match spare.filter(|spare| spare.image.digest == image.digest) {
@@ -78,12 +79,12 @@ impl Registry {
     async fn under(&self, repository: &Reference, tag: &str) -> Result<Option<Entry>> {
         let tagged = repository.tagged(tag);
         let Some(found) = self.look_up(&tagged).await? else { return Ok(None) };
-        Entry::decode(&self.client, &tagged, found.manifest, self.setting.arch).await
+        Entry::decode(&self.client, &tagged, found.manifest, self.context.arch).await
     }
 
     fn if_of(&self, tagged: &Reference, entry: Entry, build: &BuildId) -> Result<Entry> {
         let Receipt { project, template, backend, arch, .. } = &entry.receipt;
-        let ours = *project == self.setting.project && *backend == self.kind && *arch == self.setting.arch;
+        let ours = *project == self.context.project && *backend == self.kind && *arch == self.context.arch;
         let is_at_home = self.name.repository(template).is_ok_and(|home| home.name() == tagged.name());
         if !ours || !is_at_home || entry.receipt.build != *build {
             return Err(Error::failed(format!("{tagged} holds the receipt of another build"))

@@ -26,7 +26,7 @@ use clap::ValueEnum;
 
 pub use entry::Entry;
 
-use crate::backend::{Backend, Setting};
+use crate::backend::{Backend, BackendContext};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::interrupt::wait::{announced, within};
@@ -47,7 +47,7 @@ const HURRY: Duration = Duration::from_secs(15);
 pub struct Registry {
     name: RegistryName,
     kind: BackendKind,
-    setting: Setting,
+    context: BackendContext,
     client: Client,
     /// Why it could not be read. Its retries are then not waited for again.
     down: OnceCell<Error>,
@@ -68,16 +68,16 @@ pub enum Seek<'a> {
 
 /// The part of a repository that was asked for.
 #[derive(Default)]
-pub struct Holdings {
+pub struct RepositoryView {
     pub entries: Vec<Entry>,
     pub published: Option<BuildId>,
 }
 
 impl Registry {
-    pub fn new(name: RegistryName, kind: BackendKind, setting: Setting) -> Self {
-        let client = Client::new(&setting.home, &setting.ui);
+    pub fn new(name: RegistryName, kind: BackendKind, context: BackendContext) -> Self {
+        let client = Client::new(&context.home, &context.ui);
         let (down, patience, hidden) = Default::default();
-        Self { name, kind, setting, client, down, patience, hidden }
+        Self { name, kind, context, client, down, patience, hidden }
     }
 
     /// Whether the reads from here on are of a build that this machine can use without them.
@@ -90,25 +90,25 @@ impl Registry {
     }
 
     /// Reads manifests alone. `known` are builds that the caller has, which may have been rolled back from.
-    pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<Holdings> {
+    pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<RepositoryView> {
         self.refuse_if_down()?;
         let repository = self.name.repository(template)?;
         let read = async {
-            let published = self.stamped(&repository, &self.name_tag(self.setting.arch)).await?;
+            let published = self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?;
             let named = match published {
-                Some((_, stamp)) => Vec::from_iter(self.entry(&repository, &stamp.build).await?),
-                None if self.denial(template).is_some() => return Ok(Holdings::default()),
+                Some((_, labels)) => Vec::from_iter(self.entry(&repository, &labels.build).await?),
+                None if self.denial(template).is_some() => return Ok(RepositoryView::default()),
                 None => Vec::new(),
             };
             let mut wanted = match seek {
                 Seek::Nothing => Vec::new(),
                 Seek::Fingerprint(fingerprint) => {
-                    let found = self.stamped(&repository, &fingerprint.to_string()).await?;
+                    let found = self.labelled_image(&repository, &fingerprint.to_string()).await?;
                     let upgraded = named.iter().any(|entry| entry.receipt.manifest.is_of_another_scheme());
                     match found {
                         // No fingerprint leads to a build that was rolled back from before an upgrade.
                         None if upgraded => self.builds_from(&repository, "", usize::MAX).await?,
-                        found => found.map(|(_, stamp)| stamp.build).into_iter().collect(),
+                        found => found.map(|(_, labels)| labels.build).into_iter().collect(),
                     }
                 }
                 Seek::Build(start) => self.builds_from(&repository, start, MAX_MATCHES).await?,
@@ -119,7 +119,7 @@ impl Registry {
             wanted.dedup();
             let published = named.first().map(|entry| entry.receipt.build.clone());
             let others = self.entries(&repository, &wanted).await?;
-            Ok(Holdings { entries: named.into_iter().chain(others).collect(), published })
+            Ok(RepositoryView { entries: named.into_iter().chain(others).collect(), published })
         };
         let (what, started) = (format!("the registry {}", repository.host), Instant::now());
         let late = |_| {
@@ -127,7 +127,7 @@ impl Registry {
                 .hint("try again later, or do without it with `--registry off`")
         };
         let read = within(self.patience.get().unwrap_or(Duration::MAX), Box::pin(read), late);
-        let holdings = announced(&self.setting.ui, what.clone(), read).await;
+        let holdings = announced(&self.context.ui, what.clone(), read).await;
         self.patience.set(self.patience.get().map(|left| left.saturating_sub(started.elapsed())));
         holdings.inspect_err(|error| _ = self.down.set(error.clone()))
     }
@@ -162,14 +162,14 @@ impl Registry {
 
     /// Shares a build, and then gives it the name.
     pub async fn publish(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
-        let (repository, arch) = (self.name.repository(&receipt.template)?, self.setting.arch);
+        let (repository, arch) = (self.name.repository(&receipt.template)?, self.context.arch);
         let old = self.if_whole(&repository, self.entry(&repository, &receipt.build).await?).await?;
         self.refuse_foreign(&receipt.template).await?;
         let mut new = match old.clone() {
             Some(old) => old.amended(receipt),
             None => self.uploaded(backend, &repository, receipt).await?,
         };
-        if let Some((_, before)) = self.stamped(&repository, &self.name_tag(arch)).await?
+        if let Some((_, before)) = self.labelled_image(&repository, &self.name_tag(arch)).await?
             && let Some(before) = self.entry(&repository, &before.build).await?
         {
             // Once the name has moved, a rollback could not find it.
@@ -186,7 +186,7 @@ impl Registry {
 
         let mut latest = Manifest::index(new.image.clone(), provenance(receipt.source.as_deref()));
         for &other in Arch::value_variants().iter().filter(|&&other| other != arch) {
-            let found = self.stamped(&repository, &self.name_tag(other)).await?;
+            let found = self.labelled_image(&repository, &self.name_tag(other)).await?;
             let platform = Some(Platform::linux(other));
             latest.manifests.extend(found.map(|(image, _)| Descriptor { platform, ..image }));
         }
@@ -209,7 +209,7 @@ impl Registry {
     }
 
     fn build_tag(&self, build: &str) -> String {
-        format!("{}-{build}", self.name_tag(self.setting.arch))
+        format!("{}-{build}", self.name_tag(self.context.arch))
     }
 
     async fn uploaded(
@@ -227,7 +227,7 @@ impl Registry {
             .hint(format!("run `tmpl push {template}@{build}` on a machine that has it, or build anew")));
         }
         // Another project may have pushed the same recipe here without publishing it.
-        self.stamped(repository, &receipt.fingerprint.to_string()).await?;
+        self.labelled_image(repository, &receipt.fingerprint.to_string()).await?;
         Ok(Entry::new(receipt, self.upload(backend, repository, receipt).await?))
     }
 
@@ -248,7 +248,7 @@ impl Registry {
     }
 }
 
-impl Holdings {
+impl RepositoryView {
     /// Joins them to what this machine has. The registry's name is the one that counts, and a build that
     /// only the registry has is one without a snapshot.
     pub fn joined(self, Record { mut builds, .. }: Record) -> Record {

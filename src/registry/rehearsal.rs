@@ -13,7 +13,7 @@ use crate::backend::{Finding, Rehearsal};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::oci::documents::{CONFIG, Descriptor, INDEX, LAYER, MANIFEST, Manifest, Platform};
-use crate::oci::{Reference, Sha, provenance};
+use crate::oci::{OciDigest, Reference, provenance};
 use crate::receipt::to_json;
 use crate::ui::count;
 
@@ -65,7 +65,7 @@ impl Registry {
 
 impl Trial<'_> {
     async fn run(mut self) -> Vec<Finding> {
-        let interrupt = &self.registry.setting.interrupt;
+        let interrupt = &self.registry.context.interrupt;
         if let Err(error) = interrupt.guard(Box::pin(self.steps())).await {
             self.note("rehearsal", false, Err::<(), _>(error), |()| String::new());
         }
@@ -156,7 +156,7 @@ impl Trial<'_> {
     async fn push(&mut self, sample: &Sample) -> Result<()> {
         let (registry, (image, bytes)) = (self.registry, &sample.image);
         for (blob, bytes) in [&sample.layer, &sample.config] {
-            let mut file = registry.setting.home.spool()?;
+            let mut file = registry.context.home.spool()?;
             file.write_all(bytes).context(|| "cannot write the rehearsal's image")?;
             registry.client.upload(&self.tagged, blob, file).await?;
         }
@@ -166,7 +166,7 @@ impl Trial<'_> {
 
     async fn expect(&self, digest: Digest) -> Result<()> {
         match self.registry.client.existing(&self.tagged).await?.descriptor.digest {
-            Sha(found) if found == digest => Ok(()),
+            OciDigest(found) if found == digest => Ok(()),
             found => Err(Error::failed(format!("{} is {found}, not what was just written", self.tagged))
                 .hint("use the registry itself, and no cache or mirror before it")),
         }
@@ -218,12 +218,12 @@ impl Sample {
         let (tar, packed) = layer().context(|| "cannot make the rehearsal's image")?;
         let layer = (Descriptor::of(LAYER, &packed), packed);
         // If this creates the repository, GHCR must link it as it would a build's.
-        let (arch, mut annotations) = (registry.setting.arch, provenance(source));
+        let (arch, mut annotations) = (registry.context.arch, provenance(source));
         let config = to_json(&json!({
             "architecture": arch,
             "os": "linux",
             "config": { "Labels": annotations },
-            "rootfs": { "type": "layers", "diff_ids": [Sha(tar)] },
+            "rootfs": { "type": "layers", "diff_ids": [OciDigest(tar)] },
             "history": [{ "created_by": "tmpl doctor" }],
         }))?;
         let config = (Descriptor::of(CONFIG, &config), config);

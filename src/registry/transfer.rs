@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Entry, Registry};
-use crate::backend::{Backend, Incoming};
+use crate::backend::{Backend, IncomingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::oci::blob::{compress, expand, in_background};
@@ -39,25 +39,25 @@ impl Registry {
         repository: &Reference,
         receipt: &Receipt,
     ) -> Result<Descriptor> {
-        let task = self.setting.ui.task(format!("{}: push to {}", receipt.template, repository.name()));
+        let task = self.context.ui.task(format!("{}: push to {}", receipt.template, repository.name()));
         let upload = async {
             let parent = receipt.parent.as_ref().map(|it| self.name.repository(&it.template)).transpose()?;
             let source = parent.as_ref().map(|parent| parent.repository.as_str());
             let outgoing = backend.layers_to_push(receipt).await?;
             check_image_layers(&receipt.template, outgoing.len())?;
-            let layers = pruned_layers(outgoing, &self.setting.ui).await?;
+            let layers = pruned_layers(outgoing, &self.context.ui).await?;
             let packing = tokio::sync::Mutex::new(());
             let sent = stream::iter(&layers).map(|layer| self.send(layer, repository, source, &packing));
             let sent: Vec<_> = sent.buffered(AT_ONCE).try_collect().await?;
             for (layer, (_, diff_id)) in layers.iter().zip(&sent).filter(|(layer, _)| layer.is_cut()) {
-                for kin in [base_of(receipt), receipt.build.to_string()] {
-                    self.remember(origin(&kin, *diff_id), &layer.whole)?;
+                for related in [base_of(receipt), receipt.build.to_string()] {
+                    self.cache(origin(&related, *diff_id), &layer.whole)?;
                 }
             }
             let Documents { config, manifest } = Documents::of(receipt, sent)?;
 
             if !self.client.has(repository, &config.0, None).await? {
-                let mut file = self.setting.home.spool()?;
+                let mut file = self.context.home.spool()?;
                 file.write_all(&config.1).context(|| "cannot write the image's configuration")?;
                 self.client.upload(repository, &config.0, file).await?;
             }
@@ -82,29 +82,29 @@ impl Registry {
         source: Option<&str>,
         packing: &tokio::sync::Mutex<()>,
     ) -> Result<(Descriptor, Digest)> {
-        let known = if layer.is_cut() { self.recall(layer.key()) } else { Some(layer.whole) };
+        let known = if layer.is_cut() { self.cached(layer.key()) } else { Some(layer.whole) };
         if let Some(diff_id) = known
-            && let Some(blob) = self.recall(diff_id)
+            && let Some(blob) = self.cached(diff_id)
             && self.client.has(repository, &blob, source).await?
         {
             return Ok((blob, diff_id));
         }
-        let (file, turn) = (self.setting.home.spool()?, packing.lock().await);
+        let (file, turn) = (self.context.home.spool()?, packing.lock().await);
         let (blob, diff_id) = compress(layer, &file).await?;
         drop(turn);
         if !self.client.has(repository, &blob, source).await? {
             self.client.upload(repository, &blob, file).await?;
         }
         if layer.is_cut() {
-            self.remember(layer.key(), &diff_id)?;
+            self.cache(layer.key(), &diff_id)?;
         }
-        self.remember(diff_id, &blob).map(|()| (blob, diff_id))
+        self.cache(diff_id, &blob).map(|()| (blob, diff_id))
     }
 
     /// Makes a snapshot of a build that the registry has.
     pub async fn download(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<SnapshotId> {
         let repository = &self.name.repository(&receipt.template)?;
-        let task = self.setting.ui.task(format!("{}: pull from {}", receipt.template, repository.name()));
+        let task = self.context.ui.task(format!("{}: pull from {}", receipt.template, repository.name()));
         let download = async {
             let Some(Entry { image, .. }) = self.entry(repository, &receipt.build).await? else {
                 let gone = format!("{} no longer has build {}", repository.name(), receipt.build);
@@ -119,12 +119,13 @@ impl Registry {
                 .hint("make a new build with `tmpl build --force`"));
             }
             let parent = receipt.parent.iter().map(|parent| parent.build.to_string());
-            let kin: Vec<_> = parent.chain([base_of(receipt)]).collect();
+            let related: Vec<_> = parent.chain([base_of(receipt)]).collect();
             let remote = |(blob, diff_id)| {
-                let wholes = kin.iter().filter_map(|kin| self.recall(origin(kin, diff_id))).collect();
+                let wholes =
+                    related.iter().filter_map(|related| self.cached(origin(related, diff_id))).collect();
                 Box::new(Remote { registry: self, repository, blob, diff_id, wholes }) as _
             };
-            let layers: Vec<Box<dyn Incoming>> = image.layers.into_iter().map(remote).collect();
+            let layers: Vec<Box<dyn IncomingLayer>> = image.layers.into_iter().map(remote).collect();
             backend.import_layers(receipt, &layers).await
         };
         let snapshot = download.await;
@@ -134,24 +135,24 @@ impl Registry {
 
     /// Notes spare work, and any may be missing. Under a layer's digest is its blob, so that it need not be
     /// compressed to learn that a registry has it. Under a `Pruned::key` is the digest.
-    fn recall<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
+    fn cached<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
         serde_json::from_slice(&fs::read(self.note(key).ok()?).ok()?).ok()
     }
 
-    fn remember(&self, key: Digest, value: &impl Serialize) -> Result<()> {
+    fn cache(&self, key: Digest, value: &impl Serialize) -> Result<()> {
         let note = self.note(key)?;
         fs::write(&note, to_json(value)?).context(|| format!("cannot write {}", note.display()))
     }
 
     fn note(&self, key: Digest) -> Result<PathBuf> {
-        Ok(self.setting.home.folder("blobs")?.join(key.to_string()))
+        Ok(self.context.home.folder("blobs")?.join(key.to_string()))
     }
 }
 
 /// The key of the note that says what a layer was pruned from. That layer has more files, so it can serve
 /// only in a build that hides them too: one with the same base, or a child. Another base may simply lack them.
-fn origin(kin: &str, diff_id: Digest) -> Digest {
-    Digest::of_fields(["pruned from", kin, &diff_id.to_string()])
+fn origin(related: &str, diff_id: Digest) -> Digest {
+    Digest::of_fields(["pruned from", related, &diff_id.to_string()])
 }
 
 fn base_of(receipt: &Receipt) -> String {
@@ -159,7 +160,7 @@ fn base_of(receipt: &Receipt) -> String {
 }
 
 #[async_trait(?Send)]
-impl Incoming for Remote<'_> {
+impl IncomingLayer for Remote<'_> {
     fn diff_id(&self) -> Digest {
         self.diff_id
     }
@@ -171,8 +172,8 @@ impl Incoming for Remote<'_> {
     async fn fetch(&self) -> Result<File> {
         let Self { registry, repository, blob, diff_id, .. } = self;
         let packed = registry.client.download(repository, blob).await?;
-        let tar = expand(packed, *diff_id, &registry.setting.home).await?;
-        registry.remember(*diff_id, blob)?;
+        let tar = expand(packed, *diff_id, &registry.context.home).await?;
+        registry.cache(*diff_id, blob)?;
         in_background(move || layer::vet(&tar).map(|()| tar)).await
     }
 }

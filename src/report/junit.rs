@@ -31,15 +31,15 @@ enum Verdict {
 
 impl Suite {
     /// `failures` has one error for each record that failed, in their order.
-    pub fn of(plan: &Plan, records: &[CheckRecord], failures: &[Error], page: &Path) -> Result<Self> {
+    pub fn of(plan: &Plan, records: &[CheckRecord], failures: &[Error], log_folder: &Path) -> Result<Self> {
         let mut unrun: Vec<_> = plan.checks.iter().map(|check| check.name()).collect();
         let (mut cases, mut failures) = (Vec::new(), failures.iter().cloned());
-        for (record, mut output) in records.iter().zip(check_logs(page, &unrun, records)?) {
+        for (record, mut output) in records.iter().zip(check_logs(log_folder, &unrun, records)?) {
             if let Some(index) = unrun.iter().position(|name| *name == record.name) {
                 unrun.remove(index);
             }
             // The form in which GitLab and Jenkins look for screenshots.
-            let attached = |file| format!("\n[[ATTACHMENT|{}]]", page.join(file).display());
+            let attached = |file| format!("\n[[ATTACHMENT|{}]]", log_folder.join(file).display());
             output.extend(record.evidence.iter().map(attached));
             let verdict = match &record.failure {
                 None => Verdict::Passed,

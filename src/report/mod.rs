@@ -81,11 +81,11 @@ pub fn one_line(text: &str) -> String {
     plain(text).replace('\n', "\\n")
 }
 
-/// The end of each check's output, as far as `page` has it. `declared` names the checks in their order.
-pub fn check_logs(page: &Path, declared: &[&str], records: &[CheckRecord]) -> Result<Vec<String>> {
+/// The end of each check's output, as far as `log_folder` has it. `declared` names the checks in their order.
+pub fn check_logs(log_folder: &Path, declared: &[&str], records: &[CheckRecord]) -> Result<Vec<String>> {
     let mut unclaimed: Vec<_> = (1..).zip(declared).collect();
     let log = |record: &CheckRecord| match unclaimed.iter().position(|(_, name)| **name == record.name) {
-        Some(index) => tail(&page.join(format!(
+        Some(index) => tail(&log_folder.join(format!(
             "check-{:02}-{}.log",
             unclaimed.remove(index).0,
             name_from(&record.name)

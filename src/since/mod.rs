@@ -11,7 +11,7 @@ pub use git::Checkout;
 
 use crate::build::State;
 use crate::error::{Context, Result, with_cleanup};
-use crate::plan::{self, Change, Plan, Reason, Wish, check_differences, differences};
+use crate::plan::{self, Change, Plan, PlanRequest, Reason, check_differences, differences};
 use crate::project::{Project, Requirement};
 use crate::target::{Arch, BackendKind, Size};
 use crate::tree::Past;
@@ -34,9 +34,9 @@ pub struct Comparison {
 }
 
 impl Given<'_> {
-    pub fn wish<'a>(&self, project: &Project, names: &'a [String]) -> Wish<'a> {
+    pub fn request<'a>(&self, project: &Project, names: &'a [String]) -> PlanRequest<'a> {
         let backend = self.backend.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
-        Wish { names, backend, arch: self.arch, size: self.size, recall: None }
+        PlanRequest { names, backend, arch: self.arch, size: self.size, trace_cache: None }
     }
 
     fn licences_lacking<'a>(&self, project: &Project, plan: &'a Plan) -> Vec<&'a String> {
@@ -95,7 +95,7 @@ impl Sides<'_> {
     fn compare(&self, plans: &[Rc<Plan>]) -> Result<(Vec<Standing>, Vec<String>)> {
         let Earlier { project, tree } = self.then;
         let existed = |name: &&String| project.require_declared(name).is_ok();
-        let plan = |names: &[String]| plan::plan(project, tree, self.given.wish(project, names));
+        let plan = |names: &[String]| plan::plan(project, tree, self.given.request(project, names));
         let names: Vec<_> = self.given.names.iter().filter(existed).cloned().collect();
         // One template that was broken then must not make all the others affected.
         let together = plan(&names).unwrap_or_default();

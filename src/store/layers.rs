@@ -17,12 +17,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Holds, if_present, is_hex, is_present, names_in, remove_if_present};
-use crate::backend::Layer;
+use crate::backend::CachedLayer;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::wait;
 use crate::receipt::{
-    BuildId, Notes, Record, SnapshotId, random_id, read_versioned, to_json, unless_damaged,
+    BuildId, LayerNotes, Record, SnapshotId, random_id, read_versioned, to_json, unless_damaged,
 };
 
 const FORMAT: u32 = 1;
@@ -44,7 +44,7 @@ struct Description {
     key: Option<Digest>,
     parent: Option<SnapshotId>,
     boot: String,
-    notes: Notes,
+    notes: LayerNotes,
 }
 
 impl Layers {
@@ -60,7 +60,7 @@ impl Layers {
         is_present(&self.path(id).join("layer.json"))
     }
 
-    pub fn find(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
+    pub fn find(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
         let key = key.to_string();
         self.search(parent, |found, _| found == key)
     }
@@ -70,14 +70,14 @@ impl Layers {
         &self,
         parent: Option<&SnapshotId>,
         wanted: impl Fn(&str, &SnapshotId) -> bool,
-    ) -> Result<Option<Layer>> {
+    ) -> Result<Option<CachedLayer>> {
         for (key, id) in names_in(&self.users(parent))?.iter().rev().filter_map(|name| name.split_once('.')) {
             let snapshot = SnapshotId(id.to_owned());
             if wanted(key, &snapshot)
                 && let Some((description, lock)) = self.open(&snapshot)?
             {
                 self.hold_instead(parent, &snapshot, lock);
-                return Ok(Some(Layer { snapshot, notes: description.notes }));
+                return Ok(Some(CachedLayer { snapshot, notes: description.notes }));
             }
         }
         Ok(None)
@@ -124,7 +124,7 @@ impl Layers {
         staged: &Path,
         parent: Option<&SnapshotId>,
         key: Option<Digest>,
-        notes: &Notes,
+        notes: &LayerNotes,
     ) -> Result<SnapshotId> {
         let id = self.next_id(parent)?;
         let description =

@@ -1,7 +1,7 @@
 //! Expands a glob against the project. Only the folders that it names or matches are listed.
 
 use super::braces;
-use super::ledger::Ledger;
+use super::ledger::InputCollector;
 use super::pattern::Pattern;
 use super::text::is_system_path;
 use crate::error::Error;
@@ -55,7 +55,7 @@ struct Part {
     guessed: bool,
 }
 
-impl Ledger<'_> {
+impl InputCollector<'_> {
     /// The matches of a guess, in the shell's order. Nothing is taken.
     pub fn glob(&mut self, glob: &str, rules: Rules) -> Vec<Match> {
         self.expand(glob, rules, Naming::Guess)

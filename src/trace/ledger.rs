@@ -43,7 +43,7 @@ impl Site {
     }
 }
 
-pub struct Ledger<'a> {
+pub struct InputCollector<'a> {
     pub tree: &'a Tree,
     pub request: &'a Request,
     pub site: Site,
@@ -58,7 +58,7 @@ pub struct Ledger<'a> {
     error: OnceCell<Error>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> InputCollector<'a> {
     pub fn new(tree: &'a Tree, request: &'a Request) -> Result<Self> {
         Ok(Self {
             tree,
@@ -159,7 +159,7 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// As [`Ledger::look`], for what a glob or a walk from `named` has reached. A link does not name its target,
+    /// As [`InputCollector::look`], for what a glob or a walk from `named` has reached. A link does not name its target,
     /// so one to an ignored file dangles, as it does in a fresh clone.
     pub fn look_unnamed(&mut self, relative: &str, named: &ProjectPath) -> Option<Resolved> {
         let mut found = self.look(relative)?;
@@ -170,7 +170,7 @@ impl<'a> Ledger<'a> {
         Some(found)
     }
 
-    /// As [`Ledger::look`], but for a guess: only what exists is returned. The one error is a path in a
+    /// As [`InputCollector::look`], but for a guess: only what exists is returned. The one error is a path in a
     /// submodule that is not checked out, since nobody can tell whether that exists.
     pub fn probe(&self, relative: &str) -> Option<Resolved> {
         let Ok(found) = self.tree.resolve_text(relative) else {
@@ -325,7 +325,7 @@ impl<'a> Ledger<'a> {
     pub fn take_everything(&mut self, because: &str, hint: &str) {
         self.unsure(format!("{because}, so the whole project is an input"), hint);
         if let Some(root) = self.look(".").filter(|_| !self.site.settled && self.site.ruled_out.is_none()) {
-            self.guessing("**", because, |ledger| ledger.take_whole(&root, "may read"));
+            self.guessing("**", because, |collector| collector.take_whole(&root, "may read"));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::glob::Rules;
 use super::languages::c::{self, Compilation};
-use super::ledger::Ledger;
+use super::ledger::InputCollector;
 use super::shell::Tracer;
 use super::text::{below, tidy};
 use super::{Request, Start};
@@ -12,12 +12,12 @@ use crate::error::{Error, Result};
 use crate::tree::{Entry, ProjectPath, Resolved, Role, Tree};
 
 /// If `exploring`, code that known values rule out is traced too, apart from the answer.
-pub fn run<'a>(tree: &'a Tree, request: &'a Request, exploring: bool) -> Result<Ledger<'a>> {
+pub fn run<'a>(tree: &'a Tree, request: &'a Request, exploring: bool) -> Result<InputCollector<'a>> {
     let mut executable = BTreeSet::new();
     loop {
-        let mut ledger = Ledger::new(tree, request)?;
-        let scripts = outright(&mut ledger).map_err(|error| error.at(&request.origin))?;
-        let mut tracer = Tracer::new(ledger, exploring, executable.clone());
+        let mut collector = InputCollector::new(tree, request)?;
+        let scripts = outright(&mut collector).map_err(|error| error.at(&request.origin))?;
+        let mut tracer = Tracer::new(collector, exploring, executable.clone());
         match &request.start {
             _ if !request.follow => {}
             Start::Script { args, .. } | Start::Scripts { args, .. } => {
@@ -27,37 +27,41 @@ pub fn run<'a>(tree: &'a Tree, request: &'a Request, exploring: bool) -> Result<
             Start::Data { .. } => {}
         }
         // A file that the step runs is shipped as executable, which an earlier `[ -x … ]` could not know.
-        let (mut ledger, misjudged) = tracer.finish();
-        if misjudged.is_empty() || ledger.halted() {
-            declared_inputs(&mut ledger);
-            return Ok(ledger);
+        let (mut collector, misjudged) = tracer.finish();
+        if misjudged.is_empty() || collector.halted() {
+            declared_inputs(&mut collector);
+            return Ok(collector);
         }
         executable.extend(misjudged);
     }
 }
 
 /// Takes what the request names itself, and returns the scripts to run.
-fn outright(ledger: &mut Ledger) -> Result<Vec<String>> {
-    let request = ledger.request;
+fn outright(collector: &mut InputCollector) -> Result<Vec<String>> {
+    let request = collector.request;
     if let Some(inside) = below(&tidy(&request.cwd), &request.mount) {
-        let folder = existing(ledger, inside)?;
-        ledger.take(&folder, Role::Data, "starts in");
+        let folder = existing(collector, inside)?;
+        collector.take(&folder, Role::Data, "starts in");
     }
     let mut scripts = Vec::new();
     match &request.start {
         Start::Data { path } => {
-            let found = existing(ledger, path.as_str())?;
-            ledger.take_whole(&found, "copies");
+            let found = existing(collector, path.as_str())?;
+            collector.take_whole(&found, "copies");
         }
         Start::Script { path, .. } if c::is_source(path.as_str()) => {
-            existing(ledger, path.as_str())?;
+            existing(collector, path.as_str())?;
             let user = request.include_dirs.iter().map(ProjectPath::to_string).collect();
-            c::follow(ledger, Compilation { files: vec![path.to_string()], user, ..Compilation::default() });
+            c::follow(
+                collector,
+                Compilation { files: vec![path.to_string()], user, ..Compilation::default() },
+            );
         }
         Start::Script { path, .. } => scripts.push(path.to_string()),
         Start::Scripts { patterns, .. } => {
             for pattern in patterns {
-                let mut found = ledger.declared(inside_project(pattern)?, Rules { dots: false, deep: true });
+                let mut found =
+                    collector.declared(inside_project(pattern)?, Rules { dots: false, deep: true });
                 found.retain(|found| found.found.entry != Some(Entry::Folder));
                 if found.is_empty() && pattern.contains(['*', '?', '[', '{']) {
                     return Err(Error::usage(format!("`{pattern}` matches no script"))
@@ -69,21 +73,21 @@ fn outright(ledger: &mut Ledger) -> Result<Vec<String>> {
         }
         Start::Inline { text, .. } => {
             if !request.follow {
-                ledger.mention_variables(text.as_bytes());
+                collector.mention_variables(text.as_bytes());
             }
         }
     }
     for script in &scripts {
-        let found = existing(ledger, script)?;
+        let found = existing(collector, script)?;
         if found.entry == Some(Entry::Folder) {
             return Err(Error::usage(format!("`{script}` is a folder, not a script"))
                 .hint("name a file, or a glob in `scripts`"));
         }
-        ledger.take(&found, Role::Run, "runs");
+        collector.take(&found, Role::Run, "runs");
         if !request.follow {
-            ledger.mention_variables_in(&found.path);
+            collector.mention_variables_in(&found.path);
         }
-        ledger.add_script(ProjectPath::new(script).unwrap_or(found.path));
+        collector.add_script(ProjectPath::new(script).unwrap_or(found.path));
     }
     Ok(scripts)
 }
@@ -96,30 +100,30 @@ fn inside_project(glob: &str) -> Result<&str> {
     ProjectPath::new(glob).map(|_| glob).ok_or_else(outside)
 }
 
-fn existing(ledger: &mut Ledger, relative: &str) -> Result<Resolved> {
+fn existing(collector: &mut InputCollector, relative: &str) -> Result<Resolved> {
     let path = ProjectPath::new(inside_project(relative)?).unwrap_or_else(ProjectPath::root);
-    if ledger.excluded(&path) {
+    if collector.excluded(&path) {
         return Err(Error::usage(format!("the step needs `{path}`, but its `exclude` drops it"))
             .hint("narrow `exclude`"));
     }
-    let found = ledger.tree.resolve(&path)?;
-    if found.entry.is_some() { Ok(found) } else { Err(ledger.tree.missing(&found.path)) }
+    let found = collector.tree.resolve(&path)?;
+    if found.entry.is_some() { Ok(found) } else { Err(collector.tree.missing(&found.path)) }
 }
 
-fn declared_inputs(ledger: &mut Ledger) {
-    let request = ledger.request;
-    ledger.return_to_origin();
+fn declared_inputs(collector: &mut InputCollector) {
+    let request = collector.request;
+    collector.return_to_origin();
     for glob in &request.inputs {
-        let Some(glob) = ledger.checked(inside_project(glob)) else { return };
-        let found = ledger.declared(glob, Rules::WIDE);
+        let Some(glob) = collector.checked(inside_project(glob)) else { return };
+        let found = collector.declared(glob, Rules::WIDE);
         if found.is_empty() {
-            ledger
+            collector
                 .warn(format!("`{glob}` in `inputs` matches nothing"), "give a glob from the project's root");
         }
         for found in found {
-            ledger.take_whole(&found.found, "declares");
+            collector.take_whole(&found.found, "declares");
             if matches!(found.found.entry, Some(Entry::File { .. })) && !request.follow {
-                ledger.mention_variables_in(&found.found.path);
+                collector.mention_variables_in(&found.found.path);
             }
         }
     }

@@ -32,8 +32,8 @@ pub use links::Resolved;
 pub use omission::{Omission, is_placeholder};
 pub use past::Past;
 pub use path::ProjectPath;
-pub use sightings::Sightings;
-pub use stamps::Stamp;
+pub use sightings::ObservedReads;
+pub use stamps::CachedDigest;
 
 use self::conversion::Conversion;
 use self::git::{GitView, Tracked};
@@ -50,7 +50,7 @@ pub enum Entry {
     Link { target: String },
 }
 
-/// A new way of looking at the disk needs a list in `Sightings`, and a note in `identities`.
+/// A new way of looking at the disk needs a list in `ObservedReads`, and a note in `identities`.
 pub struct Tree {
     root: PathBuf,
     stats: Memo<ProjectPath, Option<Stat>>,
@@ -61,7 +61,7 @@ pub struct Tree {
     linkless: Memo<ProjectPath, bool>,
     bytes: Memo<ProjectPath, Arc<[u8]>>,
     heads: Memo<(ProjectPath, u64), Digest>,
-    stamps: stamps::Stamps,
+    digests: stamps::DigestCache,
     identities: file_times::Identities,
     contents: Memo<(ProjectPath, bool), Content>,
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
@@ -88,7 +88,7 @@ impl Tree {
             linkless: Memo::default(),
             bytes: Memo::default(),
             heads: Memo::default(),
-            stamps: stamps::Stamps::default(),
+            digests: stamps::DigestCache::default(),
             identities: file_times::Identities::default(),
             contents: Memo::default(),
             derived: Memo::default(),

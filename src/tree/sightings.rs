@@ -12,7 +12,7 @@ use crate::digest::Digest;
 
 /// Every way in which a `Tree` looks at the disk has a list here. What was absent counts too.
 #[derive(Serialize, Deserialize)]
-pub struct Sightings {
+pub struct ObservedReads {
     git: Answers,
     conversions: Vec<(ProjectPath, (Digest, Conversion))>,
     stats: Vec<(ProjectPath, Option<Stat>)>,
@@ -23,8 +23,8 @@ pub struct Sightings {
 
 impl Tree {
     /// `None` if a look has failed, since that may go otherwise next time.
-    pub fn sightings(&self) -> Option<Sightings> {
-        Some(Sightings {
+    pub fn observed_reads(&self) -> Option<ObservedReads> {
+        Some(ObservedReads {
             git: self.git.answers()?,
             conversions: self.conversions.all(Clone::clone)?,
             stats: self.stats.all(Clone::clone)?,
@@ -40,7 +40,10 @@ impl Tree {
     }
 
     /// Looks at it all again. Bytes are read and compared, so no file's time is trusted.
-    pub fn shows(&self, Sightings { git, conversions, stats, listings, bytes, heads }: &Sightings) -> bool {
+    pub fn shows(
+        &self,
+        ObservedReads { git, conversions, stats, listings, bytes, heads }: &ObservedReads,
+    ) -> bool {
         let adopted = self.git.adopt(git);
         if adopted {
             self.conversions.extend(conversions);

@@ -14,7 +14,7 @@ use crate::digest::Digest;
 pub(super) const SETTLED_SECONDS: i64 = 3;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct CachedDigest {
     file: Identity,
     digest: Digest,
 }
@@ -28,19 +28,19 @@ struct Identity {
 }
 
 #[derive(Default)]
-pub(super) struct Stamps {
-    earlier: Memo<ProjectPath, Stamp>,
-    used: Memo<ProjectPath, Stamp>,
+pub(super) struct DigestCache {
+    earlier: Memo<ProjectPath, CachedDigest>,
+    used: Memo<ProjectPath, CachedDigest>,
 }
 
 impl Tree {
     /// Those that a later run may rely on, sorted.
-    pub fn stamps(&self) -> Vec<(ProjectPath, Stamp)> {
-        self.stamps.used.all(Clone::clone).unwrap_or_default()
+    pub fn digests(&self) -> Vec<(ProjectPath, CachedDigest)> {
+        self.digests.used.all(Clone::clone).unwrap_or_default()
     }
 
-    pub fn rely_on(&self, stamps: &[(ProjectPath, Stamp)]) {
-        self.stamps.earlier.extend(stamps);
+    pub fn rely_on(&self, digests: &[(ProjectPath, CachedDigest)]) {
+        self.digests.earlier.extend(digests);
     }
 
     /// Returns the size too.
@@ -52,12 +52,12 @@ impl Tree {
             modified: (found.mtime(), found.mtime_nsec()),
             changed: (found.ctime(), found.ctime_nsec()),
         };
-        let (digest, size) = match self.stamps.earlier.peek(path).filter(|stamp| stamp.file == identity) {
+        let (digest, size) = match self.digests.earlier.peek(path).filter(|stamp| stamp.file == identity) {
             Some(stamp) => (stamp.digest, identity.size),
             None => Digest::of_reader(BufReader::with_capacity(1 << 16, file))?,
         };
         if identity.changed.0 + SETTLED_SECONDS <= now {
-            self.stamps.used.lock().insert(path.clone(), Stamp { file: identity, digest });
+            self.digests.used.lock().insert(path.clone(), CachedDigest { file: identity, digest });
         }
         Ok((digest, size))
     }

@@ -135,33 +135,33 @@ impl Children {
         if !living.contains_key(&child.pid) {
             return;
         }
-        let mut doomed: HashSet<_> =
+        let mut unwanted: HashSet<_> =
             child.subreaper.into_iter().filter(|pid| living.contains_key(pid)).collect();
         // A signal fails only for a process that has just ended.
         _ = kill_process_group(child.pid, Signal::STOP);
-        doomed.insert(child.pid);
+        unwanted.insert(child.pid);
         for _ in 0..MAX_ROUNDS {
-            let (all, before) = (processes(), doomed.len());
-            let belongs = |process: &&Process, doomed: &HashSet<Pid>| {
-                !doomed.contains(&process.pid)
-                    && ([process.parent, process.session].iter().flatten().any(|pid| doomed.contains(pid))
+            let (all, before) = (processes(), unwanted.len());
+            let belongs = |process: &&Process, unwanted: &HashSet<Pid>| {
+                !unwanted.contains(&process.pid)
+                    && ([process.parent, process.session].iter().flatten().any(|pid| unwanted.contains(pid))
                         || child.mark.is_some_and(|mark| mark.is_on(process.pid)))
             };
-            while let found @ [_, ..] = &Vec::from_iter(all.iter().filter(|it| belongs(it, &doomed)))[..] {
+            while let found @ [_, ..] = &Vec::from_iter(all.iter().filter(|it| belongs(it, &unwanted)))[..] {
                 found.iter().for_each(|process| _ = kill_process(process.pid, Signal::STOP));
-                doomed.extend(found.iter().map(|process| process.pid));
+                unwanted.extend(found.iter().map(|process| process.pid));
             }
-            if doomed.len() == before {
+            if unwanted.len() == before {
                 break;
             }
         }
         _ = kill_process_group(child.pid, Signal::KILL);
-        doomed.iter().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
+        unwanted.iter().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
         drop(living);
         // What they hold, such as a port, should be free when the caller hears of it.
         for _ in 0..400 {
-            doomed.retain(|&pid| process(pid).is_some_and(|process| !process.is_zombie));
-            if doomed.is_empty() {
+            unwanted.retain(|&pid| process(pid).is_some_and(|process| !process.is_zombie));
+            if unwanted.is_empty() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(5));

@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_millis(10);
 /// For an upload that was under way when the answer ended, which must be removed too.
 const LINGER: Duration = Duration::from_secs(3);
 /// How long the log may have no room. The command may be one that makes some.
-const FULL_PATIENCE: Duration = Duration::from_secs(10);
+const FULL_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Connection {
     spool: Spool,
@@ -188,7 +188,7 @@ impl Connection {
         let (mut rest, started) = (&text[..], Instant::now());
         while !rest.is_empty() {
             match (&self.log).write(rest) {
-                Err(error) if error.kind() == ErrorKind::StorageFull && started.elapsed() < FULL_PATIENCE => {
+                Err(error) if error.kind() == ErrorKind::StorageFull && started.elapsed() < FULL_TIMEOUT => {
                     sleep(TICK);
                 }
                 written => rest = &rest[written?..],

@@ -12,7 +12,7 @@ use crate::agent::protocol::{self, Control, DATA, Event, MESSAGE, Program, Reque
 use crate::agent::{Failure, Reply};
 use crate::backend::{Command, Exit, Input, Io, Machine, Stream};
 use crate::error::Result;
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::ui::seconds;
 
 /// How long an agent may take to kill a command. One that takes longer does so when it finds tmpl gone.
@@ -54,9 +54,9 @@ pub async fn exec(machine: &(impl Machine + ?Sized), program: Program, io: Io<'_
     };
     // Opening may take a while, as on boat, and is no part of the command's time.
     let stream = machine.open(Request::Exec(program)).await?;
-    match relay.timeout.filter(|&timeout| timeout <= CHORE_TIMEOUT) {
+    match relay.timeout.filter(|&timeout| timeout <= INTERNAL_TIMEOUT) {
         Some(timeout) => relay.give_up_after(timeout.max(relay.grace), Some(Exit::TimedOut)),
-        None => relay.give_up_after(CHORE_TIMEOUT, None),
+        None => relay.give_up_after(INTERNAL_TIMEOUT, None),
     }
     let outcome = relay.run(stream).await?;
     explained(machine, outcome).await
@@ -101,7 +101,7 @@ impl Relay<'_> {
                     self.unsent.drain(..sent.unwrap_or(self.unsent.len()));
                 }
                 arrival = next(self.io.input.as_mut(), has_room) => self.pass_on(arrival),
-                exit = expiry(self.give_up) => return exit.map(Ok).ok_or_else(|| silent(seconds(CHORE_TIMEOUT))),
+                exit = expiry(self.give_up) => return exit.map(Ok).ok_or_else(|| silent(seconds(INTERNAL_TIMEOUT))),
             }
             while let Some(frame) = protocol::take_frame(&mut arrived).transpose() {
                 match frame {

@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::interrupt::wait::{LONGEST_WORK, within};
 
 /// For a copy to undo itself after Ctrl-C. One that waits for a pipe's reader never does.
-const UNDO_PATIENCE: Duration = Duration::from_secs(5);
+const UNDO_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Adds a tree's records. It blocks.
 pub type Writing = Box<dyn FnOnce(&mut Sender<&mut dyn Write>) -> Reply<()> + Send>;
@@ -72,6 +72,6 @@ impl Drop for Call {
     fn drop(&mut self) {
         // It fails only if the guest has hung up already.
         _ = self.stream.shutdown(Shutdown::Both);
-        _ = self.ended.recv_timeout(UNDO_PATIENCE);
+        _ = self.ended.recv_timeout(UNDO_TIMEOUT);
     }
 }

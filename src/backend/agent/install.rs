@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::silent;
 use crate::error::{Context, Error, Result};
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::interrupt::wait::within;
 use crate::receipt::random_id;
 
@@ -45,7 +45,7 @@ pub async fn once(
         }
         Ok(format!("{parent}/{folder}/{NAME}"))
     };
-    within(CHORE_TIMEOUT, find_or_install, silent).await
+    within(INTERNAL_TIMEOUT, find_or_install, silent).await
 }
 
 pub fn refusal(cause: Error) -> Error {

@@ -16,11 +16,11 @@ use tokio::net::UnixStream;
 pub use exec::{exec, program};
 pub use files::{Reading, Writing, download, upload};
 
-use super::{Machine, Tenancy};
+use super::{ForkInfo, Machine};
 use crate::agent::protocol::{self, HEADER, Request};
 use crate::agent::{Cause, Failure, Reply};
 use crate::error::{Error, Result};
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::interrupt::wait::within;
 
 /// Begins a connection.
@@ -55,7 +55,7 @@ pub async fn ask(machine: &(impl Machine + ?Sized), request: Request) -> Result<
         let mut stream = machine.open(request).await?;
         explained(machine, receive::<()>(&mut stream).await).await.map(|()| stream)
     };
-    within(CHORE_TIMEOUT, ask, silent).await
+    within(INTERNAL_TIMEOUT, ask, silent).await
 }
 
 /// Has the backend say why a connection broke.
@@ -67,9 +67,9 @@ pub async fn explained<T>(machine: &(impl Machine + ?Sized), outcome: Reply<T>) 
 }
 
 /// Why a fork is gone, if that is its lease.
-pub fn lease_ended(tenancy: Option<&Tenancy>) -> Option<Error> {
-    tenancy
-        .filter(|tenancy| tenancy.expires <= jiff::Timestamp::now())
+pub fn lease_ended(fork_info: Option<&ForkInfo>) -> Option<Error> {
+    fork_info
+        .filter(|fork_info| fork_info.expires <= jiff::Timestamp::now())
         .map(|_| Error::failed("the fork's lease ended").hint("give `tmpl fork` a longer `--lease`"))
 }
 

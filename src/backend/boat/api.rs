@@ -14,7 +14,7 @@ use reqwest::{Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::patience::Patience;
+use super::patience::RetryPolicy;
 use super::refusal::{Answer, Refusal};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -34,7 +34,7 @@ struct Connection {
     base: String,
     headers: HeaderMap,
     account: String,
-    patience: Patience,
+    patience: RetryPolicy,
     /// How many seconds boat's clock is ahead of this machine's.
     skew: AtomicI64,
 }
@@ -89,7 +89,7 @@ impl Api {
             )?,
             skew: AtomicI64::new(0),
             account: Digest::of_fields([&base, &key, &org.unwrap_or_default()]).short(),
-            patience: Patience::new(ui, interrupt),
+            patience: RetryPolicy::new(ui, interrupt),
             base,
             headers,
         })))
@@ -100,7 +100,7 @@ impl Api {
         &self.0.account
     }
 
-    pub fn patience(&self) -> &Patience {
+    pub fn patience(&self) -> &RetryPolicy {
         &self.0.patience
     }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Account;
-use crate::backend::{Obstacle, Work};
+use crate::backend::{Obstacle, PlannedWork};
 use crate::error::{Error, Result};
 use crate::target::Size;
 use crate::ui::count;
@@ -161,7 +161,7 @@ impl Account {
     pub async fn current_limits(&self) -> Result<Limits> {
         match self.api()?.get("/limits").json().await {
             Err(refusal) if refusal.is("api_key_action_forbidden") => {
-                self.setting
+                self.context
                     .ui
                     .warn("BOAT_API_KEY lacks `account.read`, so the plan's limits are not checked");
                 Ok(Limits::default())
@@ -182,8 +182,8 @@ impl Account {
             .map_err(|obstacle| Error::usage(obstacle.problem).hint(obstacle.remedy))
     }
 
-    pub async fn admit(&self, work: &[Work]) -> Result<Vec<String>> {
-        let starts = |work: &Work| {
+    pub async fn admit(&self, work: &[PlannedWork]) -> Result<Vec<String>> {
+        let starts = |work: &PlannedWork| {
             [work.build, work.verify, work.verify && work.network_checks, work.renew]
                 .map(u64::from)
                 .iter()

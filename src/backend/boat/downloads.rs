@@ -16,7 +16,7 @@ const AGENT_FOLDER: &str = "/run/tmpl-boat/agent";
 
 impl Shell {
     pub async fn fetch(&self, file: &str, timeout: Duration) -> Result<Digest> {
-        let printed = self.long_chore(boat::FETCH.argv([file]), timeout).await?;
+        let printed = self.run_long_internal(boat::FETCH.argv([file]), timeout).await?;
         let sum = printed.split_whitespace().nth_back(1).and_then(|sum| sum.parse().ok());
         sum.ok_or_else(|| Error::failed("its `sha256sum` printed no checksum"))
     }
@@ -25,10 +25,10 @@ impl Shell {
     pub async fn extract(&self, archive: &str, strip: usize, folder: &str, timeout: Duration) -> Result<()> {
         let agent = format!("{AGENT_FOLDER}/{}", Digest::of(binary(Arch::Amd64)?.0));
         let argv = [&agent, "extract", archive, &strip.to_string(), folder].map(String::from);
-        self.long_chore(argv.into(), timeout).await.map(drop)
+        self.run_long_internal(argv.into(), timeout).await.map(drop)
     }
 
-    async fn long_chore(&self, argv: Vec<String>, timeout: Duration) -> Result<String> {
-        self.chore_with(Command { argv, timeout: Some(timeout), ..Command::default() }).await
+    async fn run_long_internal(&self, argv: Vec<String>, timeout: Duration) -> Result<String> {
+        self.run_internal_with(Command { argv, timeout: Some(timeout), ..Command::default() }).await
     }
 }

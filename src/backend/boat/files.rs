@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::patience::{Patience, Retry};
+use super::patience::{Retry, RetryPolicy};
 use super::refusal::{Answer, Refusal};
 use super::shell::Shell;
 use crate::error::{Error, Result};
@@ -106,7 +106,7 @@ async fn send(request: RequestBuilder, call: &str) -> Answer<Response> {
 
 /// Those of one transfer.
 struct Tries<'a> {
-    patience: &'a Patience,
+    patience: &'a RetryPolicy,
     /// From the first failure on, since a transfer may itself take long.
     outage: Option<Retry<'a>>,
     refused: u32,

@@ -9,19 +9,19 @@ use serde_json::{Value, json};
 
 use super::Account;
 use super::capacity::{KINDS, Kind};
-use super::machine::{BOOT, Vessel};
+use super::machine::{BOOT, BoatMachine};
 use super::name::Stage;
 use super::refusal::Answer;
 use super::sandbox::{self, Sandbox, is_id};
 use super::shell::Shell;
 use super::start::ttl_until;
-use crate::backend::{Purpose, Spec, Tenancy};
+use crate::backend::{ForkInfo, Purpose, Spec};
 use crate::error::{self, Error, Result};
 use crate::guest::boat;
 use crate::target::Size;
 
 /// Relative to /home/user.
-pub const TENANCY: &str = ".tmpl/tenancy.json";
+pub const FORK_INFO: &str = ".tmpl/tenancy.json";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Each call takes a connection, and so an open file.
 const CALLS_AT_ONCE: usize = 8;
@@ -29,14 +29,14 @@ const CALLS_AT_ONCE: usize = 8;
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 impl Account {
-    pub async fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+    pub async fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
         let listed = self.list(None).await?.into_iter();
         let mut ids: Vec<_> =
             listed.filter(|it| it.expires().is_some() && wanted(&it.id)).map(|it| it.id).collect();
         ids.sort();
         let tenancies: Vec<_> =
-            stream::iter(&ids).map(|id| self.tenancy(id)).buffered(CALLS_AT_ONCE).try_collect().await?;
-        Ok(ids.into_iter().zip(tenancies).filter_map(|(id, tenancy)| Some((id, tenancy?))).collect())
+            stream::iter(&ids).map(|id| self.fork_info(id)).buffered(CALLS_AT_ONCE).try_collect().await?;
+        Ok(ids.into_iter().zip(tenancies).filter_map(|(id, fork_info)| Some((id, fork_info?))).collect())
     }
 
     async fn fork(&self, id: &str) -> Result<Option<Sandbox>> {
@@ -54,8 +54,8 @@ impl Account {
     }
 
     /// Only a fork that was detached has one.
-    pub async fn read_tenancy(&self, id: &str) -> Result<Answer<Option<String>>> {
-        let call = self.api()?.get(&format!("/sandboxes/{id}/files")).query("path", TENANCY);
+    pub async fn read_fork_info(&self, id: &str) -> Result<Answer<Option<String>>> {
+        let call = self.api()?.get(&format!("/sandboxes/{id}/files")).query("path", FORK_INFO);
         Ok(match call.json::<Value>().await {
             // That is how boat says that there is no such file.
             Err(refusal) if refusal.status == 400 => Ok(None),
@@ -63,28 +63,28 @@ impl Account {
         })
     }
 
-    pub async fn tenancy(&self, id: &str) -> Result<Option<Tenancy>> {
+    pub async fn fork_info(&self, id: &str) -> Result<Option<ForkInfo>> {
         let Some(sandbox) = self.fork(id).await?.filter(|it| !it.stopped()) else { return Ok(None) };
-        let file = match self.read_tenancy(id).await? {
+        let file = match self.read_fork_info(id).await? {
             Err(refusal) if refusal.not_running() || refusal.status == 404 => return Ok(None),
             answer => answer?,
         };
         let size = Kind::named(sandbox.kind.as_deref()).map(|kind| kind.size);
-        Ok(match serde_json::from_str::<Tenancy>(&file.unwrap_or_default()) {
-            Ok(tenancy) => Some(Tenancy { size: size.unwrap_or(tenancy.size), ..tenancy }),
+        Ok(match serde_json::from_str::<ForkInfo>(&file.unwrap_or_default()) {
+            Ok(fork_info) => Some(ForkInfo { size: size.unwrap_or(fork_info.size), ..fork_info }),
             Err(_) => {
-                self.setting
+                self.context
                     .ui
-                    .warn(format!("fork {id} has lost /home/user/{TENANCY}; it ends with its lease"));
+                    .warn(format!("fork {id} has lost /home/user/{FORK_INFO}; it ends with its lease"));
                 None
             }
         })
     }
 
-    pub async fn attach(self: &Rc<Self>, id: &str) -> Result<Vessel> {
+    pub async fn attach(self: &Rc<Self>, id: &str) -> Result<BoatMachine> {
         let (sandbox, kind) = self.known_fork(id).await?;
         let spec = Spec::new(sandbox.label(sandbox::TEMPLATE).unwrap_or_default(), Purpose::Fork, kind.size);
-        Ok(Vessel::of(self.clone(), &sandbox, spec, kind))
+        Ok(BoatMachine::of(self.clone(), &sandbox, spec, kind))
     }
 
     /// Names the cause of an `error` in a fork whose lease ends when it `expires`.
@@ -119,8 +119,8 @@ impl Account {
             return Ok(new.size);
         }
         self.afford_one().await?;
-        let task = self.setting.ui.task(format!("stop {id}"));
-        self.setting.interrupt.guard(self.stop(id, SAVE_TIMEOUT, &task)).await?;
+        let task = self.context.ui.task(format!("stop {id}"));
+        self.context.interrupt.guard(self.stop(id, SAVE_TIMEOUT, &task)).await?;
         task.finish(true);
 
         let api = self.api()?;
@@ -144,9 +144,9 @@ impl Account {
             }
             // A failed state has no `start`.
             let boot = ["/bin/sh", "-c", r#"[ ! -e "$0" ] || exec "$0" "$@""#].iter().chain(&BOOT);
-            shell.chore(boat::TRIM_LOG.argv(shell.network_prefix().iter().chain(boot).copied())).await
+            shell.run_internal(boat::TRIM_LOG.argv(shell.network_prefix().iter().chain(boot).copied())).await
         };
-        self.setting.interrupt.guard(start).await?;
+        self.context.interrupt.guard(start).await?;
         let Some(refusal) = refused else { return Ok(new.size) };
         let error = match refusal.is("type_too_small") {
             true => Error::usage(format!(

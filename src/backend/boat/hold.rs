@@ -29,15 +29,15 @@ impl Shell {
 
     /// Once it is restored: whether the hold came in time.
     pub async fn was_held(&self) -> Result<bool> {
-        Ok(!self.chore(boat::HELD.argv([""; 0])).await?.contains("started"))
+        Ok(!self.run_internal(boat::HELD.argv([""; 0])).await?.contains("started"))
     }
 
     pub async fn release(&self) -> Result<()> {
-        self.chore(["rm", "-f", HOLD].map(String::from).into()).await.map(drop)
+        self.run_internal(["rm", "-f", HOLD].map(String::from).into()).await.map(drop)
     }
 
     /// After this only tmpl runs `start`, however often the sandbox is resumed.
     pub async fn disable_start(&self) -> Result<()> {
-        self.chore(["rm", "-f", ENABLED].map(String::from).into()).await.map(drop)
+        self.run_internal(["rm", "-f", ENABLED].map(String::from).into()).await.map(drop)
     }
 }

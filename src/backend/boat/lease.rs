@@ -17,7 +17,7 @@ pub struct Lease(JoinHandle<()>);
 
 impl Account {
     pub fn lease(&self, id: &str) -> Result<Lease> {
-        let (api, ui, path) = (self.api()?.clone(), self.setting.ui.clone(), format!("/sandboxes/{id}"));
+        let (api, ui, path) = (self.api()?.clone(), self.context.ui.clone(), format!("/sandboxes/{id}"));
         let (least, most) = (self.settings.lease(), self.settings.longest_lease());
         Ok(Lease(tokio::spawn(async move {
             loop {

@@ -37,8 +37,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{
-    Backend, Checkpoints, Finding, Freed, Layer, Machine, Need, Obstacle, Origin, Purpose, Rehearsal,
-    Setting, Spec, Tenancy, Traits, Work,
+    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, Machine,
+    Obstacle, Origin, PlannedWork, Purpose, Rehearsal, Requirements, Spec,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -46,7 +46,7 @@ use crate::project::{BoatSettings, Project};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::target::{Arch, Size};
 use api::Api;
-use machine::Vessel;
+use machine::BoatMachine;
 
 const LONGEST_LEASE: Duration = Duration::from_secs(30 * 86_400);
 
@@ -54,7 +54,7 @@ pub struct Boat(Rc<Account>);
 
 /// The project's part of a boat account, shared by the backend and its machines.
 struct Account {
-    setting: Setting,
+    context: BackendContext,
     settings: BoatSettings,
     /// Made on first use, so that what needs no account needs no key.
     api: OnceCell<Api>,
@@ -67,17 +67,17 @@ struct Account {
 }
 
 impl Boat {
-    pub fn new(project: &Project, setting: Setting) -> Self {
+    pub fn new(project: &Project, context: BackendContext) -> Self {
         // A sandbox that is left behind is paid for until its lease ends.
         crate::interrupt::allow_cleanup(Duration::from_secs(600));
         Self(Rc::new(Account {
             settings: project.settings.boat.clone(),
             api: OnceCell::new(),
             limits: tokio::sync::OnceCell::new(),
-            runs: runs::Runs::new(setting.home.clone()),
+            runs: runs::Runs::new(context.home.clone()),
             expiries: RefCell::default(),
             machines: Cell::new(0),
-            setting,
+            context,
         }))
     }
 
@@ -89,7 +89,7 @@ impl Boat {
             (spec.runtime.is_some(), "use another runtime", "leave out `--runtime`"),
             (fork && !spec.caches.is_empty(), "keep a cache between forks", "leave out `--cache`"),
             (
-                spec.tenancy.as_ref().is_some_and(|it| {
+                spec.fork_info.as_ref().is_some_and(|it| {
                     start::ttl_until(it.expires, Timestamp::now()).unsigned_abs() > LONGEST_LEASE.as_secs()
                 }),
                 "lease a sandbox for more than 30 days",
@@ -100,7 +100,7 @@ impl Boat {
             return Err(Error::usage(format!("boat cannot {what}")).hint(remedy));
         }
         if !spec.caches.is_empty() {
-            self.0.setting.ui.warn("boat keeps no `cache` between builds, so each starts empty");
+            self.0.context.ui.warn("boat keeps no `cache` between builds, so each starts empty");
         }
         Ok(())
     }
@@ -111,34 +111,34 @@ impl Account {
         if let Some(api) = self.api.get() {
             return Ok(api);
         }
-        let api = Api::from_env(&self.setting.ui, &self.setting.interrupt)?;
+        let api = Api::from_env(&self.context.ui, &self.context.interrupt)?;
         Ok(self.api.get_or_init(|| api))
     }
 }
 
 #[async_trait(?Send)]
 impl Backend for Boat {
-    fn traits(&self) -> Traits {
-        Traits { checkpoints: Checkpoints::EndOnly, is_remote: true }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { checkpoints: Checkpoints::EndOnly, is_remote: true }
     }
 
-    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
-        let arch = (self.0.setting.arch != Arch::Amd64).then(|| Obstacle {
+    async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
+        let arch = (self.0.context.arch != Arch::Amd64).then(|| Obstacle {
             problem: "boat has only amd64 machines".into(),
             remedy: "give `--arch amd64`".into(),
         });
         Ok(arch.into_iter().chain(self.0.limits().await?.fit(need.size).err()).collect())
     }
 
-    async fn admit(&self, work: &[Work]) -> Result<Vec<String>> {
+    async fn admit(&self, work: &[PlannedWork]) -> Result<Vec<String>> {
         self.0.admit(work).await
     }
 
     async fn sweep(&self) -> Result<()> {
-        self.0.setting.interrupt.guard(self.0.sweep()).await
+        self.0.context.interrupt.guard(self.0.sweep()).await
     }
 
-    async fn cached(&self, _parent: Option<&SnapshotId>, _key: &Digest) -> Result<Option<Layer>> {
+    async fn cached(&self, _parent: Option<&SnapshotId>, _key: &Digest) -> Result<Option<CachedLayer>> {
         Ok(None)
     }
 
@@ -153,7 +153,7 @@ impl Backend for Boat {
                 );
             }
         };
-        Ok(Box::new(Vessel::start(self.0.clone(), from, spec).await?))
+        Ok(Box::new(BoatMachine::start(self.0.clone(), from, spec).await?))
     }
 
     async fn record(&self, template: &str) -> Result<Record> {
@@ -164,8 +164,8 @@ impl Backend for Boat {
         self.0.keep(receipt).await
     }
 
-    async fn arbitrate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
-        self.0.arbitrate(ours, before).await
+    async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+        self.0.deduplicate(ours, before).await
     }
 
     async fn publish(&self, receipt: &Receipt) -> Result<()> {
@@ -188,12 +188,12 @@ impl Backend for Boat {
         self.0.renew(receipt, timeout).await
     }
 
-    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
         self.0.forks(wanted).await
     }
 
-    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
-        self.0.tenancy(id).await
+    async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
+        self.0.fork_info(id).await
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {

@@ -13,7 +13,7 @@ shift; exec nsenter --net="$0" "$@""#;
 impl Shell {
     /// For the user's commands from now on, and the template's services.
     pub async fn set_network(&self, wanted: bool) -> Result<()> {
-        match self.chore(boat::NETWORK.argv([if wanted { "on" } else { "off" }, NAMESPACE])).await {
+        match self.run_internal(boat::NETWORK.argv([if wanted { "on" } else { "off" }, NAMESPACE])).await {
             Err(error) if !wanted && error.kind() == Kind::Failed => Err(Error::usage(format!(
                 "boat's machine cannot keep commands off the network: {error}"
             ))

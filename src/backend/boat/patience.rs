@@ -23,7 +23,7 @@ const LONGEST_PHASE: Duration = Duration::from_secs(30 * 86_400);
 const FIRST_NOTICE: Duration = Duration::from_secs(2);
 const NEXT_NOTICE: Duration = Duration::from_secs(60);
 
-pub struct Patience {
+pub struct RetryPolicy {
     ui: Ui,
     interrupt: Interrupt,
     /// When each phase that is under way times out. All calls share them, since the run waits for the last anyway.
@@ -42,17 +42,17 @@ struct State {
 }
 
 /// Until this is dropped or times out, no call gives up.
-pub struct Phase<'a>(&'a Patience, Instant);
+pub struct Phase<'a>(&'a RetryPolicy, Instant);
 
 /// The tries of one call.
 pub struct Retry<'a> {
-    patience: &'a Patience,
+    patience: &'a RetryPolicy,
     started: Instant,
     was_answering: bool,
     pause: Option<Duration>,
 }
 
-impl Patience {
+impl RetryPolicy {
     pub fn new(ui: &Ui, interrupt: &Interrupt) -> Self {
         let (phases, state) = Default::default();
         Self { ui: ui.clone(), interrupt: interrupt.clone(), phases, state }
@@ -128,7 +128,7 @@ impl Drop for Phase<'_> {
 impl Retry<'_> {
     /// Pauses before the next try, or gives up and returns the refusal.
     pub async fn after(&mut self, mut refusal: Refusal) -> Answer<()> {
-        let Patience { ui, interrupt, .. } = self.patience;
+        let RetryPolicy { ui, interrupt, .. } = self.patience;
         // What a starting sandbox refuses may be the hold on its `start`, which is in a race.
         let longest = Duration::from_secs(if refusal.is_not_yet() { 1 } else { 5 });
         let pause = self.pause.map_or(Duration::from_millis(200), |last| (last * 2).min(longest));

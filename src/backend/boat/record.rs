@@ -25,14 +25,14 @@ use crate::receipt::{self, CheckRecord, Proof, Receipt, Record, SnapshotId, read
 use crate::store::{if_present, names_in, remove_if_present};
 
 /// Relative to /home/user, the one part of a snapshot whose paths boat documents.
-pub const PAPERS: &str = ".tmpl/receipt.json";
+pub const BUILD_FILE: &str = ".tmpl/receipt.json";
 /// boat erases a stopped sandbox's disk this long after the stop.
 const DISK_LIFE: Duration = Duration::from_secs(14 * 86_400);
 const COMMIT_DIGITS: usize = 10;
 
 /// What a build's disk says of it.
 #[derive(Serialize, Deserialize)]
-pub struct Papers {
+pub struct BuildManifest {
     #[serde(flatten)]
     pub receipt: Receipt,
     /// As they were when it was built, so that any runner can say how they have changed.
@@ -84,15 +84,15 @@ impl Account {
         let saved = self.saved(template, id).await?.filter(Saved::ready);
         if let (None, Some(erased)) = (&saved, sandbox.data_expired_at) {
             let day = erased.strftime("%Y-%m-%d");
-            self.setting.ui.warn(format!("boat erased {id}, a build of `{template}`, on {day}"));
+            self.context.ui.warn(format!("boat erased {id}, a build of `{template}`, on {day}"));
             return Ok(None);
         }
-        let papers = match self.copy(template, id)? {
+        let stored = match self.copy(template, id)? {
             Some(copy) => Some(copy),
-            None => self.papers(id, saved.as_ref()).await?,
+            None => self.stored(id, saved.as_ref()).await?,
         };
-        let Some(Papers { mut receipt, checks }) = papers else {
-            self.setting.ui.warn(format!("ignoring {id}, a build of `{template}` whose receipt is gone"));
+        let Some(BuildManifest { mut receipt, checks }) = stored else {
+            self.context.ui.warn(format!("ignoring {id}, a build of `{template}` whose receipt is gone"));
             return Ok(None);
         };
         let expiry =
@@ -130,25 +130,25 @@ impl Account {
         Ok(file)
     }
 
-    pub async fn papers(&self, id: &str, saved: Option<&Saved>) -> Result<Option<Papers>> {
-        let file = self.snapshot_file(id, saved, PAPERS).await?;
+    pub async fn stored(&self, id: &str, saved: Option<&Saved>) -> Result<Option<BuildManifest>> {
+        let file = self.snapshot_file(id, saved, BUILD_FILE).await?;
         let what = format!("the receipt in sandbox {id}");
-        let papers =
-            file.map(|bytes| read_versioned::<Papers>(&bytes, receipt::FORMAT, &what)).transpose()?;
+        let stored =
+            file.map(|bytes| read_versioned::<BuildManifest>(&bytes, receipt::FORMAT, &what)).transpose()?;
         // A disk that lost its last writes still has its parent's.
-        Ok(papers.filter(|papers| papers.receipt.snapshot.0 == id))
+        Ok(stored.filter(|stored| stored.receipt.snapshot.0 == id))
     }
 
     pub async fn keep(&self, receipt: &Receipt) -> Result<()> {
         let (id, template) = (sandbox_of(&receipt.snapshot), &receipt.template);
         let stored = match self.copy(template, &id)? {
             Some(copy) => Some(copy),
-            None => self.papers(&id, self.saved(template, &id).await?.as_ref()).await?,
+            None => self.stored(&id, self.saved(template, &id).await?.as_ref()).await?,
         };
         // The copy keeps the commit that the disk has.
         let (commit, checks) = stored
-            .map_or((receipt.commit.clone(), Vec::new()), |papers| (papers.receipt.commit, papers.checks));
-        self.write_copy(&id, &Papers { receipt: Receipt { commit, ..receipt.clone() }, checks })?;
+            .map_or((receipt.commit.clone(), Vec::new()), |stored| (stored.receipt.commit, stored.checks));
+        self.write_copy(&id, &BuildManifest { receipt: Receipt { commit, ..receipt.clone() }, checks })?;
         self.amend(receipt, |name| {
             name.stage = Stage::Built;
             // Only `publish` takes that back, and a receipt from before it did says nothing.
@@ -189,19 +189,19 @@ impl Account {
     }
 
     fn copies(&self, template: &str) -> Result<PathBuf> {
-        let folder = format!("boat/builds/{}/{}/{template}", self.api()?.account(), self.setting.project);
-        Ok(self.setting.home.path(folder))
+        let folder = format!("boat/builds/{}/{}/{template}", self.api()?.account(), self.context.project);
+        Ok(self.context.home.path(folder))
     }
 
-    fn copy(&self, template: &str, id: &str) -> Result<Option<Papers>> {
+    fn copy(&self, template: &str, id: &str) -> Result<Option<BuildManifest>> {
         let path = self.copies(template)?.join(id);
         let bytes = if_present(std::fs::read(&path)).context(|| format!("cannot read {}", path.display()))?;
         // The account has the original of one that is damaged.
         Ok(bytes.and_then(|bytes| read_versioned(&bytes, receipt::FORMAT, id).ok()))
     }
 
-    pub fn write_copy(&self, id: &str, papers: &Papers) -> Result<()> {
-        write_durably(&self.copies(&papers.receipt.template)?.join(id), &to_json(papers)?)
+    pub fn write_copy(&self, id: &str, stored: &BuildManifest) -> Result<()> {
+        write_durably(&self.copies(&stored.receipt.template)?.join(id), &to_json(stored)?)
     }
 
     pub fn drop_copy(&self, template: &str, id: &str) -> Result<()> {

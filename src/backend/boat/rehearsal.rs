@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Account;
-use super::machine::Vessel;
+use super::machine::BoatMachine;
 use super::name::{Name, Stage};
 use super::shell::Shell;
 use crate::agent::spool::PIECE;
 use crate::backend::{Command, Exit, Finding, Io, Machine, Purpose, Rehearsal, Spec};
 use crate::error::{Error, Kind, Result};
-use crate::guest::{self, CHORE_TIMEOUT, boat};
+use crate::guest::{self, INTERNAL_TIMEOUT, boat};
 use crate::pin::{AptPin, Provider};
 use crate::receipt::{SnapshotId, random_id};
 use crate::target::Size;
@@ -67,7 +67,7 @@ impl Trial {
     async fn build_and_fork(&self, made: &mut Vec<String>) -> Option<()> {
         let account = &self.account;
         // What a rehearsal that was killed has left.
-        let ready = account.setting.interrupt.guard(async {
+        let ready = account.context.interrupt.guard(async {
             account.sweep().await?;
             account.current_limits().await?.afford(2)
         });
@@ -103,20 +103,20 @@ impl Trial {
         subject: &str,
         from: Option<&SnapshotId>,
         made: &mut Vec<String>,
-    ) -> Option<Vessel> {
+    ) -> Option<BoatMachine> {
         let purpose = if from.is_some() { Purpose::Check } else { Purpose::Build };
         let spec = Spec::new(TEMPLATE, purpose, self.size);
-        let task = self.account.setting.ui.task(format!("boat: {subject}"));
+        let task = self.account.context.ui.task(format!("boat: {subject}"));
         // It is not dropped on Ctrl-C, since it then deletes its sandbox.
-        let started = Vessel::start(self.account.clone(), from, &spec).await;
+        let started = BoatMachine::start(self.account.clone(), from, &spec).await;
         let took = seconds(task.finish(started.is_ok()));
         let seen = started.as_ref().map(|it| format!("{} was ready in {took}", it.shell().id));
         self.note(subject, false, seen.map_err(Error::clone));
-        started.ok().inspect(|vessel| made.push(vessel.shell().id.clone()))
+        started.ok().inspect(|machine| made.push(machine.shell().id.clone()))
     }
 
-    async fn try_machine(&self, vessel: &Vessel) -> Option<()> {
-        let (shell, lock) = (vessel.shell(), Provider::Boat.lock(Timestamp::now()));
+    async fn try_machine(&self, machine: &BoatMachine) -> Option<()> {
+        let (shell, lock) = (machine.shell(), Provider::Boat.lock(Timestamp::now()));
         let pin = lock.apt()?;
         self.attempt("base", false, run_probe(shell, ["base", &pin.archive.suite])).await?;
         self.attempt("tools", false, run_probe(shell, ["tools"].into_iter().chain(TOOLS))).await?;
@@ -125,12 +125,12 @@ impl Trial {
             seen.map_err(|error| error.hint("templates with `requires = [\"kvm\"]` fail at this size"))
         };
         self.attempt("KVM", true, kvm).await?;
-        self.attempt("commands", false, echo(vessel)).await?;
+        self.attempt("commands", false, echo(machine)).await?;
         self.attempt("long commands", false, self.outlive_timeout(shell)).await?;
         self.attempt("history", true, self.find_in_history(shell)).await?;
         self.attempt("uploads", false, upload(shell)).await?;
-        self.attempt("guest agent", false, ask_agent(vessel)).await?;
-        self.attempt("network", false, cut_network(vessel)).await?;
+        self.attempt("guest agent", false, ask_agent(machine)).await?;
+        self.attempt("network", false, cut_network(machine)).await?;
         self.attempt("Ubuntu's snapshot archive", true, reach_archive(shell, pin)).await
     }
 
@@ -141,8 +141,8 @@ impl Trial {
         optional: bool,
         work: impl Future<Output = Result<String>>,
     ) -> Option<()> {
-        let task = self.account.setting.ui.task(format!("boat: {subject}"));
-        let outcome = self.account.setting.interrupt.guard(work).await;
+        let task = self.account.context.ui.task(format!("boat: {subject}"));
+        let outcome = self.account.context.interrupt.guard(work).await;
         task.finish(outcome.is_ok());
         let stops =
             outcome.as_ref().is_err_and(|error| matches!(error.kind(), Kind::Capacity | Kind::Interrupted));
@@ -174,13 +174,13 @@ impl Trial {
             .map_err(|error| error.hint("without the history, a lost answer ends a build with exit 75"))
     }
 
-    async fn save(&self, mut vessel: Vessel) -> Result<(SnapshotId, String)> {
-        let (account, id, began) = (&self.account, vessel.shell().id.clone(), Instant::now());
-        run_probe(vessel.shell(), ["write"]).await?;
-        vessel.settle().await?;
-        vessel.finish().await?;
-        let task = account.setting.ui.task(format!("boat: stop {id}"));
-        vessel.stop(Some((SAVED_FILE, id.clone().into())), SAVE_TIMEOUT, &task).await?;
+    async fn save(&self, mut machine: BoatMachine) -> Result<(SnapshotId, String)> {
+        let (account, id, began) = (&self.account, machine.shell().id.clone(), Instant::now());
+        run_probe(machine.shell(), ["write"]).await?;
+        machine.settle().await?;
+        machine.finish().await?;
+        let task = account.context.ui.task(format!("boat: stop {id}"));
+        machine.stop(Some((SAVED_FILE, id.clone().into())), SAVE_TIMEOUT, &task).await?;
         task.finish(true);
         let saved = account.save(TEMPLATE, &id, SAVE_TIMEOUT).await?;
         let form = if saved.is_some() { "a saved snapshot" } else { "a stopped sandbox" };
@@ -217,25 +217,29 @@ impl Trial {
 }
 
 async fn run_probe<'a>(shell: &Shell, words: impl IntoIterator<Item = &'a str>) -> Result<String> {
-    Ok(shell.chore(boat::REHEARSAL.argv(words)).await?.trim().to_owned())
+    Ok(shell.run_internal(boat::REHEARSAL.argv(words)).await?.trim().to_owned())
 }
 
 /// Runs a shell line as a step or a check would be run.
-async fn run_as_nobody(vessel: &Vessel, argv: Vec<String>, split_output: bool) -> Result<(Exit, String)> {
-    let (env, user, timeout) = (guest::plain_env(), Some("nobody".into()), Some(CHORE_TIMEOUT));
+async fn run_as_nobody(
+    machine: &BoatMachine,
+    argv: Vec<String>,
+    split_output: bool,
+) -> Result<(Exit, String)> {
+    let (env, user, timeout) = (guest::plain_env(), Some("nobody".into()), Some(INTERNAL_TIMEOUT));
     let (command, mut printed) =
         (Command { argv, env, user, timeout, split_output, ..Command::default() }, Vec::new());
     let mut output = |_, bytes: &[u8]| {
         printed.extend_from_slice(bytes);
         Ok(())
     };
-    let exit = vessel.exec(&command, Io::capture(&mut output)).await?;
+    let exit = machine.exec(&command, Io::capture(&mut output)).await?;
     Ok((exit, String::from_utf8_lossy(&printed).into_owned()))
 }
 
-async fn expect_echo(vessel: &Vessel, split_output: bool) -> Result<()> {
+async fn expect_echo(machine: &BoatMachine, split_output: bool) -> Result<()> {
     let argv = ["/bin/sh", "-c", "echo é; exit 3"].map(String::from).into();
-    match run_as_nobody(vessel, argv, split_output).await? {
+    match run_as_nobody(machine, argv, split_output).await? {
         (Exit::Code(3), printed) if printed == "é\n" => Ok(()),
         // What else it printed may be the machine's environment.
         (exit, printed) => Err(Error::failed(format!(
@@ -246,15 +250,15 @@ async fn expect_echo(vessel: &Vessel, split_output: bool) -> Result<()> {
     }
 }
 
-async fn echo(vessel: &Vessel) -> Result<String> {
-    expect_echo(vessel, false)
+async fn echo(machine: &BoatMachine) -> Result<String> {
+    expect_echo(machine, false)
         .await
         .map(|()| "they run as another user, with exact output and exit code".into())
 }
 
 /// Only the agent can keep a command's two streams apart.
-async fn ask_agent(vessel: &Vessel) -> Result<String> {
-    expect_echo(vessel, true).await.map(|()| "it can be installed, and runs a command".into())
+async fn ask_agent(machine: &BoatMachine) -> Result<String> {
+    expect_echo(machine, true).await.map(|()| "it can be installed, and runs a command".into())
 }
 
 async fn upload(shell: &Shell) -> Result<String> {
@@ -263,7 +267,7 @@ async fn upload(shell: &Shell) -> Result<String> {
     shell.upload(&file, vec![0; PIECE]).await?;
     let took = seconds(began.elapsed());
     shell.upload(&empty, "").await?;
-    let sizes = shell.chore(["stat", "-c", "%s", &file, &empty].map(String::from).into()).await?;
+    let sizes = shell.run_internal(["stat", "-c", "%s", &file, &empty].map(String::from).into()).await?;
     shell.remove(&file).await?;
     if sizes != format!("{PIECE}\n0\n") || !shell.download(&empty, 0).await?.is_empty() {
         return Err(Error::failed("an upload arrived with another size"));
@@ -271,16 +275,16 @@ async fn upload(shell: &Shell) -> Result<String> {
     Ok(format!("{} took {took}, and an empty file passes both ways", HumanBytes(PIECE as u64)))
 }
 
-async fn cut_network(vessel: &Vessel) -> Result<String> {
-    vessel.set_network(false).await?;
-    let (exit, printed) = run_as_nobody(vessel, boat::REHEARSAL.argv(["offline"]), false).await?;
-    vessel.set_network(true).await?;
+async fn cut_network(machine: &BoatMachine) -> Result<String> {
+    machine.set_network(false).await?;
+    let (exit, printed) = run_as_nobody(machine, boat::REHEARSAL.argv(["offline"]), false).await?;
+    machine.set_network(true).await?;
     if exit.passed() { Ok(printed.trim().into()) } else { Err(Error::failed(printed.trim())) }
 }
 
 async fn reach_archive(shell: &Shell, pin: &AptPin) -> Result<String> {
     let reached = async {
-        shell.chore(boat::BASE.argv([pin.archive.suite.clone(), crate::apt::sources(pin)])).await?;
+        shell.run_internal(boat::BASE.argv([pin.archive.suite.clone(), crate::apt::sources(pin)])).await?;
         run_probe(shell, ["archive"]).await
     };
     reached.await.map_err(|error| error.hint("a step with `packages` needs it; try again later"))

@@ -13,10 +13,10 @@ use crate::receipt::{Receipt, Record};
 const PATIENCE: Duration = Duration::from_secs(15);
 
 impl Account {
-    pub async fn arbitrate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+    pub async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
         let Some(proof) = ours.proofs.last() else { return Ok(None) };
         let proved = |other: &Receipt| other.proof(&proof.key, proof.size).is_some_and(|proof| proof.passed);
-        let is_rival = |other: &&Receipt| {
+        let is_duplicate = |other: &&Receipt| {
             other.build != ours.build
                 && (other.fingerprint, &other.parent) == (ours.fingerprint, &ours.parent)
                 && proved(other)
@@ -25,14 +25,14 @@ impl Account {
         let pace = Pace::new();
         loop {
             let record = self.record(&ours.template).await?;
-            let rivals = || record.builds.iter().filter(is_rival);
+            let rivals = || record.builds.iter().filter(is_duplicate);
             let Some(eldest) = rivals().min_by_key(|it| (it.created, &it.build)) else { return Ok(None) };
             let elder = (eldest.created, &eldest.build) < (ours.created, &ours.build);
             if record.published.as_ref() == Some(&ours.build) {
                 return Ok(None);
             }
-            if let Some(winner) = record.published().filter(is_rival).or(elder.then_some(eldest)) {
-                self.setting.ui.note(format!("{}: another runner built the same first", ours.template));
+            if let Some(winner) = record.published().filter(is_duplicate).or(elder.then_some(eldest)) {
+                self.context.ui.note(format!("{}: another runner built the same first", ours.template));
                 self.erase(&ours.template, &sandbox_of(&ours.snapshot)).await?;
                 return Ok(Some(winner.clone()));
             }

@@ -134,7 +134,7 @@ impl Account {
     /// In an organization the list holds teammates' sandboxes too, which this key cannot fork.
     pub fn owns(&self, sandbox: &Sandbox) -> bool {
         is_id(&sandbox.id)
-            && sandbox.label(PROJECT) == Some(&self.setting.project)
+            && sandbox.label(PROJECT) == Some(&self.context.project)
             && sandbox.access.as_deref().is_none_or(|access| access == "owner")
     }
 
@@ -143,7 +143,7 @@ impl Account {
         let (mut all, mut cursor) = (Vec::new(), None);
         loop {
             let mut call = self.api()?.get("/sandboxes").query("limit", 200);
-            call = call.query("label", format!("{PROJECT}={}", self.setting.project));
+            call = call.query("label", format!("{PROJECT}={}", self.context.project));
             call = template.iter().fold(call, |call, name| call.query("label", format!("{TEMPLATE}={name}")));
             call = cursor.iter().fold(call, |call, cursor| call.query("cursor", cursor));
             let page: Page = call.json().await?;
@@ -167,7 +167,7 @@ impl Account {
     }
 
     pub async fn rename(&self, id: &str, template: &str, name: &Name) -> Result<()> {
-        let body = json!({ "name": name.write(&self.setting.project, template, id) });
+        let body = json!({ "name": name.write(&self.context.project, template, id) });
         match self.api()?.patch(&format!("/sandboxes/{id}"), &body).done().await {
             // The answer to an earlier try was lost.
             Err(refusal) if refusal.is("no_changes") => Ok(()),

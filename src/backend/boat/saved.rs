@@ -43,7 +43,7 @@ pub fn sandbox_of(SnapshotId(text): &SnapshotId) -> String {
 
 impl Account {
     fn saved_name(&self, template: &str, id: &str) -> String {
-        let title = format!("tmpl-{}-{template}", self.setting.project).replace(['_', '.'], "-");
+        let title = format!("tmpl-{}-{template}", self.context.project).replace(['_', '.'], "-");
         let id = id.trim_start_matches("bx_").to_lowercase();
         format!("{title:.0$}-{id}", LONGEST_NAME.saturating_sub(id.len() + 1))
     }
@@ -71,7 +71,7 @@ impl Account {
         let do_without = |why: &str| {
             let fate =
                 "stays a stopped sandbox, which boat erases after 14 days unless `tmpl build` renews it";
-            self.setting.ui.warn(format!("`{template}` {fate}: {why}"));
+            self.context.ui.warn(format!("`{template}` {fate}: {why}"));
             Ok(None)
         };
         let (name, _phase) = (self.saved_name(template, id), self.api()?.patience().phase(timeout));

@@ -12,7 +12,7 @@ use super::process::{News, Process, as_root, beginning, joined};
 use super::refusal::Refusal;
 use crate::backend::{Command, Exit, Io, Stream};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
-use crate::guest::{self, CHORE_TIMEOUT, boat};
+use crate::guest::{self, INTERNAL_TIMEOUT, boat};
 use crate::receipt::random_id;
 
 /// boat passes a command as one argument, which Linux limits to 128 KiB.
@@ -54,12 +54,12 @@ impl Shell {
     }
 
     /// Runs one of the backend's own commands as root, and returns its output.
-    pub async fn chore(&self, argv: Vec<String>) -> Result<String> {
-        self.chore_with(Command { argv, ..Command::default() }).await
+    pub async fn run_internal(&self, argv: Vec<String>) -> Result<String> {
+        self.run_internal_with(Command { argv, ..Command::default() }).await
     }
 
-    pub async fn chore_with(&self, command: Command) -> Result<String> {
-        let timeout = command.timeout.unwrap_or(CHORE_TIMEOUT);
+    pub async fn run_internal_with(&self, command: Command) -> Result<String> {
+        let timeout = command.timeout.unwrap_or(INTERNAL_TIMEOUT);
         let command = Command { env: guest::plain_env(), timeout: Some(timeout), ..command };
         let mut printed = Vec::new();
         let mut output = |_, bytes: &[u8]| printed.write_all(bytes).context(|| "cannot keep output");
@@ -108,7 +108,7 @@ impl Shell {
         }
         let killed = async {
             if !mark.is_empty() {
-                self.chore(boat::REAP.argv([mark])).await?;
+                self.run_internal(boat::REAP.argv([mark])).await?;
             }
             if launch.process.has_ended { Ok(()) } else { self.kill(&launch.process).await }
         };
@@ -118,7 +118,7 @@ impl Shell {
             Err(error) => with_cleanup(Err(error), killed.await),
             Ok(_) => {
                 killed.await?;
-                self.follow(&mut launch, Some(Instant::now() + CHORE_TIMEOUT), output).await?;
+                self.follow(&mut launch, Some(Instant::now() + INTERNAL_TIMEOUT), output).await?;
                 Ok(Exit::TimedOut)
             }
         }

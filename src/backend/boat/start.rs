@@ -36,7 +36,7 @@ impl Account {
             "noEnv": true,
             "ttlSeconds": self.settings.lease().as_secs().max(1),
             "labels": {
-                sandbox::PROJECT: self.setting.project,
+                sandbox::PROJECT: self.context.project,
                 sandbox::TEMPLATE: spec.template,
                 sandbox::PURPOSE: format!("{:?}", spec.purpose).to_lowercase(),
                 sandbox::RUN: self.runs.this()?,
@@ -47,10 +47,10 @@ impl Account {
         if spec.purpose == Purpose::Fork {
             body["monitoring"] = false.into();
         }
-        if let Some(tenancy) = &spec.tenancy {
-            let left = tenancy.expires.duration_since(Timestamp::now());
-            let expires = self.api()?.now().checked_add(left).unwrap_or(tenancy.expires);
-            body["ttlSeconds"] = ttl_until(tenancy.expires, Timestamp::now()).into();
+        if let Some(fork_info) = &spec.fork_info {
+            let left = fork_info.expires.duration_since(Timestamp::now());
+            let expires = self.api()?.now().checked_add(left).unwrap_or(fork_info.expires);
+            body["ttlSeconds"] = ttl_until(fork_info.expires, Timestamp::now()).into();
             body["labels"][sandbox::EXPIRES] = expires.to_string().into();
             if !spec.network {
                 body["labels"][sandbox::NETWORK] = "none".into();
@@ -88,7 +88,7 @@ impl Account {
             // A fork's id is at the top, and a new sandbox's is not.
             let id = answer["id"].as_str().or(answer["sandbox"]["id"].as_str()).filter(|id| is_id(id));
             let id = id.ok_or_else(|| Refusal::garbled(&format!("POST {path}")))?;
-            match self.setting.interrupt.guard(self.booted(id)).await {
+            match self.context.interrupt.guard(self.booted(id)).await {
                 Ok(Some(sandbox)) if self.owns(&sandbox) => return Ok(sandbox),
                 Ok(Some(_)) => {
                     let error = Error::failed(format!("boat did not keep the labels of sandbox {id}"))
@@ -118,7 +118,7 @@ impl Account {
                 }
                 _ => {}
             }
-            let booted = self.setting.interrupt.guard(self.booted(id)).await?;
+            let booted = self.context.interrupt.guard(self.booted(id)).await?;
             let no_machine =
                 || Error::capacity(format!("boat found no machine for sandbox {id}")).hint("try again later");
             return booted.map(Ok).ok_or_else(no_machine);
@@ -142,8 +142,8 @@ impl Account {
                 .hint(format!("try again in {}, or raise `capacity_wait` under [boat]", seconds(advised))));
         }
         let pause = advised.max(Duration::from_secs(1)).min(left).max(demanded);
-        self.setting.ui.note(format!("{why}; trying again in {}", seconds(pause)));
-        self.setting.interrupt.guard(tokio::time::sleep(pause).map(Ok)).await
+        self.context.ui.note(format!("{why}; trying again in {}", seconds(pause)));
+        self.context.interrupt.guard(tokio::time::sleep(pause).map(Ok)).await
     }
 
     /// `None` if boat cancelled it for want of a machine.
@@ -169,7 +169,7 @@ impl Account {
         if sandbox.hydrated == Some(true) {
             return Ok(());
         }
-        let (id, timeout, ui) = (sandbox.id.clone(), self.settings.restore_timeout(), &self.setting.ui);
+        let (id, timeout, ui) = (sandbox.id.clone(), self.settings.restore_timeout(), &self.context.ui);
         let (pace, task) = (Pace::new(), ui.task(format!("boat restores {id}")));
         // The most entries that each phase has had. A phase that is tried again has made no progress by that.
         let mut reached = BTreeMap::new();

@@ -54,9 +54,9 @@ impl Account {
             }
             task.status(&standing);
             if sandbox.failing().is_some() {
-                self.setting.ui.warn(format!("{standing}; it keeps trying"));
+                self.context.ui.warn(format!("{standing}; it keeps trying"));
             } else if let Some(elapsed) = pace.notice() {
-                self.setting.ui.note(format!("{standing} ({})", seconds(elapsed)));
+                self.context.ui.note(format!("{standing} ({})", seconds(elapsed)));
             }
             pace.pause().await;
             if refused.is_some() {

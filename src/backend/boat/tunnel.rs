@@ -25,7 +25,7 @@ use crate::receipt::random_id;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// What comes within this time of the last bytes goes in the same piece.
 const GATHERING: Duration = Duration::from_millis(10);
-const HANG_UP_PATIENCE: Duration = Duration::from_secs(5);
+const HANG_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Far more than the agent prints. It is the guest's, and may have been replaced.
 const LONGEST_LINE: usize = 4 << 20;
 
@@ -82,7 +82,7 @@ impl Drop for Tunnel {
         if self.log.is_over {
             return;
         }
-        let (ui, path) = (&self.shell.account.setting.ui, self.shell.path("files"));
+        let (ui, path) = (&self.shell.account.context.ui, self.shell.path("files"));
         let (body, doing) = (json!({ "path": self.spool.hang_up(), "content": "" }), || "cannot hang up");
         // After Ctrl-C nothing drives this thread's runtime, or the connections that belong to it.
         let hang_up = || -> Result<()> {
@@ -90,7 +90,7 @@ impl Drop for Tunnel {
                 tokio::runtime::Builder::new_current_thread().enable_all().build().context(doing)?;
             let call =
                 async { Ok(Api::from_env(ui, &Interrupt::default())?.put(&path, &body).done().await?) };
-            let called = runtime.block_on(async { timeout(HANG_UP_PATIENCE, call).await });
+            let called = runtime.block_on(async { timeout(HANG_UP_TIMEOUT, call).await });
             runtime.shutdown_background();
             called.context(doing)?
         };
@@ -164,7 +164,7 @@ async fn beat(shell: &Shell, spool: &Spool) -> Infallible {
         tokio::time::sleep(HEARTBEAT).await;
         if let Err(error) = shell.upload(&spool.heartbeat(), "").await {
             // More follow, and if the agent does give up it says so.
-            shell.account.setting.ui.detail(format!("  a heartbeat was not sent: {error}"));
+            shell.account.context.ui.detail(format!("  a heartbeat was not sent: {error}"));
         }
     }
 }

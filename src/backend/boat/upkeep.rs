@@ -33,7 +33,7 @@ impl Account {
         // The next run tries again, and this one has its own work to do.
         match outcome {
             Err(error) if error.kind() == Kind::Interrupted => return Err(error),
-            Err(error) => self.setting.ui.warn(format!("cannot remove what an earlier run left: {error}")),
+            Err(error) => self.context.ui.warn(format!("cannot remove what an earlier run left: {error}")),
             Ok(()) => {}
         }
         Ok(())
@@ -64,18 +64,18 @@ impl Account {
         match sandbox.name().stage {
             Stage::Built if saved.is_some() => return Ok(()),
             // A fork that its user has renamed.
-            Stage::Unnamed if leased && (sandbox.stopped() || self.read_tenancy(id).await??.is_some()) => {
+            Stage::Unnamed if leased && (sandbox.stopped() || self.read_fork_info(id).await??.is_some()) => {
                 return Ok(());
             }
-            Stage::Unnamed if self.papers(id, saved.as_ref()).await?.is_some() => {
-                self.setting.ui.warn(format!(
+            Stage::Unnamed if self.stored(id, saved.as_ref()).await?.is_some() => {
+                self.context.ui.warn(format!(
                     "leaving {id}, a build of `{template}` that somebody has renamed; its name held its proofs"
                 ));
                 return Ok(());
             }
             _ => {}
         }
-        self.setting.ui.note(format!("removing sandbox {id}, which an earlier run of `{template}` left"));
+        self.context.ui.note(format!("removing sandbox {id}, which an earlier run of `{template}` left"));
         self.erase(template, id).await
     }
 
@@ -91,7 +91,7 @@ impl Account {
             let in_flight =
                 foreign && receipt.proofs.is_empty() && !sandbox.stopped_for(IN_FLIGHT, self.api()?.now());
             if in_flight || !self.owns(&sandbox) {
-                self.setting.ui.note(format!("leaving {id}, which another runner may still be checking"));
+                self.context.ui.note(format!("leaving {id}, which another runner may still be checking"));
                 return Ok(());
             }
         }
@@ -129,7 +129,7 @@ impl Account {
         if self.save(template, &id, timeout).await?.is_some() {
             return Ok(());
         }
-        let task = self.setting.ui.task(format!("{template}: renew {id}"));
+        let task = self.context.ui.task(format!("{template}: renew {id}"));
         let body = json!({ "ttlSeconds": self.settings.lease().as_secs().max(1) });
         let before = self.latest_snapshot(&id).await?;
         let sandbox = self.resume(&id, &body).await?.map_err(Error::from)?;
@@ -141,7 +141,7 @@ impl Account {
             shell.was_held().await
         };
         // Unless `start` is known not to have run, nothing of this machine is saved.
-        let stopped = match self.setting.interrupt.guard(held).await {
+        let stopped = match self.context.interrupt.guard(held).await {
             Ok(true) => self.stop(&id, timeout, &task).await,
             Ok(false) => self.undo_start(receipt, &id, before).await,
             Err(error) => with_cleanup(Err(error), self.stop_unsaved(&id).await),

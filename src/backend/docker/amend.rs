@@ -7,10 +7,10 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::freight::{Parcel, SavedImage};
-use super::fuse_overlayfs::Revived;
+use super::freight::{LoadArchive, SavedImage};
+use super::fuse_overlayfs::ResurrectedFiles;
 use super::review::refuse_unkept;
-use super::{Site, lent};
+use super::{Daemon, lent};
 use crate::archive::{Entry, Kind};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
@@ -29,16 +29,17 @@ type Rename = fn(&[u8]) -> Option<Vec<u8>>;
 pub struct Amendments {
     /// What the step changed, as the guest had it, by name.
     pub changed: BTreeMap<Vec<u8>, Entry>,
-    pub revived: Option<Revived>,
+    pub resurrected: Option<ResurrectedFiles>,
 }
 
-impl Site {
+impl Daemon {
     /// Makes the image `name`, which is `draft` with its top layer amended.
     pub(super) async fn amend(&self, draft: &str, name: &str, amendments: Amendments) -> Result<()> {
         let SavedImage { config, mut layers } = self.save(draft).await?;
         let reuses_layers = self.engine.facts().await?.reuses_layers();
-        let spool = || self.setting.home.spool();
-        let (unpacked, tar, amended, mut parcel) = (spool()?, spool()?, spool()?, Parcel::new(spool()?)?);
+        let spool = || self.context.home.spool();
+        let (unpacked, tar, amended, mut load_archive) =
+            (spool()?, spool()?, spool()?, LoadArchive::new(spool()?)?);
         let own_name = name.to_owned();
         let archive = in_background(move || {
             let doing = || "cannot amend the step's layer";
@@ -54,20 +55,20 @@ impl Site {
                 format!("sha256:{diff_id}").into();
             for layer in layers {
                 match reuses_layers {
-                    true => parcel.layer(0, io::empty())?,
-                    false => parcel.layer(layer.len(), layer)?,
+                    true => load_archive.layer(0, io::empty())?,
+                    false => load_archive.layer(layer.len(), layer)?,
                 }
             }
             amended.rewind().context(doing)?;
-            parcel.layer(size, amended)?;
-            parcel.finish(&own_name, &to_json(&config)?)
+            load_archive.layer(size, amended)?;
+            load_archive.finish(&own_name, &to_json(&config)?)
         });
         self.load(archive.await?, name, "the step's layer").await
     }
 
     /// A base's tar as the daemon must get it to make the same files of it, rewound.
     pub(super) async fn amend_base(&self, tar: File) -> Result<File> {
-        let (mut once, out) = (self.setting.home.spool()?, self.setting.home.spool()?);
+        let (mut once, out) = (self.context.home.spool()?, self.context.home.spool()?);
         let amended = in_background(move || {
             let mut is_plain = true;
             for entry in scan(&tar) {
@@ -117,7 +118,7 @@ fn disinherit(entries: &mut [Entry]) {
 /// Returns `out`, rewound. A file for which `rename` gives a second name is written under both.
 fn rewrite(
     tar: &File,
-    Amendments { mut changed, revived }: Amendments,
+    Amendments { mut changed, resurrected }: Amendments,
     rename: Rename,
     out: File,
 ) -> Result<File> {
@@ -128,7 +129,9 @@ fn rewrite(
     for entry in scan(tar) {
         let mut entry = entry?;
         let is_whiteout = split(&entry.name).1.starts_with(WHITEOUT);
-        if !is_whiteout && revived.as_ref().is_some_and(|revived| !revived.made.contains(&entry.name)) {
+        if !is_whiteout
+            && resurrected.as_ref().is_some_and(|resurrected| !resurrected.made.contains(&entry.name))
+        {
             continue;
         }
         if let Some(seen) = changed.remove(&entry.name) {
@@ -142,7 +145,7 @@ fn rewrite(
     entries.extend(twins);
     disinherit(&mut entries);
 
-    let removed = revived.map(|revived| revived.hidden).unwrap_or_default();
+    let removed = resurrected.map(|resurrected| resurrected.hidden).unwrap_or_default();
     let names: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
     let whiteouts =
         removed.iter().map(|name| split(name)).map(|(at, last)| join(at, &[WHITEOUT, last].concat()));

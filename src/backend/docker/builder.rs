@@ -9,19 +9,19 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::engine::chunks;
-use super::{Order, Site};
+use super::{BuildRequest, Daemon};
 use crate::error::{Context, Error, Result};
 use crate::net;
 
 pub async fn build(
-    site: &Site,
-    order: &Order<'_>,
+    daemon: &Daemon,
+    spec: &BuildRequest<'_>,
     context: File,
     name: &str,
     log: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let endpoint = &site.engine.endpoint;
-    let (client, origin) = match (endpoint.socket(), &site.engine.tls) {
+    let endpoint = &daemon.engine.endpoint;
+    let (client, origin) = match (endpoint.socket(), &daemon.engine.tls) {
         (Some(socket), _) => {
             (net::client_with(|it| it.no_proxy().unix_socket(socket))?, "http://docker".into())
         }
@@ -30,26 +30,26 @@ pub async fn build(
             (net::client_with(|it| it.no_proxy())?, endpoint.host.replacen("tcp://", "http://", 1))
         }
     };
-    let (facts, scope) = (site.engine.facts().await?, format!("tmpl-{}", order.cache_scope.short()));
-    let mut args = order.args.clone();
+    let (facts, scope) = (daemon.engine.facts().await?, format!("tmpl-{}", spec.cache_scope.short()));
+    let mut args = spec.args.clone();
     if !facts.podman {
         args.entry("BUILDKIT_CACHE_MOUNT_NS".into()).or_insert(scope.clone());
     }
-    let (args, labels) = (json!(args).to_string(), json!(site.names.labels([])).to_string());
+    let (args, labels) = (json!(args).to_string(), json!(daemon.names.labels([])).to_string());
     let query = [
         ("version", "2"),
         ("forcerm", "1"),
         ("t", name),
-        ("target", &order.target.unwrap_or_default().to_lowercase()),
+        ("target", &spec.target.unwrap_or_default().to_lowercase()),
         ("buildargs", &args),
         ("labels", &labels),
         // An added host is part of each `RUN`'s cache key and, unlike an `ARG`, not of its variables.
         // Podman's key lacks it.
         ("extrahosts", &if facts.podman { String::new() } else { format!("{scope}.invalid:0.0.0.0") }),
-        ("nocache", if order.no_cache || facts.podman { "1" } else { "0" }),
+        ("nocache", if spec.no_cache || facts.podman { "1" } else { "0" }),
     ];
     let query = Vec::from_iter(query.into_iter().filter(|(_, value)| !value.is_empty()));
-    let request = client.post(format!("{origin}{}/build", site.engine.prefix())).query(&query);
+    let request = client.post(format!("{origin}{}/build", daemon.engine.prefix())).query(&query);
     let request =
         request.header("content-type", "application/x-tar").body(reqwest::Body::wrap_stream(chunks(context)));
     let doing = || format!("Docker at {endpoint} broke off when asked to build");

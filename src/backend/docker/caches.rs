@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::engine::labelled;
 use super::faults::{if_found, status};
 use super::machine::Container;
-use super::{Site, names};
+use super::{Daemon, names};
 use crate::agent::container::Request;
 use crate::backend::Freed;
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub struct NewCache {
     fallback: Option<String>,
 }
 
-impl Site {
+impl Daemon {
     pub(super) async fn caches_for(&self, caches: &[Cache]) -> Result<(Vec<Mount>, Vec<NewCache>)> {
         let (mut mounts, mut new) = (Vec::new(), Vec::new());
         for (index, cache) in caches.iter().enumerate() {
@@ -74,7 +74,7 @@ impl Site {
     }
 
     fn volume_name(&self, cache: &Cache, key: &str) -> String {
-        let name = format!("tmpl-cache-{}-{}-{}", self.names.project, self.setting.arch, cache.id(key));
+        let name = format!("tmpl-cache-{}-{}-{}", self.names.project, self.context.arch, cache.id(key));
         // Steps take turns at such a cache, by a lock that only the runs of one home can see.
         if cache.sees_secrets() { format!("{name}-{}", self.home_id()) } else { name }
     }
@@ -106,7 +106,7 @@ impl Container {
 
     /// An empty folder on the daemon's disk that goes with the container and enters no layer.
     pub(super) fn scratch_volume(&self, target: &str) -> Mount {
-        let labels = Some(self.site.names.labels([(names::MACHINE, self.id.clone())]));
+        let labels = Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())]));
         let options = MountVolumeOptions { no_copy: Some(true), labels, ..Default::default() };
         Mount { source: None, volume_options: Some(options), ..volume(String::new(), target) }
     }

@@ -46,7 +46,7 @@ impl Container {
     /// Ends in an error once the services have had their time. Compose makes no container before it has every image.
     async fn overdue(&self, Services { file, timeout }: &Services) -> Result<()> {
         let (file, listing) =
-            (file.display(), || self.site.containers(format!("{COMPOSE_PROJECT}={}", self.name)));
+            (file.display(), || self.daemon.containers(format!("{COMPOSE_PROJECT}={}", self.name)));
         let created = async {
             while listing().await?.is_empty() {
                 tokio::time::sleep(HEALTH_PAUSE * 5).await;
@@ -77,15 +77,15 @@ impl Container {
         body: &mut ContainerCreateBody,
         host: &mut HostConfig,
     ) -> Result<()> {
-        let (site, engine) = (&self.site, &self.site.engine);
+        let (daemon, engine) = (&self.daemon, &self.daemon.engine);
         let mut compose = program().await?;
-        let labels = site.names.labels([
+        let labels = daemon.names.labels([
             (names::MACHINE, self.id.clone()),
-            (names::HOME, site.home_id()),
+            (names::HOME, daemon.home_id()),
             (names::CREATED, jiff::Timestamp::now().to_string()),
         ]);
         // A network that the project names is the fork's only way out.
-        let internal = !outside || site.settings.network.is_some();
+        let internal = !outside || daemon.settings.network.is_some();
         let docker = !engine.facts().await?.podman;
         let network = NetworkCreateRequest {
             name: self.name.clone(),
@@ -120,7 +120,7 @@ impl Container {
         }
 
         let mut hosts = Vec::new();
-        for summary in site.containers(format!("{COMPOSE_PROJECT}={}", self.name)).await? {
+        for summary in daemon.containers(format!("{COMPOSE_PROJECT}={}", self.name)).await? {
             let id = summary.id.unwrap_or_default();
             let service = summary.labels.unwrap_or_default().remove(SERVICE).unwrap_or_default();
             let found = self.settled(&id, &service).await?;
@@ -152,7 +152,7 @@ impl Container {
 
     /// Podman gives the host an address on an internal network when it serves names there.
     async fn refuse_gateway(&self) -> Result<()> {
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         let found = engine.api.inspect_network(&self.name, None).await;
         let ranges = found.map_err(engine.cannot("inspect a network"))?.ipam.and_then(|ipam| ipam.config);
         let mut gateways = ranges.into_iter().flatten().filter_map(|range| range.gateway);
@@ -165,7 +165,9 @@ impl Container {
 
     /// A container is created on one network, and that of a fork with services is theirs.
     pub(super) async fn join_named_network(&self) -> Result<()> {
-        let (Some(name), engine) = (&self.site.settings.network, &self.site.engine) else { return Ok(()) };
+        let (Some(name), engine) = (&self.daemon.settings.network, &self.daemon.engine) else {
+            return Ok(());
+        };
         let request = NetworkConnectRequest { container: self.name.clone(), endpoint_config: None };
         let joined = engine.api.connect_network(name, request).await;
         joined.map_err(engine.cannot(format!("join the fork to the network `{name}` of [docker]")))
@@ -173,7 +175,7 @@ impl Container {
 
     /// Waits for a service's own health check.
     async fn settled(&self, id: &str, service: &str) -> Result<ContainerInspectResponse> {
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         loop {
             let found = engine.api.inspect_container(id, None).await;
             let found = found.map_err(engine.cannot(format!("inspect the service `{service}`")))?;

@@ -7,8 +7,8 @@ use bollard::models::{
     ResourcesUlimits, SystemInfoCgroupVersionEnum as CgroupVersion,
 };
 
-use super::engine::Facts;
-use super::{Site, agent};
+use super::engine::DaemonInfo;
+use super::{Daemon, agent};
 use crate::backend::{Purpose, Spec};
 use crate::error::{Error, Result};
 use crate::oci::{ImageConfig, image_config};
@@ -23,7 +23,7 @@ pub fn is_sandbox(runtime: &str) -> bool {
     !matches!(runtime, "runc" | "crun" | "nvidia") && !runtime.starts_with("io.containerd.runc")
 }
 
-impl Facts {
+impl DaemonInfo {
     /// Podman 4.3 does not say so, but its store is then the caller's.
     pub fn is_rootless(&self) -> bool {
         let caller = rustix::process::geteuid();
@@ -38,9 +38,9 @@ impl Facts {
     }
 }
 
-impl Site {
+impl Daemon {
     /// What a machine will have, less the kernel, which only the guest can tell.
-    pub(super) fn isolation_for(&self, spec: &Spec, facts: &Facts) -> Result<Isolation> {
+    pub(super) fn isolation_for(&self, spec: &Spec, facts: &DaemonInfo) -> Result<Isolation> {
         let info = &facts.info;
         let runtime = self.runtime(spec, facts)?;
         let sandbox = is_sandbox(&runtime);
@@ -74,7 +74,7 @@ impl Site {
         })
     }
 
-    pub(super) fn require_limits(&self, facts: &Facts) -> Result<()> {
+    pub(super) fn require_limits(&self, facts: &DaemonInfo) -> Result<()> {
         let limits = [("memory", facts.info.memory_limit), ("processes", facts.info.pids_limit)];
         if let Some((what, _)) =
             limits.iter().find(|(_, limit)| !facts.enforces(*limit) && !self.settings.unlimited)
@@ -88,7 +88,7 @@ impl Site {
     }
 
     /// Never one that is weaker than the daemon's best, unless the user has named it.
-    pub(super) fn runtime(&self, spec: &Spec, facts: &Facts) -> Result<String> {
+    pub(super) fn runtime(&self, spec: &Spec, facts: &DaemonInfo) -> Result<String> {
         let mut known: Vec<_> = facts.info.runtimes.iter().flatten().map(|(name, _)| name.as_str()).collect();
         known.sort_unstable();
         let usual = facts.info.default_runtime.as_deref().unwrap_or("runc");

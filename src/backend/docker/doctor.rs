@@ -4,53 +4,54 @@ use std::rc::Rc;
 
 use bollard::models::NetworkCreateRequest;
 
-use super::engine::Facts;
-use super::{Site, compose, names, sweep};
+use super::engine::DaemonInfo;
+use super::{Daemon, compose, names, sweep};
 use crate::backend::{Finding, Purpose, Spec};
 use crate::error::{Error, Result, with_cleanup};
 use crate::target::Size;
 
-pub async fn diagnose(site: Result<&Rc<Site>>) -> Vec<Finding> {
+pub async fn diagnose(daemon: Result<&Rc<Daemon>>) -> Vec<Finding> {
     let finding = |subject: &str, optional, outcome| Finding { subject: subject.into(), outcome, optional };
-    let reached = async { site.clone()?.engine.facts().await }.await;
-    let (site, facts) = match site.and_then(|site| Ok((site, reached?))) {
+    let reached = async { daemon.clone()?.engine.facts().await }.await;
+    let (daemon, facts) = match daemon.and_then(|daemon| Ok((daemon, reached?))) {
         Ok(both) => both,
         Err(error) => return vec![finding("Docker", false, Err(error))],
     };
     vec![
-        finding("Docker", false, Ok(format!("{} at {}", facts.product, site.engine.endpoint))),
+        finding("Docker", false, Ok(format!("{} at {}", facts.product, daemon.engine.endpoint))),
         finding(
             "Docker's guest agent",
             false,
-            site.agent_volume_name().await.map(|name| format!("its volume is {name}")),
+            daemon.agent_volume_name().await.map(|name| format!("its volume is {name}")),
         ),
-        finding("Docker's networking", false, networking(site, facts).await),
+        finding("Docker's networking", false, networking(daemon, facts).await),
         finding("Docker's storage", true, storage(facts)),
-        finding("Docker's limits", false, limits(site, facts)),
-        finding("runsc", site.settings.runtime.is_none(), runtime(site, facts)),
+        finding("Docker's limits", false, limits(daemon, facts)),
+        finding("runsc", daemon.settings.runtime.is_none(), runtime(daemon, facts)),
         finding("Compose", true, compose::program().await.map(|_| "installed".into())),
     ]
 }
 
 /// Making a bridge needs the same firewall rules as a step's network does.
-async fn networking(site: &Site, facts: &Facts) -> Result<String> {
+async fn networking(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
     if facts.info.ipv4_forwarding == Some(false) {
         return Err(Error::failed("IPv4 forwarding is off, so steps have no network")
             .hint("run `sysctl net.ipv4.ip_forward=1` where the daemon is"));
     }
-    if let Some(name) = &site.settings.network {
-        let found = site.engine.api.inspect_network(name, None).await;
-        found.map_err(site.engine.cannot(format!("find the network `{name}` of [docker]")))?;
+    if let Some(name) = &daemon.settings.network {
+        let found = daemon.engine.api.inspect_network(name, None).await;
+        found.map_err(daemon.engine.cannot(format!("find the network `{name}` of [docker]")))?;
     }
-    let claim = site.claim()?;
-    let labels = Some(site.names.labels([(names::MACHINE, claim.id.clone())]));
+    let claim = daemon.claim()?;
+    let labels = Some(daemon.names.labels([(names::MACHINE, claim.id.clone())]));
     let request = NetworkCreateRequest { name: names::machine(&claim.id), labels, ..Default::default() };
-    let made = site.engine.api.create_network(request).await.map_err(site.engine.cannot("create a network"));
-    let removed = site.remove_machine(&claim.id).await.and_then(|()| sweep::release(claim));
+    let made =
+        daemon.engine.api.create_network(request).await.map_err(daemon.engine.cannot("create a network"));
+    let removed = daemon.remove_machine(&claim.id).await.and_then(|()| sweep::release(claim));
     with_cleanup(made, removed).map(|_| "a bridge can be made".into())
 }
 
-fn storage(facts: &Facts) -> Result<String> {
+fn storage(facts: &DaemonInfo) -> Result<String> {
     match facts.info.driver.as_deref().unwrap_or("unknown") {
         "fuse-overlayfs" => Err(Error::failed(
             "with fuse-overlayfs, a guest may still see the old files of a folder that it removed and made again",
@@ -60,14 +61,14 @@ fn storage(facts: &Facts) -> Result<String> {
     }
 }
 
-fn limits(site: &Site, facts: &Facts) -> Result<String> {
-    site.require_limits(facts)?;
-    Ok(if site.settings.unlimited { "not required" } else { "memory and processes" }.into())
+fn limits(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
+    daemon.require_limits(facts)?;
+    Ok(if daemon.settings.unlimited { "not required" } else { "memory and processes" }.into())
 }
 
-fn runtime(site: &Site, facts: &Facts) -> Result<String> {
-    let runtime = site.runtime(&Spec::new("", Purpose::Fork, Size::SMALL), facts)?;
-    if site.settings.runtime.is_none() && !super::config::is_sandbox(&runtime) {
+fn runtime(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
+    let runtime = daemon.runtime(&Spec::new("", Purpose::Fork, Size::SMALL), facts)?;
+    if daemon.settings.runtime.is_none() && !super::config::is_sandbox(&runtime) {
         return Err(Error::failed(format!(
             "it is not registered, so forks share the host's kernel under {runtime}"
         ))

@@ -22,7 +22,7 @@ use crate::target::Arch;
 /// That of Docker Engine 20.10.
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 /// For a call that moves no files. A busy daemon can be very slow and still be right.
-const PATIENCE_SECONDS: u64 = 600;
+const CLEANUP_SECONDS: u64 = 600;
 
 pub struct Engine {
     pub api: Docker,
@@ -30,10 +30,10 @@ pub struct Engine {
     pub tls: Option<Tls>,
     /// Such as `/v1.41`, once it is agreed.
     prefix: Arc<OnceLock<String>>,
-    facts: OnceCell<Facts>,
+    facts: OnceCell<DaemonInfo>,
 }
 
-pub struct Facts {
+pub struct DaemonInfo {
     /// Such as `Docker 20.10.24`.
     pub product: String,
     pub podman: bool,
@@ -53,9 +53,9 @@ impl Engine {
         let certificates = endpoint.certificates.as_ref().filter(|_| host.starts_with("tcp://"));
         let tls = certificates.map(|folder| Tls::new(host, folder)).transpose()?;
         let api = match (host.split_once("://").unwrap_or_default().0, &tls) {
-            ("unix", _) => Docker::connect_with_unix(host, PATIENCE_SECONDS, version),
-            ("tcp", None) => Docker::connect_with_http(host, PATIENCE_SECONDS, version),
-            (_, Some(tls)) => tls.connect(PATIENCE_SECONDS),
+            ("unix", _) => Docker::connect_with_unix(host, CLEANUP_SECONDS, version),
+            ("tcp", None) => Docker::connect_with_http(host, CLEANUP_SECONDS, version),
+            (_, Some(tls)) => tls.connect(CLEANUP_SECONDS),
             _ => {
                 return Err(Error::usage(format!("tmpl cannot reach Docker at {endpoint}"))
                     .hint("forward its socket with `ssh -L`, and set DOCKER_HOST to unix://PATH"));
@@ -83,11 +83,11 @@ impl Engine {
 
     /// Agrees on a version of the API. That takes longer than all of a build with nothing to do, whose
     /// few questions are the same in every version, so it waits until something is to be changed.
-    pub async fn facts(&self) -> Result<&Facts> {
+    pub async fn facts(&self) -> Result<&DaemonInfo> {
         self.facts.get_or_try_init(|| self.introduce()).await
     }
 
-    async fn introduce(&self) -> Result<Facts> {
+    async fn introduce(&self) -> Result<DaemonInfo> {
         let both = tokio::try_join!(self.api.version(), self.api.info());
         let (version, info) = both.map_err(self.cannot("describe itself"))?;
         let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
@@ -112,7 +112,7 @@ impl Engine {
             (true, Some(tls)) => !tls.refuses_strangers().await?,
             (is_on_the_network, _) => is_on_the_network,
         };
-        Ok(Facts {
+        Ok(DaemonInfo {
             product,
             podman,
             api: newest,
@@ -174,7 +174,7 @@ impl Engine {
     }
 }
 
-impl Facts {
+impl DaemonInfo {
     pub fn runs(&self, arch: Arch) -> bool {
         self.arch == arch.as_str()
     }

@@ -11,7 +11,7 @@ use crate::guest;
 use crate::interrupt::wait::LONGEST_WORK;
 
 /// For the first word of a process that has been started.
-pub(super) const START_PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Container {
     pub(super) fn program(&self, command: &Command, io: &Io) -> Program {
@@ -31,7 +31,7 @@ impl Container {
     }
 
     /// Runs one of tmpl's own commands as root. If it fails, its output is the error.
-    pub(super) async fn chore(&self, argv: Vec<String>) -> Result<()> {
+    pub(super) async fn run_internal(&self, argv: Vec<String>) -> Result<()> {
         let command =
             Command { argv, env: guest::plain_env(), timeout: Some(LONGEST_WORK), ..Command::default() };
         let mut printed = Vec::new();

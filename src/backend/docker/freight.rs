@@ -16,16 +16,16 @@ use serde_json::{Value, json};
 use tar::EntryType;
 use tokio::sync::OnceCell;
 
-use super::Site;
+use super::Daemon;
 use super::files::header;
 use super::layers::fresh_tag;
 use crate::archive::{decompress, fill_holes, refuse_large_holes};
-use crate::backend::{Incoming, Outgoing};
+use crate::backend::{IncomingLayer, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::oci::blob::{copy, in_background};
-use crate::oci::{self, Sha, layer};
-use crate::receipt::{Notes, Receipt, SnapshotId, random_id, to_json};
+use crate::oci::{self, OciDigest, layer};
+use crate::receipt::{LayerNotes, Receipt, SnapshotId, random_id, to_json};
 
 const DOWNLOADS: usize = 3;
 /// Of what each layer leaves as. A change to what is left out needs another name.
@@ -33,7 +33,7 @@ const NOTES: &str = "diffs-2";
 
 /// The API gives only a whole image, so that is fetched once, when the first layer is wanted.
 struct Saved {
-    site: Rc<Site>,
+    daemon: Rc<Daemon>,
     image: String,
     layers: OnceCell<Vec<Slice>>,
 }
@@ -61,7 +61,7 @@ pub struct Slice {
 }
 
 /// An archive for `docker load`.
-pub struct Parcel {
+pub struct LoadArchive {
     archive: tar::Builder<File>,
     layers: Vec<String>,
     /// Part of each file's name. The containerd store takes files of one name for one upload: it makes a load wait
@@ -69,15 +69,15 @@ pub struct Parcel {
     id: String,
 }
 
-impl Site {
-    pub(super) async fn outgoing(self: &Rc<Self>, image: &str) -> Result<Vec<Box<dyn Outgoing>>> {
-        let saved = Rc::new(Saved { site: self.clone(), image: image.to_owned(), layers: OnceCell::new() });
+impl Daemon {
+    pub(super) async fn outgoing(self: &Rc<Self>, image: &str) -> Result<Vec<Box<dyn OutgoingLayer>>> {
+        let saved = Rc::new(Saved { daemon: self.clone(), image: image.to_owned(), layers: OnceCell::new() });
         let layer = |(index, stored)| Box::new(SavedLayer { saved: saved.clone(), index, stored }) as _;
         Ok(self.diff_ids(image).await?.into_iter().enumerate().map(layer).collect())
     }
 
     pub(super) async fn save(&self, image: &str) -> Result<SavedImage> {
-        let spool = self.setting.home.spool()?;
+        let spool = self.context.home.spool()?;
         self.engine.save(image, self.engine.patient().export_image(image), &spool, u64::MAX).await?;
         let doing = || format!("cannot read Docker's archive of {image}");
         match damage::last_words(&spool).context(doing)? {
@@ -88,14 +88,14 @@ impl Site {
 
     /// The daemon writes zeros for holes, and BusyBox's tar knows none.
     pub(super) async fn without_holes(&self, tar: File) -> Result<File> {
-        let home = self.setting.home.clone();
+        let home = self.context.home.clone();
         in_background(move || fill_holes(tar, &home)).await
     }
 
     pub(super) async fn incoming(
         &self,
         receipt: &Receipt,
-        layers: &[Box<dyn Incoming + '_>],
+        layers: &[Box<dyn IncomingLayer + '_>],
     ) -> Result<SnapshotId> {
         let mut diff_ids = self.present(layers).await?;
         let present = diff_ids.len();
@@ -105,7 +105,7 @@ impl Site {
         }
         let mut config: Value =
             serde_json::from_slice(&oci::config_file(receipt, &diff_ids)?).context(|| "cannot read JSON")?;
-        for (name, value) in self.layer_labels(None, None, &Notes::default())? {
+        for (name, value) in self.layer_labels(None, None, &LayerNotes::default())? {
             config["config"]["Labels"][name] = value.into();
         }
         let name = format!("{}:{}", self.names.store(), fresh_tag("layer"));
@@ -115,7 +115,7 @@ impl Site {
     }
 
     /// The daemon's own names for the lowest of these layers, as far as one of its builds has them.
-    async fn present(&self, layers: &[Box<dyn Incoming + '_>]) -> Result<Vec<Digest>> {
+    async fn present(&self, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<Vec<Digest>> {
         if !self.engine.facts().await?.reuses_layers() {
             return Ok(Vec::new());
         }
@@ -123,8 +123,9 @@ impl Site {
         for image in self.all_layers().await?.iter().filter(|it| it.repo_tags.len() > 1) {
             // Another run may have removed it since the listing.
             let mut has = self.diff_ids(&image.id).await.unwrap_or_default();
-            let same =
-                |stored, wanted: &dyn Incoming| wanted.is_served_by(self.leaves_as(stored).unwrap_or(stored));
+            let same = |stored, wanted: &dyn IncomingLayer| {
+                wanted.is_served_by(self.leaves_as(stored).unwrap_or(stored))
+            };
             has.truncate(has.iter().zip(layers).take_while(|(has, layer)| same(**has, &***layer)).count());
             if has.len() > best.len() {
                 self.hold(&image.id).await?;
@@ -139,18 +140,20 @@ impl Site {
         &self,
         name: &str,
         config: &[u8],
-        layers: &[Box<dyn Incoming + '_>],
+        layers: &[Box<dyn IncomingLayer + '_>],
         present: usize,
     ) -> Result<()> {
-        let mut parcel = Parcel::new(self.setting.home.spool()?)?;
-        (0..present).try_for_each(|_| parcel.layer(0, io::empty()))?;
+        let mut load_archive = LoadArchive::new(self.context.home.spool()?)?;
+        (0..present).try_for_each(|_| load_archive.layer(0, io::empty()))?;
         let mut tars = stream::iter(&layers[present..]).map(|layer| layer.fetch()).buffered(DOWNLOADS);
         while let Some(tar) = tars.try_next().await? {
             let size = tar.metadata().context(|| "cannot read a layer")?.len();
-            let add = move || refuse_large_holes(&tar).and_then(|_| parcel.layer(size, tar)).map(|()| parcel);
-            parcel = in_background(add).await?;
+            let add = move || {
+                refuse_large_holes(&tar).and_then(|_| load_archive.layer(size, tar)).map(|()| load_archive)
+            };
+            load_archive = in_background(add).await?;
         }
-        self.load(parcel.finish(name, config)?, name, "the image").await
+        self.load(load_archive.finish(name, config)?, name, "the image").await
     }
 
     /// A layer leaves without apt's lists and the daemon's mount points, and so may leave under another digest than the daemon's.
@@ -168,12 +171,12 @@ impl Site {
         let ids = self.engine.image(image).await?.ok_or_else(gone)?.root_fs.and_then(|root| root.layers);
         ids.into_iter()
             .flatten()
-            .map(|id| Sha::try_from(id).map(|sha| sha.0).map_err(Error::failed))
+            .map(|id| OciDigest::try_from(id).map(|sha| sha.0).map_err(Error::failed))
             .collect()
     }
 }
 
-impl Parcel {
+impl LoadArchive {
     pub fn new(spool: File) -> Result<Self> {
         Ok(Self { archive: tar::Builder::new(spool), layers: Vec::new(), id: random_id(12)? })
     }
@@ -198,21 +201,21 @@ impl Parcel {
 }
 
 #[async_trait(?Send)]
-impl Outgoing for SavedLayer {
+impl OutgoingLayer for SavedLayer {
     fn diff_id(&self) -> Option<Digest> {
-        self.saved.site.leaves_as(self.stored)
+        self.saved.daemon.leaves_as(self.stored)
     }
 
     fn remember(&self, diff_id: Digest) -> Result<()> {
-        self.saved.site.note_leaving(self.stored, diff_id)
+        self.saved.daemon.note_leaving(self.stored, diff_id)
     }
 
     async fn open(&self) -> Result<File> {
-        let Saved { site, image, layers } = &*self.saved;
+        let Saved { daemon, image, layers } = &*self.saved;
         let doing = || format!("cannot read Docker's archive of {image}");
-        let slice = layers.get_or_try_init(|| site.layers_to_ship(image)).await?.get(self.index).cloned();
+        let slice = layers.get_or_try_init(|| daemon.layers_to_ship(image)).await?.get(self.index).cloned();
         let Slice { file, position, end } = slice.ok_or_else(|| Error::failed(doing()))?;
-        let tar = site.setting.home.spool()?;
+        let tar = daemon.context.home.spool()?;
         in_background(move || {
             for part in layer::without_leftovers(&file, position..end)? {
                 let part = Slice { file: file.clone(), position: part.start, end: part.end };

@@ -24,7 +24,7 @@ const HIDDEN: Script = Script { name: "tmpl", text: include_str!("fuse_overlayfs
 const OPAQUE: &str = ".wh..wh..opq";
 const PLACE: &str = "/dev/.tmpl-upper";
 
-pub struct Revived {
+pub struct ResurrectedFiles {
     /// What the image has, and the step removed with a folder that is there again.
     pub hidden: Vec<Vec<u8>>,
     /// All that the layer may have, but for whiteouts.
@@ -33,12 +33,12 @@ pub struct Revived {
 
 impl Container {
     /// `None` if the step has made no folder again, or none of its old files can show.
-    pub(super) async fn revived(
+    pub(super) async fn resurrected(
         &self,
         found: ContainerInspectResponse,
         changes: &[Change],
-    ) -> Result<Option<Revived>> {
-        if self.site.engine.facts().await?.info.driver.as_deref() != Some("fuse-overlayfs") {
+    ) -> Result<Option<ResurrectedFiles>> {
+        if self.daemon.engine.facts().await?.info.driver.as_deref() != Some("fuse-overlayfs") {
             return Ok(None);
         }
         let folders = found.graph_driver.map(|driver| driver.data).unwrap_or_default();
@@ -62,12 +62,12 @@ impl Container {
             change.kind == ChangeType::_1 && !made.contains(change.path.trim_start_matches('/').as_bytes())
         };
         let any = !hidden.is_empty() || self.changes_by_daemon().await?.iter().any(is_stray);
-        Ok(any.then_some(Revived { hidden, made }))
+        Ok(any.then_some(ResurrectedFiles { hidden, made }))
     }
 
     /// Runs `fuse_overlayfs.sh` on the image, and returns what it printed.
     async fn search(&self, upper: &str) -> Result<Vec<u8>> {
-        let (engine, name) = (&self.site.engine, probe_name(&self.id));
+        let (engine, name) = (&self.daemon.engine, probe_name(&self.id));
         let mount = Mount {
             typ: Some(MountType::BIND),
             source: Some(upper.to_owned()),
@@ -89,7 +89,7 @@ impl Container {
             entrypoint: Some(HIDDEN.argv([PLACE])),
             user: Some("0".into()),
             working_dir: Some("/".into()),
-            labels: Some(self.site.names.labels([(names::MACHINE, self.id.clone())])),
+            labels: Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())])),
             host_config: Some(host),
             ..Default::default()
         };

@@ -14,12 +14,12 @@ use futures_util::TryStreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Daemon;
 use super::engine::chunks;
 use super::faults::{if_found, settled, status};
 use crate::error::{Context, Error, Result, with_cleanup};
 
-impl Site {
+impl Daemon {
     /// The images with a name that matches one of these globs. Each may come with only the tags that match.
     pub(super) async fn images_matching(&self, patterns: Vec<String>) -> Result<Vec<ImageSummary>> {
         self.list("reference", patterns).await

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::amend::Amendments;
 use super::engine::chunks;
 use super::names::{self, Labels, tags_in, timed_tag};
-use super::{Site, config};
-use crate::backend::{Freed, Freeze, Layer};
+use super::{Daemon, config};
+use crate::backend::{CachedLayer, Freed, SaveOptions};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::wait;
 use crate::oci::blob::in_background;
-use crate::receipt::{Notes, SnapshotId, read_versioned, time_after};
+use crate::receipt::{LayerNotes, SnapshotId, read_versioned, time_after};
 use crate::store::remove_if_present;
 
 const FORMAT: u32 = 1;
@@ -28,10 +28,10 @@ const FORMAT: u32 = 1;
 struct StoredNotes {
     format: u32,
     #[serde(flatten)]
-    notes: Notes,
+    notes: LayerNotes,
 }
 
-impl Site {
+impl Daemon {
     async fn layers_in(&self, slot: &str) -> Result<Vec<ImageSummary>> {
         let mut images = self.own_images(self.names.about("layer", slot)).await?;
         images.retain(|image| image.labels.get(names::LAYER).is_some_and(|its| its == slot));
@@ -60,7 +60,7 @@ impl Site {
         &self,
         parent: Option<&SnapshotId>,
         key: &Digest,
-    ) -> Result<Option<Layer>> {
+    ) -> Result<Option<CachedLayer>> {
         let images = self.layers_in(&slot(parent, key)).await?;
         let ours = images.iter().filter_map(|image| Some((self.own_tag(image)?, image)));
         let Some((_, image)) = ours.max_by_key(|(tag, _)| *tag) else { return Ok(None) };
@@ -71,7 +71,7 @@ impl Site {
         }
         let notes = image.labels.get(names::NOTES).map_or(&[][..], String::as_bytes);
         let StoredNotes { notes, .. } = read_versioned(notes, FORMAT, &format!("the layer {}", image.id))?;
-        Ok(Some(Layer { snapshot: SnapshotId(image.id.clone()), notes }))
+        Ok(Some(CachedLayer { snapshot: SnapshotId(image.id.clone()), notes }))
     }
 
     /// Makes a layer of a container, which is paused meanwhile.
@@ -79,7 +79,7 @@ impl Site {
         &self,
         container: &str,
         parent: Option<&SnapshotId>,
-        how: &Freeze<'_>,
+        how: &SaveOptions<'_>,
         amendments: Option<Amendments>,
     ) -> Result<SnapshotId> {
         let mut config = config::of_image(how.receipt);
@@ -133,7 +133,7 @@ impl Site {
         &self,
         parent: Option<&SnapshotId>,
         key: Option<Digest>,
-        notes: &Notes,
+        notes: &LayerNotes,
     ) -> Result<Labels> {
         let notes = serde_json::to_string(&StoredNotes { format: FORMAT, notes: notes.clone() });
         Ok(self.names.labels([
@@ -153,11 +153,11 @@ impl Site {
             from_src: Some("-".into()),
             // Podman ignores a tag that is given apart.
             repo: Some(name.clone()),
-            platform: format!("linux/{}", self.setting.arch),
+            platform: format!("linux/{}", self.context.arch),
             ..Default::default()
         };
         let body =
-            bollard::body_try_stream(chunks(self.setting.interrupt.guard(self.amend_base(tar)).await?));
+            bollard::body_try_stream(chunks(self.context.interrupt.guard(self.amend_base(tar)).await?));
         let progress = self.engine.patient().create_image(Some(options), Some(body), None);
         progress.try_collect::<Vec<_>>().await.map_err(self.engine.cannot("import the base"))?;
         Ok(name)

@@ -23,7 +23,7 @@ impl Container {
         if secrets.is_empty() {
             return Ok(());
         }
-        let (engine, mut written) = (&self.site.engine, HashSet::new());
+        let (engine, mut written) = (&self.daemon.engine, HashSet::new());
         let doing = || "cannot search the layer for secrets";
         for Entry { name, xattrs, .. } in changed {
             let path = in_guest(name);

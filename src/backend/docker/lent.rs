@@ -28,7 +28,7 @@ impl Container {
     pub(super) async fn extra_hosts(&self) -> Result<Vec<String>> {
         let probe = self.create_probe(self.scratch_volume("/tmp")).await?;
         let text = self.read_in(&probe, &format!("/{COPIES}hosts")).await;
-        let text = with_cleanup(text, self.site.remove_container(&probe_name(&self.id)).await)?;
+        let text = with_cleanup(text, self.daemon.remove_container(&probe_name(&self.id)).await)?;
         let entries = text.lines().filter_map(|line| {
             let mut words = line.split('#').next()?.split_whitespace();
             let address: IpAddr = words.next()?.parse().ok()?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Site;
+use super::Daemon;
 use crate::error::{Error, Result};
 use crate::interrupt::wait::NOTICEABLE;
 
@@ -10,9 +10,9 @@ const TICK: Duration = Duration::from_secs(1);
 /// In ticks, so that a stall of this process does not count against the daemon.
 const PATIENCE: u32 = 25;
 /// After Ctrl-C, and for the clean-up after a hang.
-const SHORT_PATIENCE: u32 = 2;
+const SHORT_TIMEOUT: u32 = 2;
 
-impl Site {
+impl Daemon {
     /// Runs `work`, and drops it if the daemon stops answering. What it leaves is swept up like a killed run's.
     pub(super) fn while_alive<T>(
         &self,
@@ -45,12 +45,12 @@ impl Site {
             if tokio::time::timeout(TICK, &mut ping).await.is_ok() {
                 return Ok(());
             }
-            if ticks >= SHORT_PATIENCE {
-                self.setting.interrupt.check()?;
+            if ticks >= SHORT_TIMEOUT {
+                self.context.interrupt.check()?;
                 if self.has_hung.get() {
                     break;
                 }
-                self.setting.ui.note_once(&format!("waiting for Docker at {endpoint}"));
+                self.context.ui.note_once(&format!("waiting for Docker at {endpoint}"));
             }
         }
         Err(Error::failed(format!("Docker at {endpoint} does not answer"))

@@ -10,15 +10,15 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
-use super::agent::{Complaints, Lifeline, lacks_agent};
-use super::exec::START_PATIENCE;
+use super::agent::{AgentErrors, Lifeline, lacks_agent};
+use super::exec::START_TIMEOUT;
 use super::mounts::{Writer, guard};
-use super::{Site, names};
+use super::{Daemon, names};
 use crate::agent::container;
 use crate::agent::mux::locked;
 use crate::agent::protocol::{Program, Request};
 use crate::backend::agent::{self, Reading, Writing};
-use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Tenancy};
+use crate::backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions};
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest;
 use crate::interrupt::wait::{LONGEST_WORK, within};
@@ -29,7 +29,7 @@ use crate::store::Scratch;
 const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Container {
-    pub(super) site: Rc<Site>,
+    pub(super) daemon: Rc<Daemon>,
     pub(super) id: String,
     pub(super) name: String,
     /// What it was started from, if by this run.
@@ -44,15 +44,20 @@ pub struct Container {
     /// Shows other runs that this one lives. A detached machine has none.
     pub(super) claim: Option<Scratch>,
     pub(super) lifeline: Option<Lifeline>,
-    pub(super) complaints: Complaints,
+    pub(super) agent_errors: AgentErrors,
     pub(super) has_agent: bool,
-    tenancy: Option<Tenancy>,
+    fork_info: Option<ForkInfo>,
 }
 
 impl Container {
-    pub(super) fn new(site: Rc<Site>, id: &str, isolation: Isolation, tenancy: Option<Tenancy>) -> Self {
+    pub(super) fn new(
+        daemon: Rc<Daemon>,
+        id: &str,
+        isolation: Isolation,
+        fork_info: Option<ForkInfo>,
+    ) -> Self {
         Self {
-            site,
+            daemon,
             id: id.to_owned(),
             name: names::machine(id),
             image: String::new(),
@@ -63,24 +68,29 @@ impl Container {
             parent: None,
             claim: None,
             lifeline: None,
-            complaints: Complaints::default(),
+            agent_errors: AgentErrors::default(),
             has_agent: true,
-            tenancy,
+            fork_info,
         }
     }
 
     /// One call, and none that is slow.
-    pub async fn attach(site: Rc<Site>, id: &str) -> Result<Self> {
-        let found = site.engine.container(&names::machine(id)).await?.ok_or_else(|| {
+    pub async fn attach(daemon: Rc<Daemon>, id: &str) -> Result<Self> {
+        let found = daemon.engine.container(&names::machine(id)).await?.ok_or_else(|| {
             Error::failed(format!("the fork {id} has ended")).hint("`tmpl ps` lists those that run")
         })?;
         let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
         let isolation = labels.get(names::ISOLATION).and_then(|text| serde_json::from_str(text).ok());
-        let tenancy = labels.get(names::TENANCY).and_then(|text| serde_json::from_str(text).ok());
+        let fork_info = labels.get(names::FORK_INFO).and_then(|text| serde_json::from_str(text).ok());
         let (writer, groups) =
             (Writer::from_labels(&labels)?, groups_of(&found.host_config.unwrap_or_default()));
         let has_agent = !lacks_agent(found.path.as_deref());
-        Ok(Self { writer, groups, has_agent, ..Self::new(site, id, isolation.unwrap_or_default(), tenancy) })
+        Ok(Self {
+            writer,
+            groups,
+            has_agent,
+            ..Self::new(daemon, id, isolation.unwrap_or_default(), fork_info)
+        })
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
@@ -91,8 +101,8 @@ impl Container {
 
     /// For a request that may have to visit every file.
     pub(super) async fn order<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
-        self.site
-            .setting
+        self.daemon
+            .context
             .interrupt
             .guard(self.watched(within(LONGEST_WORK, self.ask(request), agent::silent)))
             .await
@@ -118,7 +128,7 @@ impl Container {
                 }
             }
         };
-        let work = self.site.while_alive(work);
+        let work = self.daemon.while_alive(work);
         tokio::select! {
             biased;
             done = work => done,
@@ -128,12 +138,13 @@ impl Container {
 
     /// A daemon that fails in another way breaks the streams too.
     async fn is_gone(&self) -> bool {
-        matches!(self.site.engine.container(&self.name).await, Ok(None))
+        matches!(self.daemon.engine.container(&self.name).await, Ok(None))
     }
 
     pub(super) async fn remove(mut self) -> Result<()> {
-        let removed = async { self.site.engine.facts().await.and(self.site.remove_machine(&self.id).await) };
-        self.site.while_alive(removed).await?;
+        let removed =
+            async { self.daemon.engine.facts().await.and(self.daemon.remove_machine(&self.id).await) };
+        self.daemon.while_alive(removed).await?;
         self.claim.take().map_or(Ok(()), super::sweep::release)
     }
 }
@@ -154,21 +165,21 @@ impl Machine for Container {
     }
 
     async fn open(&self, request: Request) -> Result<UnixStream> {
-        let stream = self.site.while_alive(self.connect_to_agent()).await?;
+        let stream = self.daemon.while_alive(self.connect_to_agent()).await?;
         agent::explained(self, agent::send(stream, &request).await).await
     }
 
     async fn lost(&self) -> Error {
-        if let Some(error) = agent::lease_ended(self.tenancy.as_ref()) {
+        if let Some(error) = agent::lease_ended(self.fork_info.as_ref()) {
             return error;
         }
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         let mut error = Error::failed("the connection to the guest's agent broke").hint(
             "if a command killed every process of the fork, run it again; otherwise see the daemon's log",
         );
         // The daemon learns of an end a moment after its streams do.
         for _ in 0..20 {
-            let state = match self.site.while_alive(engine.container(&self.name)).await {
+            let state = match self.daemon.while_alive(engine.container(&self.name)).await {
                 Ok(found) => found.and_then(|found| found.state).unwrap_or_default(),
                 Err(error) => return error,
             };
@@ -179,7 +190,7 @@ impl Machine for Container {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        locked(&self.complaints).lines().fold(error, Error::detail)
+        locked(&self.agent_errors).lines().fold(error, Error::detail)
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
@@ -194,8 +205,8 @@ impl Machine for Container {
         self.watched(agent::download(self, path, read)).await
     }
 
-    async fn listen(&self) -> Result<Option<Proxied>> {
-        self.watched(within(START_PATIENCE, self.open_tunnel(), agent::silent)).await.map(Some)
+    async fn listen(&self) -> Result<Option<ProxyListener>> {
+        self.watched(within(START_TIMEOUT, self.open_tunnel(), agent::silent)).await.map(Some)
     }
 
     async fn egress(&self) -> Result<Egress> {
@@ -203,28 +214,28 @@ impl Machine for Container {
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {
-        let told = within(START_PATIENCE, self.ask::<()>(&container::Request::Detach), agent::silent);
-        if let Err(error) = self.site.while_alive(told).await {
+        let told = within(START_TIMEOUT, self.ask::<()>(&container::Request::Detach), agent::silent);
+        if let Err(error) = self.daemon.while_alive(told).await {
             return with_cleanup(Err(error), self.remove().await);
         }
         self.claim.take().map_or(Ok(()), super::sweep::release).map(|()| self.id)
     }
 
-    async fn freeze(self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
+    async fn save_disk(self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {
         let keep = async {
             let review = tokio::time::timeout(how.timeout, self.review(&how));
             let review = async { review.await.unwrap_or_else(|_| Err(how.timed_out())) };
-            let amendments = self.site.setting.interrupt.guard(review).await?;
-            self.site.commit(&self.name, self.parent.as_ref(), &how, amendments).await
+            let amendments = self.daemon.context.interrupt.guard(review).await?;
+            self.daemon.commit(&self.name, self.parent.as_ref(), &how, amendments).await
         };
-        let kept = self.site.while_alive(keep).await;
+        let kept = self.daemon.while_alive(keep).await;
         with_cleanup(kept, self.remove().await)
     }
 
     async fn discard(self: Box<Self>) -> Result<()> {
         let returned = match self.hand_back() {
             Some(_) if !self.has_agent => self.hand_back_without_agent().await,
-            Some(program) => self.chore(program.argv).await,
+            Some(program) => self.run_internal(program.argv).await,
             None => Ok(()),
         };
         with_cleanup(returned, self.remove().await)

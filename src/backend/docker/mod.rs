@@ -41,8 +41,8 @@ use std::rc::Rc;
 use async_trait::async_trait;
 
 use super::{
-    Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
-    Setting, Spec, Tenancy, Traits,
+    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
+    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
 };
 use crate::digest::Digest;
 use crate::error::Result;
@@ -50,21 +50,21 @@ use crate::project::DockerSettings;
 use crate::receipt::{Receipt, Record, SnapshotId};
 use crate::store::{Holds, sweeps};
 use crate::target::{Arch, Size};
-use engine::{Engine, Facts};
+use engine::{DaemonInfo, Engine};
 use machine::Container;
 use names::Names;
 
-pub use workshop::{Order, Supply, Workshop};
+pub use workshop::{BaseImage, BuildRequest, DockerfileBuilder};
 
 pub struct Docker {
-    setting: Setting,
+    context: BackendContext,
     settings: DockerSettings,
-    site: OnceCell<Rc<Site>>,
+    daemon: OnceCell<Rc<Daemon>>,
 }
 
 /// One project in one daemon: what the backend shares with its machines.
-struct Site {
-    setting: Setting,
+struct Daemon {
+    context: BackendContext,
     settings: DockerSettings,
     engine: Engine,
     names: Names,
@@ -76,60 +76,60 @@ struct Site {
 }
 
 impl Docker {
-    pub fn new(setting: Setting, settings: DockerSettings) -> Self {
-        Self { setting, settings, site: OnceCell::new() }
+    pub fn new(context: BackendContext, settings: DockerSettings) -> Self {
+        Self { context, settings, daemon: OnceCell::new() }
     }
 
     /// Commands that never ask the daemon anything must work without one.
-    fn site(&self) -> Result<&Rc<Site>> {
-        if let Some(site) = self.site.get() {
-            return Ok(site);
+    fn daemon(&self) -> Result<&Rc<Daemon>> {
+        if let Some(daemon) = self.daemon.get() {
+            return Ok(daemon);
         }
-        let site = Site {
+        let daemon = Daemon {
             engine: Engine::connect()?,
-            names: Names { project: self.setting.project.clone() },
-            setting: self.setting.clone(),
+            names: Names { project: self.context.project.clone() },
+            context: self.context.clone(),
             settings: self.settings.clone(),
             held: Holds::default(),
             wants_changes: false.into(),
             has_hung: false.into(),
         };
-        Ok(self.site.get_or_init(|| Rc::new(site)))
+        Ok(self.daemon.get_or_init(|| Rc::new(daemon)))
     }
 
-    async fn ask<T>(&self, work: impl AsyncFnOnce(&Rc<Site>) -> Result<T>) -> Result<T> {
-        let site = self.site()?;
-        site.while_alive(work(site)).await
+    async fn ask<T>(&self, work: impl AsyncFnOnce(&Rc<Daemon>) -> Result<T>) -> Result<T> {
+        let daemon = self.daemon()?;
+        daemon.while_alive(work(daemon)).await
     }
 
-    async fn facts(&self) -> Result<&Facts> {
-        let site = self.site()?;
-        site.while_alive(site.engine.facts()).await
+    async fn facts(&self) -> Result<&DaemonInfo> {
+        let daemon = self.daemon()?;
+        daemon.while_alive(daemon.engine.facts()).await
     }
 }
 
-impl Site {
+impl Daemon {
     fn relative(&self, name: &str) -> String {
         format!("docker/{}/{name}", self.names.project)
     }
 
     fn folder(&self, name: &str) -> Result<PathBuf> {
-        self.setting.home.folder(self.relative(name))
+        self.context.home.folder(self.relative(name))
     }
 
     fn home_id(&self) -> String {
-        let (host, home) = (rustix::system::uname(), self.setting.home.path(""));
+        let (host, home) = (rustix::system::uname(), self.context.home.path(""));
         Digest::of_fields([host.nodename().to_bytes(), home.as_os_str().as_encoded_bytes()]).short()
     }
 }
 
 #[async_trait(?Send)]
 impl Backend for Docker {
-    fn traits(&self) -> Traits {
-        Traits { checkpoints: Checkpoints::EveryStep, is_remote: false }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
     }
 
-    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
+    async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
         let mut found = Vec::new();
         let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });
         if let Some(least) = need.min_size {
@@ -143,8 +143,8 @@ impl Backend for Docker {
                 );
             }
         }
-        if self.setting.arch != Arch::HOST && !self.facts().await?.runs(self.setting.arch) {
-            let arch = self.setting.arch;
+        if self.context.arch != Arch::HOST && !self.facts().await?.runs(self.context.arch) {
+            let arch = self.context.arch;
             add(
                 format!("this Docker does not run {arch}"),
                 "set DOCKER_HOST to one that does, or use `--backend local`",
@@ -152,7 +152,7 @@ impl Backend for Docker {
         }
         if need.kvm {
             #[cfg(target_os = "linux")]
-            if self.site()?.engine.endpoint.socket().is_some() {
+            if self.daemon()?.engine.endpoint.socket().is_some() {
                 return Ok(found.into_iter().chain(crate::kvm::prove().err()).collect());
             }
             if !cfg!(target_os = "linux") {
@@ -166,86 +166,86 @@ impl Backend for Docker {
     }
 
     async fn sweep(&self) -> Result<()> {
-        self.ask(async |site| site.sweep().await).await.map(drop)
+        self.ask(async |daemon| daemon.sweep().await).await.map(drop)
     }
 
     async fn sweep_if_due(&self) -> Result<()> {
-        let marker = self.setting.home.path(self.site()?.relative("swept"));
-        sweeps::if_due(&marker, self.ask(async |site| site.sweep().await)).await
+        let marker = self.context.home.path(self.daemon()?.relative("swept"));
+        sweeps::if_due(&marker, self.ask(async |daemon| daemon.sweep().await)).await
     }
 
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.ask(async |site| site.find_layer(parent, key).await).await
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
+        self.ask(async |daemon| daemon.find_layer(parent, key).await).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
-        Ok(Box::new(Container::start(self.site()?.clone(), origin, spec).await?))
+        Ok(Box::new(Container::start(self.daemon()?.clone(), origin, spec).await?))
     }
 
     async fn record(&self, template: &str) -> Result<Record> {
-        self.ask(async |site| site.read_record(template).await).await
+        self.ask(async |daemon| daemon.read_record(template).await).await
     }
 
     async fn keep(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |site| site.write_receipt(receipt).await).await
+        self.ask(async |daemon| daemon.write_receipt(receipt).await).await
     }
 
     async fn publish(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |site| site.move_name(receipt).await).await
+        self.ask(async |daemon| daemon.move_name(receipt).await).await
     }
 
     async fn forget(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |site| site.remove_build(receipt).await).await
+        self.ask(async |daemon| daemon.remove_build(receipt).await).await
     }
 
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.ask(async |site| site.release(Some(snapshot), false).await).await.map(drop)
+        self.ask(async |daemon| daemon.release(Some(snapshot), false).await).await.map(drop)
     }
 
-    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
-        self.site()?.hold(&receipt.snapshot.0).await?;
-        self.ask(async |site| site.outgoing(&receipt.snapshot.0).await).await
+    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
+        self.daemon()?.hold(&receipt.snapshot.0).await?;
+        self.ask(async |daemon| daemon.outgoing(&receipt.snapshot.0).await).await
     }
 
     async fn import_layers(
         &self,
         receipt: &Receipt,
-        layers: &[Box<dyn Incoming + '_>],
+        layers: &[Box<dyn IncomingLayer + '_>],
     ) -> Result<SnapshotId> {
-        self.ask(async |site| site.incoming(receipt, layers).await).await
+        self.ask(async |daemon| daemon.incoming(receipt, layers).await).await
     }
 
-    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
-        let forks = self.ask(async |site| site.forks().await).await?;
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
+        let forks = self.ask(async |daemon| daemon.forks().await).await?;
         Ok(forks.into_iter().filter(|(id, _)| wanted(id)).collect())
     }
 
-    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
-        self.ask(async |site| site.fork(id).await).await
+    async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
+        self.ask(async |daemon| daemon.fork(id).await).await
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
-        Ok(Box::new(self.ask(async |site| Container::attach(site.clone(), id).await).await?))
+        Ok(Box::new(self.ask(async |daemon| Container::attach(daemon.clone(), id).await).await?))
     }
 
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        let site = self.site()?;
+        let daemon = self.daemon()?;
         if !dry_run {
-            site.while_alive(site.remove_stray_notes()).await?;
+            daemon.while_alive(daemon.remove_stray_notes()).await?;
         }
-        let mut freed = site.while_alive(site.release(None, dry_run)).await?;
-        freed.extend(site.while_alive(site.remove_agents(false, dry_run)).await?);
+        let mut freed = daemon.while_alive(daemon.release(None, dry_run)).await?;
+        freed.extend(daemon.while_alive(daemon.remove_agents(false, dry_run)).await?);
         Ok(freed)
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        let mut freed = self.ask(async |site| site.remove_caches(dry_run).await).await?;
-        freed.extend(self.ask(async |site| site.remove_agents(true, dry_run).await).await?);
+        let mut freed = self.ask(async |daemon| daemon.remove_caches(dry_run).await).await?;
+        freed.extend(self.ask(async |daemon| daemon.remove_agents(true, dry_run).await).await?);
         Ok(freed)
     }
 
     async fn diagnose(&self) -> Vec<Finding> {
         let answers = self.facts().await;
-        doctor::diagnose(answers.and_then(|_| self.site())).await
+        doctor::diagnose(answers.and_then(|_| self.daemon())).await
     }
 }

@@ -17,7 +17,7 @@ pub const RECEIPT: &str = "tmpl.receipt";
 pub const BUILD: &str = "tmpl.build";
 /// On a container, and on all that goes with it: the machine's id.
 pub const MACHINE: &str = "tmpl.machine";
-pub const TENANCY: &str = "tmpl.tenancy";
+pub const FORK_INFO: &str = "tmpl.tenancy";
 pub const ISOLATION: &str = "tmpl.isolation";
 pub const CACHE: &str = "tmpl.cache";
 pub const CREATED: &str = "tmpl.created";

@@ -14,8 +14,8 @@ use bollard::models::ImageSummary;
 use futures_util::future::try_join_all;
 use serde_json::json;
 
-use super::Site;
-use super::freight::Parcel;
+use super::Daemon;
+use super::freight::LoadArchive;
 use super::names::{self, Labels, tags_in};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -35,14 +35,14 @@ struct Note<'a> {
     labels: &'a Labels,
 }
 
-impl Site {
+impl Daemon {
     pub(super) async fn read_record(&self, template: &str) -> Result<Record> {
         Ok(self.read(template).await?.1)
     }
 
     /// A template's notes, and the record that they make.
     async fn read(&self, template: &str) -> Result<(Vec<ImageSummary>, Record)> {
-        let name = format!("{}:{}", self.names.repository(template), self.setting.arch);
+        let name = format!("{}:{}", self.names.repository(template), self.context.arch);
         let (mut notes, mut named) = tokio::try_join!(self.notes_of(template), self.behind(&name))?;
         let mut builds = self.builds_in(&notes, template, named.as_deref()).await?;
         if named.is_none() && builds.iter().any(|build| build.published_at.is_some()) {
@@ -72,7 +72,7 @@ impl Site {
         }
         let latest = format!("{}:latest", self.names.repository(template));
         for _ in 0..MOVE_TRIES {
-            let may_come = facts.runs(self.setting.arch) && self.behind(&latest).await?.is_some();
+            let may_come = facts.runs(self.context.arch) && self.behind(&latest).await?.is_some();
             match self.behind(name).await? {
                 None if may_come => tokio::time::sleep(MOVE_PAUSE).await,
                 named => return Ok(named),
@@ -106,7 +106,7 @@ impl Site {
             let text = note.labels.get(names::RECEIPT).map_or(&[][..], String::as_bytes);
             match read_versioned::<Receipt>(text, receipt::FORMAT, &format!("the receipt {}", note.name)) {
                 Err(damaged) if damaged.is_lost() => {
-                    self.setting
+                    self.context
                         .ui
                         .warn(format!("{damaged}; its build is ignored, and `docker rmi` removes it"));
                 }
@@ -135,7 +135,7 @@ impl Site {
             Ok::<_, Error>(is_there.then_some(receipt))
         };
         let receipts = self.receipts_in(notes, template)?.into_iter();
-        let builds = try_join_all(receipts.filter(|it| it.arch == self.setting.arch).map(if_there)).await?;
+        let builds = try_join_all(receipts.filter(|it| it.arch == self.context.arch).map(if_there)).await?;
         Ok(builds.into_iter().flatten().collect())
     }
 
@@ -257,9 +257,9 @@ impl Site {
             "config": { "Labels": labels },
             "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", Digest::of(layer))] },
         }))?;
-        let mut parcel = Parcel::new(self.setting.home.spool()?)?;
-        parcel.layer(layer.len() as u64, layer.as_slice())?;
-        self.send(parcel.finish(&name, &config)?, "the receipt").await?;
+        let mut load_archive = LoadArchive::new(self.context.home.spool()?)?;
+        load_archive.layer(layer.len() as u64, layer.as_slice())?;
+        self.send(load_archive.finish(&name, &config)?, "the receipt").await?;
         self.remove_notes(images, kind, receipt).await
     }
 

@@ -16,7 +16,7 @@ use super::machine::Container;
 use super::survey::Change;
 use crate::agent::container::Request;
 use crate::archive::{Entry, Kind, refuse_holes, shown};
-use crate::backend::Freeze;
+use crate::backend::SaveOptions;
 use crate::error::{Context, Error, Result};
 use crate::oci::layer::{WHITEOUT, split};
 
@@ -25,8 +25,8 @@ const DOCKERS_OWN: [&[u8]; 2] = [b".dockerenv", b"etc/mtab"];
 
 impl Container {
     /// Ends the step's processes. Returns what its commit will need, if anything.
-    pub(super) async fn review(&self, how: &Freeze<'_>) -> Result<Option<Amendments>> {
-        let engine = &self.site.engine;
+    pub(super) async fn review(&self, how: &SaveOptions<'_>) -> Result<Option<Amendments>> {
+        let engine = &self.daemon.engine;
         let found = engine.api.inspect_container(&self.name, None).await;
         let found = found.map_err(engine.cannot("inspect a container"))?;
         // By the daemon's clock, which the guest's files go by too.
@@ -59,8 +59,8 @@ impl Container {
             lent::original_of(&entry.name).is_some()
                 || entry.xattrs.iter().any(|(name, _)| name != "security.capability")
         };
-        let revived = self.revived(found, &changes).await?;
-        if missed.is_empty() && revived.is_none() && !entries().any(is_lost) {
+        let resurrected = self.resurrected(found, &changes).await?;
+        if missed.is_empty() && resurrected.is_none() && !entries().any(is_lost) {
             return Ok(None);
         }
         // Now the daemon sees them, and the amendment gives them their own times back.
@@ -70,12 +70,12 @@ impl Container {
             self.order::<()>(&Request::Touch(names.to_vec())).await?;
         }
         let changed = changes.into_iter().map(|change| (change.entry.name.clone(), change.entry)).collect();
-        Ok(Some(Amendments { changed, revived }))
+        Ok(Some(Amendments { changed, resurrected }))
     }
 
     /// What a daemon that compares sizes and times will take for unchanged.
     async fn missed<'a>(&self, changes: &'a [Change], since: Timestamp) -> Result<Vec<&'a Entry>> {
-        let status = &self.site.engine.facts().await?.info.driver_status;
+        let status = &self.daemon.engine.facts().await?.info.driver_status;
         if status.iter().flatten().any(|pair| *pair == ["Native Overlay Diff", "true"]) {
             return Ok(Vec::new());
         }
@@ -99,7 +99,7 @@ impl Container {
     }
 
     pub(super) async fn changes_by_daemon(&self) -> Result<Vec<FilesystemChange>> {
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         let listed = engine.patient().container_changes(&self.name).await;
         Ok(listed.map_err(engine.cannot("list what the step changed"))?.unwrap_or_default())
     }

@@ -14,8 +14,8 @@ use bollard::query_parameters::{
 
 use super::engine::labelled;
 use super::faults::{if_found, settled, status};
-use super::{Site, names};
-use crate::backend::Tenancy;
+use super::{Daemon, names};
+use crate::backend::ForkInfo;
 use crate::error::{Context, Result, with_cleanup};
 use crate::store::{Scratch, if_present};
 
@@ -25,7 +25,7 @@ const LEASE_SECONDS: i64 = 3600;
 const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
 const REMOVAL_TRIES: u32 = 6000;
 
-impl Site {
+impl Daemon {
     /// A new machine's id, with a lock that is held for as long as this run lives.
     pub(super) fn claim(&self) -> Result<Scratch> {
         Scratch::new(&self.folder("machines")?)
@@ -33,7 +33,7 @@ impl Site {
 
     pub(super) fn is_claimed(&self, id: &str) -> bool {
         // One that cannot be looked at may be there.
-        self.setting.home.path(self.relative("machines")).join(id).try_exists().unwrap_or(true)
+        self.context.home.path(self.relative("machines")).join(id).try_exists().unwrap_or(true)
     }
 
     /// Whether a run from this home made it, and so would have its claim here.
@@ -44,7 +44,7 @@ impl Site {
     /// Returns how many machines there were.
     pub(super) async fn sweep(&self) -> Result<usize> {
         let mut outcome = Ok(());
-        for claim in Scratch::abandoned(&self.setting.home.path(self.relative("machines")))? {
+        for claim in Scratch::abandoned(&self.context.home.path(self.relative("machines")))? {
             outcome = with_cleanup(outcome, async { self.clear(claim?).await }.await);
         }
         let filters = labelled([self.names.filter(), names::MACHINE.into()]);
@@ -66,8 +66,8 @@ impl Site {
                         && self.inspect(id).await?.is_some_and(|now| is_in(&now, Status::CREATED))
                 }
                 Some(State::CREATED) => self.has_passed(container.created, LEASE_SECONDS).await?,
-                _ => match container.labels.as_ref().and_then(tenancy) {
-                    Some(Tenancy { created, expires, .. }) => {
+                _ => match container.labels.as_ref().and_then(fork_info) {
+                    Some(ForkInfo { created, expires, .. }) => {
                         self.has_passed(container.created, expires.duration_since(created).as_secs()).await?
                     }
                     None => false,
@@ -124,13 +124,15 @@ impl Site {
         format!("{}:{}-", self.names.store(), names::machine(id))
     }
 
-    pub(super) async fn forks(&self) -> Result<Vec<(String, Tenancy)>> {
+    pub(super) async fn forks(&self) -> Result<Vec<(String, ForkInfo)>> {
         let running = self.machines().await?.into_iter().filter(|(_, it)| it.state == Some(State::RUNNING));
-        Ok(running.filter_map(|(id, it)| self.lease(&id, &it.labels?).map(|tenancy| (id, tenancy))).collect())
+        Ok(running
+            .filter_map(|(id, it)| self.lease(&id, &it.labels?).map(|fork_info| (id, fork_info)))
+            .collect())
     }
 
     /// It takes one call, which is the same in every version of the API.
-    pub(super) async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
+    pub(super) async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
         let found = if Scratch::is_id(id) { self.inspect(id).await? } else { None };
         let labels =
             found.filter(|found| is_in(found, Status::RUNNING)).and_then(|found| found.config?.labels);
@@ -138,8 +140,9 @@ impl Site {
     }
 
     /// Of a running machine, if that is a fork which has been detached and whose lease is not over.
-    fn lease(&self, id: &str, labels: &names::Labels) -> Option<Tenancy> {
-        tenancy(labels).filter(|tenancy| tenancy.expires > jiff::Timestamp::now() && !self.is_claimed(id))
+    fn lease(&self, id: &str, labels: &names::Labels) -> Option<ForkInfo> {
+        fork_info(labels)
+            .filter(|fork_info| fork_info.expires > jiff::Timestamp::now() && !self.is_claimed(id))
     }
 
     /// The one of `machines` that has this id.
@@ -228,6 +231,6 @@ fn is_in(container: &ContainerInspectResponse, status: Status) -> bool {
     container.state.as_ref().is_some_and(|state| state.status == Some(status))
 }
 
-fn tenancy(labels: &names::Labels) -> Option<Tenancy> {
-    serde_json::from_str(labels.get(names::TENANCY)?).ok()
+fn fork_info(labels: &names::Labels) -> Option<ForkInfo> {
+    serde_json::from_str(labels.get(names::FORK_INFO)?).ok()
 }

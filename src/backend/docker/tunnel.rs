@@ -15,23 +15,23 @@ use super::faults::if_found;
 use super::machine::Container;
 use crate::agent::container::Request;
 use crate::agent::{Failure, Reply};
-use crate::backend::{Duplex, Machine, Proxied, agent};
+use crate::backend::{Duplex, Machine, ProxyListener, agent};
 use crate::error::{Context, Error, Result};
 use crate::net::egress::{Destination, Dialer, Egress};
 
 /// For the resolver's own retries, and then a connection.
-const DIAL_PATIENCE: Duration = Duration::from_secs(60);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Container {
     /// Makes a socket on the host appear on the guest's loopback, until the next call.
-    pub(super) async fn open_tunnel(&self) -> Result<Proxied> {
+    pub(super) async fn open_tunnel(&self) -> Result<ProxyListener> {
         let (streams, port) = (self.streams()?, self.ask::<u16>(&Request::Listen).await?);
         let doing = || "cannot listen for the guest's apt";
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
         let mut tasks = JoinSet::new();
         tasks.spawn(forward(streams, listener.local_addr().context(doing)?));
         self.tunnel.replace(tasks);
-        Ok(Proxied { listener, url: format!("http://127.0.0.1:{port}") })
+        Ok(ProxyListener { listener, url: format!("http://127.0.0.1:{port}") })
     }
 
     fn streams(&self) -> Result<Streams> {
@@ -41,7 +41,7 @@ impl Container {
 
     /// The container dials by itself, so its network, its firewall and its daemon's machine decide what it reaches.
     pub(super) async fn own_egress(&self) -> Result<Egress> {
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         let egress = Egress::new(self.streams()?);
         let is_here = engine.is_on_this_host().await?;
         let is_open = match self.isolation().network.as_str() {
@@ -59,7 +59,7 @@ impl Container {
 impl Dialer for Streams {
     async fn dial(&self, to: &Destination) -> io::Result<Box<dyn Duplex>> {
         let dialled = joined(self, Request::Dial { host: to.host.clone(), port: to.port });
-        let stream = tokio::time::timeout(DIAL_PATIENCE, dialled).await?;
+        let stream = tokio::time::timeout(DIAL_TIMEOUT, dialled).await?;
         Ok(Box::new(stream.map_err(|failure| io::Error::other(failure.message))?))
     }
 }

@@ -9,30 +9,30 @@ use std::time::Duration;
 use bollard::models::ImageInspect;
 use serde_json::Value;
 
-use super::{Docker, Site, builder};
-use crate::backend::Setting;
+use super::{Daemon, Docker, builder};
+use crate::backend::BackendContext;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::interrupt::wait::within;
 use crate::oci::layer::Flat;
-use crate::oci::{self, Offer, Reference, Sha};
+use crate::oci::{self, OciDigest, Reference, RemoteImage};
 use crate::pin::{ImageName, OciPin};
 use crate::plan::Inherited;
 use crate::project::{DockerSettings, Env};
 
 const BUILD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
-pub struct Workshop(Docker);
+pub struct DockerfileBuilder(Docker);
 
 /// Where a Dockerfile's image comes from. The daemon itself never pulls.
-pub struct Supply<'a> {
+pub struct BaseImage<'a> {
     pub pin: &'a OciPin,
     /// Absent if only the daemon has it.
-    pub offer: Option<Offer<'a>>,
+    pub offer: Option<RemoteImage<'a>>,
 }
 
-pub struct Order<'a> {
-    pub images: Vec<Supply<'a>>,
+pub struct BuildRequest<'a> {
+    pub images: Vec<BaseImage<'a>>,
     pub args: &'a Env,
     pub target: Option<&'a str>,
     /// The result's `ENV`, as the steps were planned with it.
@@ -44,9 +44,9 @@ pub struct Order<'a> {
     pub context: &'a dyn Fn(&str) -> Result<File>,
 }
 
-impl Workshop {
-    pub fn new(setting: Setting, settings: DockerSettings) -> Self {
-        Self(Docker::new(setting, settings))
+impl DockerfileBuilder {
+    pub fn new(context: BackendContext, settings: DockerSettings) -> Self {
+        Self(Docker::new(context, settings))
     }
 
     /// `None` for an image that a registry should be asked for: the daemon lacks it, or has it from there.
@@ -55,14 +55,14 @@ impl Workshop {
         name: &ImageName,
         in_registry: impl AsyncFnOnce(&Reference) -> Result<bool>,
     ) -> Result<Option<OciPin>> {
-        let (site, arch) = (self.0.site()?, self.0.setting.arch);
+        let (daemon, arch) = (self.0.daemon()?, self.0.context.arch);
         // First, so that the answer is in the agreed version of the API.
         self.0.facts().await?;
-        let Some(image) = site.while_alive(site.engine.image(&name.written)).await? else {
+        let Some(image) = daemon.while_alive(daemon.engine.image(&name.written)).await? else {
             let absent = Error::failed(format!("Docker has no image {}", name.written));
             return if name.daemon { Err(absent.hint("build or load it first")) } else { Ok(None) };
         };
-        let digest = Sha::try_from(image.id.clone().unwrap_or_default()).map_err(Error::failed)?;
+        let digest = OciDigest::try_from(image.id.clone().unwrap_or_default()).map_err(Error::failed)?;
         if !name.daemon && self.came_from_registry(&image, &name.reference, in_registry).await? {
             return Ok(None);
         }
@@ -77,7 +77,10 @@ impl Workshop {
         let (env, onbuild) = ([(arch, variables(config.env))].into(), Default::default());
         let mut pin =
             OciPin { reference: name.to_string(), digest, daemon: true, detect_apt: false, env, onbuild };
-        pin.set_triggers(arch, site.while_alive(site.triggers(&digest.to_string(), config.on_build)).await?);
+        pin.set_triggers(
+            arch,
+            daemon.while_alive(daemon.triggers(&digest.to_string(), config.on_build)).await?,
+        );
         Ok(Some(pin))
     }
 
@@ -112,52 +115,54 @@ impl Workshop {
     }
 
     pub async fn root(&self, pin: &OciPin) -> Result<(Flat, Inherited)> {
-        let site = self.0.site()?;
-        site.while_alive(async {
-            let image = site.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
-            let config = image.config.unwrap_or_default();
-            let root = oci::flatten(site.outgoing(&pin.digest.to_string()).await?).await?;
-            Ok((root, Inherited::configured(config.user, config.working_dir)))
-        })
-        .await
+        let daemon = self.0.daemon()?;
+        daemon
+            .while_alive(async {
+                let image = daemon.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
+                let config = image.config.unwrap_or_default();
+                let root = oci::flatten(daemon.outgoing(&pin.digest.to_string()).await?).await?;
+                Ok((root, Inherited::configured(config.user, config.working_dir)))
+            })
+            .await
     }
 
     /// Watches for Ctrl-C itself, and leaves nothing but BuildKit's own cache.
     pub async fn build(
         &self,
-        order: Order<'_>,
+        spec: BuildRequest<'_>,
         log: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<(Flat, Inherited)> {
-        let (site, interrupt) = (self.0.site()?, &self.0.setting.interrupt);
+        let (daemon, interrupt) = (self.0.daemon()?, &self.0.context.interrupt);
         interrupt.guard(self.0.facts()).await?;
-        site.while_alive(site.sweep()).await?;
-        let claim = site.claim()?;
-        let prefix = site.scaffolding(&claim.id);
+        daemon.while_alive(daemon.sweep()).await?;
+        let claim = daemon.claim()?;
+        let prefix = daemon.scaffolding(&claim.id);
         let build = async {
-            for (position, image) in order.images.iter().enumerate() {
-                site.supply(image, &format!("{prefix}{position}")).await?;
+            for (position, image) in spec.images.iter().enumerate() {
+                daemon.provide_base(image, &format!("{prefix}{position}")).await?;
             }
             let result = format!("{prefix}result");
-            interrupt.guard(builder::build(site, &order, (order.context)(&prefix)?, &result, log)).await?;
-            let config = site.engine.image(&result).await?.and_then(|image| image.config).unwrap_or_default();
-            site.confirm_env(variables(config.env), order.env).await?;
-            let root = interrupt.guard(oci::flatten(site.outgoing(&result).await?)).await?;
+            interrupt.guard(builder::build(daemon, &spec, (spec.context)(&prefix)?, &result, log)).await?;
+            let config =
+                daemon.engine.image(&result).await?.and_then(|image| image.config).unwrap_or_default();
+            daemon.confirm_env(variables(config.env), spec.env).await?;
+            let root = interrupt.guard(oci::flatten(daemon.outgoing(&result).await?)).await?;
             Ok((root, Inherited::configured(config.user, config.working_dir)))
         };
         let late = |limit| {
             Error::failed(format!("the Dockerfile timed out after {limit}"))
                 .hint("move long work into a template's steps, whose `timeout` can be raised")
         };
-        let built = within(BUILD_TIMEOUT, site.while_alive(build), late).await;
-        with_cleanup(built, site.while_alive(site.clear(claim)).await)
+        let built = within(BUILD_TIMEOUT, daemon.while_alive(build), late).await;
+        with_cleanup(built, daemon.while_alive(daemon.clear(claim)).await)
     }
 }
 
-impl Site {
+impl Daemon {
     /// Gives the pinned image, less its triggers, the name that the builder will look for.
-    async fn supply(&self, Supply { pin, offer }: &Supply<'_>, name: &str) -> Result<()> {
-        let interrupt = &self.setting.interrupt;
-        let Some(Offer { config, layers }) = offer else {
+    async fn provide_base(&self, BaseImage { pin, offer }: &BaseImage<'_>, name: &str) -> Result<()> {
+        let interrupt = &self.context.interrupt;
+        let Some(RemoteImage { config, layers }) = offer else {
             let image = self.engine.image(&pin.digest.to_string()).await?.ok_or_else(|| lost(pin))?;
             let inspected = image.config.and_then(|config| config.on_build);
             let triggers = interrupt.guard(self.triggers(&pin.digest.to_string(), inspected)).await?;
@@ -172,14 +177,14 @@ impl Site {
         let triggers = triggers::take(&mut edited);
         self.confirm_triggers(pin, &triggers)?;
         let config = if triggers.is_empty() { config.clone() } else { edited.to_string().into() };
-        let id = Sha(Digest::of(&config));
+        let id = OciDigest(Digest::of(&config));
         match self.engine.image(&id.to_string()).await? {
             Some(found) => self.alias(id, found.repo_tags, name).await,
             None => interrupt.guard(self.load_layers(name, &config, layers, 0)).await,
         }
     }
 
-    async fn alias(&self, id: Sha, tags: Option<Vec<String>>, name: &str) -> Result<()> {
+    async fn alias(&self, id: OciDigest, tags: Option<Vec<String>>, name: &str) -> Result<()> {
         // An image goes with its last tag, and this one is the user's.
         if tags.is_none_or(|tags| tags.is_empty()) {
             self.tag(&id.to_string(), &self.names.store(), &format!("pinned-{}", id.0.short())).await?;

@@ -30,7 +30,7 @@ struct Description {
 
 impl Store {
     fn caches(&self) -> String {
-        format!("local/caches/{}", self.setting.project)
+        format!("local/caches/{}", self.context.project)
     }
 
     /// Returns the folder to mount, and a lock to hold meanwhile. `scratch` is for drafts and waste.
@@ -38,7 +38,7 @@ impl Store {
         let (all, id) = (self.folder(&self.caches())?, cache.id(&cache.key));
         let folder = all.join(&id);
         let doing = || format!("cannot open the cache of {}", cache.path);
-        let _turn = self.setting.home.lock(&format!("cache-{}", &id[..2]), || ()).await?;
+        let _lock = self.context.home.lock(&format!("cache-{}", &id[..2]), || ()).await?;
         if let Some((description, lock)) = open(&folder)? {
             // One that is in use is left to its users, however old.
             if !description.older_than(cache.ttl) || lock.try_lock().is_err() {
@@ -76,7 +76,7 @@ impl Store {
         &self,
         all: bool,
     ) -> Result<impl Iterator<Item = Result<(String, PathBuf, File)>>> {
-        let caches = self.setting.home.path(self.caches());
+        let caches = self.context.home.path(self.caches());
         let names = names_in(&caches)?;
         let seize = move |name: String| {
             let folder = caches.join(name);

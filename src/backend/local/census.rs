@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Store, chore};
 use crate::archive::read_file;
-use crate::backend::{Layer, Origin, Purpose};
+use crate::backend::{CachedLayer, Origin, Purpose};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::home::write_durably;
-use crate::receipt::{Notes, SnapshotId, to_json, unless_damaged};
+use crate::receipt::{LayerNotes, SnapshotId, to_json, unless_damaged};
 use crate::store::{Layers, deep, if_present};
 use crate::ui::Ui;
 
@@ -28,7 +28,7 @@ const FILE: &str = "census.json";
 
 /// Checksums, since they guard against accidents: whoever can change a layer can change these too.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Census {
+pub struct LayerChecksum {
     /// Of names, modes, sizes and times.
     stamp: u32,
     /// Of names, modes, links and bytes, if those were read.
@@ -44,14 +44,14 @@ pub enum Depth {
 
 /// A store whose layers each have a census.
 #[async_trait(?Send)]
-pub trait Checked {
+pub trait ChecksummedLayers {
     fn layers(&self) -> &Layers;
 
     /// The layers that this run has made or found whole.
     fn examined(&self) -> &RefCell<BTreeSet<String>>;
 
     /// Of a layer's folder. The error `is_lost` if that lacks its files altogether.
-    async fn census(&self, layer: &Path, read: bool) -> Result<Census>;
+    async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum>;
 
     /// Makes a layer of the folder `staged`.
     async fn commit(
@@ -59,10 +59,10 @@ pub trait Checked {
         staged: &Path,
         parent: Option<&SnapshotId>,
         key: Option<Digest>,
-        notes: &Notes,
+        notes: &LayerNotes,
     ) -> Result<SnapshotId> {
-        let census = to_json(&self.census(staged, true).await?)?;
-        fs::write(staged.join(FILE), census).context(|| format!("cannot write in {}", staged.display()))?;
+        let checksum = to_json(&self.checksum(staged, true).await?)?;
+        fs::write(staged.join(FILE), checksum).context(|| format!("cannot write in {}", staged.display()))?;
         let id = self.layers().commit(staged, parent, key, notes)?;
         self.examined().borrow_mut().insert(id.0.clone());
         Ok(id)
@@ -79,11 +79,11 @@ pub trait Checked {
         // A layer from before there was a census can only be trusted.
         let Some(kept) = kept else { return Ok(true) };
         let compare = async {
-            let Ok(kept) = serde_json::from_slice::<Census>(&kept) else { return Ok(false) };
-            if depth == Depth::Quick && self.census(&layer, false).await?.stamp == kept.stamp {
+            let Ok(kept) = serde_json::from_slice::<LayerChecksum>(&kept) else { return Ok(false) };
+            if depth == Depth::Quick && self.checksum(&layer, false).await?.stamp == kept.stamp {
                 return Ok(true);
             }
-            let found = self.census(&layer, true).await?;
+            let found = self.checksum(&layer, true).await?;
             if found.content == kept.content && found.stamp != kept.stamp {
                 write_durably(&layer.join(FILE), &to_json(&found)?)?;
             }
@@ -98,7 +98,12 @@ pub trait Checked {
     }
 
     /// The newest layer with this key on this parent that is whole.
-    async fn find_whole(&self, parent: Option<&SnapshotId>, key: &Digest, ui: &Ui) -> Result<Option<Layer>> {
+    async fn find_whole(
+        &self,
+        parent: Option<&SnapshotId>,
+        key: &Digest,
+        ui: &Ui,
+    ) -> Result<Option<CachedLayer>> {
         while let Some(layer) = self.layers().find(parent, key)? {
             if self.is_whole(&layer.snapshot, Depth::Quick).await? {
                 return Ok(Some(layer));
@@ -134,7 +139,7 @@ pub trait Checked {
 }
 
 #[async_trait(?Send)]
-impl Checked for Store {
+impl ChecksummedLayers for Store {
     fn layers(&self) -> &Layers {
         &self.layers
     }
@@ -143,10 +148,10 @@ impl Checked for Store {
         &self.examined
     }
 
-    async fn census(&self, layer: &Path, read: bool) -> Result<Census> {
+    async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum> {
         let root = layer.join("fs");
         match if_present(root.metadata()).context(|| format!("cannot examine {}", layer.display()))? {
-            Some(found) if found.is_dir() => chore::census(self.identity()?, &root, read).await,
+            Some(found) if found.is_dir() => chore::checksum(self.identity()?, &root, read).await,
             _ => Err(Error::absent(damage(layer))),
         }
     }
@@ -156,13 +161,13 @@ fn damage(layer: &Path) -> String {
     format!("the files of the layer {} have changed since it was made", layer.display())
 }
 
-pub fn take(root: &Path, read: bool) -> Result<Census> {
+pub fn take(root: &Path, read: bool) -> Result<LayerChecksum> {
     take_of(root, |_| true, read)
 }
 
 /// Of the entries of `root` for which `counts` holds, and all below them. Owners are left out, since they read differently
 /// inside a user namespace.
-pub fn take_of(root: &Path, counts: fn(&OsStr) -> bool, read: bool) -> Result<Census> {
+pub fn take_of(root: &Path, counts: fn(&OsStr) -> bool, read: bool) -> Result<LayerChecksum> {
     let (mut stamp, mut content) = (Crc::new(), Crc::new());
     let mut buffer = vec![0; if read { 1 << 17 } else { 0 }];
     let mut count = |path: &Path| -> io::Result<()> {
@@ -192,7 +197,7 @@ pub fn take_of(root: &Path, counts: fn(&OsStr) -> bool, read: bool) -> Result<Ce
         let path = entry.map_err(|error| deep::failure(root, error))?.into_path();
         count(&path).map_err(|error| deep::failure_at(root, &path, error))?;
     }
-    Ok(Census { stamp: stamp.sum(), content: read.then(|| content.sum()) })
+    Ok(LayerChecksum { stamp: stamp.sum(), content: read.then(|| content.sum()) })
 }
 
 /// As if they had been read, so that a copy of the store may have other holes. It takes a step for each bit of `count`.

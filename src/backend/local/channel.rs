@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::agent::Reply;
 use crate::error::{Context, Error, Result};
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::interrupt::wait::within;
 
 /// The most that the kernel passes in one message.
@@ -69,7 +69,7 @@ impl Channel {
         request: &impl Serialize,
         files: &[BorrowedFd<'_>],
     ) -> Result<(T, Vec<OwnedFd>)> {
-        self.ask_within(CHORE_TIMEOUT, request, files).await
+        self.ask_within(INTERNAL_TIMEOUT, request, files).await
     }
 
     pub async fn ask_within<T: DeserializeOwned>(

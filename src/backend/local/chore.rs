@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use walkdir::os::unix::FileTypeExt;
 
-use super::census::{self, Census};
+use super::census::{self, LayerChecksum};
 use super::helper::Helper;
 use super::identity::Identity;
 use super::protocol::Role;
@@ -38,9 +38,11 @@ pub async fn measure(identity: &Identity, path: &Path) -> Result<u64> {
     }
 }
 
-pub async fn census(identity: &Identity, path: &Path, read: bool) -> Result<Census> {
+pub async fn checksum(identity: &Identity, path: &Path, read: bool) -> Result<LayerChecksum> {
     match census::take(path, read) {
-        Err(_) if identity.map.is_some() => delegate(identity, &Role::Census(path.to_owned(), read)).await,
+        Err(_) if identity.map.is_some() => {
+            delegate(identity, &Role::LayerChecksum(path.to_owned(), read)).await
+        }
         done => done,
     }
 }

@@ -19,7 +19,7 @@ use super::init::binds::{detached, user_namespace};
 use super::protocol::Role;
 use super::{host, sys};
 use crate::agent::Reply;
-use crate::backend::{Need, Obstacle};
+use crate::backend::{Obstacle, Requirements};
 use crate::error::{Context, Error, Result};
 use crate::target::Arch;
 
@@ -49,7 +49,7 @@ fn cpu(arch: Arch) -> (&'static str, u8) {
     }
 }
 
-pub fn obstacle(need: &Need, arch: Arch) -> Option<Obstacle> {
+pub fn obstacle(need: &Requirements, arch: Arch) -> Option<Obstacle> {
     if need.kvm && arch != Arch::HOST {
         return Some(Obstacle {
             problem: format!("it needs KVM, which an emulated {arch} guest cannot use"),

@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::network::proxy::Proxy;
 use super::{MACHINES, Store};
-use crate::backend::Tenancy;
+use crate::backend::ForkInfo;
 use crate::error::Result;
 use crate::receipt::Isolation;
 use crate::store::{Scratch, forks};
 
 #[derive(Serialize, Deserialize)]
 pub struct Detached {
-    pub tenancy: Tenancy,
+    #[serde(rename = "tenancy")]
+    pub fork_info: ForkInfo,
     pub isolation: Isolation,
     pub memory_events: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -31,10 +32,10 @@ impl forks::Description for Detached {
 
 impl Store {
     pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Detached)>> {
-        forks::running(&self.setting.home.path(MACHINES), &self.setting.project, wanted)
+        forks::running(&self.context.home.path(MACHINES), &self.context.project, wanted)
     }
 
     pub(super) fn fork(&self, id: &str) -> Result<Option<(Scratch, Detached)>> {
-        forks::find(&self.setting.home.path(MACHINES), &self.setting.project, id)
+        forks::find(&self.context.home.path(MACHINES), &self.context.project, id)
     }
 }

@@ -11,13 +11,13 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Store;
-use super::census::{Checked, Depth};
+use super::census::{ChecksummedLayers, Depth};
 use super::helper::Helper;
 use super::protocol::Role;
-use crate::backend::{Incoming, Outgoing};
+use crate::backend::{IncomingLayer, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::receipt::{Notes, SnapshotId};
+use crate::receipt::{LayerNotes, SnapshotId};
 
 /// In a layer's folder: the digest of the tar that it came as or is packed as.
 const DIFF_ID: &str = "diff-id";
@@ -31,7 +31,7 @@ struct Stored {
 }
 
 impl Store {
-    pub(super) fn outgoing(self: &Rc<Self>, top: &SnapshotId) -> Result<Vec<Box<dyn Outgoing>>> {
+    pub(super) fn outgoing(self: &Rc<Self>, top: &SnapshotId) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         let (chain, lock) = self.layers.chain(top)?;
         let (stack, lock): (Vec<_>, _) =
             (chain.iter().map(|id| self.layers.path(id)).collect(), Rc::new(lock));
@@ -40,7 +40,7 @@ impl Store {
         Ok((0..stack.len()).rev().map(|depth| Box::new(stored(depth)) as _).collect())
     }
 
-    pub(super) async fn take_in(&self, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {
+    pub(super) async fn take_in(&self, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         let (mut top, mut missing) = (None, layers);
         while let Some((layer, above)) = missing.split_first() {
             let same =
@@ -50,7 +50,7 @@ impl Store {
                 (top, missing) = (Some(found.snapshot), above);
             }
         }
-        let fetch = async |layer: &dyn Incoming| Ok::<_, Error>((layer.diff_id(), layer.fetch().await?));
+        let fetch = async |layer: &dyn IncomingLayer| Ok::<_, Error>((layer.diff_id(), layer.fetch().await?));
         let mut tars = stream::iter(missing).map(|layer| fetch(&**layer)).buffered(DOWNLOADS);
         while let Some((diff_id, tar)) = tars.try_next().await? {
             let scratch = self.scratch()?;
@@ -76,7 +76,7 @@ impl Store {
         helper.channel.ask::<()>(&Role::Unpack(root, identity.user_xattr), &[tar.as_fd()]).await?;
         // Not the key of a step: all projects share that cache, and only one has chosen to trust this registry.
         let key = Digest::of_fields(["adopted".to_owned(), diff_id.to_string()]);
-        self.commit(&staged, parent, Some(key), &Notes::default()).await
+        self.commit(&staged, parent, Some(key), &LayerNotes::default()).await
     }
 }
 
@@ -86,7 +86,7 @@ fn diff_id(layer: PathBuf) -> Option<Digest> {
 }
 
 #[async_trait(?Send)]
-impl Outgoing for Stored {
+impl OutgoingLayer for Stored {
     fn diff_id(&self) -> Option<Digest> {
         diff_id(self.stack[0].clone())
     }
@@ -97,7 +97,7 @@ impl Outgoing for Stored {
     }
 
     async fn open(&self) -> Result<File> {
-        let (identity, tar) = (self.store.identity()?, self.store.setting.home.spool()?);
+        let (identity, tar) = (self.store.identity()?, self.store.context.home.spool()?);
         let helper = Helper::start(libc::CLONE_NEWNS, identity.map.as_ref())?;
         let roots = self.stack.iter().map(|layer| layer.join("fs")).collect();
         helper.channel.ask::<()>(&Role::Pack(roots, identity.user_xattr), &[tar.as_fd()]).await?;

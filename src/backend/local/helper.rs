@@ -145,7 +145,7 @@ fn serve() -> io::Result<()> {
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
-        Role::Census(path, read) => reply(&channel, census::take(&path, read)),
+        Role::LayerChecksum(path, read) => reply(&channel, census::take(&path, read)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
         Role::Links(path, inputs) => reply(&channel, chore::links_here(&path, &inputs).flatten()),
         Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),

@@ -1,6 +1,6 @@
 //! What this machine can give a guest.
 
-use crate::backend::{Need, Obstacle};
+use crate::backend::{Obstacle, Requirements};
 use crate::target::Size;
 
 pub fn memory_bytes() -> u64 {
@@ -27,7 +27,7 @@ pub fn has_pid_max_per_namespace() -> bool {
         && rustix::fs::access("/proc/sys/kernel/pid_max", rustix::fs::Access::WRITE_OK).is_ok()
 }
 
-pub fn obstacles(need: &Need) -> Vec<Obstacle> {
+pub fn obstacles(need: &Requirements) -> Vec<Obstacle> {
     let mut found = Vec::new();
     let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });
     if let Some(least) = need.min_size {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::census::Checked;
+use super::census::ChecksummedLayers;
 use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;
@@ -23,7 +23,7 @@ use super::watch::Watch;
 use super::{Store, cgroup, chore, emulator};
 use crate::agent::{Failure, protocol};
 use crate::backend::socket::at_socket;
-use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Stream, Tenancy, agent};
+use crate::backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent};
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::net::egress::Egress;
 use crate::receipt::{Isolation, SnapshotId};
@@ -47,7 +47,7 @@ pub struct Sandbox {
     pub stand_in: Option<String>,
     pub memory_events: Option<PathBuf>,
     pub isolation: Isolation,
-    pub tenancy: Option<Tenancy>,
+    pub fork_info: Option<ForkInfo>,
     has_agent: bool,
     watch: RefCell<Option<Watch>>,
 }
@@ -66,16 +66,16 @@ impl Sandbox {
             stand_in: None,
             memory_events: None,
             isolation,
-            tenancy: None,
+            fork_info: None,
             has_agent: true,
             watch,
         }
     }
 
     pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
-        let Detached { tenancy, isolation, memory_events, proxy, stand_in, has_agent } = fork;
+        let Detached { fork_info, isolation, memory_events, proxy, stand_in, has_agent } = fork;
         Self {
-            tenancy: Some(tenancy),
+            fork_info: Some(fork_info),
             isolation,
             memory_events,
             proxy,
@@ -127,17 +127,17 @@ impl Sandbox {
         self.store.clear(self.scratch).await
     }
 
-    async fn keep(&mut self, how: Freeze<'_>) -> Result<SnapshotId> {
+    async fn keep(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {
         // The init's lock on the layers beneath goes with it.
         let _beneath = self.parent.as_ref().map(|parent| self.store.layers.chain(parent)).transpose()?;
         let (has_changed_resolver, _) = self.channel()?.ask(&Request::Finish, &[]).await?;
         how.refuse_changed_resolver(has_changed_resolver)?;
         self.stop().await?;
-        if self.store.setting.home.is_full()? {
+        if self.store.context.home.is_full()? {
             return Err(Error::failed(
                 "the disk is full, so the step's result may be cut short and was not kept",
             )
-            .hint(format!("free some space for {}", self.store.setting.home.path("").display())));
+            .hint(format!("free some space for {}", self.store.context.home.path("").display())));
         }
         let staged = self.scratch.path.join("layer");
         fs::create_dir(&staged)
@@ -153,17 +153,17 @@ impl Sandbox {
     }
 
     async fn lease(&self) -> Result<()> {
-        let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
-        let request = Request::Detach(tenancy.expires);
+        let fork_info = self.fork_info.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
+        let request = Request::Detach(fork_info.expires);
         let fork = Detached {
-            tenancy,
+            fork_info,
             isolation: self.isolation.clone(),
             memory_events: self.memory_events.clone(),
             proxy: self.proxy.clone(),
             stand_in: self.stand_in.clone(),
             has_agent: self.has_agent,
         };
-        forks::write(&self.scratch.path, &self.store.setting.project, fork)?;
+        forks::write(&self.scratch.path, &self.store.context.project, fork)?;
         self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
     }
 }
@@ -173,7 +173,7 @@ impl Store {
     pub(super) fn restore_mounts(&self, folder: &Path) -> Result<()> {
         let report = if_present(fs::read_to_string(folder.join(setid::REPORT)));
         let report = report.context(|| format!("cannot read in {}", folder.display()))?;
-        report.unwrap_or_default().lines().for_each(|line| self.setting.ui.warn(line));
+        report.unwrap_or_default().lines().for_each(|line| self.context.ui.warn(line));
         mountpoints::remove_listed(folder)
     }
 }
@@ -205,12 +205,14 @@ impl Machine for Sandbox {
     }
 
     async fn lost(&self) -> Error {
-        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| match (&self.init, self.memory_kills()) {
-            (None, 0) => {
-                Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
+        agent::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
+            match (&self.init, self.memory_kills()) {
+                (None, 0) => {
+                    Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
+                }
+                _ => Error::failed("the machine ended unexpectedly")
+                    .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
             }
-            _ => Error::failed("the machine ended unexpectedly")
-                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
         })
     }
 
@@ -245,11 +247,11 @@ impl Machine for Sandbox {
         Ok(exit)
     }
 
-    async fn listen(&self) -> Result<Option<Proxied>> {
+    async fn listen(&self) -> Result<Option<ProxyListener>> {
         let (port, mut files): (u16, _) = self.channel()?.ask(&Request::Listen, &[]).await?;
         Ok(files
             .pop()
-            .map(|socket| Proxied { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
+            .map(|socket| ProxyListener { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
     }
 
     async fn egress(&self) -> Result<Egress> {
@@ -277,7 +279,7 @@ impl Machine for Sandbox {
         Ok(self.scratch.id)
     }
 
-    async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
+    async fn save_disk(mut self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {
         let kept = self.keep(how).await;
         with_cleanup(kept, self.remove().await)
     }

@@ -30,7 +30,7 @@ mod watch;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub(super) mod shared {
-    pub use super::census::{Census, Checked, Depth, take_of};
+    pub use super::census::{ChecksummedLayers, Depth, LayerChecksum, take_of};
     pub use super::channel::Channel;
     pub use super::helper::reply;
     pub use super::init::mounts::{has_changed_resolver, names};
@@ -49,14 +49,14 @@ use async_trait::async_trait;
 pub use helper::become_helper_if_asked;
 
 use super::{
-    Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
-    Setting, Spec, Tenancy, Traits,
+    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
+    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
 };
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
 use crate::store::{Layers, Records, Scratch, sweeps};
-use census::{Checked, Depth};
+use census::{ChecksummedLayers, Depth};
 use helper::Helper;
 use identity::Identity;
 use machine::Sandbox;
@@ -67,7 +67,7 @@ pub struct Local(Rc<Store>);
 
 /// What the backend shares with its machines.
 struct Store {
-    setting: Setting,
+    context: BackendContext,
     layers: Layers,
     records: Records,
     identity: OnceCell<Identity>,
@@ -75,20 +75,20 @@ struct Store {
     examined: RefCell<BTreeSet<String>>,
     /// An init with a network of its own, started ahead of its machine.
     spare: RefCell<Option<Helper>>,
-    way_back: OnceCell<Option<network::WayBack>>,
+    host_network: OnceCell<Option<network::HostNetwork>>,
 }
 
 impl Local {
-    pub fn new(setting: Setting) -> Self {
-        let builds = format!("local/builds/{}/{}", setting.project, setting.arch);
+    pub fn new(context: BackendContext) -> Self {
+        let builds = format!("local/builds/{}/{}", context.project, context.arch);
         Self(Rc::new(Store {
-            layers: Layers::new(setting.home.path("local/layers")),
-            records: Records { folder: setting.home.path(builds), ui: setting.ui.clone() },
+            layers: Layers::new(context.home.path("local/layers")),
+            records: Records { folder: context.home.path(builds), ui: context.ui.clone() },
             identity: OnceCell::new(),
             examined: RefCell::default(),
             spare: RefCell::default(),
-            way_back: OnceCell::new(),
-            setting,
+            host_network: OnceCell::new(),
+            context,
         }))
     }
 }
@@ -105,7 +105,7 @@ impl Store {
     }
 
     fn folder(&self, relative: &str) -> Result<PathBuf> {
-        self.setting.home.folder(relative)
+        self.context.home.folder(relative)
     }
 
     fn scratch(&self) -> Result<Scratch> {
@@ -131,32 +131,32 @@ impl Store {
 
 #[async_trait(?Send)]
 impl Backend for Local {
-    fn traits(&self) -> Traits {
-        Traits { checkpoints: Checkpoints::EveryStep, is_remote: false }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
     }
 
-    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
+    async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
         let mut found = host::obstacles(need);
-        found.extend(emulator::obstacle(need, self.0.setting.arch));
+        found.extend(emulator::obstacle(need, self.0.context.arch));
         Ok(found)
     }
 
     async fn sweep(&self) -> Result<()> {
         let mut outcome = Ok(());
-        for scratch in Scratch::abandoned(&self.0.setting.home.path(MACHINES))? {
+        for scratch in Scratch::abandoned(&self.0.context.home.path(MACHINES))? {
             outcome = with_cleanup(outcome, async { self.0.clear(scratch?).await }.await);
         }
         outcome
     }
 
     async fn sweep_if_due(&self) -> Result<()> {
-        let home = &self.0.setting.home;
+        let home = &self.0.context.home;
         let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
         sweeps::if_due(&home.path("local/swept"), sweep).await
     }
 
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.0.find_whole(parent, key, &self.0.setting.ui).await
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
+        self.0.find_whole(parent, key, &self.0.context.ui).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
@@ -166,7 +166,7 @@ impl Backend for Local {
 
     fn anticipate(&self) -> Result<()> {
         // Without a store there is nothing to fork yet, and a mistaken call must not make one.
-        if self.0.setting.home.path(MACHINES).exists() {
+        if self.0.context.home.path(MACHINES).exists() {
             self.0.spare.replace(Some(self.0.start_init()?));
         }
         Ok(())
@@ -198,21 +198,21 @@ impl Backend for Local {
         self.0.release(snapshot, None).await
     }
 
-    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         let layers = self.0.outgoing(&receipt.snapshot)?;
         self.scrub(receipt).await.map(|()| layers)
     }
 
-    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {
+    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         self.0.take_in(layers).await
     }
 
-    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
-        Ok(self.0.forks(wanted)?.into_iter().map(|(id, fork)| (id, fork.tenancy)).collect())
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
+        Ok(self.0.forks(wanted)?.into_iter().map(|(id, fork)| (id, fork.fork_info)).collect())
     }
 
-    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
-        Ok(self.0.fork(id)?.map(|(_, fork)| fork.tenancy))
+    async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
+        Ok(self.0.fork(id)?.map(|(_, fork)| fork.fork_info))
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
@@ -226,7 +226,7 @@ impl Backend for Local {
     }
 
     async fn disk_usage(&self) -> Result<u64> {
-        chore::measure(self.0.identity()?, &self.0.setting.home.path("local")).await
+        chore::measure(self.0.identity()?, &self.0.context.home.path("local")).await
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {

@@ -20,7 +20,7 @@ pub enum Role {
     /// Answered with the bytes on disk.
     Measure(PathBuf),
     /// Answered with the census of this folder, and if asked, of its files' bytes.
-    Census(PathBuf, bool),
+    LayerChecksum(PathBuf, bool),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),
     /// Refused if a link in this layer leads into these folders.

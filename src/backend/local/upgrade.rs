@@ -18,7 +18,7 @@ use crate::backend::Machine;
 use crate::backend::agent::binary::binary;
 use crate::backend::agent::{self, install};
 use crate::error::{Context, Result};
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::interrupt::wait::within;
 use crate::store::is_present;
 use crate::target::Arch;
@@ -50,7 +50,7 @@ impl Sandbox {
         if program.confined {
             // Only the init knows whether they are a group's shared tree, and its own filter shows that.
             let (channel, _) = self.start_agent("probe-setgid", true).await?;
-            let (code, _) = within(CHORE_TIMEOUT, channel.answer::<u8>(), silent).await?;
+            let (code, _) = within(INTERNAL_TIMEOUT, channel.answer::<u8>(), silent).await?;
             program.filter = setid::filter(code == 0)?;
         }
         if program.user.is_some() && program.user == self.stand_in {

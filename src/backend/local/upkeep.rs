@@ -20,7 +20,7 @@ impl Store {
         if !dry_run {
             self.forget_damaged()?;
         }
-        let layers = self.layers.collect(|| build_ids(&self.setting.home.path("local/builds")), dry_run)?;
+        let layers = self.layers.collect(|| build_ids(&self.context.home.path("local/builds")), dry_run)?;
         let layers = layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder));
         let mut freed = self.dispose(layers.collect(), dry_run).await?;
         freed.extend(self.drop_caches(false, dry_run).await?);
@@ -96,7 +96,7 @@ impl Store {
     /// Starts a machine with an empty root.
     async fn trial(self: &Rc<Self>, network: bool) -> Result<Isolation> {
         let mut tar =
-            tar::Builder::new(self.setting.home.spool()?).into_inner().context(|| "cannot write a file")?;
+            tar::Builder::new(self.context.home.spool()?).into_inner().context(|| "cannot write a file")?;
         tar.rewind().context(|| "cannot write a file")?;
         let spec = Spec { network, ..Spec::new("doctor", Purpose::Check, Size::new(1, 1)) };
         let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);

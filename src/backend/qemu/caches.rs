@@ -21,7 +21,7 @@ type Named = (String, PathBuf);
 
 impl Store {
     fn caches(&self) -> String {
-        format!("qemu/caches/{}", self.setting.project)
+        format!("qemu/caches/{}", self.context.project)
     }
 
     /// Returns the disk, as seen from the folder `machine`, and its lock. It waits for one that is in use.
@@ -34,21 +34,21 @@ impl Store {
         let doing = || format!("cannot open the cache of {}", cache.path);
         let place = |key: &str| format!("{}/{}", self.caches(), cache.id(key));
         let waiting =
-            || self.setting.ui.note(format!("waiting for the guest that has the cache of {}", cache.path));
-        let lock = self.setting.home.lock(&self.cache_lock(&cache.id(&cache.key)), waiting).await?;
-        let folder = self.setting.home.folder(place(&cache.key))?;
+            || self.context.ui.note(format!("waiting for the guest that has the cache of {}", cache.path));
+        let lock = self.context.home.lock(&self.cache_lock(&cache.id(&cache.key)), waiting).await?;
+        let folder = self.context.home.folder(place(&cache.key))?;
         if !is_fresh(&folder, cache.ttl) {
             remove_if_present(&folder.join(BORN))?;
             let fallback = cache
                 .fallback
                 .as_ref()
-                .filter(|key| is_fresh(&self.setting.home.path(place(key)), cache.ttl));
+                .filter(|key| is_fresh(&self.context.home.path(place(key)), cache.ttl));
             let unused = fallback
-                .map(|key| self.setting.home.try_lock(&self.cache_lock(&cache.id(key))))
+                .map(|key| self.context.home.try_lock(&self.cache_lock(&cache.id(key))))
                 .transpose()?;
             match fallback.zip(unused.flatten()) {
                 Some((key, _held)) => {
-                    disks::copy_sparse(machine, &self.setting.home.path(place(key)).join(DISK), DISK).await?
+                    disks::copy_sparse(machine, &self.context.home.path(place(key)).join(DISK), DISK).await?
                 }
                 None => drop(disks::format(machine, DISK, bytes, 0, &["-m", "0"]).await?),
             }
@@ -63,21 +63,21 @@ impl Store {
     /// The project's caches that are idle, or if `all` just not in use. Each comes with the lock that keeps it
     /// so, and so they come one at a time.
     pub(super) fn spare_caches(&self, all: bool) -> Result<impl Iterator<Item = Result<(Named, File)>>> {
-        let caches = self.setting.home.path(self.caches());
+        let caches = self.context.home.path(self.caches());
         let ids = names_in(&caches)?.into_iter().filter(|id| is_hex(id, 12));
         let seize = move |id: String| {
             let folder = caches.join(&id);
             if !all && age(&folder).is_none_or(|age| age <= IDLE) {
                 return Ok(None);
             }
-            let lock = self.setting.home.try_lock(&self.cache_lock(&id))?;
+            let lock = self.context.home.try_lock(&self.cache_lock(&id))?;
             Ok(lock.map(|lock| ((format!("cache {id}"), folder), lock)))
         };
         Ok(ids.map(seize).filter_map(Result::transpose))
     }
 
     fn cache_lock(&self, id: &str) -> String {
-        format!("{}+cache+{id}", self.setting.project)
+        format!("{}+cache+{id}", self.context.project)
     }
 }
 

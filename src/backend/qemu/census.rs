@@ -9,13 +9,13 @@ use async_trait::async_trait;
 
 use super::disks::{BASE, OVERLAY};
 use super::{Store, kernel};
-use crate::backend::local::shared::{Census, Checked, take_of};
+use crate::backend::local::shared::{ChecksummedLayers, LayerChecksum, take_of};
 use crate::error::Result;
 use crate::oci::blob::in_background;
 use crate::store::Layers;
 
 #[async_trait(?Send)]
-impl Checked for Store {
+impl ChecksummedLayers for Store {
     fn layers(&self) -> &Layers {
         &self.layers
     }
@@ -24,9 +24,9 @@ impl Checked for Store {
         &self.examined
     }
 
-    async fn census(&self, layer: &Path, read: bool) -> Result<Census> {
+    async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum> {
         let counts = |name: &OsStr| [BASE, OVERLAY, kernel::FOLDER].iter().any(|part| name == *part);
         let layer = layer.to_owned();
-        self.setting.interrupt.guard(in_background(move || take_of(&layer, counts, read))).await
+        self.context.interrupt.guard(in_background(move || take_of(&layer, counts, read))).await
     }
 }

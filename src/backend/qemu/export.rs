@@ -19,17 +19,17 @@ impl Store {
     pub(super) async fn export(self: &Rc<Self>, receipt: &Receipt, out: &File) -> Result<()> {
         let spec = Spec::new(&receipt.template, Purpose::Build, receipt.size);
         let mut guest = self.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
-        let written = self.setting.interrupt.guard(self.write_disk(&mut guest, receipt, out)).await;
+        let written = self.context.interrupt.guard(self.write_disk(&mut guest, receipt, out)).await;
         with_cleanup(written, guest.remove().await)
     }
 
     async fn write_disk(&self, guest: &mut Guest, receipt: &Receipt, out: &File) -> Result<()> {
         let failure = format!("`{}` cannot be made to boot by itself", receipt.template);
-        guest.chore(guest::qemu::EXPORT, &[], &failure).await?;
+        guest.run_internal(guest::qemu::EXPORT, &[], &failure).await?;
         guest.shut_down(&Secrets::default(), InputFolders::default()).await?;
-        let (mut ground, folder) = (self.ground(&receipt.snapshot)?, &guest.process.scratch.path);
-        ground.overlays.insert(0, format!("{STAGED}/{OVERLAY}"));
-        flatten::into_raw(&ground, folder).await?;
+        let (mut boot_disks, folder) = (self.boot_disks(&receipt.snapshot)?, &guest.process.scratch.path);
+        boot_disks.overlays.insert(0, format!("{STAGED}/{OVERLAY}"));
+        flatten::into_raw(&boot_disks, folder).await?;
         let target = format!("/proc/{}/fd/{}", std::process::id(), out.as_raw_fd());
         QEMU_IMG
             .run(folder, ["convert", "-q", "-f", "raw", "-O", "qcow2", flatten::RAW, &target])

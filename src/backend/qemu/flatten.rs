@@ -7,19 +7,19 @@ use std::path::Path;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::host::{DUMPE2FS, QEMU_IMG};
-use super::start::Ground;
+use super::start::BootDisks;
 use super::{cloud, disks};
 use crate::error::{Context, Error, Result};
 
 pub const RAW: &str = "flat.raw";
 
 /// Works in a machine's `folder`. A build always gives the same bytes.
-pub async fn into_raw(ground: &Ground, folder: &Path) -> Result<File> {
-    let source = format!("json:{}", disks::chain(&ground.overlays, &ground.base));
+pub async fn into_raw(boot_disks: &BootDisks, folder: &Path) -> Result<File> {
+    let source = format!("json:{}", disks::chain(&boot_disks.overlays, &boot_disks.base));
     QEMU_IMG.run(folder, ["convert", "-q", "-O", "raw", &source, RAW]).await?;
     let doing = || "cannot empty the free blocks of the build's disk";
     let disk = File::options().read(true).write(true).open(folder.join(RAW)).context(doing)?;
-    let mounted = ground.description.partitions;
+    let mounted = boot_disks.description.partitions;
     for (number, start) in cloud::partitions(&disk).context(doing)? {
         if number != mounted.root && Some(number) != mounted.boot {
             continue;

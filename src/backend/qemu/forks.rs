@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::machine::Guest;
 use super::process::Process;
 use super::{MACHINES, Store};
-use crate::backend::Tenancy;
+use crate::backend::ForkInfo;
 use crate::error::Result;
 use crate::receipt::Isolation;
 use crate::store::forks;
 
 #[derive(Serialize, Deserialize)]
 struct Detached {
-    tenancy: Tenancy,
+    #[serde(rename = "tenancy")]
+    fork_info: ForkInfo,
     isolation: Isolation,
     has_caches: bool,
     /// Whether its guest speaks the agent's protocol.
@@ -27,28 +28,28 @@ impl forks::Description for Detached {
 }
 
 impl Guest {
-    pub(super) fn write_fork(&self, tenancy: Tenancy) -> Result<()> {
+    pub(super) fn write_fork(&self, fork_info: ForkInfo) -> Result<()> {
         let fork = Detached {
-            tenancy,
+            fork_info,
             isolation: self.isolation.clone(),
             has_caches: self.has_caches,
             has_agent: self.has_agent,
         };
-        forks::write(&self.process.scratch.path, &self.store.setting.project, fork)
+        forks::write(&self.process.scratch.path, &self.store.context.project, fork)
     }
 }
 
 impl Store {
-    pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Tenancy)>> {
-        let running = forks::running(&self.setting.home.path(MACHINES), &self.setting.project, wanted)?;
-        Ok(running.into_iter().map(|(id, Detached { tenancy, .. })| (id, tenancy)).collect())
+    pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
+        let running = forks::running(&self.context.home.path(MACHINES), &self.context.project, wanted)?;
+        Ok(running.into_iter().map(|(id, Detached { fork_info, .. })| (id, fork_info)).collect())
     }
 
     pub(super) fn fork(self: &Rc<Self>, id: &str) -> Result<Option<Guest>> {
-        let running = forks::find(&self.setting.home.path(MACHINES), &self.setting.project, id)?;
-        let attach = |(scratch, Detached { tenancy, isolation, has_caches, has_agent })| {
+        let running = forks::find(&self.context.home.path(MACHINES), &self.context.project, id)?;
+        let attach = |(scratch, Detached { fork_info, isolation, has_caches, has_agent })| {
             let guest = Guest::new(self.clone(), Process::new(scratch, false));
-            Guest { tenancy: Some(tenancy), isolation, has_caches, has_agent, ..guest }
+            Guest { fork_info: Some(fork_info), isolation, has_caches, has_agent, ..guest }
         };
         Ok(running.map(attach))
     }

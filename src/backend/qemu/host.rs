@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::process::{disk_full, quote};
 use crate::backend::local::host;
-use crate::backend::{Need, Obstacle};
+use crate::backend::{Obstacle, Requirements};
 use crate::error::{Context, Error, Result};
 use crate::interrupt::wait::within;
 use crate::target::{Arch, Size};
@@ -94,7 +94,7 @@ pub fn share(size: Size) -> (u32, u64) {
     (size.cores.min(host::cores()), (size.bytes() >> 20).min((host::memory_bytes() >> 28) * 192))
 }
 
-pub fn obstacles(need: &Need, arch: Arch) -> Vec<Obstacle> {
+pub fn obstacles(need: &Requirements, arch: Arch) -> Vec<Obstacle> {
     let mut found = host::obstacles(need);
     let mut add = |problem: String, remedy: String| found.push(Obstacle { problem, remedy });
     if [Arch::HOST, arch] != [Arch::Amd64; 2] {

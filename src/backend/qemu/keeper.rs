@@ -34,7 +34,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// The first message. With a socket for streams, a socket to which a connection means "end", and locks to hold.
 #[derive(Serialize, Deserialize)]
-pub struct Brief {
+pub struct QemuCommand {
     pub program: PathBuf,
     /// They take the channel from descriptor 0, and the monitor from 1.
     pub arguments: Vec<String>,
@@ -45,7 +45,7 @@ pub struct Brief {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum SupervisorRequest {
     /// A QMP command, answered with its result. A guest that is stopped is no longer expected to speak.
     Monitor(Value),
     /// Live on without tmpl, until this time.
@@ -82,21 +82,25 @@ pub fn run() -> io::Result<()> {
     // Ctrl-C is for tmpl, which then ends its machines in order.
     setsid()?;
     let control = Arc::new(Control(io::stdin().as_fd().try_clone_to_owned()?.into()));
-    let Some((brief, mut files)) = control.receive::<Brief>()? else { return Ok(()) };
+    let Some((qemu_command, mut files)) = control.receive::<QemuCommand>()? else { return Ok(()) };
     let sockets = [files.remove(0), files.remove(0)].map(UnixListener::from);
 
     let ((port, their_port), (monitor, their_monitor)) = (UnixStream::pair()?, UnixStream::pair()?);
-    let mut command = Command::new(&brief.program);
-    command.args(&brief.arguments).stdin(OwnedFd::from(their_port)).stdout(OwnedFd::from(their_monitor));
+    let mut command = Command::new(&qemu_command.program);
+    command
+        .args(&qemu_command.arguments)
+        .stdin(OwnedFd::from(their_port))
+        .stdout(OwnedFd::from(their_monitor));
     command.stderr(File::create(COMPLAINTS)?);
     sys::before_exec(&mut command, || Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
-    let (firewall, their_ends) = brief.network.then(|| Firewall::attach(&mut command)).transpose()?.unzip();
+    let (firewall, their_ends) =
+        qemu_command.network.then(|| Firewall::attach(&mut command)).transpose()?.unzip();
     let spawned = command.spawn();
     drop((command, their_ends));
     let ending = match spawned {
         Ok(mut qemu) => {
             let watched = connect(&control, port, monitor, sockets, firewall.map(Arc::new))
-                .and_then(|(channel, events)| watch(&mut qemu, &channel, &events, brief.patience));
+                .and_then(|(channel, events)| watch(&mut qemu, &channel, &events, qemu_command.patience));
             qemu.kill().and_then(|()| qemu.wait())?;
             watched
         }
@@ -170,19 +174,19 @@ fn obey(
 ) -> io::Result<Event> {
     monitor.write_all(br#"{"execute": "qmp_capabilities", "id": 0}"#)?;
     let tell = |event| tell.send(event).map_err(|_| io::ErrorKind::BrokenPipe);
-    while let Some((order, mut files)) = control.receive()? {
-        match order {
-            Order::Monitor(command) => {
+    while let Some((ask_supervisor, mut files)) = control.receive()? {
+        match ask_supervisor {
+            SupervisorRequest::Monitor(command) => {
                 if command["execute"] == "stop" {
                     tell(Event::Stopped)?;
                 }
                 monitor.write_all(command.to_string().as_bytes())?;
             }
-            Order::Detach(end) => {
+            SupervisorRequest::Detach(end) => {
                 tell(Event::Detached(end))?;
                 reply(control, Ok(Value::Null))?;
             }
-            Order::Admit => {
+            SupervisorRequest::Admit => {
                 firewall
                     .zip(files.pop())
                     .map_or(Ok(()), |(firewall, listener)| firewall.admit(listener.into()))?;

@@ -10,12 +10,12 @@ use serde_json::json;
 
 use super::disks::{self, OVERLAY, STAGED};
 use super::hardware::{Hardware, INITRAMFS, Memory};
-use super::keeper::Brief;
+use super::keeper::QemuCommand;
 use super::kernel::{self};
 use super::machine::Guest;
 use super::process::Process;
 use super::protocol::{Boot, Request};
-use super::start::Ground;
+use super::start::BootDisks;
 use super::{Store, host, initramfs, memory};
 use crate::backend::{Purpose, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
@@ -39,15 +39,15 @@ impl Store {
     /// Returns once the kernel is up, with the host's time and randomness of its own.
     pub(super) async fn launch(
         self: &Rc<Self>,
-        ground: &Rc<Ground>,
+        boot_disks: &Rc<BootDisks>,
         spec: &Spec,
         from: From<'_>,
     ) -> Result<Guest> {
         let mut guest = Guest::new(self.clone(), Process::new(self.scratch()?, true));
-        (guest.ground, guest.tenancy) = (Some(ground.clone()), spec.tenancy.clone());
+        (guest.boot_disks, guest.fork_info) = (Some(boot_disks.clone()), spec.fork_info.clone());
         (guest.log, guest.has_caches) = (spec.console.clone(), !spec.caches.is_empty());
         let work = async {
-            self.power_on(&mut guest.process, ground, spec, from).await?;
+            self.power_on(&mut guest.process, boot_disks, spec, from).await?;
             let process = &guest.process;
             let wake = async {
                 match from {
@@ -59,18 +59,18 @@ impl Store {
             };
             guest.isolation = isolation(spec, self.within_boot_timeout(process, wake).await?);
             if let From::Snapshot(_) = from {
-                self.setting.ui.detail("restored from a memory snapshot");
+                self.context.ui.detail("restored from a memory snapshot");
             }
             remove_if_present(&guest.process.path(INITRAMFS))
         };
-        let launched = self.setting.interrupt.guard(work).await;
+        let launched = self.context.interrupt.guard(work).await;
         unless_failed(guest, launched).await
     }
 
     /// Has a launched guest mount its disks and, unless it is for a step, start its init.
-    pub(super) async fn boot(&self, guest: Guest, ground: &Ground, spec: &Spec) -> Result<Guest> {
+    pub(super) async fn boot(&self, guest: Guest, boot_disks: &BootDisks, spec: &Spec) -> Result<Guest> {
         let request = Request::Boot(Boot {
-            partitions: ground.description.partitions,
+            partitions: boot_disks.description.partitions,
             init: spec.purpose != Purpose::Build,
             network: spec.network,
             resolver_settings: crate::net::dns::ResolvConf::of_host().settings,
@@ -78,7 +78,7 @@ impl Store {
             caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),
         });
         let work = self.within_boot_timeout(&guest.process, guest.process.ask(&request));
-        let booted = self.setting.interrupt.guard(work).await;
+        let booted = self.context.interrupt.guard(work).await;
         unless_failed(guest, booted).await
     }
 
@@ -97,14 +97,14 @@ impl Store {
     async fn power_on(
         &self,
         process: &mut Process,
-        ground: &Ground,
+        boot_disks: &BootDisks,
         spec: &Spec,
         from: From<'_>,
     ) -> Result<()> {
         let folder = &process.scratch.path.clone();
         let doing = || format!("cannot prepare {}", folder.display());
         fs::create_dir(folder.join(STAGED)).context(doing)?;
-        let bytes = fs::metadata(folder.join(&ground.base)).context(doing)?.len();
+        let bytes = fs::metadata(folder.join(&boot_disks.base)).context(doing)?.len();
         disks::overlay(folder, bytes).await?;
 
         if let From::Snapshot(snapshot) = from {
@@ -112,11 +112,11 @@ impl Store {
                 return Err(Error::failed("the memory snapshot has just been removed"));
             }
         } else {
-            let modules = folder.join(&ground.kernel).join(kernel::MODULES);
+            let modules = folder.join(&boot_disks.kernel).join(kernel::MODULES);
             initramfs::write(&folder.join(INITRAMFS), &modules).await?;
         }
         let mut overlays = vec![format!("{STAGED}/{OVERLAY}")];
-        overlays.extend(ground.overlays.iter().cloned());
+        overlays.extend(boot_disks.overlays.iter().cloned());
         let scratch = if spec.purpose == Purpose::Build {
             disks::format(folder, SCRATCH, bytes, 0, &["-O", "^has_journal,sparse_super2", "-m", "0"])
                 .await?;
@@ -124,9 +124,9 @@ impl Store {
         } else {
             json!({ "driver": "null-co", "size": 0 })
         };
-        let mut disks = vec![disks::unflushed(disks::chain(&overlays, &ground.base)), scratch];
+        let mut disks = vec![disks::unflushed(disks::chain(&overlays, &boot_disks.base)), scratch];
         let mut held: Vec<_> =
-            ground.lock.iter().map(File::try_clone).collect::<Result<_, _>>().context(doing)?;
+            boot_disks.lock.iter().map(File::try_clone).collect::<Result<_, _>>().context(doing)?;
         for cache in caches(spec) {
             let (disk, lock) = self.open_cache(cache, folder, bytes).await?;
             disks.push(disks::raw(&disk));
@@ -139,11 +139,11 @@ impl Store {
             From::ColdToSave => Memory::ToSave,
             From::Snapshot(_) => Memory::Restored,
         };
-        let kernel = format!("{}/{}", ground.kernel, kernel::IMAGE);
+        let kernel = format!("{}/{}", boot_disks.kernel, kernel::IMAGE);
         let hardware = Hardware { cores, mebibytes, memory, kernel, disks, network: spec.network };
         let patience = (self.settings.silence_timeout() * host::slowdown()).as_secs().max(2);
         let (program, arguments) = (host::QEMU.find()?, hardware.arguments());
-        process.start(&Brief { program, arguments, network: spec.network, patience }, &held)
+        process.start(&QemuCommand { program, arguments, network: spec.network, patience }, &held)
     }
 }
 

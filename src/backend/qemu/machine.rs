@@ -11,17 +11,17 @@ use serde_json::json;
 
 use super::disks::{OVERLAY, STAGED};
 use super::firewall::GATEWAY;
-use super::keeper::Order;
+use super::keeper::SupervisorRequest;
 use super::kernel::{self, Kernel};
 use super::process::{Process, quote};
 use super::protocol::Request;
-use super::start::Ground;
+use super::start::BootDisks;
 use super::{Store, host};
 use crate::agent::protocol::{self, DATA};
-use crate::backend::local::shared::Checked;
-use crate::backend::{Command, Exit, Freeze, InputFolders, Io, Machine, Proxied, Tenancy, agent};
+use crate::backend::local::shared::ChecksummedLayers;
+use crate::backend::{Command, Exit, ForkInfo, InputFolders, Io, Machine, ProxyListener, SaveOptions, agent};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::guest::{self, CHORE_TIMEOUT, Script};
+use crate::guest::{self, INTERNAL_TIMEOUT, Script};
 use crate::receipt::{Isolation, SnapshotId};
 use crate::secret::Secrets;
 
@@ -29,9 +29,9 @@ pub struct Guest {
     pub store: Rc<Store>,
     pub process: Process,
     /// Absent if another run of tmpl started it.
-    pub ground: Option<Rc<Ground>>,
+    pub boot_disks: Option<Rc<BootDisks>>,
     pub isolation: Isolation,
-    pub tenancy: Option<Tenancy>,
+    pub fork_info: Option<ForkInfo>,
     pub has_caches: bool,
     pub has_agent: bool,
     /// Where its console is kept once it has ended.
@@ -44,9 +44,9 @@ impl Guest {
         Self {
             store,
             process,
-            ground: None,
+            boot_disks: None,
             isolation,
-            tenancy: None,
+            fork_info: None,
             has_caches: false,
             has_agent: true,
             log: None,
@@ -54,11 +54,11 @@ impl Guest {
     }
 
     /// Runs one of the backend's own scripts as root.
-    pub async fn chore(&self, script: Script, arguments: &[&str], failure: &str) -> Result<()> {
+    pub async fn run_internal(&self, script: Script, arguments: &[&str], failure: &str) -> Result<()> {
         let command = Command {
             argv: script.argv(arguments.iter().copied()),
             env: guest::plain_env(),
-            timeout: Some(CHORE_TIMEOUT * host::slowdown()),
+            timeout: Some(INTERNAL_TIMEOUT * host::slowdown()),
             ..Command::default()
         };
         let mut printed = Vec::new();
@@ -88,14 +88,15 @@ impl Guest {
         self.process.stop().await.map(|()| has_changed)
     }
 
-    async fn keep(&mut self, how: &Freeze<'_>) -> Result<SnapshotId> {
-        let ground = self.ground.clone().ok_or_else(|| Error::failed("a detached fork cannot be kept"))?;
+    async fn keep(&mut self, how: &SaveOptions<'_>) -> Result<SnapshotId> {
+        let boot_disks =
+            self.boot_disks.clone().ok_or_else(|| Error::failed("a detached fork cannot be kept"))?;
         let staged = self.process.path(STAGED);
         // A failed state boots the kernel that it had.
         if how.key.is_some()
-            && let Some(kernel) = self.new_kernel(&ground.description.stamp).await?
+            && let Some(kernel) = self.new_kernel(&boot_disks.description.stamp).await?
         {
-            kernel.write(&staged, ground.description.partitions)?;
+            kernel.write(&staged, boot_disks.description.partitions)?;
         }
         // Only a walk of the whole disk finds links, so that is left to a build's last layer.
         let inputs = how.receipt.map(|_| how.inputs.clone()).unwrap_or_default();
@@ -107,7 +108,7 @@ impl Guest {
                 return Err(Secrets::leak(name, "a file's name, or what is left of a removed file"));
             }
         }
-        self.store.commit(&staged, ground.parent.as_ref(), how.key, how.notes).await
+        self.store.commit(&staged, boot_disks.parent.as_ref(), how.key, how.notes).await
     }
 
     async fn new_kernel(&self, stamp: &str) -> Result<Option<Kernel>> {
@@ -126,10 +127,10 @@ impl Guest {
     }
 
     async fn lease(&self) -> Result<()> {
-        let tenancy = self.tenancy.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
-        let order = Order::Detach(tenancy.expires);
-        self.write_fork(tenancy)?;
-        self.process.order(&order, &[]).await.map(drop)
+        let fork_info = self.fork_info.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
+        let ask_supervisor = SupervisorRequest::Detach(fork_info.expires);
+        self.write_fork(fork_info)?;
+        self.process.ask_supervisor(&ask_supervisor, &[]).await.map(drop)
     }
 }
 
@@ -159,7 +160,7 @@ impl Machine for Guest {
     }
 
     async fn lost(&self) -> Error {
-        agent::lease_ended(self.tenancy.as_ref()).unwrap_or_else(|| self.process.lost())
+        agent::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| self.process.lost())
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
@@ -167,12 +168,12 @@ impl Machine for Guest {
         agent::exec(self, agent::program(command, &io), io).await
     }
 
-    async fn listen(&self) -> Result<Option<Proxied>> {
+    async fn listen(&self) -> Result<Option<ProxyListener>> {
         let doing = || "cannot listen on the loopback";
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
         let url = format!("http://{GATEWAY}:{}", listener.local_addr().context(doing)?.port());
-        self.process.order(&Order::Admit, &[listener.as_fd()]).await?;
-        Ok(Some(Proxied { listener, url }))
+        self.process.ask_supervisor(&SupervisorRequest::Admit, &[listener.as_fd()]).await?;
+        Ok(Some(ProxyListener { listener, url }))
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {
@@ -182,9 +183,9 @@ impl Machine for Guest {
         }
     }
 
-    async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
-        let interrupt = self.store.setting.interrupt.clone();
-        let how = Freeze { timeout: how.timeout * host::slowdown(), ..how };
+    async fn save_disk(mut self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {
+        let interrupt = self.store.context.interrupt.clone();
+        let how = SaveOptions { timeout: how.timeout * host::slowdown(), ..how };
         let keep = async {
             tokio::time::timeout(how.timeout, self.keep(&how)).await.unwrap_or_else(|_| Err(how.timed_out()))
         };
@@ -196,7 +197,7 @@ impl Machine for Guest {
         if self.has_caches
             && let Err(error) = self.process.ask::<()>(&Request::Sync).await
         {
-            self.store.setting.ui.warn(format!("the caches may lack their last writes: {error}"));
+            self.store.context.ui.warn(format!("the caches may lack their last writes: {error}"));
         }
         self.remove().await
     }

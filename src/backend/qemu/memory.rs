@@ -38,12 +38,12 @@ impl Store {
             // The agent is part of the memory.
             this_binary().context(|| "cannot examine tmpl itself")?,
         ]);
-        Ok(self.setting.home.folder(FOLDER)?.join(format!("{KERNEL}.{}", key.short())))
+        Ok(self.context.home.folder(FOLDER)?.join(format!("{KERNEL}.{}", key.short())))
     }
 
     /// All of them, with their names. Format 1 also saved booted builds, under their layers' ids.
     pub(super) fn snapshots(&self) -> Result<Vec<(String, PathBuf)>> {
-        let folder = self.setting.home.path(FOLDER);
+        let folder = self.context.home.path(FOLDER);
         let ours = |(owner, key)| (owner == KERNEL || is_hex(owner, 18)) && is_hex(key, 12);
         let names = names_in(&folder)?;
         let names = names.iter().filter(|name| name.split_once('.').is_some_and(ours));

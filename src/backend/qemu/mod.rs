@@ -1,7 +1,7 @@
 //! The `qemu` backend: whole machines, with a qcow2 overlay per step.
 //!
 //! A guest boots its own kernel directly, with this binary as its first process (`initramfs`, `agent`).
-//! tmpl reaches that over a serial port, through the process that owns QEMU (`keeper`).
+//! tmpl reaches that over a serial port, through the process that owns QEMU (`supervisor`).
 
 mod agent;
 mod caches;
@@ -37,10 +37,10 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::local::shared::{Checked, Depth};
+use super::local::shared::{ChecksummedLayers, Depth};
 use super::{
-    Backend, Checkpoints, Finding, Freed, Incoming, Layer, Machine, Need, Obstacle, Origin, Outgoing,
-    Setting, Spec, Tenancy, Traits,
+    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
+    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
 };
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
@@ -56,7 +56,7 @@ pub struct Qemu(Rc<Store>);
 
 /// What the backend shares with its machines.
 struct Store {
-    setting: Setting,
+    context: BackendContext,
     settings: QemuSettings,
     layers: Layers,
     records: Records,
@@ -83,14 +83,14 @@ pub fn play_part_if_asked() -> Option<ExitCode> {
 }
 
 impl Qemu {
-    pub fn new(setting: Setting, settings: QemuSettings) -> Self {
-        let builds = setting.home.path(format!("{BUILDS}/{}/{}", setting.project, setting.arch));
+    pub fn new(context: BackendContext, settings: QemuSettings) -> Self {
+        let builds = context.home.path(format!("{BUILDS}/{}/{}", context.project, context.arch));
         Self(Rc::new(Store {
-            layers: Layers::new(setting.home.path(LAYERS)),
-            records: Records { folder: builds, ui: setting.ui.clone() },
+            layers: Layers::new(context.home.path(LAYERS)),
+            records: Records { folder: builds, ui: context.ui.clone() },
             version: OnceCell::new(),
             examined: RefCell::default(),
-            setting,
+            context,
             settings,
         }))
     }
@@ -106,7 +106,7 @@ impl Store {
     }
 
     fn scratch(&self) -> Result<Scratch> {
-        Scratch::new(&self.setting.home.folder(MACHINES)?)
+        Scratch::new(&self.context.home.folder(MACHINES)?)
     }
 
     /// Nothing may be running in it.
@@ -125,27 +125,27 @@ fn remove_tree(folder: &Path) -> Result<()> {
 
 #[async_trait(?Send)]
 impl Backend for Qemu {
-    fn traits(&self) -> Traits {
-        Traits { checkpoints: Checkpoints::EveryStep, is_remote: false }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
     }
 
-    async fn obstacles(&self, need: &Need) -> Result<Vec<Obstacle>> {
-        Ok(host::obstacles(need, self.0.setting.arch))
+    async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
+        Ok(host::obstacles(need, self.0.context.arch))
     }
 
     async fn sweep(&self) -> Result<()> {
-        let abandoned = Scratch::abandoned(&self.0.setting.home.path(MACHINES))?;
+        let abandoned = Scratch::abandoned(&self.0.context.home.path(MACHINES))?;
         abandoned.map(|scratch| self.0.clear(scratch?)).fold(Ok(()), with_cleanup)
     }
 
     async fn sweep_if_due(&self) -> Result<()> {
-        let home = &self.0.setting.home;
+        let home = &self.0.context.home;
         let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
         sweeps::if_due(&home.path("qemu/swept"), sweep).await
     }
 
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<Layer>> {
-        self.0.find_whole(parent, key, &self.0.setting.ui).await
+    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
+        self.0.find_whole(parent, key, &self.0.context.ui).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
@@ -177,12 +177,12 @@ impl Backend for Qemu {
         self.0.release(snapshot, None)
     }
 
-    async fn layers_to_push(&self, receipt: &Receipt) -> Result<Vec<Box<dyn Outgoing>>> {
+    async fn layers_to_push(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         self.scrub(receipt).await?;
         self.0.outgoing(&receipt.snapshot).await
     }
 
-    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {
+    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         self.0.take_in(layers).await
     }
 
@@ -191,12 +191,12 @@ impl Backend for Qemu {
         self.0.export(receipt, out).await
     }
 
-    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, Tenancy)>> {
+    async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
         self.0.forks(wanted)
     }
 
-    async fn fork(&self, id: &str) -> Result<Option<Tenancy>> {
-        Ok(self.0.fork(id)?.and_then(|guest| guest.tenancy))
+    async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
+        Ok(self.0.fork(id)?.and_then(|guest| guest.fork_info))
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
@@ -208,7 +208,7 @@ impl Backend for Qemu {
     }
 
     async fn disk_usage(&self) -> Result<u64> {
-        bytes_below(&self.0.setting.home.path("qemu"))
+        bytes_below(&self.0.context.home.path("qemu"))
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {

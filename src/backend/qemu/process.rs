@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::keeper::{self, Brief, Ending, Order};
+use super::keeper::{self, Ending, QemuCommand, SupervisorRequest};
 use super::protocol::Request;
 use crate::agent::Reply;
 use crate::agent::protocol::{self, HEADER, MESSAGE};
@@ -34,7 +34,7 @@ const SHOWN_LINES: usize = 15;
 pub struct Process {
     pub scratch: Scratch,
     /// Absent if another run of tmpl started it, and once it has ended.
-    keeper: Option<(Child, Control)>,
+    supervisor: Option<(Child, Control)>,
     ours: bool,
     /// What commands were given, which the console may have shown.
     pub secrets: std::cell::RefCell<Secrets>,
@@ -45,7 +45,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(u8, &[u8]) -> Result<()>;
 
 impl Process {
     pub fn new(scratch: Scratch, ours: bool) -> Self {
-        Self { scratch, keeper: None, ours, secrets: Default::default() }
+        Self { scratch, supervisor: None, ours, secrets: Default::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -53,7 +53,7 @@ impl Process {
     }
 
     /// `held` stay open for as long as QEMU runs.
-    pub fn start(&mut self, brief: &Brief, held: &[File]) -> Result<()> {
+    pub fn start(&mut self, qemu_command: &QemuCommand, held: &[File]) -> Result<()> {
         let folder = &self.scratch.path;
         let start = || -> io::Result<_> {
             keeper::reserve(folder)?;
@@ -66,9 +66,9 @@ impl Process {
             let mut files = vec![streams.as_fd(), end.as_fd(), self.scratch.lock.as_fd()];
             files.extend(held.iter().map(AsFd::as_fd));
             let control = Control(ours);
-            control.send(brief, &files).map(|()| (child, control))
+            control.send(qemu_command, &files).map(|()| (child, control))
         };
-        self.keeper = Some(start().context(|| format!("cannot start QEMU in {}", folder.display()))?);
+        self.supervisor = Some(start().context(|| format!("cannot start QEMU in {}", folder.display()))?);
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Process {
         let doing = || "cannot end QEMU";
         // This fails only if it has ended already.
         _ = at_socket(&self.scratch.path, END, UnixStream::connect);
-        if let Some((mut child, _)) = self.keeper.take() {
+        if let Some((mut child, _)) = self.supervisor.take() {
             child.wait().await.context(doing)?;
         }
         let ended = async {
@@ -89,16 +89,24 @@ impl Process {
         tokio::time::timeout(Duration::from_secs(60), ended).await.context(doing)?
     }
 
-    pub async fn order(&self, order: &Order, files: &[BorrowedFd<'_>]) -> Result<Value> {
-        let (_, control) = self.keeper.as_ref().ok_or_else(|| Error::failed("the machine has ended"))?;
-        match control.ask(order, files).await {
+    pub async fn ask_supervisor(
+        &self,
+        ask_supervisor: &SupervisorRequest,
+        files: &[BorrowedFd<'_>],
+    ) -> Result<Value> {
+        let (_, control) = self.supervisor.as_ref().ok_or_else(|| Error::failed("the machine has ended"))?;
+        match control.ask(ask_supervisor, files).await {
             Ok((answer, _)) => Ok(answer),
             Err(error) => Err(self.ending().map_or(error, |ending| self.explain(Some(ending)))),
         }
     }
 
     pub async fn monitor(&self, command: &str, arguments: Value) -> Result<Value> {
-        self.order(&Order::Monitor(json!({ "execute": command, "arguments": arguments })), &[]).await
+        self.ask_supervisor(
+            &SupervisorRequest::Monitor(json!({ "execute": command, "arguments": arguments })),
+            &[],
+        )
+        .await
     }
 
     /// Opens a stream to the agent with this request.

@@ -11,7 +11,7 @@ use super::kernel::{self, Description, Kernel};
 use super::launch::From;
 use super::machine::Guest;
 use super::{LAYERS, Store, cloud, host, memory, remove_tree};
-use crate::backend::{Contents, Machine, Origin, Purpose, Spec};
+use crate::backend::{DiskSource, Machine, Origin, Purpose, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::receipt::SnapshotId;
 use crate::store::is_present;
@@ -21,7 +21,7 @@ use crate::ui::seconds;
 const MAX_CACHES: usize = 20;
 
 /// What a machine stands on. Paths are relative to a machine's folder.
-pub struct Ground {
+pub struct BootDisks {
     pub parent: Option<SnapshotId>,
     pub overlays: Vec<String>,
     pub base: String,
@@ -35,14 +35,14 @@ impl Store {
     pub(super) async fn start(self: &Rc<Self>, origin: Origin<'_>, spec: &Spec) -> Result<Guest> {
         refuse_unsupported(spec)?;
         if let Some(why) = host::emulation() {
-            self.setting.ui.warn(format!(
+            self.context.ui.warn(format!(
                 "guests are emulated, since {}; they are slow, and timeouts are {} times as long",
                 why.problem,
                 host::slowdown()
             ));
         }
         match origin {
-            Origin::Snapshot(top) => self.start_on(&Rc::new(self.ground(top)?), spec).await,
+            Origin::Snapshot(top) => self.start_on(&Rc::new(self.boot_disks(top)?), spec).await,
             Origin::Disk(contents, bytes) => {
                 // The base is laid in a folder of its own, since a first try at the machine may be thrown away.
                 let site = self.scratch()?;
@@ -57,19 +57,19 @@ impl Store {
         self: &Rc<Self>,
         site: &Path,
         id: &str,
-        contents: Contents,
+        contents: DiskSource,
         bytes: u64,
         spec: &Spec,
     ) -> Result<Guest> {
         let lay = async {
             match &contents {
-                Contents::Tar(tar) => Ok((Kernel::of_tar(tar)?, disks::blank(site, bytes).await?)),
-                Contents::Image(image) => cloud::import(image, site, bytes).await,
+                DiskSource::Tar(tar) => Ok((Kernel::of_tar(tar)?, disks::blank(site, bytes).await?)),
+                DiskSource::Image(image) => cloud::import(image, site, bytes).await,
             }
         };
-        let (kernel, partitions) = self.setting.interrupt.guard(lay).await?;
+        let (kernel, partitions) = self.context.interrupt.guard(lay).await?;
         kernel.write(site, partitions)?;
-        let ground = Ground {
+        let boot_disks = BootDisks {
             parent: None,
             overlays: Vec::new(),
             base: format!("../{id}/{BASE}"),
@@ -77,22 +77,22 @@ impl Store {
             description: Description::read(&site.join(kernel::FOLDER))?,
             lock: None,
         };
-        let guest = self.start_on(&Rc::new(ground), spec).await?;
+        let guest = self.start_on(&Rc::new(boot_disks), spec).await?;
         let fill = async {
             let staged = guest.process.path(STAGED);
             let take = |name| fs::rename(site.join(name), staged.join(name));
             [BASE, kernel::FOLDER].into_iter().try_for_each(take).context(|| "cannot move the base")?;
-            let Contents::Tar(mut tar) = contents else { return Ok(()) };
+            let DiskSource::Tar(mut tar) = contents else { return Ok(()) };
             tar.rewind().context(|| "cannot read the base")?;
             guest.put("/", tar).await
         };
-        match self.setting.interrupt.guard(fill).await {
+        match self.context.interrupt.guard(fill).await {
             Ok(()) => Ok(guest),
             Err(error) => with_cleanup(Err(error), guest.remove().await),
         }
     }
 
-    pub(super) fn ground(&self, top: &SnapshotId) -> Result<Ground> {
+    pub(super) fn boot_disks(&self, top: &SnapshotId) -> Result<BootDisks> {
         let (chain, lock) = self.layers.chain(top)?;
         let place = |id: &SnapshotId, name: &str| format!("../../../{LAYERS}/{id}/{name}");
         let lowest = chain.last().unwrap_or(top);
@@ -102,7 +102,7 @@ impl Store {
                 with_kernel = id;
             }
         }
-        Ok(Ground {
+        Ok(BootDisks {
             parent: Some(top.clone()),
             overlays: chain.iter().map(|id| place(id, OVERLAY)).collect(),
             base: place(lowest, BASE),
@@ -112,28 +112,28 @@ impl Store {
         })
     }
 
-    async fn start_on(self: &Rc<Self>, ground: &Rc<Ground>, spec: &Spec) -> Result<Guest> {
+    async fn start_on(self: &Rc<Self>, boot_disks: &Rc<BootDisks>, spec: &Spec) -> Result<Guest> {
         // A check proves a cold boot. A cache is one more disk, which a snapshot does not have.
         let cold = spec.purpose == Purpose::Check || !spec.caches.is_empty();
         let guest = match self.settings.memory_snapshots() && !cold {
-            true => self.restore(ground, spec).await?,
-            false => self.launch(ground, spec, From::Cold).await?,
+            true => self.restore(boot_disks, spec).await?,
+            false => self.launch(boot_disks, spec, From::Cold).await?,
         };
-        self.boot(guest, ground, spec).await
+        self.boot(guest, boot_disks, spec).await
     }
 
     /// Makes the snapshot if it is missing. A kernel that does not boot is an error, and one that is not saved
     /// or restored a warning.
-    async fn restore(self: &Rc<Self>, ground: &Rc<Ground>, spec: &Spec) -> Result<Guest> {
-        let snapshot = self.snapshot(ground.description.digest, spec.size).await?;
-        if !self.save_if_missing(ground, spec, &snapshot).await? {
-            return self.launch(ground, spec, From::Cold).await;
+    async fn restore(self: &Rc<Self>, boot_disks: &Rc<BootDisks>, spec: &Spec) -> Result<Guest> {
+        let snapshot = self.snapshot(boot_disks.description.digest, spec.size).await?;
+        if !self.save_if_missing(boot_disks, spec, &snapshot).await? {
+            return self.launch(boot_disks, spec, From::Cold).await;
         }
-        match self.launch(ground, spec, From::Snapshot(&snapshot)).await {
+        match self.launch(boot_disks, spec, From::Snapshot(&snapshot)).await {
             Err(error) if error.kind() == Kind::Failed => {
                 // If this fails too, the fault is not the snapshot's.
-                let guest = self.launch(ground, spec, From::Cold).await?;
-                self.setting.ui.warn(format!("booting cold, since a memory snapshot did not start: {error}"));
+                let guest = self.launch(boot_disks, spec, From::Cold).await?;
+                self.context.ui.warn(format!("booting cold, since a memory snapshot did not start: {error}"));
                 match remove_tree(&snapshot) {
                     Ok(()) => Ok(guest),
                     Err(error) => with_cleanup(Err(error), guest.remove().await),
@@ -146,15 +146,15 @@ impl Store {
     /// Returns whether it is there now.
     async fn save_if_missing(
         self: &Rc<Self>,
-        ground: &Rc<Ground>,
+        boot_disks: &Rc<BootDisks>,
         spec: &Spec,
         snapshot: &Path,
     ) -> Result<bool> {
-        let _turn = self.turn(snapshot).await?;
+        let _lock = self.turn(snapshot).await?;
         if !memory::exists(snapshot)? {
             let bare =
                 Spec { console: spec.console.clone(), ..Spec::new(&spec.template, Purpose::Fork, spec.size) };
-            self.save(self.launch(ground, &bare, From::ColdToSave).await?, snapshot).await?;
+            self.save(self.launch(boot_disks, &bare, From::ColdToSave).await?, snapshot).await?;
         }
         memory::exists(snapshot)
     }
@@ -162,7 +162,7 @@ impl Store {
     async fn turn(&self, snapshot: &Path) -> Result<File> {
         // Few locks serve all snapshots.
         let name = format!("memory-{}", &snapshot.extension().unwrap_or_default().to_string_lossy()[..2]);
-        self.setting.interrupt.guard(self.setting.home.lock(&name, || ())).await
+        self.context.interrupt.guard(self.context.home.lock(&name, || ())).await
     }
 
     async fn save(&self, mut guest: Guest, snapshot: &Path) -> Result<()> {
@@ -173,14 +173,14 @@ impl Store {
                 Err(Error::failed(format!("its save timed out after {}", seconds(timeout))))
             })
         };
-        let saved = self.setting.interrupt.guard(saving).await;
+        let saved = self.context.interrupt.guard(saving).await;
         with_cleanup(self.only_warn(saved), guest.remove().await)
     }
 
     fn only_warn(&self, saved: Result<()>) -> Result<()> {
         match saved {
             Err(error) if error.kind() == Kind::Failed => {
-                self.setting.ui.warn(format!("guests will boot cold, with no memory snapshot: {error}"));
+                self.context.ui.warn(format!("guests will boot cold, with no memory snapshot: {error}"));
                 Ok(())
             }
             other => other,

@@ -19,14 +19,14 @@ use super::kernel::{self, IMAGE, Kernel, MODULES};
 use super::protocol::Partitions;
 use super::{Store, flatten};
 use crate::archive::read_file;
-use crate::backend::local::shared::Checked;
-use crate::backend::{Incoming, Outgoing};
+use crate::backend::local::shared::ChecksummedLayers;
+use crate::backend::{IncomingLayer, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::home::Home;
 use crate::oci::blob::in_background;
 use crate::oci::layer::{refused, scan};
-use crate::receipt::{Notes, SnapshotId, read_versioned, to_json};
+use crate::receipt::{LayerNotes, SnapshotId, read_versioned, to_json};
 
 const FORMAT: u32 = 1;
 const DESCRIPTION: &str = "machine.json";
@@ -57,25 +57,25 @@ struct Part {
 }
 
 impl Store {
-    pub(super) async fn outgoing(&self, top: &SnapshotId) -> Result<Vec<Box<dyn Outgoing>>> {
+    pub(super) async fn outgoing(&self, top: &SnapshotId) -> Result<Vec<Box<dyn OutgoingLayer>>> {
         let scratch = self.scratch()?;
         let contents = self.contents(top, &scratch.path).await;
-        let part = |content| Box::new(Part { home: self.setting.home.clone(), content }) as _;
+        let part = |content| Box::new(Part { home: self.context.home.clone(), content }) as _;
         Ok(with_cleanup(contents, self.clear(scratch))?.into_iter().map(part).collect())
     }
 
     async fn contents(&self, top: &SnapshotId, folder: &Path) -> Result<Vec<Content>> {
-        let (ground, doing) = (self.ground(top)?, || "cannot read the build's disk");
-        let disk = Arc::new(flatten::into_raw(&ground, folder).await?);
+        let (boot_disks, doing) = (self.boot_disks(top)?, || "cannot read the build's disk");
+        let disk = Arc::new(flatten::into_raw(&boot_disks, folder).await?);
         let description = Description {
             format: FORMAT,
             disk_bytes: disk.metadata().context(doing)?.len(),
-            partitions: ground.description.partitions,
-            kernel_stamp: ground.description.stamp,
+            partitions: boot_disks.description.partitions,
+            kernel_stamp: boot_disks.description.stamp,
         };
         let mut files = vec![(DESCRIPTION, to_json(&description)?)];
         for name in [IMAGE, MODULES] {
-            files.push((name, fs::read(folder.join(&ground.kernel).join(name)).context(doing)?));
+            files.push((name, fs::read(folder.join(&boot_disks.kernel).join(name)).context(doing)?));
         }
         let copy = disk.try_clone().context(doing)?;
         let cells = in_background(move || written_cells(copy).context(doing)).await?;
@@ -84,17 +84,17 @@ impl Store {
     }
 
     /// The build becomes one base, under an empty overlay.
-    pub(super) async fn take_in(&self, layers: &[Box<dyn Incoming + '_>]) -> Result<SnapshotId> {
+    pub(super) async fn take_in(&self, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         // Not the key of a step: all projects share that cache, and only one has chosen to trust this registry.
         let ids = layers.iter().map(|layer| layer.diff_id().to_string());
         let key = Digest::of_fields(["adopted".to_owned()].into_iter().chain(ids));
-        if let Some(layer) = self.find_whole(None, &key, &self.setting.ui).await? {
+        if let Some(layer) = self.find_whole(None, &key, &self.context.ui).await? {
             return Ok(layer.snapshot);
         }
         let scratch = self.scratch()?;
         let added = async {
             assemble(&scratch.path, layers).await?;
-            self.commit(&scratch.path.join(STAGED), None, Some(key), &Notes::default()).await
+            self.commit(&scratch.path.join(STAGED), None, Some(key), &LayerNotes::default()).await
         };
         with_cleanup(added.await, self.clear(scratch))
     }
@@ -153,7 +153,7 @@ impl Content {
 }
 
 #[async_trait(?Send)]
-impl Outgoing for Part {
+impl OutgoingLayer for Part {
     fn diff_id(&self) -> Option<Digest> {
         None
     }
@@ -170,7 +170,7 @@ impl Outgoing for Part {
 }
 
 /// Makes the folder of a layer in a machine's `folder`.
-async fn assemble(folder: &Path, layers: &[Box<dyn Incoming + '_>]) -> Result<()> {
+async fn assemble(folder: &Path, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<()> {
     let mut tars = stream::iter(layers).map(|layer| layer.fetch()).buffered(DOWNLOADS);
     let first = tars.try_next().await?.ok_or_else(|| Error::failed("the image has no layers"))?;
     let Description { disk_bytes, partitions, kernel_stamp: stamp, .. } =

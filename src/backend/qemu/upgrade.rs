@@ -15,7 +15,7 @@ use crate::backend::Machine;
 use crate::backend::agent::binary::binary;
 use crate::backend::agent::{self, install};
 use crate::error::{Context, Error, Result};
-use crate::guest::CHORE_TIMEOUT;
+use crate::guest::INTERNAL_TIMEOUT;
 use crate::interrupt::wait::within;
 use crate::target::Arch;
 
@@ -28,7 +28,7 @@ impl Guest {
         let path =
             install::once(&self.process.scratch.path, "/dev", async |folder| self.install(folder).await)
                 .await?;
-        let stream = within(CHORE_TIMEOUT, self.start_agent(&path), agent::silent).await?;
+        let stream = within(INTERNAL_TIMEOUT, self.start_agent(&path), agent::silent).await?;
         agent::explained(self, agent::send(stream, &request).await).await
     }
 

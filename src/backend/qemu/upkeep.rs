@@ -9,7 +9,7 @@ use crate::store::{build_ids, bytes_below};
 
 impl Store {
     pub(super) fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        let layers = self.layers.collect(|| build_ids(&self.setting.home.path(BUILDS)), dry_run)?;
+        let layers = self.layers.collect(|| build_ids(&self.context.home.path(BUILDS)), dry_run)?;
         let mut waste = self.snapshots()?;
         waste.extend(layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder)));
         self.dispose_with_caches(waste, false, dry_run)

@@ -8,10 +8,10 @@ use std::io::{self, BufReader, Read, Seek};
 use crate::backend::{Checkpoints, Command, Io, Machine};
 use crate::build::Run;
 use crate::build::failure::{self, with_output};
-use crate::build::job::{Errand, chore};
+use crate::build::job::{PreparedJob, run_internal};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::secrets::{CACHES, REPORT};
-use crate::guest::{self, CHORE_TIMEOUT};
+use crate::guest::{self, INTERNAL_TIMEOUT};
 use crate::oci::blob::in_background;
 use crate::plan::Job;
 use crate::secret::{OldText, Secrets};
@@ -21,7 +21,7 @@ const REPORT_FILE: &str = "/tmp/.tmpl-report";
 impl Run<'_> {
     /// Whether one machine runs all steps. It then has no layer for each, and its caches end with it.
     pub(super) fn shares_machine(&self) -> bool {
-        self.site.backend.traits().checkpoints == Checkpoints::EndOnly
+        self.workspace.backend.capabilities().checkpoints == Checkpoints::EndOnly
     }
 
     /// Before the step: where the guest has its short secrets already, as words that mean something else.
@@ -79,22 +79,26 @@ impl Run<'_> {
     pub(in crate::build) async fn guarding_caches<T>(
         &self,
         machine: &dyn Machine,
-        errand: &Errand<'_>,
+        prepared: &PreparedJob<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let paths: BTreeSet<_> = errand.job.caches.iter().map(|cache| cache.path.as_str()).collect();
-        if paths.is_empty() || errand.secrets.is_empty() || self.shares_machine() {
+        let paths: BTreeSet<_> = prepared.job.caches.iter().map(|cache| cache.path.as_str()).collect();
+        if paths.is_empty() || prepared.secrets.is_empty() || self.shares_machine() {
             return work.await;
         }
-        let (site, mut turns) = (self.site, Vec::new());
-        let ids: BTreeSet<_> = errand.job.caches.iter().map(|cache| cache.id(&cache.key)).collect();
+        let (workspace, mut locks) = (self.workspace, Vec::new());
+        let ids: BTreeSet<_> = prepared.job.caches.iter().map(|cache| cache.id(&cache.key)).collect();
         for id in ids {
-            turns.push(site.lock(&format!("{}+secrets+{id}", site.setting.project), "the same cache").await?);
+            locks.push(
+                workspace
+                    .lock(&format!("{}+secrets+{id}", workspace.context.project), "the same cache")
+                    .await?,
+            );
         }
         let tend = async |action: &str, paths: &BTreeSet<&str>| {
-            chore(machine, CACHES.argv([action].iter().chain(paths).copied())).await.map(drop)
+            run_internal(machine, CACHES.argv([action].iter().chain(paths).copied())).await.map(drop)
         };
-        site.interrupt().guard(tend("open", &paths)).await?;
+        workspace.interrupt().guard(tend("open", &paths)).await?;
         let done = work.await;
         if done.as_ref().is_err_and(|error| error.kind() == Kind::Interrupted) {
             return done;
@@ -102,12 +106,12 @@ impl Run<'_> {
         let close = async {
             for &path in &paths {
                 let (tar, folder, secrets) =
-                    (self.fetch(machine, path).await?, path.to_owned(), errand.secrets.clone());
+                    (self.fetch(machine, path).await?, path.to_owned(), prepared.secrets.clone());
                 let search = move || secrets.search().in_tar(BufReader::new(tar), &folder, |_| true);
                 let found = in_background(|| search().context(|| "cannot search a cache for secrets"));
                 if let Some(leak) = found.await? {
                     tend("empty", &[path].into()).await?;
-                    site.ui().warn(format!(
+                    workspace.ui().warn(format!(
                         "the step left the secret {} in {}, so the cache {path} was emptied",
                         leak.name, leak.place
                     ));
@@ -115,7 +119,7 @@ impl Run<'_> {
             }
             tend("close", &paths).await
         };
-        with_cleanup(done, site.interrupt().guard(close).await)
+        with_cleanup(done, workspace.interrupt().guard(close).await)
     }
 
     /// Runs `report.sh`, and hands what it wrote to `read` on another thread.
@@ -131,7 +135,7 @@ impl Run<'_> {
             argv: REPORT.argv([REPORT_FILE].into_iter().chain(words)),
             env: guest::plain_env(),
             secrets,
-            timeout: Some(CHORE_TIMEOUT * machine.slowdown()),
+            timeout: Some(INTERNAL_TIMEOUT * machine.slowdown()),
             ..Command::default()
         };
         let work = async {
@@ -141,7 +145,7 @@ impl Run<'_> {
                 return Err(with_output(Error::failed(doing()), &String::from_utf8_lossy(&said)));
             }
             let mut tar = tar::Archive::new(self.fetch(machine, REPORT_FILE).await?);
-            chore(machine, ["rm", REPORT_FILE].map(String::from).into()).await?;
+            run_internal(machine, ["rm", REPORT_FILE].map(String::from).into()).await?;
             in_background(move || {
                 let file =
                     tar.entries().and_then(|mut all| all.next().ok_or(io::ErrorKind::UnexpectedEof)?);
@@ -149,12 +153,12 @@ impl Run<'_> {
             })
             .await
         };
-        self.site.interrupt().guard(work).await
+        self.workspace.interrupt().guard(work).await
     }
 
     /// A rewound tar of a guest's file or folder.
     async fn fetch(&self, machine: &dyn Machine, path: &str) -> Result<File> {
-        let (mut tar, doing) = (self.site.home().spool()?, || format!("cannot read the guest's {path}"));
+        let (mut tar, doing) = (self.workspace.home().spool()?, || format!("cannot read the guest's {path}"));
         machine.get(path, tar.try_clone().context(doing)?, u64::MAX).await?;
         tar.rewind().context(doing).map(|()| tar)
     }

@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Number, Value};
 
-use crate::receipt::Notes;
+use crate::receipt::LayerNotes;
 use crate::target::Arch;
 
 static STRING_OR_NUMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|-?[0-9][-+.0-9eE]*"#).expect("a constant"));
 
-pub fn read_seal(printed: &str, arch: Arch, notes: &mut Notes) {
+pub fn read_seal(printed: &str, arch: Arch, notes: &mut LayerNotes) {
     let (mut facts, mut current) = (BTreeMap::<_, Vec<_>>::new(), "");
     for (kind, rest) in printed.lines().filter_map(|line| line.split_once(' ')) {
         match (kind, rest.split_once(' ')) {

@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::LazyLock;
 
-use super::{Errand, JobKind};
-use crate::build::stage::Stage;
+use super::{JobKind, PreparedJob};
+use crate::build::stage::StagingTar;
 use crate::plan::{Item, Job, Work};
 use crate::project::Placement;
 use crate::tree::{ProjectPath, Role};
@@ -25,7 +25,7 @@ pub fn traps_errors(job: &Job) -> bool {
 /// change what a script's own traps do.
 fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
     let code = job
-        .shipment
+        .input_set
         .files()
         .filter(|(path, _)| job.trace.inputs.get(*path).is_some_and(|i| i.role > Role::Data));
     let inline = if let Work::Inline { text, .. } = &job.work { Some(text.as_bytes()) } else { None };
@@ -34,16 +34,16 @@ fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
 }
 
 /// Adds what a job needs in `/tmpl`.
-pub fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
-    let Errand { job, inputs: (shipment, stash), .. } = *errand;
+pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob) -> io::Result<()> {
+    let PreparedJob { job, inputs: (input_set, copies), .. } = *prepared;
     match &job.work {
         Work::Packages(_) | Work::Download { .. } => Ok(()),
-        Work::Copy { from, .. } => stage.inputs(shipment, from, "payload", stash),
+        Work::Copy { from, .. } => stage.inputs(input_set, from, "payload", copies),
         Work::Write { text, executable, .. } => {
             stage.text("payload", if *executable { 0o755 } else { 0o644 }, text)
         }
         Work::Seal(inputs) => {
-            for (name, text) in errand.fork.bake(&job.env) {
+            for (name, text) in prepared.fork.bake(&job.env) {
                 stage.text(
                     &format!("payload/{name}"),
                     if text.starts_with("#!") { 0o755 } else { 0o644 },
@@ -53,14 +53,14 @@ pub fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
             if inputs.items.is_empty() {
                 return Ok(());
             }
-            let folder = errand.fork.inputs_folder().replacen("/etc/tmpl", "payload", 1);
-            stage.inputs(inputs, &ProjectPath::root(), &folder, stash)
+            let folder = prepared.fork.inputs_folder().replacen("/etc/tmpl", "payload", 1);
+            stage.inputs(inputs, &ProjectPath::root(), &folder, copies)
         }
         Work::Scripts { .. } | Work::Inline { .. } => {
-            stage.inputs(shipment, &ProjectPath::root(), "src", stash)?;
+            stage.inputs(input_set, &ProjectPath::root(), "src", copies)?;
             stage.text("lines.bash", 0o644, guest::LINES.text)?;
             stage.text("failures", 0o666, "")?;
-            if errand.kind == JobKind::Check {
+            if prepared.kind == JobKind::Check {
                 stage.folder("evidence", 0o1777)?;
             }
             if let Work::Inline { text, .. } = &job.work {
@@ -83,8 +83,8 @@ pub fn fill(stage: &mut Stage, errand: &Errand) -> io::Result<()> {
 }
 
 /// A job's commands, each with the project script that it runs.
-pub fn commands<'a>(errand: &Errand<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<String>)> {
-    let job = errand.job;
+pub fn commands<'a>(prepared: &PreparedJob<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<String>)> {
+    let job = prepared.job;
     let place = |Placement { to, mode, owner }: &Placement| {
         let mode = mode.map(|mode| format!("{mode:o}"));
         guest::PLACE.argv([to.clone(), mode.unwrap_or_default(), owner.clone().unwrap_or_default()])
@@ -98,7 +98,7 @@ pub fn commands<'a>(errand: &Errand<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<St
         Work::Copy { placement, .. } | Work::Write { placement, .. } | Work::Download { placement, .. } => {
             place(placement)
         }
-        Work::Seal(_) => guest::SEAL.argv([errand.fork.inputs_folder()]),
+        Work::Seal(_) => guest::SEAL.argv([prepared.fork.inputs_folder()]),
         Work::Scripts { paths, args } => {
             let command = |path| {
                 let argv = [format!("{}/{path}", job.mount)].into_iter().chain(args.iter().cloned());
@@ -115,7 +115,7 @@ pub fn commands<'a>(errand: &Errand<'a>) -> Vec<(Option<&'a ProjectPath>, Vec<St
 
 /// The shell and flags with which `run.sh` should run a script, or `None` if its shebang can be left to the kernel.
 fn shell_for<'a>(job: &'a Job, path: &ProjectPath) -> Option<[&'a str; 2]> {
-    let Some(Item::File { content, .. }) = job.shipment.items.get(path) else { return None };
+    let Some(Item::File { content, .. }) = job.input_set.items.get(path) else { return None };
     let first = content.bytes.as_deref()?.split(|&byte| byte == b'\n').next()?;
     let Some(shebang) = first.strip_prefix(b"#!") else {
         return (!first.starts_with(b"\x7fELF")).then_some(["bash", "+e"]);

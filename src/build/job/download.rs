@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use reqwest::Url;
 
-use super::chore;
+use super::run_internal;
 use crate::archive::Repack;
 use crate::backend::Machine;
 use crate::build::Run;
-use crate::build::stage::Stage;
+use crate::build::stage::StagingTar;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result};
 use crate::guest::STAGE;
@@ -53,7 +53,7 @@ impl<'a> Run<'a> {
     /// Fetches the file now, unless the guest can.
     pub(super) async fn prepare_download(&self, job: &'a Job) -> Result<Option<Download<'a>>> {
         let Work::Download { url, sha256, unpack, strip, .. } = &job.work else { return Ok(None) };
-        let is_mirrored = self.site.project.settings.mirrors.mirrored(url).is_some();
+        let is_mirrored = self.workspace.project.settings.mirrors.mirrored(url).is_some();
         let source = match if is_mirrored { Err("it comes from a mirror") } else { public(url) } {
             _ if !self.is_remote() => Source::Here(self.fetch_here(job, url, sha256).await?),
             Ok(url) => Source::Public(url),
@@ -66,7 +66,7 @@ impl<'a> Run<'a> {
     }
 
     /// Adds what can go with the job's other files.
-    pub(super) fn stage_download(&self, download: &Download, stage: &mut Stage) -> io::Result<()> {
+    pub(super) fn stage_download(&self, download: &Download, stage: &mut StagingTar) -> io::Result<()> {
         match &download.source {
             Source::Public(url) => stage.text(&format!("{}.url", download.name()), 0o600, url.as_str()),
             Source::Here(_) if download.unpack.is_some() && !self.is_remote() => Ok(()),
@@ -87,8 +87,8 @@ impl<'a> Run<'a> {
                 Err(error) if error.kind() == Kind::Failed => error,
                 extracted => return extracted,
             };
-            self.site.ui().note(format!("unpacking {} on this machine: {why}", shown(url)));
-            chore(machine, ["rm", "-rf", &archive, &payload].map(String::from).into()).await?;
+            self.workspace.ui().note(format!("unpacking {} on this machine: {why}", shown(url)));
+            run_internal(machine, ["rm", "-rf", &archive, &payload].map(String::from).into()).await?;
         }
         let path = match &download.source {
             Source::Here(path) => path.clone(),
@@ -109,31 +109,31 @@ impl<'a> Run<'a> {
         };
         self.note_sending(url, &why);
         let path = self.fetch_here(job, url, sha256).await?;
-        let mut stage = Stage::at(self.site.home().spool()?, self.input_time(machine, job).await?);
+        let mut stage = StagingTar::at(self.workspace.home().spool()?, self.input_time(machine, job).await?);
         let tar = stage_file(&mut stage, download.name(), &path).and_then(|()| stage.finish());
         machine.put(STAGE, tar.context(|| "cannot pack the download")?).await
     }
 
     async fn fetch_here(&self, job: &Job, url: &str, sha256: &Digest) -> Result<PathBuf> {
-        let url = self.site.project.settings.mirrors.redirect(url);
+        let url = self.workspace.project.settings.mirrors.redirect(url);
         let late = |limit| {
             Error::failed(format!("the download timed out after {limit}"))
                 .hint("raise the step's `timeout`; the next run resumes where this one stopped")
         };
-        let fetch = within(job.timeout, self.site.downloads().fetch(&url, sha256), late);
-        self.site.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))
+        let fetch = within(job.timeout, self.workspace.downloads().fetch(&url, sha256), late);
+        self.workspace.interrupt().guard(fetch).await.map_err(|error| error.at(&job.place))
     }
 
     fn is_remote(&self) -> bool {
-        self.site.backend.traits().is_remote
+        self.workspace.backend.capabilities().is_remote
     }
 
     fn note_sending(&self, url: &str, why: &str) {
-        self.site.ui().note(format!("sending {} from this machine: {why}", shown(url)));
+        self.workspace.ui().note(format!("sending {} from this machine: {why}", shown(url)));
     }
 }
 
-fn stage_file(stage: &mut Stage, name: &str, path: &Path) -> io::Result<()> {
+fn stage_file(stage: &mut StagingTar, name: &str, path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     stage.file(name, 0o644, file.metadata()?.len(), file)
 }

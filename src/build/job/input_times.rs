@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::chore;
+use super::run_internal;
 use crate::backend::Machine;
 use crate::build::Run;
 use crate::digest::Digest;
@@ -52,7 +52,7 @@ impl Run<'_> {
         let paths = job.caches.iter().map(|cache| cache.path.as_str());
         // The guest's clock stamps the cache, and need not agree with the host's.
         let which = if is_ahead { "all" } else { "future" };
-        let printed = chore(machine, CLOCK.argv([which].into_iter().chain(paths))).await?;
+        let printed = run_internal(machine, CLOCK.argv([which].into_iter().chain(paths))).await?;
 
         let own = has_inputs(job).then_some(keys[position + 1]);
         layers.extend(own);
@@ -71,9 +71,9 @@ impl Run<'_> {
 
     /// The caches of a step, then those of the steps that stand on it.
     fn caches_from(&self, position: usize) -> Vec<&Cache> {
-        let (project, name) = (&self.site.project, &self.plan.name);
+        let (project, name) = (&self.workspace.project, &self.plan.name);
         let descends = |other: &str| {
-            let lineage = project.lineage(other, self.site.kind);
+            let lineage = project.lineage(other, self.workspace.kind);
             other != name && lineage.is_ok_and(|(_, line)| line.iter().any(|it| it.name == *name))
         };
         let cached =
@@ -83,20 +83,20 @@ impl Run<'_> {
     }
 
     fn use_file(&self, cache: &Cache) -> String {
-        let name = [&self.site.project.name, self.site.kind.as_str(), &cache.id(&cache.key)];
+        let name = [&self.workspace.project.name, self.workspace.kind.as_str(), &cache.id(&cache.key)];
         format!("traces/cache-{}", Digest::of_fields(name).short())
     }
 
     fn last_use(&self, cache: &Cache) -> LastUse {
-        let bytes = fs::read(self.site.home().path(self.use_file(cache))).unwrap_or_default();
+        let bytes = fs::read(self.workspace.home().path(self.use_file(cache))).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
     fn amend_use(&self, cache: &Cache, change: impl FnOnce(&mut LastUse)) -> Result<()> {
         let mut last = self.last_use(cache);
         change(&mut last);
-        self.site.home().folder("traces")?;
-        let path = self.site.home().path(self.use_file(cache));
+        self.workspace.home().folder("traces")?;
+        let path = self.workspace.home().path(self.use_file(cache));
         fs::write(&path, to_json(&last)?).context(|| format!("cannot write {}", path.display()))
     }
 }
@@ -106,7 +106,7 @@ fn has_inputs(job: &Job) -> bool {
     match job.work {
         Work::Packages(_) | Work::Seal(_) => false,
         Work::Download { unpack, .. } => !unpack,
-        _ => matches!(job.work, Work::Write { .. }) || !job.shipment.items.is_empty(),
+        _ => matches!(job.work, Work::Write { .. }) || !job.input_set.items.is_empty(),
     }
 }
 

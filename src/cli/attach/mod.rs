@@ -17,7 +17,7 @@ use crate::backend::{Command, Control, Exit, Input, Io, Machine, Stream, Window}
 use crate::build::sandbox_refusal;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::is_ignored;
-use crate::stdio::{Patient, is_same_file};
+use crate::stdio::{Blocking, is_same_file};
 use crate::ui::Ui;
 use output::Output;
 
@@ -159,7 +159,7 @@ impl Attachment {
 fn read_stdin(feed: &mpsc::Sender<Vec<u8>>) -> Result<()> {
     let (mut buffer, is_terminal) = (vec![0; 64 << 10], io::stdin().is_terminal());
     loop {
-        match Patient(io::stdin()).read(&mut buffer) {
+        match Blocking(io::stdin()).read(&mut buffer) {
             Ok(length @ 1..) if feed.blocking_send(buffer[..length].to_vec()).is_ok() => {}
             // `nohup` leaves one that is not open for reading, and a terminal fails when it is hung up.
             Err(error) if error.raw_os_error() != Some(libc::EBADF) && !is_terminal => {

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 use crate::backend::{Control, Stream};
 use crate::error::{Context, Error, Result};
-use crate::stdio::{Patient, readiness};
+use crate::stdio::{Blocking, readiness};
 
 /// How often an idle thread looks whether its reader has gone.
 const TICK: Duration = Duration::from_millis(20);
@@ -105,7 +105,7 @@ fn write(
             Err(_) => continue,
         };
         for piece in bytes.chunks(PIECE) {
-            match if is_open { Patient(fd).write_all(piece) } else { Err(ErrorKind::BrokenPipe.into()) } {
+            match if is_open { Blocking(fd).write_all(piece) } else { Err(ErrorKind::BrokenPipe.into()) } {
                 Ok(()) => has_written = true,
                 Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
                     if std::mem::take(&mut is_open) {

@@ -13,7 +13,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::net::Fault;
 use crate::oci::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest};
-use crate::oci::{Reference, Sha};
+use crate::oci::{OciDigest, Reference};
 
 /// What a HEAD tells.
 pub(super) enum Head {
@@ -72,7 +72,8 @@ impl Client {
             _ => expect(response).await?,
         };
         let named = response.headers().get("docker-content-digest").and_then(|it| it.to_str().ok());
-        let digest = reference.digest.or(named.and_then(|it| Some(Sha::try_from(it.to_owned()).ok()?.0)));
+        let digest =
+            reference.digest.or(named.and_then(|it| Some(OciDigest::try_from(it.to_owned()).ok()?.0)));
         self.repository(reference, |repository| repository.holds = digest.or(repository.holds));
         Ok(digest.map_or(Head::Unnamed, Head::Is))
     }

@@ -85,11 +85,11 @@ fn kept_out_of(tree: &Tree, step: &str, trace: &Trace, path: &ProjectPath) -> Re
     // The second trace drops `exclude`, so whatever more it takes is due to that.
     let unfiltered = Request { exclude: Vec::new(), strict: false, ..(**request).clone() };
     on_own_stack(|| {
-        let mut ledger = start::run(tree, &unfiltered, true)?;
-        if !request.exclude.is_empty() && ledger.role(path).is_some() {
+        let mut collector = start::run(tree, &unfiltered, true)?;
+        if !request.exclude.is_empty() && collector.role(path).is_some() {
             return Ok(Some(Reason::Excluded { step, by: request.origin.clone() }));
         }
-        Ok(ledger.ruled_out.remove(path).map(|found| Reason::RuledOut {
+        Ok(collector.ruled_out.remove(path).map(|found| Reason::RuledOut {
             step,
             code: line_at(tree, &found.by),
             by: found.by,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use super::c_scan::Header;
 use super::c_scan::{Include, Unit, scan};
 use crate::trace::glob::Rules;
-use crate::trace::ledger::{Ledger, Site};
+use crate::trace::ledger::{InputCollector, Site};
 use crate::trace::pattern::escaped;
 use crate::trace::text::{below, dirname, extension, joined};
 use crate::tree::{Entry, ProjectPath, Resolved, Role};
@@ -58,7 +58,7 @@ struct Includer {
 }
 
 struct Follower<'l, 'a> {
-    ledger: &'l mut Ledger<'a>,
+    collector: &'l mut InputCollector<'a>,
     path: Vec<String>,
     first_angled: usize,
     cwd: Vec<String>,
@@ -69,7 +69,7 @@ struct Follower<'l, 'a> {
     uses_system: bool,
 }
 
-pub fn follow(ledger: &mut Ledger, compilation: Compilation) {
+pub fn follow(collector: &mut InputCollector, compilation: Compilation) {
     let Compilation {
         quote,
         user,
@@ -82,12 +82,12 @@ pub fn follow(ledger: &mut Ledger, compilation: Compilation) {
         has_unseen_code,
         by_build_tool,
     } = compilation;
-    let site = ledger.site.clone();
-    let (mut path, system) = (distinct(ledger, quote, &[]), distinct(ledger, system, &[]));
+    let site = collector.site.clone();
+    let (mut path, system) = (distinct(collector, quote, &[]), distinct(collector, system, &[]));
     let first_angled = path.len();
-    path.extend(distinct(ledger, user, &system).into_iter().chain(system));
+    path.extend(distinct(collector, user, &system).into_iter().chain(system));
     let mut follower = Follower {
-        ledger,
+        collector,
         path,
         first_angled,
         cwd: cwd.clone(),
@@ -116,41 +116,42 @@ pub fn follow(ledger: &mut Ledger, compilation: Compilation) {
     if !by_build_tool {
         follower.macro_includes();
     }
-    ledger.site = site;
+    collector.site = site;
 }
 
 /// Follows files whose command line is not known. Their folder is taken already, so nothing is widened.
-pub fn follow_quietly(ledger: &mut Ledger, files: Vec<String>) {
-    follow(ledger, Compilation { files, by_build_tool: true, ..Compilation::default() });
+pub fn follow_quietly(collector: &mut InputCollector, files: Vec<String>) {
+    follow(collector, Compilation { files, by_build_tool: true, ..Compilation::default() });
 }
 
 /// Each folder once. gcc drops an `-I` that is a system folder too.
-fn distinct(ledger: &mut Ledger, folders: Vec<String>, except: &[String]) -> Vec<String> {
-    let real = |folder: &String| ledger.probe(folder).map(|found| found.path);
+fn distinct(collector: &mut InputCollector, folders: Vec<String>, except: &[String]) -> Vec<String> {
+    let real = |folder: &String| collector.probe(folder).map(|found| found.path);
     let mut seen: HashSet<_> = except.iter().filter_map(real).collect();
     folders.into_iter().filter(|folder| real(folder).is_some_and(|path| seen.insert(path))).collect()
 }
 
 impl Follower<'_, '_> {
     fn file(&mut self, relative: &str) -> Option<Resolved> {
-        self.ledger.look(relative).filter(|found| matches!(found.entry, Some(Entry::File { .. })))
+        self.collector.look(relative).filter(|found| matches!(found.entry, Some(Entry::File { .. })))
     }
 
     fn open(&mut self, spelt: &str, found: &Resolved, next: Option<usize>, verb: &'static str) {
-        self.ledger.take(found, Role::Data, verb);
+        self.collector.take(found, Role::Data, verb);
         // Includes are relative to the name that a file was opened by, even if that is a link.
-        let folder = self.ledger.probe(dirname(spelt)).map_or(".".into(), |folder| String::from(folder.path));
+        let folder =
+            self.collector.probe(dirname(spelt)).map_or(".".into(), |folder| String::from(folder.path));
         if !self.seen.insert((found.path.clone(), folder.clone(), next)) {
             return;
         }
-        let tree = self.ledger.tree;
+        let tree = self.collector.tree;
         let Some(unit) =
-            self.ledger.checked(tree.derive(&found.path, || super::scan(tree, &found.path, scan)))
+            self.collector.checked(tree.derive(&found.path, || super::scan(tree, &found.path, scan)))
         else {
             return;
         };
-        let outer = self.ledger.enter(found.path.as_str(), verb, found.path.as_str());
-        let site = std::mem::replace(&mut self.ledger.site, outer);
+        let outer = self.collector.enter(found.path.as_str(), verb, found.path.as_str());
+        let site = std::mem::replace(&mut self.collector.site, outer);
         self.queue.push_back((Includer { site, folders: vec![folder], next }, unit));
     }
 
@@ -169,10 +170,10 @@ impl Follower<'_, '_> {
     }
 
     fn go_to(&mut self, includer: &Includer, include: &Include) {
-        self.ledger.site = includer.site.clone();
+        self.collector.site = includer.site.clone();
         // Code in a here-document has the line of its command.
         if includer.next.is_some() || includer.site.line == 1 {
-            self.ledger.site.line = include.line;
+            self.collector.site.line = include.line;
         }
     }
 
@@ -188,7 +189,7 @@ impl Follower<'_, '_> {
         let searched = self.path.iter().zip(1..).skip(start);
         // The assembler looks in the working directory.
         let last = self.cwd.iter().filter(|_| !include.is_code).map(|folder| (folder, 0));
-        let candidates: Vec<(String, usize)> = match below(name, &self.ledger.request.mount) {
+        let candidates: Vec<(String, usize)> = match below(name, &self.collector.request.mount) {
             Some(inside) => vec![(inside.into(), 0)],
             None if name.starts_with('/') => return,
             None => {
@@ -198,24 +199,24 @@ impl Follower<'_, '_> {
         for (spelt, next) in &candidates {
             match self.file(spelt) {
                 Some(found) if include.is_code => return self.open(spelt, &found, Some(*next), "includes"),
-                Some(found) => return self.ledger.take(&found, Role::Data, "looks for"),
+                Some(found) => return self.collector.take(&found, Role::Data, "looks for"),
                 None => {}
             }
         }
         self.uses_system = true;
         let paths = candidates.iter().filter(|_| own_folder).filter_map(|(spelt, _)| ProjectPath::new(spelt));
-        if let Some(other) = paths.into_iter().find_map(|path| self.ledger.tree.other_case(&path)) {
+        if let Some(other) = paths.into_iter().find_map(|path| self.collector.tree.other_case(&path)) {
             let message = format!("`{name}` is not found, but `{other}` differs only in letter case");
-            self.ledger.warn(message, "spell them alike, since case matters in the guest");
+            self.collector.warn(message, "spell them alike, since case matters in the guest");
         }
     }
 
     fn shadowed_system_headers(&mut self, command: &Includer) {
         if self.uses_system && self.path.len() > self.first_angled {
             let mut command = command.clone();
-            self.ledger.site = command.site.clone();
-            self.ledger.begin_guess("a standard header's name", "the system's headers include it too");
-            command.site = self.ledger.site.clone();
+            self.collector.site = command.site.clone();
+            self.collector.begin_guess("a standard header's name", "the system's headers include it too");
+            command.site = self.collector.site.clone();
             for name in SYSTEM_HEADERS.split(' ') {
                 let header = Header::Angled(name.into());
                 self.include(
@@ -254,7 +255,7 @@ impl Follower<'_, '_> {
                     self.go_to(&includer, &include);
                     let because = format!("cannot tell which file `#include {name}` names");
                     let hint = "if it is not a header beside this file or under an `-I`, add it to the step's `inputs`";
-                    self.ledger.unsure(because.clone(), hint);
+                    self.collector.unsure(because.clone(), hint);
                     self.widen(&includer.folders, "*", &because);
                 }
             }
@@ -281,13 +282,13 @@ impl Follower<'_, '_> {
         let globs: Vec<String> =
             own.chain(self.path.iter().map(|folder| joined(&escaped(folder), "**/*"))).collect();
         for glob in globs {
-            let outer = self.ledger.begin_guess(&format!("{}.h", glob.trim_start_matches("./")), because);
-            for found in self.ledger.glob(&glob, Rules::WIDE) {
+            let outer = self.collector.begin_guess(&format!("{}.h", glob.trim_start_matches("./")), because);
+            for found in self.collector.glob(&glob, Rules::WIDE) {
                 if is_header(&found.spelt) && matches!(found.found.entry, Some(Entry::File { .. })) {
                     self.open(&found.spelt, &found.found, Some(0), "may include");
                 }
             }
-            self.ledger.site.widened = outer;
+            self.collector.site.widened = outer;
         }
     }
 }

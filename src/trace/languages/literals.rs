@@ -1,7 +1,7 @@
 //! Guesses what a program in another language opens: the project files that its strings name.
 
 use crate::trace::glob::Rules;
-use crate::trace::ledger::Ledger;
+use crate::trace::ledger::InputCollector;
 use crate::trace::mention::mentions;
 use crate::trace::text::{as_glob, has_gap, joined};
 use crate::tree::{Entry, Resolved};
@@ -22,14 +22,14 @@ impl Literals {
     }
 
     /// What the strings name from any of `folders`, alone or joined as in `join("conf", "a.ini")`.
-    pub fn named(&self, ledger: &Ledger, folders: &[String], endings: &[&str]) -> Vec<Resolved> {
+    pub fn named(&self, collector: &InputCollector, folders: &[String], endings: &[&str]) -> Vec<Resolved> {
         let mut found = Vec::new();
         let mut at = 0;
         while at < self.texts.len() {
             let runs = (1..=if self.about_paths { 5 } else { 1 })
                 .rev()
                 .filter_map(|length| self.texts.get(at..at + length));
-            let named = runs.map(|run| (run.len(), resolve(ledger, &run.join("/"), folders, endings)));
+            let named = runs.map(|run| (run.len(), resolve(collector, &run.join("/"), folders, endings)));
             let (length, named) =
                 named.into_iter().find(|(_, named)| !named.is_empty()).unwrap_or((1, Vec::new()));
             found.extend(named);
@@ -39,25 +39,25 @@ impl Literals {
     }
 
     /// Takes what the strings name by the project's absolute path.
-    pub fn take_mentions(&self, ledger: &mut Ledger) {
+    pub fn take_mentions(&self, collector: &mut InputCollector) {
         for text in &self.texts {
-            for name in mentions(text, &ledger.request.mount, |name| ledger.probe(name).is_some()) {
+            for name in mentions(text, &collector.request.mount, |name| collector.probe(name).is_some()) {
                 if has_gap(&name) {
                     let glob = as_glob(&name);
-                    ledger.guessing(&glob, "a string names it in part", |ledger| {
-                        for found in ledger.glob(&glob, Rules::WIDE) {
-                            ledger.take_whole(&found.found, "names");
+                    collector.guessing(&glob, "a string names it in part", |collector| {
+                        for found in collector.glob(&glob, Rules::WIDE) {
+                            collector.take_whole(&found.found, "names");
                         }
                     });
-                } else if let Some(found) = ledger.probe(&name).filter(|found| !found.path.is_root()) {
-                    ledger.take_whole(&found, "names");
+                } else if let Some(found) = collector.probe(&name).filter(|found| !found.path.is_root()) {
+                    collector.take_whole(&found, "names");
                 }
             }
         }
     }
 }
 
-fn resolve(ledger: &Ledger, text: &str, folders: &[String], endings: &[&str]) -> Vec<Resolved> {
+fn resolve(collector: &InputCollector, text: &str, folders: &[String], endings: &[&str]) -> Vec<Resolved> {
     // What comes before a placeholder, as in `f"{here}/a.ini"`, is taken to be one of the folders.
     let text = text.rsplit_once('}').map_or(text, |(_, rest)| rest);
     let text = text.strip_prefix('$').and_then(|rest| rest.split_once('/')).map_or(text, |(_, rest)| rest);
@@ -67,17 +67,17 @@ fn resolve(ledger: &Ledger, text: &str, folders: &[String], endings: &[&str]) ->
     }
     let spellings =
         folders.iter().flat_map(|folder| endings.iter().map(move |ending| joined(folder, text) + ending));
-    spellings.filter_map(|spelt| ledger.probe(&spelt)).collect()
+    spellings.filter_map(|spelt| collector.probe(&spelt)).collect()
 }
 
 /// Takes one guess. A folder counts only if it is not the program's own or one above it.
-pub fn take_guess(ledger: &mut Ledger, found: &Resolved, about_paths: bool) -> bool {
-    let own =
-        crate::trace::text::below(&ledger.site.file, found.path.as_str()).is_some() || found.path.is_root();
+pub fn take_guess(collector: &mut InputCollector, found: &Resolved, about_paths: bool) -> bool {
+    let own = crate::trace::text::below(&collector.site.file, found.path.as_str()).is_some()
+        || found.path.is_root();
     let likely = !own && (about_paths || found.entry != Some(Entry::Folder));
     if likely {
         let because = "a string names it, so the program may open it";
-        ledger.guessing(found.path.as_str(), because, |ledger| ledger.take_whole(found, "names"));
+        collector.guessing(found.path.as_str(), because, |collector| collector.take_whole(found, "names"));
     }
     likely
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{c, scan};
 use crate::trace::glob::Rules;
-use crate::trace::ledger::{DECLARE, Ledger};
+use crate::trace::ledger::{DECLARE, InputCollector};
 use crate::trace::text::{below, dirname, extension, joined};
 use crate::tree::{Entry, ProjectPath, Resolved};
 
@@ -19,18 +19,18 @@ fn is_build_file(path: &ProjectPath) -> bool {
 }
 
 /// Takes `folder`, and what its build files and C files name outside it.
-pub fn follow(ledger: &mut Ledger, folder: &Resolved, tool: &str) {
-    let site = ledger.site.clone();
+pub fn follow(collector: &mut InputCollector, folder: &Resolved, tool: &str) {
+    let site = collector.site.clone();
     let mut seen = HashSet::new();
     let mut pending = vec![folder.clone()];
     while let Some(found) = pending.pop() {
         if !seen.insert(found.path.clone()) {
             continue;
         }
-        ledger.take_whole(&found, "builds");
+        collector.take_whole(&found, "builds");
         let files = match found.entry {
             Some(Entry::Folder) => {
-                let entries = ledger.walk(&found.path).unwrap_or_default().into_iter();
+                let entries = collector.walk(&found.path).unwrap_or_default().into_iter();
                 entries
                     .filter(|(_, entry)| matches!(entry, Entry::File { .. }))
                     .map(|(path, _)| path)
@@ -39,39 +39,45 @@ pub fn follow(ledger: &mut Ledger, folder: &Resolved, tool: &str) {
             _ => vec![found.path.clone()],
         };
         for file in files.iter().filter(|file| is_build_file(file)) {
-            ledger.mention_variables_in(file);
-            let outside = reaches(ledger, file, &folder.path);
-            let is_taken =
-                |found: &[Resolved]| !found.is_empty() && found.iter().all(|it| ledger.has_whole(&it.path));
+            collector.mention_variables_in(file);
+            let outside = reaches(collector, file, &folder.path);
+            let is_taken = |found: &[Resolved]| {
+                !found.is_empty() && found.iter().all(|it| collector.has_whole(&it.path))
+            };
             if let Some((line, _)) = outside.iter().find(|(_, found)| !is_taken(found)) {
                 let message =
                     format!("`{tool}` may read outside `{}`: {file}:{line} has a `..`", folder.path);
-                ledger.unsure(message, DECLARE);
+                collector.unsure(message, DECLARE);
             }
             // A declaration says all that is needed from outside.
             for (line, found) in outside.into_iter().filter(|_| !site.settled) {
-                ledger.enter(file.as_str(), "builds", file.as_str());
-                ledger.site.line = line;
+                collector.enter(file.as_str(), "builds", file.as_str());
+                collector.site.line = line;
                 for found in found {
                     let because = "a build file names it from outside its folder";
-                    ledger
-                        .guessing(found.path.as_str(), because, |ledger| ledger.take_whole(&found, "names"));
+                    collector.guessing(found.path.as_str(), because, |collector| {
+                        collector.take_whole(&found, "names")
+                    });
                     pending.push(found);
                 }
-                ledger.site = site.clone();
+                collector.site = site.clone();
             }
         }
         let files = files.into_iter().map(String::from).filter(|file| c::is_source(file));
         if !folder.path.is_root() {
-            c::follow_quietly(ledger, files.collect());
+            c::follow_quietly(collector, files.collect());
         }
     }
 }
 
 /// The lines of `file` that lead out of `folder`, each with what could be found there.
-fn reaches(ledger: &mut Ledger, file: &ProjectPath, folder: &ProjectPath) -> Vec<(u32, Vec<Resolved>)> {
-    let text = ledger.checked(scan(ledger.tree, file, str::to_owned)).unwrap_or_default();
-    let (own, mount) = (dirname(file.as_str()), ledger.request.mount.clone());
+fn reaches(
+    collector: &mut InputCollector,
+    file: &ProjectPath,
+    folder: &ProjectPath,
+) -> Vec<(u32, Vec<Resolved>)> {
+    let text = collector.checked(scan(collector.tree, file, str::to_owned)).unwrap_or_default();
+    let (own, mount) = (dirname(file.as_str()), collector.request.mount.clone());
     let mut lines = Vec::new();
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#')) {
         let line =
@@ -87,7 +93,7 @@ fn reaches(ledger: &mut Ledger, file: &ProjectPath, folder: &ProjectPath) -> Vec
             let Some(path) = ProjectPath::new(&spelt).filter(|path| path.below(folder).is_none()) else {
                 continue;
             };
-            let found = ledger.glob(path.as_str(), Rules::WIDE).into_iter().map(|found| found.found);
+            let found = collector.glob(path.as_str(), Rules::WIDE).into_iter().map(|found| found.found);
             // The folder above is everything, and a variable is all that usually holds it.
             let is_above = |found: &Resolved| folder.below(&found.path).is_some();
             lines.push((number, found.filter(|found| !is_above(found) && !spelt.contains("**")).collect()));

@@ -11,7 +11,7 @@ pub mod upward;
 
 use std::borrow::Cow;
 
-use super::ledger::Ledger;
+use super::ledger::InputCollector;
 use super::text::{basename, extension};
 use crate::error::Result;
 use crate::tree::{ProjectPath, TEXT_LIMIT, Tree};
@@ -102,7 +102,7 @@ fn scan<T>(tree: &Tree, path: &ProjectPath, scanner: impl FnOnce(&str) -> T) -> 
     Ok(scanner(&String::from_utf8_lossy(&bytes)))
 }
 
-impl Ledger<'_> {
+impl InputCollector<'_> {
     /// Notes the variables that a program in another language may read.
     pub fn mention_variables_in(&mut self, path: &ProjectPath) {
         if self.tree.size(path).is_ok_and(|size| size <= TEXT_LIMIT)

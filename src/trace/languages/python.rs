@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::literals::take_guess;
 use super::python_scan::{Import, Module, scan};
 use crate::trace::glob::Rules;
-use crate::trace::ledger::{Ledger, Site};
+use crate::trace::ledger::{InputCollector, Site};
 use crate::trace::pattern::escaped;
 use crate::trace::text::{dirname, joined};
 use crate::tree::{Entry, ProjectPath, Resolved, Role};
@@ -21,7 +21,7 @@ pub enum Program<'p> {
 }
 
 struct Follower<'l, 'a> {
-    ledger: &'l mut Ledger<'a>,
+    collector: &'l mut InputCollector<'a>,
     /// The part of `sys.path` that is in the project.
     roots: Vec<String>,
     cwd: &'l [String],
@@ -32,8 +32,8 @@ struct Follower<'l, 'a> {
 }
 
 /// `cwd` and `python_path` hold paths from the root.
-pub fn follow(ledger: &mut Ledger, program: Program, cwd: &[String], python_path: &[String]) {
-    let site = ledger.site.clone();
+pub fn follow(collector: &mut InputCollector, program: Program, cwd: &[String], python_path: &[String]) {
+    let site = collector.site.clone();
     let mut roots = match program {
         Program::File(found) if found.entry == Some(Entry::Folder) => vec![found.path.to_string()],
         Program::File(found) => vec![dirname(found.path.as_str()).into()],
@@ -41,7 +41,7 @@ pub fn follow(ledger: &mut Ledger, program: Program, cwd: &[String], python_path
     };
     roots.extend_from_slice(python_path);
     let mut follower =
-        Follower { ledger, roots, cwd, seen: HashSet::new(), modules: Vec::new(), queue: VecDeque::new() };
+        Follower { collector, roots, cwd, seen: HashSet::new(), modules: Vec::new(), queue: VecDeque::new() };
     let import = |module: &str, names| Import {
         line: site.line,
         level: 0,
@@ -60,19 +60,19 @@ pub fn follow(ledger: &mut Ledger, program: Program, cwd: &[String], python_path
     while let Some(index) = follower.queue.pop_front() {
         follower.visit(index);
     }
-    ledger.site = site;
+    collector.site = site;
 }
 
 impl Follower<'_, '_> {
     fn open(&mut self, found: &Resolved, verb: &'static str) {
-        self.ledger.take(found, if verb == "runs" { Role::Data } else { Role::Sourced }, verb);
-        let (tree, path) = (self.ledger.tree, &found.path);
+        self.collector.take(found, if verb == "runs" { Role::Data } else { Role::Sourced }, verb);
+        let (tree, path) = (self.collector.tree, &found.path);
         if self.seen.insert(path.clone())
-            && let Some(module) = self.ledger.checked(tree.derive(path, || super::scan(tree, path, scan)))
+            && let Some(module) = self.collector.checked(tree.derive(path, || super::scan(tree, path, scan)))
         {
-            self.ledger.mention_variables_in(path);
-            let outer = self.ledger.enter(path.as_str(), verb, path.as_str());
-            let site = std::mem::replace(&mut self.ledger.site, outer);
+            self.collector.mention_variables_in(path);
+            let outer = self.collector.enter(path.as_str(), verb, path.as_str());
+            let site = std::mem::replace(&mut self.collector.site, outer);
             self.add(site, Some(dirname(path.as_str()).into()), module);
         }
     }
@@ -84,9 +84,9 @@ impl Follower<'_, '_> {
 
     fn visit(&mut self, index: usize) {
         let (site, folder, module) = self.modules[index].clone();
-        let go_to = |ledger: &mut Ledger, line| {
-            ledger.site = site.clone();
-            ledger.site.line = if folder.is_some() { line } else { site.line };
+        let go_to = |collector: &mut InputCollector, line| {
+            collector.site = site.clone();
+            collector.site.line = if folder.is_some() { line } else { site.line };
         };
         let own = folder.as_deref().and_then(ProjectPath::new);
         let above: Vec<String> = own.iter().flat_map(ProjectPath::ancestors).map(String::from).collect();
@@ -96,18 +96,18 @@ impl Follower<'_, '_> {
             self.add_roots(bases.iter().cloned());
         }
         for literals in &module.literals {
-            go_to(self.ledger, literals.line);
-            literals.take_mentions(self.ledger);
-            for found in literals.named(self.ledger, &bases, &[""]) {
+            go_to(self.collector, literals.line);
+            literals.take_mentions(self.collector);
+            for found in literals.named(self.collector, &bases, &[""]) {
                 if module.changes_path && self.holds_modules(&found) {
                     self.add_roots([found.path.into()]);
-                } else if take_guess(self.ledger, &found, literals.about_paths)
+                } else if take_guess(self.collector, &found, literals.about_paths)
                     && found.path.name().ends_with(".py")
                 {
-                    let outer = self.ledger.begin_guess(found.path.as_str(), "a string names it");
+                    let outer = self.collector.begin_guess(found.path.as_str(), "a string names it");
                     self.add_roots([dirname(found.path.as_str()).into()]);
                     self.open(&found, "runs");
-                    self.ledger.site.widened = outer;
+                    self.collector.site.widened = outer;
                 }
             }
         }
@@ -116,16 +116,17 @@ impl Follower<'_, '_> {
             self.queue = (0..self.modules.len()).filter(|&other| other != index).collect();
         }
         for import in &module.imports {
-            go_to(self.ledger, import.line);
+            go_to(self.collector, import.line);
             self.import(folder.as_deref(), import);
         }
     }
 
     fn holds_modules(&self, found: &Resolved) -> bool {
-        let names =
-            (found.entry == Some(Entry::Folder)).then(|| self.ledger.tree.list(&found.path).ok()).flatten();
+        let names = (found.entry == Some(Entry::Folder))
+            .then(|| self.collector.tree.list(&found.path).ok())
+            .flatten();
         let is_package =
-            |name: &str| self.ledger.probe(&format!("{}/{name}/__init__.py", found.path)).is_some();
+            |name: &str| self.collector.probe(&format!("{}/{name}/__init__.py", found.path)).is_some();
         names.is_some_and(|names| names.iter().any(|name| name.ends_with(".py") || is_package(name)))
     }
 
@@ -155,7 +156,7 @@ impl Follower<'_, '_> {
         if import.computed && !packages.is_empty() {
             let because = "a module's name is computed";
             let hint = "every module that it may be is taken; `exclude` drops any that is not needed";
-            self.ledger.unsure(format!("cannot tell what is imported: {because}"), hint);
+            self.collector.unsure(format!("cannot tell what is imported: {because}"), hint);
             self.widen(&packages, "**/*.py", because);
         } else if import.names.iter().any(|name| name == "*") {
             self.widen(&packages, "*.py", "`import *` may load any module of the package");
@@ -168,7 +169,7 @@ impl Follower<'_, '_> {
         for stem in folders.iter().map(|folder| joined(folder, name)) {
             for (file, is_package) in [(format!("{stem}/__init__.py"), true), (format!("{stem}.py"), false)] {
                 if let Some(found) =
-                    self.ledger.look(&file).filter(|found| matches!(found.entry, Some(Entry::File { .. })))
+                    self.collector.look(&file).filter(|found| matches!(found.entry, Some(Entry::File { .. })))
                 {
                     self.open(&found, "imports");
                     // A program that changes the path may put a later folder first.
@@ -177,7 +178,7 @@ impl Follower<'_, '_> {
                     }
                 }
             }
-            if self.ledger.probe(&stem).is_some_and(|found| found.entry == Some(Entry::Folder)) {
+            if self.collector.probe(&stem).is_some_and(|found| found.entry == Some(Entry::Folder)) {
                 namespace.push(stem);
             }
         }
@@ -186,13 +187,13 @@ impl Follower<'_, '_> {
 
     fn widen(&mut self, packages: &[String], glob: &str, because: &str) {
         for glob in packages.iter().map(|package| joined(&escaped(package), glob)) {
-            let outer = self.ledger.begin_guess(glob.trim_start_matches("./"), because);
-            for found in self.ledger.glob(&glob, Rules::WIDE) {
+            let outer = self.collector.begin_guess(glob.trim_start_matches("./"), because);
+            for found in self.collector.glob(&glob, Rules::WIDE) {
                 if matches!(found.found.entry, Some(Entry::File { .. })) {
                     self.open(&found.found, "may import");
                 }
             }
-            self.ledger.site.widened = outer;
+            self.collector.site.widened = outer;
         }
     }
 }

@@ -5,44 +5,46 @@ use std::collections::HashSet;
 
 use super::literals::{Literals, take_guess};
 use super::{Language, scan};
-use crate::trace::ledger::Ledger;
+use crate::trace::ledger::InputCollector;
 use crate::trace::text::{dirname, extension};
 use crate::tree::{Entry, ProjectPath};
 
 /// `cwd` holds paths from the root.
-pub fn follow(ledger: &mut Ledger, script: &ProjectPath, cwd: &[String]) {
-    let outer = ledger.site.clone();
+pub fn follow(collector: &mut InputCollector, script: &ProjectPath, cwd: &[String]) {
+    let outer = collector.site.clone();
     let mut seen = HashSet::from([script.clone()]);
     let mut pending = vec![(script.clone(), outer.clone())];
     while let Some((path, site)) = pending.pop() {
-        ledger.site = site;
-        let tree = ledger.tree;
-        let Some(lines) = ledger.checked(tree.derive(&path, || scan(tree, &path, statements))) else { break };
-        ledger.mention_variables_in(&path);
-        ledger.enter(path.as_str(), "runs", path.as_str());
+        collector.site = site;
+        let tree = collector.tree;
+        let Some(lines) = collector.checked(tree.derive(&path, || scan(tree, &path, statements))) else {
+            break;
+        };
+        collector.mention_variables_in(&path);
+        collector.enter(path.as_str(), "runs", path.as_str());
         let own = dirname(path.as_str());
         let folders: Vec<String> =
             [own.into(), format!("{own}/lib")].into_iter().chain(cwd.iter().cloned()).collect();
         for (literals, loads_code) in lines.iter() {
-            ledger.site.line = literals.line;
-            literals.take_mentions(ledger);
+            collector.site.line = literals.line;
+            literals.take_mentions(collector);
             let own_kind = format!(".{}", extension(path.as_str()));
             let endings = ["", &own_kind, ".js", ".json", ".rb", ".pm", "/index.js"];
             for found in
-                literals.named(ledger, &folders, &endings[..if *loads_code { endings.len() } else { 1 }])
+                literals.named(collector, &folders, &endings[..if *loads_code { endings.len() } else { 1 }])
             {
                 let is_code = Language::of_extension(found.path.as_str()) == Some(Language::Scripting)
                     && found.entry != Some(Entry::Folder);
-                if take_guess(ledger, &found, literals.about_paths)
+                if take_guess(collector, &found, literals.about_paths)
                     && is_code
                     && seen.insert(found.path.clone())
                 {
-                    pending.push((found.path, ledger.site.clone()));
+                    pending.push((found.path, collector.site.clone()));
                 }
             }
         }
     }
-    ledger.site = outer;
+    collector.site = outer;
 }
 
 /// Each line's strings, and whether the line loads code.

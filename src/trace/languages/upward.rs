@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{make, scan};
 use crate::trace::glob::Rules;
-use crate::trace::ledger::Ledger;
+use crate::trace::ledger::InputCollector;
 use crate::trace::text::joined;
 use crate::tree::{Entry, ProjectPath, Resolved};
 
@@ -94,8 +94,8 @@ impl Toolchain {
         self.programs.split(' ').any(|it| it == name)
     }
 
-    fn marks(&self, ledger: &Ledger, folder: &ProjectPath) -> bool {
-        self.manifests.split_whitespace().any(|name| ledger.probe(folder.child(name).as_str()).is_some())
+    fn marks(&self, collector: &InputCollector, folder: &ProjectPath) -> bool {
+        self.manifests.split_whitespace().any(|name| collector.probe(folder.child(name).as_str()).is_some())
     }
 }
 
@@ -104,23 +104,23 @@ pub fn searches(program: &str) -> bool {
 }
 
 /// For a program that is started in `folder`, whatever it is asked to do.
-pub fn take_settings(ledger: &mut Ledger, program: &str, folder: &ProjectPath) {
+pub fn take_settings(collector: &mut InputCollector, program: &str, folder: &ProjectPath) {
     for toolchain in TOOLCHAINS.iter().filter(|toolchain| toolchain.has(program)) {
-        Search { ledger, program, toolchain, start: folder }.run(false);
+        Search { collector, program, toolchain, start: folder }.run(false);
     }
 }
 
 /// For a `package` that is built. A makefile or the like may call the tool of any manifest that is there.
-pub fn take_surroundings(ledger: &mut Ledger, program: &str, package: &ProjectPath) {
+pub fn take_surroundings(collector: &mut InputCollector, program: &str, package: &ProjectPath) {
     for toolchain in TOOLCHAINS {
-        if toolchain.has(program) || (!searches(program) && toolchain.marks(ledger, package)) {
-            Search { ledger, program, toolchain, start: package }.run(true);
+        if toolchain.has(program) || (!searches(program) && toolchain.marks(collector, package)) {
+            Search { collector, program, toolchain, start: package }.run(true);
         }
     }
 }
 
 struct Search<'s, 'a> {
-    ledger: &'s mut Ledger<'a>,
+    collector: &'s mut InputCollector<'a>,
     program: &'s str,
     toolchain: &'s Toolchain,
     start: &'s ProjectPath,
@@ -131,14 +131,14 @@ impl Search<'_, '_> {
         let Toolchain { files, settings, workspaces, .. } = *self.toolchain;
         // As a guess, so that a private `.npmrc` with a token in it stays behind.
         let because = format!("`{}` searches the folders above its own", self.program);
-        let outer = self.ledger.begin_guess(self.start.as_str(), &because);
+        let outer = self.collector.begin_guess(self.start.as_str(), &because);
         for folder in self.start.ancestors() {
             self.take_all(&folder, files);
             self.take_all(&folder, VERSION_MANAGERS);
             for file in self.take_all(&folder, settings) {
                 let text = self.text(&file);
                 for named in self.named_in(&text, &folder) {
-                    self.ledger.take_whole(&named, "reads");
+                    self.collector.take_whole(&named, "reads");
                 }
             }
         }
@@ -146,7 +146,7 @@ impl Search<'_, '_> {
             // The nearest one counts.
             self.start.ancestors().any(|folder| self.take_workspace(workspace, &folder));
         }
-        self.ledger.site.widened = outer;
+        self.collector.site.widened = outer;
     }
 
     /// Returns whether `folder` is the root of one.
@@ -160,7 +160,7 @@ impl Search<'_, '_> {
             // Maven's modules nest.
             return workspace.file != "pom.xml";
         }
-        self.ledger.take_whole(&file, "reads");
+        self.collector.take_whole(&file, "reads");
         self.take_all(folder, workspace.beside);
         if text.contains("[package]") || text.contains("[build-system]") {
             self.take_all(folder, "src build.rs");
@@ -169,33 +169,34 @@ impl Search<'_, '_> {
             text = text.replace(':', "/");
         }
         let mut named = self.named_in(&text, folder);
-        named.retain(|it| it.entry != Some(Entry::Folder) || self.toolchain.marks(self.ledger, &it.path));
+        named.retain(|it| it.entry != Some(Entry::Folder) || self.toolchain.marks(self.collector, &it.path));
         // All are taken first, so that one member's path to another draws no warning.
-        named.extend(self.ledger.probe(self.start.as_str()));
-        named.iter().for_each(|found| self.ledger.take_whole(found, "reads"));
+        named.extend(self.collector.probe(self.start.as_str()));
+        named.iter().for_each(|found| self.collector.take_whole(found, "reads"));
         for member in named.iter().filter(|it| it.entry == Some(Entry::Folder) && it.path != *self.start) {
-            make::follow(self.ledger, member, self.program);
+            make::follow(self.collector, member, self.program);
         }
         workspace.file != "pom.xml"
     }
 
     fn take_all(&mut self, folder: &ProjectPath, names: &str) -> Vec<Resolved> {
         let found: Vec<_> = names.split_whitespace().filter_map(|name| self.find(folder, name)).collect();
-        found.iter().for_each(|found| self.ledger.take_whole(found, "reads"));
+        found.iter().for_each(|found| self.collector.take_whole(found, "reads"));
         found
     }
 
     /// What git ignores is one user's own, and no part of the project.
     fn find(&mut self, folder: &ProjectPath, name: &str) -> Option<Resolved> {
-        let found = self.ledger.probe(&joined(folder.as_str(), name))?;
-        let stays =
-            self.ledger.leaves_out(&found.path, &ProjectPath::root()) || self.ledger.withholds(&found.path);
+        let found = self.collector.probe(&joined(folder.as_str(), name))?;
+        let stays = self.collector.leaves_out(&found.path, &ProjectPath::root())
+            || self.collector.withholds(&found.path);
         (!stays).then_some(found)
     }
 
     fn text(&self, file: &Resolved) -> String {
         let is_file = matches!(file.entry, Some(Entry::File { .. }));
-        let text = is_file.then(|| self.ledger.checked(scan(self.ledger.tree, &file.path, str::to_owned)));
+        let text =
+            is_file.then(|| self.collector.checked(scan(self.collector.tree, &file.path, str::to_owned)));
         text.flatten().unwrap_or_default()
     }
 
@@ -214,7 +215,7 @@ impl Search<'_, '_> {
             if !word.contains('*') {
                 named.extend(self.find(folder, word));
             } else if let Some(glob) = ProjectPath::new(&joined(folder.as_str(), word)) {
-                let found = self.ledger.glob(glob.as_str(), Rules::WIDE).into_iter().map(|it| it.found);
+                let found = self.collector.glob(glob.as_str(), Rules::WIDE).into_iter().map(|it| it.found);
                 named.extend(found.filter(|found| found.entry == Some(Entry::Folder)));
             }
         }

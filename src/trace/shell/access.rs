@@ -24,11 +24,11 @@ impl Tracer<'_> {
             match (&target.found.entry, extent) {
                 (Some(Entry::Folder), Extent::Contents) if target.found.path.is_root() => {
                     if !target.copied {
-                        tracer.ledger.take_everything("a command is given the project's root", DECLARE);
+                        tracer.collector.take_everything("a command is given the project's root", DECLARE);
                     }
                 }
-                (_, Extent::Contents) => tracer.ledger.take_whole(&target.found, verb),
-                (_, Extent::Presence) => tracer.ledger.take(&target.found, Role::Data, verb),
+                (_, Extent::Contents) => tracer.collector.take_whole(&target.found, verb),
+                (_, Extent::Presence) => tracer.collector.take(&target.found, Role::Data, verb),
             }
             Default::default()
         });
@@ -69,7 +69,7 @@ impl Tracer<'_> {
 
     /// The absolute project paths inside a longer text.
     pub fn mentioned(&mut self, text: &Value) -> Vec<String> {
-        let exists = |name: &str| self.ledger.probe(name).is_some();
+        let exists = |name: &str| self.collector.probe(name).is_some();
         let names = text.texts().flat_map(|text| mentions(text, self.mount, exists));
         let paths: Vec<String> = names.map(|name| format!("{}/{name}", self.mount)).collect();
         self.spend(paths.len() * 4 + text.bytes() / 1024);
@@ -79,13 +79,15 @@ impl Tracer<'_> {
     /// A missing file is an error only if it is surely read, and nothing can have made it.
     pub fn report_missing(&mut self, word: &Field, lookup: &Lookup) {
         let found = !lookup.targets.is_empty() || !lookup.texts.is_empty();
-        let Some(path) = lookup.missing.first().filter(|_| !found && !self.ledger.is_quiet()) else { return };
+        let Some(path) = lookup.missing.first().filter(|_| !found && !self.collector.is_quiet()) else {
+            return;
+        };
         let absolute = |path: &ProjectPath| joined(self.mount, path.as_str());
-        let accounted_for = |path| self.guest.may_have_made(&absolute(path)) || self.ledger.excluded(path);
+        let accounted_for = |path| self.guest.may_have_made(&absolute(path)) || self.collector.excluded(path);
         // A glob that matches nothing is left as it is, and names no file that could be missing.
         if lookup.missing.iter().any(accounted_for)
             || path.as_str().contains(['*', '?', '['])
-            || self.ledger.site.settled
+            || self.collector.site.settled
         {
             return;
         }
@@ -96,24 +98,24 @@ impl Tracer<'_> {
             && word.value.single().is_some()
             && !lookup.elsewhere
             && self.uncertainty() == 0;
-        let error = self.ledger.tree.missing(path);
+        let error = self.collector.tree.missing(path);
         let optional = "if it is optional, test for it first; if the build makes it, put `# tmpl: ignore` on the line above";
         if sure && !self.tested && !silenced && !left_behind {
-            self.ledger.fail(error.hint(optional));
-        } else if self.ledger.tree.other_case(path).is_some()
+            self.collector.fail(error.hint(optional));
+        } else if self.collector.tree.other_case(path).is_some()
             || !(lookup.elsewhere || left_behind || (silenced && self.tested))
         {
             let hint = error.report().hints.first().map_or(optional, String::as_str);
-            self.ledger.warn(error.report().message.clone(), hint);
+            self.collector.warn(error.report().message.clone(), hint);
         }
     }
 
     /// Names a file that was looked for in vain, if only letter case stands in the way.
     pub fn report_other_case(&mut self, lookup: &Lookup) {
         for path in &lookup.missing {
-            if let Some(other) = self.ledger.tree.other_case(path) {
+            if let Some(other) = self.collector.tree.other_case(path) {
                 let message = format!("`{path}` does not exist, but `{other}` differs only in letter case");
-                self.ledger.warn(message, "spell them alike, since case matters in the guest");
+                self.collector.warn(message, "spell them alike, since case matters in the guest");
             }
         }
     }
@@ -132,12 +134,12 @@ impl Tracer<'_> {
     }
 
     fn file_text(&mut self, target: &Target) -> Option<Value> {
-        let (tree, path) = (self.ledger.tree, &target.found.path);
+        let (tree, path) = (self.collector.tree, &target.found.path);
         let small = tree.size(path).is_ok_and(|size| size <= MAX_LENGTH as u64);
-        if !small || !matches!(target.found.entry, Some(Entry::File { .. })) || self.ledger.site.muted {
+        if !small || !matches!(target.found.entry, Some(Entry::File { .. })) || self.collector.site.muted {
             return None;
         }
-        let bytes = self.ledger.checked(tree.read(path))?;
+        let bytes = self.collector.checked(tree.read(path))?;
         self.spend(bytes.len() / 256);
         // The text keeps its carriage returns as data and loses them as a script, so it may be either.
         let text = std::str::from_utf8(&bytes).ok().filter(|text| text.bytes().all(|byte| byte > 4))?;

@@ -247,7 +247,7 @@ impl<'e> Evaluator<'e, '_> {
     }
 
     fn load(&mut self, (name, index): (&str, Option<&str>)) -> Number {
-        self.tracer.ledger.read_variable(name);
+        self.tracer.collector.read_variable(name);
         let value = match (self.tracer.data(name), index) {
             (data, None) => data.scalar(),
             (data @ Data::Map(_), Some(key)) => data.at_key(&key.into()),

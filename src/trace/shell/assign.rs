@@ -185,7 +185,7 @@ impl Tracer<'_> {
             && value.texts().any(|text| self.names_project(text) || is_dotted(text))
             && !matches!(name, "TMPL_SRC" | "PATH" | "OLDPWD" | "PWD")
         {
-            self.exports.insert(name.into(), self.ledger.site.clone());
+            self.exports.insert(name.into(), self.collector.site.clone());
         }
         self.shell().variables.set(name, Some(variable));
     }

@@ -28,7 +28,7 @@ impl Tracer<'_> {
     pub fn branches(&mut self, arms: &[(List, List)], otherwise: &[Statement]) -> Flow {
         let (mut result, mut doubtful) = (Flow::default(), false);
         for (index, (condition, body)) in arms.iter().enumerate() {
-            let line = first_line(condition).unwrap_or(self.ledger.site.line);
+            let line = first_line(condition).unwrap_or(self.collector.site.line);
             let test =
                 self.doubtful(doubtful, |tracer| tracer.testing(true, |tracer| tracer.list(condition)));
             doubtful |= test.truth() == Truth::Maybe;
@@ -57,7 +57,7 @@ impl Tracer<'_> {
             let mut entry = std::mem::take(&mut falling);
 
             if let Some((subject, state)) = unmatched.take() {
-                (self.state, self.ledger.site.line) = (state, arm.line);
+                (self.state, self.collector.site.line) = (state, arm.line);
                 let patterns: Vec<Value> = arm.patterns.iter().map(|pattern| self.pattern(pattern)).collect();
                 let (matching, rest) = self.sift(&subject, &patterns);
                 doubtful |= matching.is_some() && rest.is_some();

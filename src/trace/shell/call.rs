@@ -85,7 +85,7 @@ impl Tracer<'_> {
             self.print(&Value::unknown());
             return self.outcome(Truth::Maybe);
         };
-        let remembers = self.hurried() && !self.ledger.is_quiet();
+        let remembers = self.hurried() && !self.collector.is_quiet();
         if remembers
             && let Some((before, tested, flow)) = self.recent.get(&code)
             && *before == self.state
@@ -95,13 +95,13 @@ impl Tracer<'_> {
         }
         let (entry, uncertainty) = (self.state.clone(), self.uncertainty());
         self.calls.push(Call { code, name: name.into(), source, entry, uncertainty, summary });
-        let (site, declared) = (self.ledger.enter(file, verb, object), take(&mut self.declared));
+        let (site, declared) = (self.collector.enter(file, verb, object), take(&mut self.declared));
         // A directive on a call answers for what the function does with its arguments.
         if verb == "calls" {
-            (self.ledger.site.settled, self.declared) = (site.settled, declared.clone());
+            (self.collector.site.settled, self.declared) = (site.settled, declared.clone());
         }
         let flow = self.doubtful(summary, body);
-        (self.ledger.site, self.declared) = (site, declared);
+        (self.collector.site, self.declared) = (site, declared);
         if let Some(call) = self.calls.pop().filter(|_| remembers) {
             self.recent.insert(code, (call.entry, self.tested, flow.clone()));
         }
@@ -115,7 +115,7 @@ impl Tracer<'_> {
         let Some(&last) = earlier.last() else {
             if depth > MAX_CALLS {
                 let because = format!("calls and `source` go deeper than the limit of {MAX_CALLS}");
-                self.ledger.take_everything(&because, DECLARE);
+                self.collector.take_everything(&because, DECLARE);
                 return None;
             }
             return Some(false);

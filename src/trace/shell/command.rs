@@ -23,9 +23,9 @@ impl Tracer<'_> {
         let outer_matches = take(&mut self.matched);
         let fields = self.fields(words);
         let matched = std::mem::replace(&mut self.matched, outer_matches);
-        self.ledger.site.line = command.line;
+        self.collector.site.line = command.line;
         if !self.ignores_matches(&fields, command) {
-            matched.iter().for_each(|found| self.ledger.take(found, Role::Data, "matches"));
+            matched.iter().for_each(|found| self.collector.take(found, Role::Data, "matches"));
         }
         if fields.is_empty() {
             for assign in assigns {

@@ -120,7 +120,7 @@ impl Tracer<'_> {
             }
             "-v" => {
                 let Some((name, index)) = operand.known().map(split_subscript) else { return Truth::Maybe };
-                self.ledger.read_variable(name);
+                self.collector.read_variable(name);
                 if matches!(index, Some("@" | "*")) {
                     return self.data(name).length().map(|length| length > 0).into();
                 }

@@ -26,27 +26,27 @@ impl Tracer<'_> {
         if directives.is_empty() {
             return run(self);
         }
-        let outer = (self.declared.clone(), self.ledger.site.muted, self.ledger.site.settled);
+        let outer = (self.declared.clone(), self.collector.site.muted, self.collector.site.settled);
         let mut muted = false;
         for (line, directive) in directives {
-            self.ledger.site.line = *line;
+            self.collector.site.line = *line;
             match directive {
                 Directive::Input(globs) => globs.iter().for_each(|glob| self.declare_input(glob)),
                 Directive::Ignore => muted = true,
                 Directive::Source(path) if path == "/dev/null" => self.declared.source = Some(None),
                 Directive::Source(path) => {
-                    let found = self.spellings(path).iter().find_map(|spelt| self.ledger.probe(spelt));
+                    let found = self.spellings(path).iter().find_map(|spelt| self.collector.probe(spelt));
                     self.declared.source = found.map(Some);
                 }
-                Directive::Misspelt(text) => self.ledger.unsure(
+                Directive::Misspelt(text) => self.collector.unsure(
                     format!("`# tmpl: {text}` is not a directive"),
                     "write `# tmpl: input GLOB` or `# tmpl: ignore`",
                 ),
             }
         }
-        self.ledger.site.muted |= muted;
+        self.collector.site.muted |= muted;
         let flow = run(self);
-        (self.declared, self.ledger.site.muted, self.ledger.site.settled) = outer;
+        (self.declared, self.collector.site.muted, self.collector.site.settled) = outer;
         flow
     }
 
@@ -54,23 +54,24 @@ impl Tracer<'_> {
     fn spellings(&self, path: &str) -> [String; 2] {
         let inside = path.strip_prefix("$TMPL_SRC/").or_else(|| crate::trace::text::below(path, self.mount));
         let path = inside.unwrap_or(path);
-        [path.into(), joined(dirname(&self.ledger.site.file), path.trim_start_matches("SCRIPTDIR/"))]
+        [path.into(), joined(dirname(&self.collector.site.file), path.trim_start_matches("SCRIPTDIR/"))]
     }
 
     fn declare_input(&mut self, glob: &str) {
         let spellings = self.spellings(glob).into_iter().filter(|spelt| !spelt.starts_with('/'));
-        let found =
-            spellings.map(|spelt| self.ledger.declared(&spelt, Rules::WIDE)).find(|found| !found.is_empty());
+        let found = spellings
+            .map(|spelt| self.collector.declared(&spelt, Rules::WIDE))
+            .find(|found| !found.is_empty());
         let Some(found) = found else {
             let hint = "give a glob from the project's root";
-            return self.ledger.unsure(format!("`# tmpl: input {glob}` matches nothing"), hint);
+            return self.collector.unsure(format!("`# tmpl: input {glob}` matches nothing"), hint);
         };
         // What a directive names is no guess, even in a script that is one.
-        let outer = self.ledger.site.widened.take();
-        found.iter().for_each(|found| self.ledger.take_whole(&found.found, "declares"));
-        self.ledger.site.widened = outer;
+        let outer = self.collector.site.widened.take();
+        found.iter().for_each(|found| self.collector.take_whole(&found.found, "declares"));
+        self.collector.site.widened = outer;
         let inputs = self.declared.inputs.iter().cloned().chain(found.into_iter().map(|found| found.found));
         self.declared.inputs = inputs.collect();
-        self.ledger.site.settled = true;
+        self.collector.site.settled = true;
     }
 }

@@ -26,7 +26,7 @@ impl Tracer<'_> {
         });
         self.report_other_case(&lookup);
         let mut options = Vec::from_iter(
-            (lookup.elsewhere || self.ledger.site.muted || path.is_several()).then_some(Truth::Maybe),
+            (lookup.elsewhere || self.collector.site.muted || path.is_several()).then_some(Truth::Maybe),
         );
         for target in &lookup.targets {
             let any_below = flag != "-d" && target.guess.as_ref().is_some_and(|glob| glob.ends_with("**"));
@@ -49,7 +49,7 @@ impl Tracer<'_> {
         if !self.guest.any(path, |change| change.visited) {
             return false;
         }
-        let names = self.probed.entry(self.ledger.site.place()).or_default();
+        let names = self.probed.entry(self.collector.site.place()).or_default();
         if names.len() < MAX_PROBES {
             names.insert(basename(path).into());
         }
@@ -66,11 +66,11 @@ impl Tracer<'_> {
                 (flag == "-c").into()
             }
             "-f" => (!is_folder && !target.spelt.ends_with('/')).into(),
-            "-s" if !is_folder => self.ledger.tree.size(path).ok().map(|size| size > 0).into(),
+            "-s" if !is_folder => self.collector.tree.size(path).ok().map(|size| size > 0).into(),
             "-L" | "-h" if target.found.through.is_empty() => Truth::No,
             "-L" | "-h" => {
                 let is_link = |path: &String| {
-                    let folder = self.ledger.probe(&self.inside(dirname(path))?)?;
+                    let folder = self.collector.probe(&self.inside(dirname(path))?)?;
                     Some(
                         !path.ends_with('/')
                             && target.found.through.contains(&folder.path.child(basename(path))),
@@ -83,7 +83,7 @@ impl Tracer<'_> {
             "-x" => {
                 let changed =
                     self.guest.any(&joined(self.mount, path.as_str()), |change| change.mode_changed);
-                if changed || self.executable.contains(path) || self.ledger.role(path) == Some(Role::Run) {
+                if changed || self.executable.contains(path) || self.collector.role(path) == Some(Role::Run) {
                     return Truth::Maybe;
                 }
                 self.not_executable.insert(path.clone());

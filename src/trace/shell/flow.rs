@@ -255,7 +255,7 @@ impl Tracer<'_> {
     /// Jumps to the end of a frame with `status`, or without one to the next turn of a loop.
     pub fn jump(&mut self, frame: usize, status: Option<Status>) -> Flow {
         self.undo_redirections_for_jump(self.frames[frame].redirections);
-        self.last_jump = Some((self.ledger.site.file.clone(), self.ledger.site.line));
+        self.last_jump = Some((self.collector.site.file.clone(), self.collector.site.line));
         self.frames[frame].jumps += 1;
         let Some(status) = status else {
             self.gather_in(frame, |frame| &mut frame.continued);

@@ -19,7 +19,7 @@ pub enum Code {
 impl Tracer<'_> {
     /// All that running or sourcing `word` may mean. What is missing or cannot be placed is reported.
     pub fn find_code(&mut self, word: &Field, intent: Intent) -> Vec<Code> {
-        if self.ledger.site.muted {
+        if self.collector.site.muted {
             return vec![Code::Elsewhere];
         }
         let mut lookup = self.find(&word.value, intent);
@@ -29,7 +29,7 @@ impl Tracer<'_> {
         if lookup.targets.iter().all(is_guess) && lookup.texts.is_empty() {
             let mut found = self.unplaced(&word.value, intent);
             lookup.targets.retain(|old| {
-                !self.ledger.site.settled && found.iter().all(|new| new.found.path != old.found.path)
+                !self.collector.site.settled && found.iter().all(|new| new.found.path != old.found.path)
             });
             lookup.targets.append(&mut found);
         }
@@ -65,7 +65,7 @@ impl Tracer<'_> {
             if known_end(path).starts_with('/') { format!("**/{}", as_glob(&ending)) } else { "**".into() };
         let declared = self.declared_matches(&glob, false);
         self.cannot_place(path, verb);
-        if !declared.is_empty() || self.ledger.site.settled || ending.is_empty() || glob == "**" {
+        if !declared.is_empty() || self.collector.site.settled || ending.is_empty() || glob == "**" {
             return declared;
         }
         let mut found = self.widened(&format!("{DEEP}/{ending}"), intent, true);
@@ -87,7 +87,7 @@ impl Tracer<'_> {
                 self.blamed.first().filter(|(name, leads_unset)| *leads_unset && name != "HOME")
         {
             let message = format!("`{name}` is not set, so this {verb} the guest's `{path}`");
-            self.ledger
+            self.collector
                 .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
         }
     }
@@ -100,7 +100,7 @@ impl Tracer<'_> {
             format!("`{}`", shown(word))
         };
         let message = format!("cannot tell where the file that {what} {verb} is: {}", self.blame());
-        self.ledger.unsure(
+        self.collector.unsure(
             message,
             "put `# shellcheck source=PATH`, `# tmpl: input GLOB` or `# tmpl: ignore` on the line above",
         );
@@ -133,7 +133,7 @@ impl Tracer<'_> {
 
     fn is_known_file(&self, path: &str) -> bool {
         let in_project = |path: &str| {
-            self.inside(path).is_some_and(|relative| match self.ledger.probe(&relative) {
+            self.inside(path).is_some_and(|relative| match self.collector.probe(&relative) {
                 Some(found) => found.entry != Some(Entry::Folder),
                 None => has_gap(&relative) && !has_gap(basename(&relative)),
             })

@@ -81,7 +81,7 @@ impl Tracer<'_> {
             None => return None,
         };
         // A project that is mounted at `/` shares it with the guest's own folders.
-        let first = || rest.split('/').next().and_then(|first| self.ledger.probe(first));
+        let first = || rest.split('/').next().and_then(|first| self.collector.probe(first));
         (!self.mount.is_empty() || (path.starts_with('/') && first().is_some())).then_some(rest)
     }
 
@@ -128,7 +128,7 @@ impl Tracer<'_> {
                 let found = self.widened(&relative, intent, copied || spelt.starts_with(GAPS));
                 lookup.targets.extend(found.into_iter().map(|target| Target { copied, ..target }));
             }
-            Some(relative) => match self.ledger.look(&relative) {
+            Some(relative) => match self.collector.look(&relative) {
                 Some(found) if found.entry.is_some() => {
                     lookup.targets.push(Target { spelt: spelt.into(), found, guess: None, copied });
                 }
@@ -212,16 +212,16 @@ impl Tracer<'_> {
         }
         let because = format!("cannot tell which file this names: {}", self.blame());
         if whole_tail && tidy(folder) == "." {
-            self.ledger.take_everything(&because, DECLARE);
+            self.collector.take_everything(&because, DECLARE);
             return Vec::new();
         }
         let mut found = self
-            .ledger
+            .collector
             .glob(&if whole_tail && !is_code { as_glob(folder) } else { pattern.clone() }, Rules::WIDE);
         self.spend(found.len());
-        found.retain(|found| !self.ledger.withholds(&found.found.path));
-        if whole_tail && !found.is_empty() && (!quietly || !self.ledger.has_whole(&found[0].found.path)) {
-            self.ledger
+        found.retain(|found| !self.collector.withholds(&found.found.path));
+        if whole_tail && !found.is_empty() && (!quietly || !self.collector.has_whole(&found[0].found.path)) {
+            self.collector
                 .unsure(format!("{because}, so all of `{}` is an input", as_glob(&tidy(folder))), DECLARE);
         }
         let target = |found: crate::trace::glob::Match| Target {
@@ -269,10 +269,10 @@ impl Tracer<'_> {
     pub fn following(&mut self, target: &Target, run: impl FnOnce(&mut Self) -> Flow) -> Flow {
         let Some(pattern) = &target.guess else { return run(self) };
         let assumption = if pattern.contains("**") { "" } else { ", and is taken to hold no slash" };
-        let outer = self.ledger.begin_guess(pattern, &format!("{}{assumption}", self.blame()));
+        let outer = self.collector.begin_guess(pattern, &format!("{}{assumption}", self.blame()));
         let blamed = self.blamed.clone();
         let flow = self.doubtful(true, run);
-        (self.ledger.site.widened, self.blamed) = (outer, blamed);
+        (self.collector.site.widened, self.blamed) = (outer, blamed);
         flow
     }
 }

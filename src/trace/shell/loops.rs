@@ -52,7 +52,7 @@ impl Tracer<'_> {
 
     pub fn while_loop(&mut self, repeat: &While) -> Flow {
         self.push_frame(Boundary::Loop);
-        let (mut ended, mut last_turn, line) = (Gathered::default(), Truth::Yes, self.ledger.site.line);
+        let (mut ended, mut last_turn, line) = (Gathered::default(), Truth::Yes, self.collector.site.line);
         // Returns whether the condition was decided, too.
         let mut turn = |tracer: &mut Self| {
             let test = tracer.testing(true, |tracer| tracer.turn(&repeat.condition));

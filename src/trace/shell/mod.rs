@@ -45,7 +45,7 @@ use self::state::{Setting, Shell, State};
 use self::truth::Truth;
 use self::value::Value;
 use self::variable::{Data, Variable};
-use super::ledger::{Ledger, Site};
+use super::ledger::{InputCollector, Site};
 use super::syntax::parse;
 use super::text::tidy;
 use crate::error::Place;
@@ -56,7 +56,7 @@ const BASE_FUEL: usize = 600_000;
 const FUEL_PER_BYTE: usize = 2;
 
 pub struct Tracer<'a> {
-    ledger: Ledger<'a>,
+    collector: InputCollector<'a>,
     /// Without a slash at its end, so empty if the project is the guest's root.
     mount: &'a str,
     state: State,
@@ -109,8 +109,8 @@ pub struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(ledger: Ledger<'a>, exploring: bool, executable: BTreeSet<ProjectPath>) -> Self {
-        let request = ledger.request;
+    pub fn new(collector: InputCollector<'a>, exploring: bool, executable: BTreeSet<ProjectPath>) -> Self {
+        let request = collector.request;
         let mut shell = Shell::new(&tidy(&request.cwd));
         let mount = request.mount.trim_end_matches('/');
         let mut exports = BTreeMap::new();
@@ -118,14 +118,14 @@ impl<'a> Tracer<'a> {
             if value.as_ref().is_some_and(|value| value.contains(mount))
                 && !matches!(&**name, "TMPL_SRC" | "PATH")
             {
-                exports.insert(name.into(), ledger.site.clone());
+                exports.insert(name.into(), collector.site.clone());
             }
             let unknown = if name == "HOME" { "/home/\0".into() } else { Value::unknown() };
             let data = Data::Scalar(value.as_deref().map_or(unknown, Value::from));
             shell.variables.set(name, Some(Variable { exported: Truth::Yes, ..Variable::new(data, 0) }));
         }
         Self {
-            ledger,
+            collector,
             mount,
             state: Rc::new(shell),
             status: Status::OK,
@@ -174,7 +174,7 @@ impl<'a> Tracer<'a> {
         let arguments: Vec<Field> = arguments.iter().map(|argument| Field::new(argument.as_str())).collect();
         self.fuel += text.len() * FUEL_PER_BYTE;
         let text = crate::tree::normalised(text.as_bytes());
-        let script = parse(&String::from_utf8_lossy(&text), self.ledger.site.line);
+        let script = parse(&String::from_utf8_lossy(&text), self.collector.site.line);
         self.in_process(|tracer| {
             tracer.start_shell(false, "bash".into(), &arguments);
             tracer.shell().options[Setting::Errexit as usize] = Truth::Yes;
@@ -183,10 +183,10 @@ impl<'a> Tracer<'a> {
     }
 
     /// The ledger, and the files whose `-x` test was decided wrongly because the step also runs them.
-    pub fn finish(mut self) -> (Ledger<'a>, BTreeSet<ProjectPath>) {
+    pub fn finish(mut self) -> (InputCollector<'a>, BTreeSet<ProjectPath>) {
         self.warn_of_handed_over_folders();
-        self.not_executable.retain(|path| self.ledger.role(path) == Some(Role::Run));
-        (self.ledger, self.not_executable)
+        self.not_executable.retain(|path| self.collector.role(path) == Some(Role::Run));
+        (self.collector, self.not_executable)
     }
 
     fn shell(&mut self) -> &mut Shell {
@@ -198,11 +198,11 @@ impl<'a> Tracer<'a> {
         self.spent = self.spent.saturating_add(work);
         if had_fuel && self.spent > self.fuel {
             // No directive answers for this, since all that comes after it goes untraced.
-            let site = self.ledger.site.clone();
-            (self.ledger.site.muted, self.ledger.site.settled) = (false, false);
+            let site = self.collector.site.clone();
+            (self.collector.site.muted, self.collector.site.settled) = (false, false);
             let hint = "set `trace = false` on the step and list its `inputs`";
-            self.ledger.take_everything("this takes too many steps to follow", hint);
-            self.ledger.site = site;
+            self.collector.take_everything("this takes too many steps to follow", hint);
+            self.collector.site = site;
         }
     }
 
@@ -212,6 +212,6 @@ impl<'a> Tracer<'a> {
     }
 
     fn stopped(&self) -> bool {
-        self.spent > self.fuel || self.ledger.halted()
+        self.spent > self.fuel || self.collector.halted()
     }
 }

@@ -30,7 +30,7 @@ impl Tracer<'_> {
     }
 
     fn apart(&mut self, boundary: Boundary, run: impl FnOnce(&mut Self) -> Flow) -> Flow {
-        let (outer, line) = (self.state.clone(), self.ledger.site.line);
+        let (outer, line) = (self.state.clone(), self.collector.site.line);
         if outer.traps[0].is_some() {
             self.shell().traps[0] = None;
         }
@@ -42,7 +42,7 @@ impl Tracer<'_> {
             status = Status { ok: status.ok.and(Truth::Maybe), code: None };
         }
         let mut end = self.join_states(flow.ok, flow.failed);
-        self.ledger.site.line = line;
+        self.collector.site.line = line;
         let sets_traps = |state: &State| state.traps[0].is_some() || state.traps[1] != outer.traps[1];
         let trapped = frame.trapped.state.filter(|state| frame.aborted || state.traps[1].is_some());
         if let Some(last) = self.join_states(end.clone(), trapped).filter(sets_traps) {

@@ -51,7 +51,7 @@ impl Tracer<'_> {
         if redirects.is_empty() {
             return run(self);
         }
-        let line = self.ledger.site.line;
+        let line = self.collector.site.line;
         let (saved, file) = self.apply(redirects);
         self.redirections.push(saved);
         let flow = run(self);
@@ -59,7 +59,7 @@ impl Tracer<'_> {
         if let Some((file, append)) = file {
             let written = flow.ok.iter().chain(&flow.failed).filter_map(|state| state.output.clone());
             let text = written.reduce(|a, b| a.union(&b)).unwrap_or_else(Value::unknown);
-            self.ledger.site.line = line;
+            self.collector.site.line = line;
             self.write(&file, &text, append);
         }
         let mut flow = flow;

@@ -35,7 +35,7 @@ impl Tracer<'_> {
     /// Traces code that `line` rules out, if an explanation is wanted. It leaves no mark on the answer.
     pub fn ruled_out(&mut self, line: u32, run: impl FnOnce(&mut Self) -> Flow) {
         if self.exploring {
-            self.explore(Place::new(self.ledger.site.file.as_str(), line), run);
+            self.explore(Place::new(self.collector.site.file.as_str(), line), run);
         }
     }
 
@@ -49,15 +49,15 @@ impl Tracer<'_> {
             self.state.clone(),
             self.status,
             self.guest.clone(),
-            self.ledger.site.clone(),
+            self.collector.site.clone(),
             self.last_jump.clone(),
         );
-        self.ledger.site.ruled_out.get_or_insert(by);
+        self.collector.site.ruled_out.get_or_insert(by);
         self.spend(self.guest.len() / 16);
         self.push_frame(Boundary::Subshell);
         self.nested(run);
         self.frames.pop();
-        (self.state, self.status, self.guest, self.ledger.site, self.last_jump) = saved;
+        (self.state, self.status, self.guest, self.collector.site, self.last_jump) = saved;
     }
 
     pub fn nested(&mut self, run: impl FnOnce(&mut Self) -> Flow) -> Flow {
@@ -66,7 +66,7 @@ impl Tracer<'_> {
             return Flow::default();
         }
         if self.nesting >= MAX_DEPTH {
-            self.ledger.take_everything("calls and nesting go too deep to follow", DECLARE);
+            self.collector.take_everything("calls and nesting go too deep to follow", DECLARE);
             return self.outcome(Truth::Maybe);
         }
         self.nesting += 1;
@@ -96,7 +96,8 @@ impl Tracer<'_> {
 
     fn and_or(&mut self, statement: &Statement) -> Flow {
         let mut flow = self.testing(!statement.rest.is_empty(), |tracer| tracer.pipeline(&statement.first));
-        let mut line = statement.first.commands.first().map_or(self.ledger.site.line, |command| command.line);
+        let mut line =
+            statement.first.commands.first().map_or(self.collector.site.line, |command| command.line);
         for (index, (joint, pipeline)) in statement.rest.iter().enumerate() {
             let (mut taken, mut bypass) = (flow.only_ok(), flow.only_failed());
             if *joint == Joint::Or {
@@ -149,7 +150,7 @@ impl Tracer<'_> {
         let is_false = matches!(&command.kind, Kind::Simple { words, .. } if words.first().and_then(|word| bare(word)) == Some("false"));
         if errexit == Truth::Yes && (flow.ok.is_some() || is_false) {
             flow.failed = None;
-            self.last_jump = Some((self.ledger.site.file.clone(), command.line));
+            self.last_jump = Some((self.collector.site.file.clone(), command.line));
         }
         flow
     }
@@ -194,7 +195,7 @@ impl Tracer<'_> {
     }
 
     pub fn command(&mut self, command: &Command) -> Flow {
-        self.ledger.site.line = command.line;
+        self.collector.site.line = command.line;
         self.nested(|tracer| match &command.kind {
             Kind::Simple { assigns, words } => tracer.simple(assigns, words, command),
             _ => tracer.redirected(&command.redirects, |tracer| tracer.compound(command)),
@@ -219,7 +220,7 @@ impl Tracer<'_> {
             Kind::Function { name, body } => {
                 let body = Body {
                     command: body.clone(),
-                    file: self.ledger.site.file.clone(),
+                    file: self.collector.site.file.clone(),
                     source: self.current_source(),
                 };
                 let exported = self.state.option(Setting::Allexport).possible()

@@ -44,12 +44,12 @@ fn load(tree: &Tree, path: &ProjectPath) -> Result<Script> {
 impl Tracer<'_> {
     /// What a file's first line says. Only a file that may be small enough for a script is read in full.
     pub fn shebang(&mut self, path: &ProjectPath) -> Arc<Shebang> {
-        let tree = self.ledger.tree;
+        let tree = self.collector.tree;
         let shebang = tree.derive(path, || match tree.size(path)? {
             0..=0x4_0000 => Ok(Shebang::of(&tree.read(path)?)),
             _ => Ok(Shebang::of(&tree.head(path, 512)?)),
         });
-        self.ledger.checked(shebang).unwrap_or_default()
+        self.collector.checked(shebang).unwrap_or_default()
     }
 
     /// The language of a file that says it is a script, by its shebang or its name.
@@ -62,17 +62,17 @@ impl Tracer<'_> {
 
     /// Traces a project file as shell in the current state.
     pub fn shell_file(&mut self, target: &Target, role: Role) -> Flow {
-        let (tree, path) = (self.ledger.tree, &target.found.path);
+        let (tree, path) = (self.collector.tree, &target.found.path);
         let verb = if role == Role::Run { "runs" } else { "sources" };
         let evident = self.evident_language(target);
         let script = match evident {
             Some(Language::Binary) => None,
             _ if target.guess.is_some() && tree.size(path).is_ok_and(|size| size > TEXT_LIMIT) => None,
-            _ => self.ledger.checked(tree.derive(path, || load(tree, path))),
+            _ => self.collector.checked(tree.derive(path, || load(tree, path))),
         };
         // A guess sweeps up files that are no scripts, and those must reach the guest unchanged.
         let plausible = target.guess.is_none() || evident.is_some_and(Language::is_shell);
-        self.ledger.take(&target.found, if plausible { role } else { Role::Data }, verb);
+        self.collector.take(&target.found, if plausible { role } else { Role::Data }, verb);
         let Some(script) = script.filter(|script| plausible || (evident.is_none() && script.fault.is_none()))
         else {
             return self.outcome(Truth::Maybe);
@@ -83,7 +83,7 @@ impl Tracer<'_> {
         let (code, file, source) = (Arc::as_ptr(&script).addr(), path.as_str(), target.spelt.as_str().into());
         let name = if role == Role::Run { "main" } else { "source" };
         self.call(Callee { code, name, file, source, verb, object: file }, |tracer| {
-            tracer.ledger.site.muted |= !plausible && tracer.is_prose(path);
+            tracer.collector.site.muted |= !plausible && tracer.is_prose(path);
             if role == Role::Run {
                 return tracer.script(&script, path.parent().as_ref());
             }
@@ -107,16 +107,16 @@ impl Tracer<'_> {
         // A shell runs what comes before a fault, so whatever follows a last `exit` is no concern of its.
         let Some(fault) = script.fault.as_ref().filter(|_| self.resume(flow.clone())) else { return flow };
         if let Some(folder) = folder {
-            self.ledger.site.line = fault.line;
+            self.collector.site.line = fault.line;
             let because = format!("the script does not parse: {}", fault.message);
             let hint = "mend it, or set `trace = false` on the step and list its `inputs`";
             // Code that is only nested too deep is valid, and may name anything.
             if folder.is_root() || fault.too_deep {
-                self.ledger.take_everything(&because, hint);
-            } else if let Some(found) = self.ledger.look(folder.as_str()) {
-                self.ledger.unsure(format!("{because}, so all of `{folder}` is an input"), hint);
-                self.ledger.guessing(&format!("{folder}/**"), &because, |ledger| {
-                    ledger.take_whole(&found, "may read")
+                self.collector.take_everything(&because, hint);
+            } else if let Some(found) = self.collector.look(folder.as_str()) {
+                self.collector.unsure(format!("{because}, so all of `{folder}` is an input"), hint);
+                self.collector.guessing(&format!("{folder}/**"), &because, |collector| {
+                    collector.take_whole(&found, "may read")
                 });
             }
         }
@@ -150,7 +150,7 @@ impl Tracer<'_> {
 
     fn evaluate_text(&mut self, text: &str) -> Flow {
         self.spend(text.len() / 16);
-        let line = self.ledger.site.line;
+        let line = self.collector.site.line;
         // The output of a guest tool is assumed to set variables and to name no project file.
         if has_gap(text) && text.trim_matches(|c: char| c == HOLE || c.is_whitespace()).is_empty() {
             self.shell().open = true;
@@ -158,7 +158,7 @@ impl Tracer<'_> {
         }
         let script = parse(text, line);
         if let Some(fault) = script.fault.as_ref().filter(|_| self.names_project(text)) {
-            self.ledger
+            self.collector
                 .unsure(format!("code that names the project does not parse: {}", fault.message), DECLARE);
             self.take_mentions(&text.into(), "names");
         }
@@ -170,37 +170,37 @@ impl Tracer<'_> {
         let too_deep = self.evaluating.len() > 64;
         let flow = if too_deep { self.too_deep_to_evaluate(text) } else { self.script(&script, None) };
         self.evaluating.pop();
-        self.ledger.site.line = line;
+        self.collector.site.line = line;
         flow
     }
 
     fn too_deep_to_evaluate(&mut self, text: &str) -> Flow {
-        self.ledger.unsure("`eval` goes deeper than the limit of 64".into(), DECLARE);
+        self.collector.unsure("`eval` goes deeper than the limit of 64".into(), DECLARE);
         self.take_mentions(&text.into(), "names");
         self.outcome(Truth::Maybe)
     }
 
     /// A trap's code, tied to the current line.
     pub fn placed_trap(&self, code: &Value) -> Value {
-        let site = &self.ledger.site;
+        let site = &self.collector.site;
         code.map(|text| format!("{text}{TRAP_PLACE}{}{TRAP_PLACE}{}", site.line, site.file))
     }
 
     pub fn trap_code(&mut self, code: &Value) -> Flow {
-        let site = self.ledger.site.clone();
+        let site = self.collector.site.clone();
         let flow = self.each_of(code.texts().collect(), |tracer, text| {
             let mut parts = text.split(TRAP_PLACE);
             let code = parts.next().unwrap_or_default();
             if let (Some(Ok(line)), Some(file)) = (parts.next().map(str::parse), parts.next()) {
-                tracer.ledger.site = site.clone();
+                tracer.collector.site = site.clone();
                 if file != site.file {
-                    tracer.ledger.enter(file, "ends with a trap of", file);
+                    tracer.collector.enter(file, "ends with a trap of", file);
                 }
-                tracer.ledger.site.line = line;
+                tracer.collector.site.line = line;
             }
             tracer.evaluate(&code.into())
         });
-        self.ledger.site = site;
+        self.collector.site = site;
         flow
     }
 

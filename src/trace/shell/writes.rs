@@ -41,8 +41,10 @@ impl Tracer<'_> {
     }
 
     pub fn keep_folder(&mut self, relative: &str) {
-        if let Some(folder) = self.ledger.probe(relative).filter(|found| found.entry == Some(Entry::Folder)) {
-            self.ledger.take(&folder, Role::Data, "writes in");
+        if let Some(folder) =
+            self.collector.probe(relative).filter(|found| found.entry == Some(Entry::Folder))
+        {
+            self.collector.take(&folder, Role::Data, "writes in");
         }
     }
 
@@ -129,8 +131,8 @@ impl Tracer<'_> {
             let message = format!(
                 "this writes `{path}` into a file of the image, but the project is gone after the step"
             );
-            if !self.ledger.site.settled {
-                self.ledger.warn(message, "copy the file into the guest and name the copy");
+            if !self.collector.site.settled {
+                self.collector.warn(message, "copy the file into the guest and name the copy");
             }
         }
     }

@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use super::Account;
 use super::agent::Agent;
 use super::capacity::Kind;
-use super::forks::TENANCY;
+use super::forks::FORK_INFO;
 use super::hold;
 use super::lease::Lease;
 use super::name::{Name, Stage};
@@ -23,7 +23,7 @@ use super::shell::{ANY_MARK, Shell};
 use crate::agent::protocol::Request;
 use crate::archive::{self, Entry};
 use crate::backend::agent::{self, Writing};
-use crate::backend::{Command, Exit, Freeze, Io, Machine, Proxied, Purpose, Spec};
+use crate::backend::{Command, Exit, Io, Machine, ProxyListener, Purpose, SaveOptions, Spec};
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest::{STAGE, boat};
@@ -33,7 +33,7 @@ use crate::receipt::{Isolation, SnapshotId, to_json};
 /// Waits for the outcome of `start`, and runs it if systemd has not.
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
 
-pub struct Vessel {
+pub struct BoatMachine {
     shell: Rc<Shell>,
     agent: Agent,
     spec: Spec,
@@ -45,7 +45,7 @@ pub struct Vessel {
     has_caches: Cell<bool>,
 }
 
-impl Vessel {
+impl BoatMachine {
     pub fn of(account: Rc<Account>, sandbox: &Sandbox, spec: Spec, kind: Kind) -> Self {
         account.machines.update(|running| running + 1);
         let shell = Rc::new(Shell::new(account, &sandbox.id));
@@ -63,15 +63,15 @@ impl Vessel {
         let too_late = format!("boat ran a `start` for `{}` before tmpl could hold it back", spec.template);
         for last in [false, true] {
             let sandbox = account.create(from, spec, kind).await?;
-            let mut vessel = Self::of(account.clone(), &sandbox, spec.clone(), kind);
-            vessel.agent.may_be_installed.set(false);
-            match account.setting.interrupt.guard(vessel.prepare(sandbox, from.is_some())).await {
-                Ok(true) => return Ok(vessel),
-                Ok(false) => Box::new(vessel).discard().await?,
-                Err(error) => return vessel.give_up(error).await,
+            let mut machine = Self::of(account.clone(), &sandbox, spec.clone(), kind);
+            machine.agent.may_be_installed.set(false);
+            match account.context.interrupt.guard(machine.prepare(sandbox, from.is_some())).await {
+                Ok(true) => return Ok(machine),
+                Ok(false) => Box::new(machine).discard().await?,
+                Err(error) => return machine.give_up(error).await,
             }
             if !last {
-                account.setting.ui.note(format!("{too_late}; taking another sandbox"));
+                account.context.ui.note(format!("{too_late}; taking another sandbox"));
             }
         }
         let harm = match spec.purpose {
@@ -85,7 +85,7 @@ impl Vessel {
     async fn prepare(&mut self, sandbox: Sandbox, restoring: bool) -> Result<bool> {
         let (account, building) = (self.shell.account.clone(), self.spec.purpose == Purpose::Build);
         let hold = restoring && hold::is_needed(&self.spec);
-        self.lease = self.spec.tenancy.is_none().then(|| account.lease(&self.shell.id)).transpose()?;
+        self.lease = self.spec.fork_info.is_none().then(|| account.lease(&self.shell.id)).transpose()?;
         self.agent.is_leased.set(self.lease.is_some());
         if hold {
             self.shell.hold().await?;
@@ -100,7 +100,7 @@ impl Vessel {
         }
         if building {
             // Each step sets the network for itself.
-            self.shell.chore(boat::ENTER.argv([""; 0])).await?;
+            self.shell.run_internal(boat::ENTER.argv([""; 0])).await?;
         } else if !self.spec.network {
             self.shell.set_network(false).await?;
             self.shell.release().await?;
@@ -126,14 +126,14 @@ impl Vessel {
     }
 }
 
-impl Drop for Vessel {
+impl Drop for BoatMachine {
     fn drop(&mut self) {
         self.shell.account.machines.update(|running| running - 1);
     }
 }
 
 #[async_trait(?Send)]
-impl Machine for Vessel {
+impl Machine for BoatMachine {
     fn isolation(&self) -> Isolation {
         Isolation {
             runtime: format!("boat {}", self.kind.name),
@@ -202,7 +202,7 @@ impl Machine for Vessel {
         self.shell.extract(archive, strip, folder, timeout).await
     }
 
-    async fn listen(&self) -> Result<Option<Proxied>> {
+    async fn listen(&self) -> Result<Option<ProxyListener>> {
         Ok(None)
     }
 
@@ -220,16 +220,18 @@ impl Machine for Vessel {
         let mut pairs: Vec<_> = caches.iter().map(|cache| [cache.path.clone(), name(cache)]).collect();
         // One may lie in another.
         pairs.sort();
-        let done = self.shell.chore(boat::CACHES.argv(pairs.concat())).await;
+        let done = self.shell.run_internal(boat::CACHES.argv(pairs.concat())).await;
         self.has_caches.set(done.is_err() || !caches.is_empty());
         done.map(drop)
     }
 
     async fn settle(&self) -> Result<()> {
         let both = format!("(\n{})\n{}", boat::REAP.text, boat::SETTLE.text);
-        let printed =
-            self.shell.chore(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into()).await?;
-        if printed.ends_with("resolver\n") { Err(Freeze::changed_resolver()) } else { Ok(()) }
+        let printed = self
+            .shell
+            .run_internal(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into())
+            .await?;
+        if printed.ends_with("resolver\n") { Err(SaveOptions::changed_resolver()) } else { Ok(()) }
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {
@@ -238,7 +240,7 @@ impl Machine for Vessel {
             if self.shell.offline.get() {
                 self.shell.disable_start().await?;
             }
-            self.shell.upload(TENANCY, to_json(&self.spec.tenancy)?).await?;
+            self.shell.upload(FORK_INFO, to_json(&self.spec.fork_info)?).await?;
             self.mark(Stage::Fork).await
         };
         match work.await {
@@ -247,8 +249,8 @@ impl Machine for Vessel {
         }
     }
 
-    async fn freeze(mut self: Box<Self>, how: Freeze<'_>) -> Result<SnapshotId> {
-        let interrupt = self.shell.account.setting.interrupt.clone();
+    async fn save_disk(mut self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {
+        let interrupt = self.shell.account.context.interrupt.clone();
         match interrupt.guard(self.save(how)).await {
             Ok(snapshot) => Ok(snapshot),
             Err(error) => self.give_up(error).await,

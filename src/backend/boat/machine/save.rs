@@ -3,27 +3,27 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Vessel;
+use super::BoatMachine;
 use crate::backend::boat::name::Stage;
-use crate::backend::boat::record::{PAPERS, Papers};
-use crate::backend::{Command, Freeze, Machine, Purpose};
+use crate::backend::boat::record::{BUILD_FILE, BuildManifest};
+use crate::backend::{Command, Machine, Purpose, SaveOptions};
 use crate::error::{Error, Result};
 use crate::guest::boat;
 use crate::receipt::{Receipt, SnapshotId, to_json};
 use crate::secret::Secrets;
 use crate::ui::Task;
 
-impl Vessel {
-    pub(super) async fn save(&mut self, how: Freeze<'_>) -> Result<SnapshotId> {
+impl BoatMachine {
+    pub(super) async fn save(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {
         let (account, id, template) =
             (self.shell.account.clone(), self.shell.id.clone(), self.spec.template.clone());
-        let papers = how.receipt.map(|receipt| Papers {
+        let stored = how.receipt.map(|receipt| BuildManifest {
             receipt: Receipt { snapshot: SnapshotId(id.clone()), ..receipt.clone() },
             checks: how.checks.to_vec(),
         });
         self.set_caches(&[]).await?;
-        if papers.is_some() {
-            let links = self.shell.chore(boat::LINKS.argv([""; 0])).await?;
+        if stored.is_some() {
+            let links = self.shell.run_internal(boat::LINKS.argv([""; 0])).await?;
             for pair in links.split('\0').map(Path::new).collect::<Vec<_>>().chunks_exact(2) {
                 how.inputs.refuse_link(pair[0], pair[1])?;
             }
@@ -31,16 +31,16 @@ impl Vessel {
         }
         self.refuse_leaks(how.secrets).await?;
 
-        let last_file = papers.as_ref().map(to_json).transpose()?.map(|json| (PAPERS, json));
-        let task = account.setting.ui.task(format!("{template}: save {id}"));
+        let last_file = stored.as_ref().map(to_json).transpose()?.map(|json| (BUILD_FILE, json));
+        let task = account.context.ui.task(format!("{template}: save {id}"));
         let saved = async {
             self.stop(last_file, how.timeout, &task).await?;
-            let Some(papers) = &papers else { return Ok(None) };
-            if account.papers(&id, None).await?.is_none() {
-                return Err(Error::failed(format!("boat's snapshot of {id} lacks /home/user/{PAPERS}"))
+            let Some(stored) = &stored else { return Ok(None) };
+            if account.stored(&id, None).await?.is_none() {
+                return Err(Error::failed(format!("boat's snapshot of {id} lacks /home/user/{BUILD_FILE}"))
                     .hint("see that no .boatignore in /home/user matches it"));
             }
-            account.write_copy(&id, papers)?;
+            account.write_copy(&id, stored)?;
             account.save(&template, &id, how.timeout).await
         };
         let saved = saved.await;
@@ -52,7 +52,7 @@ impl Vessel {
     pub async fn finish(&self) -> Result<()> {
         // boat's save may rely on Docker as it set that up.
         self.set_network(true).await?;
-        self.shell.chore(boat::FINISH.argv([boat::START.text])).await.map(drop)
+        self.shell.run_internal(boat::FINISH.argv([boat::START.text])).await.map(drop)
     }
 
     /// A snapshot that has `last_file` has everything. A failed build has none.
@@ -78,8 +78,10 @@ impl Vessel {
             return Ok(());
         }
         let argv = boat::SEEK.argv(secrets.expose().map(|(name, _)| name));
-        let found =
-            self.shell.chore_with(Command { argv, secrets: secrets.clone(), ..Command::default() }).await?;
+        let found = self
+            .shell
+            .run_internal_with(Command { argv, secrets: secrets.clone(), ..Command::default() })
+            .await?;
         found.trim().split_once(' ').map_or(Ok(()), |(name, path)| Err(Secrets::leak(name, path)))
     }
 }

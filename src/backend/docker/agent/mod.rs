@@ -33,7 +33,7 @@ pub const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-_,ctrl-]";
 pub type Output = Pin<Box<dyn futures_util::Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>;
 pub type Stdin = Pin<Box<dyn AsyncWrite + Send>>;
 /// What the runtime or the agent has written to stderr.
-pub type Complaints = Arc<Mutex<String>>;
+pub type AgentErrors = Arc<Mutex<String>>;
 
 /// The streams of a container's first process, which ends when they close unless it is detached.
 pub struct Lifeline {
@@ -48,9 +48,9 @@ pub struct Streams {
 }
 
 impl Lifeline {
-    pub fn new(init: AttachContainerResults, complaints: Complaints) -> Result<Self> {
+    pub fn new(init: AttachContainerResults, agent_errors: AgentErrors) -> Result<Self> {
         let join = || {
-            let (port, carrier) = carry(init.output, init.input, complaints)?;
+            let (port, carrier) = carry(init.output, init.input, agent_errors)?;
             let mux = Mux::new(OwnedFd::from(port.try_clone()?).into());
             let same = mux.clone();
             std::thread::Builder::new().spawn(move || {
@@ -82,18 +82,18 @@ impl Container {
         let doing = || "cannot connect to the container";
         if let Some(lifeline) = &self.lifeline {
             return lifeline.streams.connect().context(doing);
-        } else if let Ok(stream) = self.site.connect_directly(&self.id) {
+        } else if let Ok(stream) = self.daemon.connect_directly(&self.id) {
             return Ok(stream);
         }
         let argv =
             if self.has_agent { vec![PROGRAM.into(), "serve".into()] } else { self.install_agent().await? };
         let (output, stdin) = self.launch(argv).await?;
-        carry(output, stdin, self.complaints.clone()).map(|(stream, _)| stream).context(doing)
+        carry(output, stdin, self.agent_errors.clone()).map(|(stream, _)| stream).context(doing)
     }
 
     /// Has the daemon start a program as root.
     pub(super) async fn launch(&self, argv: Vec<String>) -> Result<(Output, Stdin)> {
-        let engine = &self.site.engine;
+        let engine = &self.daemon.engine;
         engine.facts().await?;
         let config = ExecConfig {
             cmd: Some(argv),
@@ -119,7 +119,7 @@ impl Container {
 fn carry(
     mut output: Output,
     mut stdin: Stdin,
-    complaints: Complaints,
+    agent_errors: AgentErrors,
 ) -> std::io::Result<(UnixStream, JoinHandle<()>)> {
     let (ours, theirs) = UnixStream::pair()?;
     theirs.set_nonblocking(true)?;
@@ -133,8 +133,8 @@ fn carry(
     let outward = async move {
         while let Some(Ok(frame)) = output.next().await {
             match frame {
-                LogOutput::StdErr { message } if locked(&complaints).len() < 4096 => {
-                    locked(&complaints).push_str(&String::from_utf8_lossy(&message));
+                LogOutput::StdErr { message } if locked(&agent_errors).len() < 4096 => {
+                    locked(&agent_errors).push_str(&String::from_utf8_lossy(&message));
                 }
                 LogOutput::StdErr { .. } => {}
                 other if writer.write_all(other.as_ref()).await.is_ok() => {}

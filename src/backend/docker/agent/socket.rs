@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use bollard::models::{Mount, MountType};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
-use crate::backend::docker::Site;
+use crate::backend::docker::Daemon;
 use crate::backend::docker::config::is_sandbox;
 use crate::backend::socket::at_socket;
 use crate::error::{Context, Result};
@@ -31,9 +31,9 @@ pub struct Handover {
     listener: UnixListener,
 }
 
-impl Site {
+impl Daemon {
     pub(super) fn socket_folder(&self, id: &str) -> PathBuf {
-        self.setting.home.path(self.relative(FORKS)).join(id)
+        self.context.home.path(self.relative(FORKS)).join(id)
     }
 
     pub(super) fn connect_directly(&self, id: &str) -> io::Result<UnixStream> {
@@ -77,7 +77,7 @@ impl Site {
         &self,
         is_known: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let ids = names_in(&self.setting.home.path(self.relative(FORKS)))?;
+        let ids = names_in(&self.context.home.path(self.relative(FORKS)))?;
         let is_stale =
             |id: &&String| !is_known(id) && !self.is_claimed(id) && self.connect_directly(id).is_err();
         ids.iter().filter(is_stale).try_for_each(|id| self.remove_socket(id))

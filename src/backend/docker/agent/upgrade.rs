@@ -36,13 +36,13 @@ pub fn lacks_agent(first: Option<&str>) -> bool {
 impl Container {
     /// The command that answers one request.
     pub(super) async fn install_agent(&self) -> Result<Vec<String>> {
-        let fork = self.site.socket_folder(&self.id);
+        let fork = self.daemon.socket_folder(&self.id);
         fs::create_dir_all(&fork).context(|| format!("cannot make {}", fork.display()))?;
         // Podman's `/dev` is `noexec`. `/tmp` is a mount point too.
-        let is_podman = self.site.engine.facts().await?.podman;
+        let is_podman = self.daemon.engine.facts().await?.podman;
         let (parent, mode) = if is_podman { ("/tmp", "1777") } else { ("/dev", "755") };
         let path = install::once(&fork, parent, async |folder| {
-            let (owner, (program, _)) = (install::OWNER.to_string(), self.site.agent().await?);
+            let (owner, (program, _)) = (install::OWNER.to_string(), self.daemon.agent().await?);
             let outcome =
                 self.run_script(&[INSTALL, &owner, parent, mode, folder, install::NAME], program).await?;
             outcome.map_err(install::refusal)
@@ -53,7 +53,7 @@ impl Container {
     /// Without the agent, which the script would kill, and which need not be there.
     pub(in crate::backend::docker) async fn hand_back_without_agent(&self) -> Result<()> {
         let run = self.run_script(&[r#". "$2""#, HAND_BACK], &[]);
-        self.site.while_alive(within(LONGEST_WORK, run, silent)).await?
+        self.daemon.while_alive(within(LONGEST_WORK, run, silent)).await?
     }
 
     fn filtered(&self, argv: Vec<String>) -> Vec<String> {
@@ -65,11 +65,11 @@ impl Container {
     async fn run_script(&self, words: &[&str], input: &[u8]) -> Result<Result<()>> {
         let argv = Script { name: "tmpl", text: PREAMBLE }.argv(words.iter().copied());
         let (mut output, mut stdin) = self.launch(self.filtered(argv)).await?;
-        let (mut printed, mut complaints) = (String::new(), String::new());
+        let (mut printed, mut agent_errors) = (String::new(), String::new());
         let listen = async {
             while let Some(Ok(frame)) = output.next().await {
                 let text =
-                    if matches!(frame, LogOutput::StdErr { .. }) { &mut complaints } else { &mut printed };
+                    if matches!(frame, LogOutput::StdErr { .. }) { &mut agent_errors } else { &mut printed };
                 if text.len() < 4096 {
                     *text += &frame.to_string();
                 }
@@ -85,7 +85,7 @@ impl Container {
             () = feed => {}
         }
         // The runtime tells on stdout why there is no shell.
-        let why = if complaints.is_empty() { printed.trim() } else { complaints.trim() };
+        let why = if agent_errors.is_empty() { printed.trim() } else { agent_errors.trim() };
         Ok(if printed == "0\n" {
             Ok(())
         } else {

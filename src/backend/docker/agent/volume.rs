@@ -9,7 +9,7 @@ use tar::EntryType;
 
 use crate::backend::Freed;
 use crate::backend::agent::binary::binary;
-use crate::backend::docker::Site;
+use crate::backend::docker::Daemon;
 use crate::backend::docker::faults::if_found;
 use crate::backend::docker::files::{header, stat};
 use crate::backend::docker::machine::Container;
@@ -25,7 +25,7 @@ const LABEL: &str = "tmpl.agent";
 /// Where the container that fills it has it.
 const PLACE: &str = "/tmpl-agent";
 
-impl Site {
+impl Daemon {
     /// The program for the daemon's own processor, and its volume's name.
     pub(super) async fn agent(&self) -> Result<(&'static [u8], String)> {
         let facts = self.engine.facts().await?;
@@ -78,7 +78,7 @@ pub fn is_missing(error: &Error) -> bool {
 impl Container {
     /// One that exists is taken to be filled, unless `doubt` says otherwise: to look costs a container.
     pub(in crate::backend::docker) async fn agent_volume(&self, doubt: bool) -> Result<Mount> {
-        let (engine, (program, name)) = (&self.site.engine, self.site.agent().await?);
+        let (engine, (program, name)) = (&self.daemon.engine, self.daemon.agent().await?);
         let labels = Some([(LABEL.to_owned(), String::new())].into());
         let mount = |target: &str, read_only| Mount {
             typ: Some(MountType::VOLUME),
@@ -109,14 +109,14 @@ impl Container {
         if found.is_none() || doubt {
             // The machine's own name is free as yet, and is removed after a kill.
             let idle = self.create_idle(names::machine(&self.id), mount(PLACE, false)).await?;
-            with_cleanup(self.fill_with(program, &idle).await, self.site.remove_container(&idle).await)?;
+            with_cleanup(self.fill_with(program, &idle).await, self.daemon.remove_container(&idle).await)?;
         }
         Ok(mount(FOLDER, true))
     }
 
     /// The name is a link that comes last, so nothing runs a program that another run is still writing.
     async fn fill_with(&self, program: &[u8], probe: &str) -> Result<()> {
-        let (engine, name, file) = (&self.site.engine, &PROGRAM[FOLDER.len() + 1..], random_id(12)?);
+        let (engine, name, file) = (&self.daemon.engine, &PROGRAM[FOLDER.len() + 1..], random_id(12)?);
         let is_filled = async || {
             let Some(link) = stat(engine, probe, &format!("{PLACE}/{name}")).await? else { return Ok(false) };
             let file = stat(

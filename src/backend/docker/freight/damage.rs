@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Slice;
 use crate::backend::docker::faults::if_found;
-use crate::backend::docker::{Site, names};
+use crate::backend::docker::{Daemon, names};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::oci::blob::in_background;
@@ -19,7 +19,7 @@ use crate::receipt::unless_damaged;
 /// Where the storage drivers keep a layer's files.
 const LAYER_FOLDERS: [&str; 3] = ["/diff/", "/merged/", "/vfs/dir/"];
 
-impl Site {
+impl Daemon {
     /// The image's layers as plain tars, lowest first.
     pub(super) async fn layers_to_ship(&self, image: &str) -> Result<Vec<Slice>> {
         match self.whole_layers(image).await {
@@ -46,7 +46,7 @@ impl Site {
         })?;
         let mut layers = Vec::new();
         for (slice, diff_id) in saved.layers.into_iter().zip(diff_ids) {
-            let spool = self.setting.home.spool()?;
+            let spool = self.context.home.spool()?;
             let checked = move || checked(slice.plain(spool), diff_id).context(|| "cannot unpack a layer");
             layers.push(in_background(checked).await?.ok_or_else(|| Error::damaged(&damaged))?);
         }

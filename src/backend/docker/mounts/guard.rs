@@ -61,7 +61,7 @@ impl Container {
         host: &mut HostConfig,
     ) -> Result<()> {
         host.cap_drop.get_or_insert_default().extend(["SETFCAP", "FSETID"].map(String::from));
-        let (engine, Some(script)) = (&self.site.engine, hand_back) else { return Ok(()) };
+        let (engine, Some(script)) = (&self.daemon.engine, hand_back) else { return Ok(()) };
         let pack = || -> io::Result<_> {
             let (mut tar, mut header) =
                 (tar::Builder::new(Vec::new()), header(EntryType::Regular, 0o555, script.len() as u64));

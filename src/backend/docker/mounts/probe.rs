@@ -34,7 +34,7 @@ impl Container {
         let body = ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(vec!["/bin/sh".into()]),
-            labels: Some(self.site.names.labels([(names::MACHINE, self.id.clone())])),
+            labels: Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())])),
             host_config: Some(HostConfig { mounts: Some(vec![mount]), ..Default::default() }),
             ..Default::default()
         };
@@ -44,7 +44,7 @@ impl Container {
     /// A daemon in a virtual machine or on another host would bind its own folder of that name.
     pub(super) async fn require_visible(&self, mount: &Mount) -> Result<()> {
         let seen = self.daemon_sees(mount).await;
-        if with_cleanup(seen, self.site.remove_container(&probe_name(&self.id)).await)? {
+        if with_cleanup(seen, self.daemon.remove_container(&probe_name(&self.id)).await)? {
             return Ok(());
         }
         let source = mount.source.display();
@@ -57,7 +57,7 @@ impl Container {
         let (mut shown, mut sample) = (mount.clone(), (mount.source.clone(), PLACE.to_owned()));
         // Podman cannot look at a mount that is a file.
         if let (Some(folder), Some(name)) = (mount.source.parent(), mount.source.file_name())
-            && self.site.engine.facts().await?.podman
+            && self.daemon.engine.facts().await?.podman
             && !mount.source.is_dir()
         {
             shown.source = folder.to_owned();
@@ -88,7 +88,7 @@ impl Container {
         };
         // The file may be in use, so the daemon's answer need only lie between two of ours.
         let before = changed()?;
-        let seen = stat(&self.site.engine, &probe, &sample.1).await?;
+        let seen = stat(&self.daemon.engine, &probe, &sample.1).await?;
         let seen = seen.and_then(|file| file.modification_time?.parse::<jiff::Timestamp>().ok());
         let after = changed()?;
         Ok(seen.is_some_and(|time| (before..=after).contains(&time.as_second())))
@@ -96,7 +96,7 @@ impl Container {
 
     /// A text file of the image, which is empty if it is absent.
     pub(in crate::backend::docker) async fn read_in(&self, probe: &str, path: &str) -> Result<String> {
-        let (engine, mut spool) = (&self.site.engine, self.site.setting.home.spool()?);
+        let (engine, mut spool) = (&self.daemon.engine, self.daemon.context.home.spool()?);
         let Some(found) = stat(engine, probe, path).await? else { return Ok(String::new()) };
         let real = Some(found.link_target).filter(|target| !target.is_empty());
         let options = DownloadFromContainerOptions { path: real.unwrap_or_else(|| path.into()) };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::account::{Account, lists, name_of};
 use super::guard;
 use crate::agent::container::{Move, Request, Target};
-use crate::backend::docker::engine::Facts;
+use crate::backend::docker::engine::DaemonInfo;
 use crate::backend::docker::files::stat;
 use crate::backend::docker::machine::Container;
 use crate::backend::docker::names::Labels;
@@ -73,7 +73,7 @@ impl Container {
         body: &mut ContainerCreateBody,
         host: &mut HostConfig,
     ) -> Result<Option<Handover>> {
-        let facts = self.site.engine.facts().await?;
+        let facts = self.daemon.engine.facts().await?;
         let writable: Vec<_> = spec.mounts.iter().filter(|mount| mount.writable).collect();
         // A virtual machine's file sharing gives every write to the user by itself.
         let desktop = facts.info.operating_system.as_deref() == Some("Docker Desktop");
@@ -87,7 +87,7 @@ impl Container {
         let (passwd, group, stages) = tokio::try_join!(
             self.read_in(&probe, "/etc/passwd"),
             self.read_in(&probe, "/etc/group"),
-            stat(&self.site.engine, &probe, "/etc/tmpl/stages"),
+            stat(&self.daemon.engine, &probe, "/etc/tmpl/stages"),
         )?;
         let user = writable[0].writer.as_deref();
         let account = Account::find(user.unwrap_or("root"), &passwd, &group)?;
@@ -149,7 +149,7 @@ impl Container {
 }
 
 /// The guest's numbers for the caller. Root writes as the owner of what it mounts.
-fn writer_ids(writable: &[&Mount], facts: &Facts, sudo: bool) -> Result<(u32, u32)> {
+fn writer_ids(writable: &[&Mount], facts: &DaemonInfo, sudo: bool) -> Result<(u32, u32)> {
     let first = writable[0].source.display();
     if facts.is_rootless() {
         return Ok((0, 0));

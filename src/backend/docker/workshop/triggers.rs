@@ -7,7 +7,7 @@ use std::io::{self, Seek};
 use serde_json::{Value, json};
 use tar::{Archive, Builder, EntryType};
 
-use crate::backend::docker::Site;
+use crate::backend::docker::Daemon;
 use crate::backend::docker::files::header;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
@@ -17,7 +17,7 @@ use crate::pin::OciPin;
 /// What names an image in an archive of `docker save`.
 const INDEXES: [&str; 4] = ["manifest.json", "repositories", "index.json", "oci-layout"];
 
-impl Site {
+impl Daemon {
     /// `inspected` is what the daemon says of them. Podman says nothing, and runs them all the same.
     pub(super) async fn triggers(&self, image: &str, inspected: Option<Vec<String>>) -> Result<Vec<String>> {
         if !self.engine.facts().await?.podman {
@@ -30,7 +30,7 @@ impl Site {
 
     /// A lock from tmpl 0.1 has none.
     pub(super) fn confirm_triggers(&self, pin: &OciPin, triggers: &[String]) -> Result<()> {
-        if pin.triggers(self.setting.arch) == triggers {
+        if pin.triggers(self.context.arch) == triggers {
             return Ok(());
         }
         Err(Error::usage(format!("its lock does not hold the ONBUILD triggers that {} has", pin.reference))
@@ -39,13 +39,13 @@ impl Site {
 
     pub(super) async fn copy_without_triggers(&self, image: &str, name: &str) -> Result<()> {
         let (saved, spool, its_name) =
-            (self.saved(image).await?, self.setting.home.spool()?, name.to_owned());
+            (self.saved(image).await?, self.context.home.spool()?, name.to_owned());
         let copy = move || remove(&saved, &its_name, spool).context(|| "cannot copy Docker's image");
         self.load(in_background(copy).await?, name, "the image").await
     }
 
     async fn saved(&self, image: &str) -> Result<File> {
-        let saved = self.setting.home.spool()?;
+        let saved = self.context.home.spool()?;
         self.engine.save(image, self.engine.patient().export_image(image), &saved, u64::MAX).await?;
         Ok(saved)
     }
@@ -67,7 +67,7 @@ pub fn take(config: &mut Value) -> Vec<String> {
 fn remove(mut saved: &File, name: &str, spool: File) -> io::Result<File> {
     let (manifest, mut config) = documents(saved)?;
     take(&mut config);
-    // Named for its bytes, as the archive's other files are: see `Parcel`.
+    // Named for its bytes, as the archive's other files are: see `LoadArchive`.
     let config = config.to_string();
     let path = format!("{}.json", Digest::of(&config));
     let manifest = json!([{ "Config": path, "RepoTags": [name], "Layers": manifest[0]["Layers"] }]);

@@ -48,9 +48,9 @@ struct Membership {
 }
 
 /// The cgroups that tmpl was started in. Guests stay within them.
-pub struct Callers(Vec<Membership>);
+pub struct CallerCgroups(Vec<Membership>);
 
-impl Callers {
+impl CallerCgroups {
     pub fn find() -> Self {
         let read = |file| fs::read_to_string(file).unwrap_or_default();
         Self(memberships(&read("/proc/self/mountinfo"), &read("/proc/self/cgroup")))

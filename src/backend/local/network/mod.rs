@@ -35,9 +35,9 @@ pub fn join(network: impl AsFd) -> io::Result<()> {
 }
 
 /// The network that tmpl runs in, held by one who has been seen to be allowed back into it.
-pub struct WayBack(File);
+pub struct HostNetwork(File);
 
-impl WayBack {
+impl HostNetwork {
     pub fn find() -> Option<Self> {
         File::open(OF_THIS_THREAD).ok().filter(|own| join(own).is_ok()).map(Self)
     }

@@ -11,13 +11,13 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::cgroup::{Callers, Cgroup, Limits};
+use super::cgroup::{CallerCgroups, Cgroup, Limits};
 use super::channel::silent;
 use super::emulator::{self, Emulator};
 use super::helper::Helper;
 use super::init::memory;
 use super::machine::{SOCKET, Sandbox};
-use super::network::WayBack;
+use super::network::HostNetwork;
 use super::network::proxy::Proxy;
 use super::network::resolver::Resolver;
 use super::protocol::{Bind, Layout, Network, Role, Sharing};
@@ -39,15 +39,15 @@ impl Store {
         }
         let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
         let init = Helper::start(namespaces, self.identity()?.map.as_ref())?;
-        let network = if self.way_back()?.is_some() { Network::Given } else { Network::New };
+        let network = if self.host_network()?.is_some() { Network::Given } else { Network::New };
         init.channel.send(&Role::Init(network), &[]).context(|| "cannot reach the machine")?;
         Ok(init)
     }
 
     /// Present if tmpl can make an init's network. One in a user namespace could not join it.
-    fn way_back(&self) -> Result<Option<&WayBack>> {
+    fn host_network(&self) -> Result<Option<&HostNetwork>> {
         let is_root = self.identity()?.map.is_none();
-        Ok(self.way_back.get_or_init(|| is_root.then(WayBack::find).flatten()).as_ref())
+        Ok(self.host_network.get_or_init(|| is_root.then(HostNetwork::find).flatten()).as_ref())
     }
 }
 
@@ -105,12 +105,12 @@ impl Sandbox {
     ) -> Result<(OwnedFd, Option<TcpListener>)> {
         let store = self.store.clone();
         let identity = store.identity()?;
-        let emulator = Emulator::find(store.setting.arch)
+        let emulator = Emulator::find(store.context.arch)
             .map_err(|obstacle| Error::usage(obstacle.problem).hint(obstacle.remedy))?;
         if emulator.is_some() {
-            store.setting.ui.note_once(&format!(
+            store.context.ui.note_once(&format!(
                 "{} is emulated, so guests are slow, and timeouts are {} times as long",
-                store.setting.arch,
+                store.context.arch,
                 emulator::SLOWDOWN
             ));
         }
@@ -137,7 +137,7 @@ impl Sandbox {
             }
         };
 
-        let (all_cores, callers) = (host::cores(), Callers::find());
+        let (all_cores, callers) = (host::cores(), CallerCgroups::find());
         let limits = Limits {
             memory_bytes: spec.size.bytes().min(host::memory_bytes()).min(callers.memory_bytes()),
             cores: spec.size.cores.min(all_cores),
@@ -151,7 +151,7 @@ impl Sandbox {
         let stand_in = writer.filter(|user| identity.map.is_some() && !matches!(&**user, "root" | "0"));
         if let Some(user) = &stand_in {
             store
-                .setting
+                .context
                 .ui
                 .note(format!("`{user}` has uid 0 in this fork: only that id can write to your files"));
         }
@@ -159,7 +159,7 @@ impl Sandbox {
         let process_ids =
             (is_uncounted_root && host::has_pid_max_per_namespace()).then_some(limits.processes);
         if is_uncounted_root && process_ids.is_none() {
-            store.setting.ui.note_once(
+            store.context.ui.note_once(
                 "guests share your own limit on processes; for one each, run tmpl under `systemd-run --scope -p Delegate=yes`, \
                  or in a container see Limits in docs/local.md",
             );
@@ -193,9 +193,9 @@ impl Sandbox {
         files.extend(cache_locks.iter().chain([&source]).map(AsFd::as_fd));
         let unreachable = || "cannot reach the machine";
         init.channel.send(&layout, &files).context(unreachable)?;
-        if let Some(way_back) = store.way_back()? {
+        if let Some(host_network) = store.host_network()? {
             let network =
-                way_back.make_another().context(|| "cannot give the machine a network of its own")?;
+                host_network.make_another().context(|| "cannot give the machine a network of its own")?;
             init.channel.send(&(), &[network.as_fd()]).context(unreachable)?;
         }
         let (joined, mut sockets): (Vec<bool>, _) =
@@ -214,7 +214,7 @@ impl Sandbox {
     }
 
     fn describe(&mut self, spec: &Spec, proxy: bool, cgroups: &[Cgroup], limits: Limits, rootless: bool) {
-        self.tenancy.clone_from(&spec.tenancy);
+        self.fork_info.clone_from(&spec.fork_info);
         let has = |limit| cgroups.iter().any(|group| group.enforces.contains(&limit));
         let monitored = !has("memory");
         let events = cgroups.iter().find_map(Cgroup::memory_events);

@@ -98,8 +98,8 @@ impl Tracer<'_> {
     }
 
     pub fn print_environment(&mut self) -> Flow {
-        let request = self.ledger.request;
-        request.env.keys().for_each(|name| self.ledger.read_variable(name));
+        let request = self.collector.request;
+        request.env.keys().for_each(|name| self.collector.read_variable(name));
         self.opaque()
     }
 
@@ -269,14 +269,14 @@ impl Tracer<'_> {
     pub(super) fn alias(&mut self, arguments: &[Field]) -> Flow {
         for (name, text) in arguments.iter().filter_map(|argument| argument.text().split_once('=')) {
             let own = if text.split(' ').next() == Some(name) { "command " } else { "" };
-            let script = parse(&format!("f() {{ {own}{text} \"$@\"; }}"), self.ledger.site.line);
+            let script = parse(&format!("f() {{ {own}{text} \"$@\"; }}"), self.collector.site.line);
             let definition = script.body.first().and_then(|statement| statement.first.commands.first());
             if let Some(Kind::Function { body, .. }) = definition.map(|command| &command.kind)
                 && self.state.function(name).is_none()
             {
                 let body = Body {
                     command: Arc::clone(body),
-                    file: self.ledger.site.file.clone(),
+                    file: self.collector.site.file.clone(),
                     source: self.current_source(),
                 };
                 let function = Function {

@@ -36,7 +36,7 @@ impl Tracer<'_> {
         let is_plain = !name.starts_with(['/', '.']) && !name.is_empty();
         let is_folder = |path: &String| {
             let mut found =
-                self.absolute(path).into_iter().filter_map(|path| self.ledger.probe(&self.inside(&path)?));
+                self.absolute(path).into_iter().filter_map(|path| self.collector.probe(&self.inside(&path)?));
             found.any(|found| found.entry == Some(Entry::Folder))
         };
         let first = |list: &str| {

@@ -64,11 +64,11 @@ impl Tracer<'_> {
 
     /// As [`Tracer::fields`], where the outcome depends on what a glob matches even if nothing is opened.
     pub fn fields_that_count(&mut self, words: &[Word]) -> Vec<Field> {
-        let (outer, line) = (take(&mut self.matched), self.ledger.site.line);
+        let (outer, line) = (take(&mut self.matched), self.collector.site.line);
         let fields = self.fields(words);
-        self.ledger.site.line = line;
+        self.collector.site.line = line;
         for found in std::mem::replace(&mut self.matched, outer) {
-            self.ledger.take(&found, Role::Data, "matches");
+            self.collector.take(&found, Role::Data, "matches");
         }
         fields
     }
@@ -200,7 +200,7 @@ impl Tracer<'_> {
     }
 
     fn home(&mut self, user: &str) -> Value {
-        self.ledger.read_variable("HOME");
+        self.collector.read_variable("HOME");
         match user {
             "" => self
                 .value("HOME")
@@ -214,7 +214,7 @@ impl Tracer<'_> {
 
     /// What a list prints. The command around it is left as it was.
     fn printed_by(&mut self, list: &[Statement]) -> (Value, super::flow::Status) {
-        let outer = (take(&mut self.blamed), self.status, self.ledger.site.line);
+        let outer = (take(&mut self.blamed), self.status, self.collector.site.line);
         let printed = self.captured(|tracer| {
             // Bash turns `set -e` off in a substitution, and dash does not.
             if tracer.state.option(Setting::Errexit) == Truth::Yes {
@@ -237,7 +237,7 @@ impl Tracer<'_> {
                 _ => tracer.list(list),
             }
         });
-        (self.blamed, self.status, self.ledger.site.line) = outer;
+        (self.blamed, self.status, self.collector.site.line) = outer;
         printed
     }
 
@@ -264,7 +264,7 @@ impl Tracer<'_> {
         let paths = self.mentioned(value).into_iter().map(|path| {
             let is_folder = self
                 .inside(&path)
-                .and_then(|path| self.ledger.probe(&path))
+                .and_then(|path| self.collector.probe(&path))
                 .is_some_and(|found| found.entry == Some(crate::tree::Entry::Folder));
             format!("{}/{DEEP}", if is_folder { path.trim_end_matches('/') } else { dirname(&path) })
         });

@@ -24,7 +24,7 @@ enum Held {
 
 impl Tracer<'_> {
     pub fn element(&mut self, name: &str, index: Option<Value>) -> Value {
-        self.ledger.read_variable(name);
+        self.collector.read_variable(name);
         if !is_name(name) {
             return self.special(name);
         }
@@ -53,7 +53,7 @@ impl Tracer<'_> {
                 Held::All { list: self.state.arguments.to_vec(), joined: name == "*" }
             }
             Some(Index::All { joined }) => {
-                self.ledger.read_variable(name);
+                self.collector.read_variable(name);
                 let mut list = self.data(name).elements();
                 // What a guest file may have set could be an array of any length.
                 if let [only] = &mut list[..]
@@ -114,7 +114,7 @@ impl Tracer<'_> {
                 let mut names = self.state.variables.names();
                 names.retain(|other| other.starts_with(name.as_str()));
                 names.sort_unstable();
-                names.iter().for_each(|name| self.ledger.read_variable(name));
+                names.iter().for_each(|name| self.collector.read_variable(name));
                 let value_of = |name: &str| self.state.variable(name).map(|variable| variable.data.scalar());
                 let listed = |name: smol_str::SmolStr| {
                     let value = value_of(&name).filter(|value| value.single() != Some(UNSET))?;

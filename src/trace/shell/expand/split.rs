@@ -169,7 +169,7 @@ impl Tracer<'_> {
         let start: String =
             relative.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
         let found = self
-            .ledger
+            .collector
             .glob_words(&(escaped(&start) + tail), Rules { dots: dots.possible(), deep: deep.possible() });
         self.spend(found.len() / 2 + 1);
         let path = tidy(&folder);
@@ -184,7 +184,7 @@ impl Tracer<'_> {
                         || tail.contains('/')
                         || (dirname(other) == path && pattern.matches(other)))
             });
-        let sure = !disturbed && dots != Truth::Maybe && deep != Truth::Maybe && !self.ledger.site.muted;
+        let sure = !disturbed && dots != Truth::Maybe && deep != Truth::Maybe && !self.collector.site.muted;
         let slash = if tail.ends_with('/') { "/" } else { "" };
         let mut fields = Vec::new();
         for found in found {

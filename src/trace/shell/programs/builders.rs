@@ -106,7 +106,7 @@ impl Tracer<'_> {
             return;
         }
         for target in self.find(&".".into(), Intent::Folder).targets.iter().filter(|target| !target.copied) {
-            upward::take_settings(&mut self.ledger, program, &target.found.path);
+            upward::take_settings(&mut self.collector, program, &target.found.path);
         }
     }
 
@@ -136,7 +136,7 @@ impl Tracer<'_> {
             if let Some(markers) = markers.or_else(own) {
                 let is_marked = |folder: &crate::tree::ProjectPath| {
                     markers.split(' ').any(|marker| {
-                        !marker.is_empty() && self.ledger.probe(folder.child(marker).as_str()).is_some()
+                        !marker.is_empty() && self.collector.probe(folder.child(marker).as_str()).is_some()
                     })
                 };
                 let upwards = if climbs { usize::MAX } else { 1 };
@@ -148,20 +148,20 @@ impl Tracer<'_> {
                 target.found.path = top;
             }
             if target.found.entry != Some(Entry::Folder)
-                || !self.built.insert((target.found.path.clone(), self.ledger.is_quiet()))
+                || !self.built.insert((target.found.path.clone(), self.collector.is_quiet()))
             {
                 continue;
             }
             self.following(&target, |tracer| {
                 if !target.copied && !target.found.path.is_root() {
-                    upward::take_surroundings(&mut tracer.ledger, tool, &target.found.path);
+                    upward::take_surroundings(&mut tracer.collector, tool, &target.found.path);
                 }
                 match target.found.path.is_root() {
                     true if target.copied => {}
                     true => tracer
-                        .ledger
+                        .collector
                         .take_everything(&format!("`{tool}` works in the project's root"), DECLARE),
-                    false => make::follow(&mut tracer.ledger, &target.found, tool),
+                    false => make::follow(&mut tracer.collector, &target.found, tool),
                 }
                 Flow::default()
             });
@@ -175,7 +175,7 @@ impl Tracer<'_> {
         for target in
             lookup.targets.iter().filter(|target| depth > 0 && target.found.entry != Some(Entry::Folder))
         {
-            let Some(bytes) = self.ledger.checked(self.ledger.tree.read(&target.found.path)) else {
+            let Some(bytes) = self.collector.checked(self.collector.tree.read(&target.found.path)) else {
                 continue;
             };
             for line in String::from_utf8_lossy(&bytes).lines() {

@@ -117,14 +117,14 @@ impl Tracer<'_> {
         }
         compilation.system.extend(after);
         self.spend(64);
-        c::follow(&mut self.ledger, compilation);
+        c::follow(&mut self.collector, compilation);
         for (folder, name) in
             library_folders.iter().flat_map(|folder| libraries.iter().map(move |name| (folder, name)))
         {
             let file =
                 name.strip_prefix(':').map_or_else(|| format!("lib{}.@(a|so|so.*)", as_glob(name)), as_glob);
-            for library in self.ledger.glob(&joined(&as_glob(folder), &file), Rules::WIDE) {
-                self.ledger.take(&library.found, Role::Data, "links");
+            for library in self.collector.glob(&joined(&as_glob(folder), &file), Rules::WIDE) {
+                self.collector.take(&library.found, Role::Data, "links");
             }
         }
         match output {

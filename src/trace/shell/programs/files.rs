@@ -199,13 +199,13 @@ impl Tracer<'_> {
             }
             if let Some(target) = targets.iter().find(|target| !target.copied)
                 && self.lasts(&links)
-                && !self.ledger.site.settled
+                && !self.collector.site.settled
             {
                 let message = format!(
                     "this link to `{}` will dangle, since the project is gone after the step",
                     shown(target.found.path.as_str())
                 );
-                self.ledger.warn(message, "copy the file, and link to the copy if need be");
+                self.collector.warn(message, "copy the file, and link to the copy if need be");
             }
         }
         self.opaque_status()

@@ -116,7 +116,7 @@ impl Tracer<'_> {
             text = text.concat(&part.several_if(file.count != Count::One));
         }
         if name == "envsubst" {
-            self.input_text().texts().for_each(|text| self.ledger.mention_variables(text.as_bytes()));
+            self.input_text().texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
         }
         if wanted {
             let printed = self.printed(filter.output, &options, &text);
@@ -208,7 +208,7 @@ impl Tracer<'_> {
 
     /// A program such as sed's can read a file, as in `/x/r FILE`. A folder in it is only text.
     fn files_named_in(&mut self, program: &Value) {
-        program.texts().for_each(|text| self.ledger.mention_variables(text.as_bytes()));
+        program.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
         let mut paths = self.mentioned(program);
         paths.retain(|path| !has_gap(path) || !has_gap(dirname(path)) && !path.ends_with(['\0', '\x01']));
         let reads = program

@@ -104,7 +104,7 @@ impl Tracer<'_> {
     /// The names in a project folder, in order, each with what it leads to.
     pub fn children(&mut self, folder: &Target, dots: bool) -> Vec<(String, Resolved)> {
         let found = self
-            .ledger
+            .collector
             .glob_words(&joined(&escaped(folder.found.path.as_str()), "*"), Rules { dots, deep: false });
         self.spend(found.len() / 2);
         found.into_iter().map(|child| (basename(&child.spelt).to_owned(), child.found)).collect()
@@ -208,7 +208,7 @@ impl Tracer<'_> {
             let count = if reached.and(sure) == Truth::Yes { Count::One } else { Count::Many };
             let action = words[0].text();
             if let Some(found) = found.filter(|_| !matches!(action, "-prune" | "-delete")) {
-                self.ledger.take(found, Role::Data, "finds");
+                self.collector.take(found, Role::Data, "finds");
             }
             match action {
                 "-prune" => pruned = reached == Truth::Yes,
@@ -259,7 +259,7 @@ impl Tracer<'_> {
                         continue;
                     }
                     // It runs only what is executable already, and shipping must not change that.
-                    self.ledger.take(&part.found, Role::Data, "runs");
+                    self.collector.take(&part.found, Role::Data, "runs");
                     if part.found.entry == Some(Entry::File { executable: true }) {
                         self.perhaps(|tracer| {
                             tracer.following(&part, |tracer| tracer.execute(&part, &given))

@@ -22,12 +22,12 @@ impl Tracer<'_> {
 
     /// Follows a script that may only be data, and so is shipped as it is.
     pub fn execute_in_case(&mut self, target: &Target, arguments: &[Field]) -> Flow {
-        let outer = self.ledger.begin_guess(
+        let outer = self.collector.begin_guess(
             target.found.path.as_str(),
             "a program that is not known is given this script, and may run it",
         );
         let flow = self.execute_as(target, arguments, Role::Data);
-        self.ledger.site.widened = outer;
+        self.collector.site.widened = outer;
         flow
     }
 
@@ -37,15 +37,15 @@ impl Tracer<'_> {
             Language::of_extension(path.as_str()).filter(|_| role == Role::Data || target.guess.is_some());
         let language = shebang.language.or(by_name).unwrap_or(Language::Bash);
         if !language.is_shell() {
-            self.ledger.take(&target.found, role, "runs");
+            self.collector.take(&target.found, role, "runs");
             return self.other_language(language, target, arguments);
         }
         // Autoconf's output is too long to follow, and reads its folder as a build tool does.
         if path.name() == "configure"
-            && let Some(folder) = self.ledger.probe(dirname(path.as_str()))
+            && let Some(folder) = self.collector.probe(dirname(path.as_str()))
         {
-            self.ledger.take(&target.found, role, "runs");
-            make::follow(&mut self.ledger, &folder, "configure");
+            self.collector.take(&target.found, role, "runs");
+            make::follow(&mut self.collector, &folder, "configure");
             self.fill(&".".into());
             return self.unknown_program("configure", arguments);
         }
@@ -62,9 +62,9 @@ impl Tracer<'_> {
         match language {
             Language::Python => self.python(Program::File(&target.found)),
             Language::Scripting if target.found.entry == Some(Entry::Folder) => {
-                make::follow(&mut self.ledger, &target.found, "it")
+                make::follow(&mut self.collector, &target.found, "it")
             }
-            Language::Scripting => scripting::follow(&mut self.ledger, path, &cwd),
+            Language::Scripting => scripting::follow(&mut self.collector, path, &cwd),
             Language::Make => _ = self.build("make", &[Field::new("-f"), Field::new(target.spelt.as_str())]),
             _ => {}
         }
@@ -82,7 +82,7 @@ impl Tracer<'_> {
         let cwd = self.project_cwds();
         self.exports.remove("PYTHONPATH");
         self.spend(64);
-        python::follow(&mut self.ledger, program, &cwd, &path);
+        python::follow(&mut self.collector, program, &cwd, &path);
     }
 
     /// Runs a file that the script wrote itself.
@@ -102,7 +102,7 @@ impl Tracer<'_> {
             });
         }
         for code in text.texts() {
-            self.ledger.mention_variables(code.as_bytes());
+            self.collector.mention_variables(code.as_bytes());
             if language == Language::Python {
                 self.python(Program::Text(code));
             }
@@ -206,7 +206,7 @@ impl Tracer<'_> {
 
     fn run_file(&mut self, language: Language, target: &Target, zero: &str, arguments: &[Field]) -> Flow {
         if !language.is_shell() {
-            self.ledger.take(
+            self.collector.take(
                 &target.found,
                 if target.guess.is_some() { Role::Data } else { Role::Run },
                 "runs",

@@ -63,7 +63,7 @@ impl Tracer<'_> {
         if let Some(found) = self
             .inside(path)
             .filter(|relative| !has_gap(relative))
-            .and_then(|relative| self.ledger.look(&relative))
+            .and_then(|relative| self.collector.look(&relative))
         {
             real.push(tidy(&joined(self.mount, found.path.as_str())));
             let folder = found
@@ -72,11 +72,11 @@ impl Tracer<'_> {
                 .filter(|_| found.entry != Some(Entry::Folder))
                 .unwrap_or(found.path.clone());
             let entry = self
-                .ledger
+                .collector
                 .probe(folder.as_str())
                 .and_then(|folder| folder.entry)
                 .filter(|entry| *entry == Entry::Folder);
-            return self.ledger.take(
+            return self.collector.take(
                 &crate::tree::Resolved { path: folder, entry, ..found },
                 Role::Data,
                 "resolves",
@@ -136,7 +136,7 @@ impl Tracer<'_> {
             .filter(|_| !lookup.elsewhere)
             .and_then(|inside| ProjectPath::new(&inside))
         {
-            Some(path) if let Ok(Some(Entry::Link { target })) = self.ledger.tree.entry(&path) => {
+            Some(path) if let Ok(Some(Entry::Link { target })) = self.collector.tree.entry(&path) => {
                 vec![target]
             }
             Some(_) => vec![String::new()],
@@ -163,7 +163,7 @@ impl Tracer<'_> {
             .or(template)
             .unwrap_or_else(|| "/tmp".into());
         // The line keeps one temporary file apart from another.
-        let path = folder.concat(&format!("/tmp.{}.{HOLE}", self.ledger.site.line).into());
+        let path = folder.concat(&format!("/tmp.{}.{HOLE}", self.collector.site.line).into());
         self.create(&path);
         self.print_line(&path, Count::One);
         self.opaque_status()
@@ -209,7 +209,7 @@ impl Tracer<'_> {
                     self.take_target(target, Extent::Contents, "lists");
                 }
                 let names = self.children(target, options.has("a A")).into_iter().map(|(name, found)| {
-                    self.ledger.take(&found, Role::Data, "lists");
+                    self.collector.take(&found, Role::Data, "lists");
                     name + "\n"
                 });
                 let names: String = names.collect();

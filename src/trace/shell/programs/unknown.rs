@@ -34,7 +34,7 @@ impl Tracer<'_> {
         let mut targets = Vec::new();
         let in_project = self.state.cwd.texts().any(|cwd| self.inside(cwd).is_some());
         for text in word.texts() {
-            self.ledger.mention_variables(text.as_bytes());
+            self.collector.mention_variables(text.as_bytes());
             let before = targets.len();
             if !text.starts_with('-') && (in_project || text.contains('/') || self.guest.holds_code) {
                 targets.extend(self.whole_operand(text, !text.contains(GAPS) || text.contains('/')));
@@ -44,7 +44,7 @@ impl Tracer<'_> {
                 for path in
                     self.mentioned(&text.into()).into_iter().filter(|path| !has_gap(path) && path != text)
                 {
-                    if self.inside(&path).is_some_and(|relative| self.ledger.probe(&relative).is_none()) {
+                    if self.inside(&path).is_some_and(|relative| self.collector.probe(&relative).is_none()) {
                         self.create(&path.into());
                     }
                 }
@@ -112,10 +112,10 @@ impl Tracer<'_> {
         match target.found.entry {
             Some(Entry::Folder) => self.fill(&joined(self.mount, target.found.path.as_str()).into()),
             _ if c::is_source(target.found.path.as_str()) => {
-                c::follow_quietly(&mut self.ledger, vec![target.found.path.to_string()])
+                c::follow_quietly(&mut self.collector, vec![target.found.path.to_string()])
             }
             _ => {
-                self.ledger.mention_variables_in(&target.found.path);
+                self.collector.mention_variables_in(&target.found.path);
                 if self.evident_language(target).is_some() {
                     self.perhaps(|tracer| {
                         tracer.following(target, |tracer| tracer.execute_in_case(target, later))
@@ -129,7 +129,7 @@ impl Tracer<'_> {
     pub fn hand_over(&mut self, program: &str) -> Flow {
         if let Some(stream @ Stream::Text { .. }) = self.state.inputs.get(&0).cloned() {
             let input = self.stream_text(&stream);
-            input.texts().for_each(|text| self.ledger.mention_variables(text.as_bytes()));
+            input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
             self.take_mentions(&input, "reads");
         }
         self.spend(self.exports.len() / 4);
@@ -144,21 +144,23 @@ impl Tracer<'_> {
                 } else {
                     &path
                 };
-                let Some(found) = self.inside(known).and_then(|relative| self.ledger.probe(&relative)) else {
+                let Some(found) = self.inside(known).and_then(|relative| self.collector.probe(&relative))
+                else {
                     continue;
                 };
-                let is_prefix = (&site.file, site.line) == (&self.ledger.site.file, self.ledger.site.line);
+                let is_prefix =
+                    (&site.file, site.line) == (&self.collector.site.file, self.collector.site.line);
                 let is_file = found.entry != Some(Entry::Folder);
-                if site.muted || self.ledger.is_quiet() {
-                } else if is_file && self.ledger.is_private(&found.path) {
+                if site.muted || self.collector.is_quiet() {
+                } else if is_file && self.collector.is_private(&found.path) {
                     // A variable is the usual way to name a key, and a guess would not take it.
-                    self.ledger.take_whole(&found, "is handed");
+                    self.collector.take_whole(&found, "is handed");
                 } else if is_file || (is_prefix && !found.path.is_root() && !site.settled) {
                     let because = format!("`{name}` names it in the environment of `{}`", shown(program));
-                    self.ledger.guessing(found.path.as_str(), &because, |ledger| {
-                        ledger.take_whole(&found, "is handed")
+                    self.collector.guessing(found.path.as_str(), &because, |collector| {
+                        collector.take_whole(&found, "is handed")
                     });
-                } else if !site.settled && !self.ledger.site.settled {
+                } else if !site.settled && !self.collector.site.settled {
                     self.handed_over
                         .entry((name.clone(), found.path))
                         .or_insert_with(|| (site.clone(), shown(program)));
@@ -175,8 +177,8 @@ impl Tracer<'_> {
     /// Taking every exported folder would take the whole project, so each one that is not taken is named.
     pub fn warn_of_handed_over_folders(&mut self) {
         for ((name, folder), (site, program)) in std::mem::take(&mut self.handed_over) {
-            if !self.ledger.has_whole(&folder) {
-                self.ledger.site = site;
+            if !self.collector.has_whole(&folder) {
+                self.collector.site = site;
                 let folder = if folder.is_root() {
                     "the project's root".into()
                 } else {
@@ -185,7 +187,7 @@ impl Tracer<'_> {
                 let message = format!(
                     "`{name}` exports {folder} to `{program}`, and what that reads there cannot be told"
                 );
-                self.ledger.unsure(message, DECLARE);
+                self.collector.unsure(message, DECLARE);
             }
         }
     }

@@ -141,7 +141,7 @@ impl Tracer<'_> {
     fn change_user(&mut self, login: bool) {
         // It may be the same user as before.
         let home = self
-            .ledger
+            .collector
             .request
             .env
             .get("HOME")
