@@ -8,7 +8,7 @@ use std::{env, fs};
 
 /// Writes `agent-CPU` to `OUT_DIR`, empty where there is none, and names its contents in `AGENT_CPU`.
 pub fn embed() -> Result<(), Box<dyn Error>> {
-    for path in ["src/agent", "src/archive", "src/error.rs", "Cargo.lock"] {
+    for path in ["src/agent", "src/archive", "src/error.rs", "src/sys", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={path}");
     }
     println!("cargo::rustc-check-cfg=cfg(agent)");

@@ -89,3 +89,29 @@ impl From<Digest> for String {
         digest.to_string()
     }
 }
+
+/// A digest as OCI writes it: `sha256:` and the hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct OciDigest(pub Digest);
+
+impl fmt::Display for OciDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sha256:{}", self.0)
+    }
+}
+
+impl TryFrom<String> for OciDigest {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let digest = text.strip_prefix("sha256:").and_then(|digits| digits.parse().ok());
+        digest.map(Self).ok_or_else(|| "a digest is `sha256:` and 64 hex digits".into())
+    }
+}
+
+impl From<OciDigest> for String {
+    fn from(digest: OciDigest) -> Self {
+        digest.to_string()
+    }
+}

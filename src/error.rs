@@ -209,6 +209,14 @@ pub fn with_cleanup<T>(work: Result<T>, cleanup: Result<()>) -> Result<T> {
     }
 }
 
+/// `None` for what is absent or provably damaged. A newer format, or a read that failed, is still an error.
+pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.is_lost() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();

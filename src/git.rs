@@ -1,8 +1,9 @@
 //! Runs git. A repository is only read, and what git refuses is an error in git's own words.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -10,10 +11,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Output, Stdio};
 use std::time::Duration;
-use std::{env, io};
 
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait;
+use crate::wait;
 
 /// A filter may be fetching a large file.
 const SILENCE: Duration = Duration::from_secs(600);

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use reqwest::Url;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::error::Result;
 use crate::git::Git;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use kvm_ioctls::{Error, Kvm, VcpuExit, VcpuFd, VmFd};
 
 use crate::backend::Obstacle;
-use crate::backend::local::sys;
+use crate::sys;
 
 /// A working KVM needs milliseconds. The rest is for a loaded machine.
 const DEADLINE: Duration = Duration::from_secs(3);

@@ -6,16 +6,19 @@ mod agent;
 mod apt;
 mod archive;
 mod backend;
+mod backends;
 mod build;
 mod cli;
 mod digest;
 mod dockerfile;
 mod error;
+mod fs;
 mod git;
 mod guest;
 mod history;
 mod home;
 mod interrupt;
+mod json;
 #[cfg(target_os = "linux")]
 mod kvm;
 mod net;
@@ -23,6 +26,7 @@ mod oci;
 mod pin;
 mod plan;
 mod project;
+mod random;
 mod receipt;
 mod registry;
 mod report;
@@ -32,10 +36,13 @@ mod since;
 mod stdio;
 mod store;
 mod strict;
+mod sys;
 mod target;
+mod timeout;
 mod trace;
 mod tree;
 mod ui;
+mod wait;
 
 /// The `tmpl` command. It must be the first thing that a program does, since the `local` and
 /// `qemu` backends run the program again as their helpers.
@@ -45,6 +52,6 @@ pub fn main() -> std::process::ExitCode {
         return exit;
     }
     #[cfg(target_os = "linux")]
-    backend::local::sys::share_one_heap();
+    sys::share_one_heap();
     cli::main()
 }

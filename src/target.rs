@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 /// Of a chain of templates. Overlayfs stacks 500, and a machine needs one for itself.
@@ -16,7 +15,7 @@ pub struct Target {
     pub size: Size,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BackendKind {
     Local,
@@ -26,6 +25,7 @@ pub enum BackendKind {
 }
 
 impl BackendKind {
+    pub const ALL: [Self; 4] = [Self::Local, Self::Docker, Self::Qemu, Self::Boat];
     pub const HOST_DEFAULT: Self = if cfg!(target_os = "linux") { Self::Local } else { Self::Docker };
 
     pub fn as_str(self) -> &'static str {
@@ -36,6 +36,10 @@ impl BackendKind {
             Self::Boat => "boat",
         }
     }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.as_str() == name)
+    }
 }
 
 impl fmt::Display for BackendKind {
@@ -45,16 +49,15 @@ impl fmt::Display for BackendKind {
 }
 
 /// Spelled as Debian and OCI spell it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
-    #[value(alias = "x86_64")]
     Amd64,
-    #[value(alias = "aarch64")]
     Arm64,
 }
 
 impl Arch {
+    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
     pub fn as_str(self) -> &'static str {
@@ -62,6 +65,19 @@ impl Arch {
             Self::Amd64 => "amd64",
             Self::Arm64 => "arm64",
         }
+    }
+
+    /// As `uname -m` spells it.
+    pub fn kernel_name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    /// By either spelling.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|arch| [arch.as_str(), arch.kernel_name()].contains(&name))
     }
 }
 

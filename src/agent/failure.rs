@@ -5,6 +5,8 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
+
 pub type Reply<T> = Result<T, Failure>;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,5 +70,18 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
                 _ => failure,
             }
         })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        error.report().hints.iter().fold(Self::new(error.to_string()), Self::hint)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { message, hints, cause }: Failure) -> Self {
+        let error = if cause == Cause::Usage { Self::usage(message) } else { Self::failed(message) };
+        hints.into_iter().fold(error, Self::hint)
     }
 }

@@ -7,6 +7,8 @@ mod agent;
 mod archive;
 #[path = "../error.rs"]
 mod error;
+#[path = "../sys/mod.rs"]
+mod sys;
 
 fn main() -> std::process::ExitCode {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {

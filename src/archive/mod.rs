@@ -10,11 +10,10 @@ mod entry;
 #[cfg(target_os = "linux")]
 #[allow(dead_code, reason = "only the agent's `main.rs` starts it")]
 pub mod extract;
-#[cfg(not(agent))]
-mod fill;
 mod headers;
 mod links;
 mod lzw;
+mod names;
 mod read_disk;
 mod read_tar;
 mod read_zip;
@@ -27,10 +26,7 @@ use std::io::{BufRead, BufReader, Write};
 pub use crate::agent::files::travels;
 pub use compression::decompress;
 pub use entry::{Entry, Kind, time};
-#[cfg(all(target_os = "linux", not(agent)))]
-pub use fill::MAX_FILLED;
-#[cfg(not(agent))]
-pub use fill::{fill_holes, refuse_holes, refuse_large_holes};
+pub use names::{join, refused_in_layer, tidy};
 #[cfg(target_os = "linux")]
 pub use read_disk::holes;
 pub use read_tar::{Reader, list};
@@ -41,6 +37,9 @@ use crate::error::{Context, Error, Result};
 
 /// As the kernel's, for a path.
 pub const MAX_NAME: usize = 4095;
+
+/// The most zeros that are written in the place of one tar's holes, for readers that do not keep holes.
+pub const MAX_FILLED: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Repack {

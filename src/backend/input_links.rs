@@ -41,7 +41,7 @@ impl InputFolders {
     /// The outer error is the walk's, and the inner the verdict.
     #[cfg(target_os = "linux")]
     pub fn search(&self, root: &Path, place: &Path, holds: fn(&Path) -> bool) -> Result<Result<()>> {
-        use crate::store::deep;
+        use crate::fs::deep;
 
         if self.0.is_empty() {
             return Ok(Ok(()));

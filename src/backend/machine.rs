@@ -12,14 +12,15 @@ use super::InputFolders;
 use super::agent::{self, Reading, Writing};
 use crate::agent::files::{Receiver, split};
 use crate::agent::protocol::Request;
-pub use crate::agent::protocol::{Control, Stream, Window};
+use crate::backend::dialer::{Duplex, Route};
 use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
-pub use crate::net::egress::Duplex;
-use crate::net::egress::{Egress, Outward};
 use crate::project::{Cache, Env};
-use crate::receipt::{Isolation, LayerNotes, Receipt, SnapshotId, random_id};
+use crate::random::random_id;
+use crate::receipt::{Isolation, LayerNotes, Receipt, SnapshotId};
 use crate::secret::Secrets;
+
+pub use crate::agent::protocol::{Control, Stream, Window};
 
 /// On Ctrl-C the pipeline drops any call but the last three, and then calls `discard`.
 #[async_trait(?Send)]
@@ -110,8 +111,8 @@ pub trait Machine {
     async fn listen(&self) -> Result<Option<ProxyListener>>;
 
     /// How the apt proxy reaches servers for this guest. The default suits one whose traffic leaves from the host.
-    async fn egress(&self) -> Result<Egress> {
-        Ok(Egress::new(Outward))
+    async fn route(&self) -> Result<Route> {
+        Ok(Route::FromHost)
     }
 
     /// Starts to note which files in these folders are opened.

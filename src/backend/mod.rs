@@ -2,7 +2,8 @@
 //! `build` is written once, against these traits.
 
 pub mod agent;
-mod boat;
+pub mod boat;
+pub mod dialer;
 pub mod docker;
 mod freight;
 mod input_links;
@@ -11,7 +12,7 @@ pub mod local;
 mod machine;
 #[cfg(target_os = "linux")]
 pub mod qemu;
-mod socket;
+pub mod socket;
 mod spec;
 
 use std::time::Duration;
@@ -21,18 +22,16 @@ use futures_util::future::LocalBoxFuture;
 
 pub use freight::{IncomingLayer, OutgoingLayer};
 pub use input_links::InputFolders;
-pub use machine::{
-    Command, Control, Duplex, Exit, Input, Io, Machine, ProxyListener, SaveOptions, Stream, Window,
-};
+pub use machine::{Command, Control, Exit, Input, Io, Machine, ProxyListener, SaveOptions, Stream, Window};
 pub use spec::{DiskSource, ForkInfo, Mount, Origin, Purpose, Services, Spec};
 
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::interrupt::Interrupt;
-use crate::project::Project;
+use crate::plan::Reason;
 use crate::receipt::{LayerNotes, Receipt, Record, SnapshotId};
-use crate::target::{Arch, BackendKind, Size};
+use crate::target::{Arch, Size};
 use crate::ui::Ui;
 
 /// What every backend is opened with. It serves one project and one architecture.
@@ -44,20 +43,6 @@ pub struct BackendContext {
     pub ui: Ui,
     /// The pipeline never drops `start` or `save_disk` half way, so a slow one must watch this itself.
     pub interrupt: Interrupt,
-}
-
-/// Opening is cheap and changes nothing.
-pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Box<dyn Backend>> {
-    match kind {
-        #[cfg(target_os = "linux")]
-        BackendKind::Local => Ok(Box::new(local::Local::new(context))),
-        #[cfg(target_os = "linux")]
-        BackendKind::Qemu => Ok(Box::new(qemu::Qemu::new(context, project.settings.qemu.clone()))),
-        BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, context))),
-        BackendKind::Docker => Ok(Box::new(docker::Docker::new(context, project.settings.docker.clone()))),
-        #[cfg(not(target_os = "linux"))]
-        other => Err(Error::usage(format!("the {other} backend needs Linux")).hint("use `--backend docker`")),
-    }
 }
 
 #[async_trait(?Send)]
@@ -221,6 +206,12 @@ pub struct Requirements {
 pub struct Obstacle {
     pub problem: String,
     pub remedy: String,
+}
+
+impl From<Obstacle> for Reason {
+    fn from(Obstacle { problem, remedy }: Obstacle) -> Self {
+        Self::Withheld { problem, remedy }
+    }
 }
 
 /// What a build is about to do to one template.

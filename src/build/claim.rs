@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, unless_damaged};
+use crate::fs::{if_present, write_durably};
 use crate::history::History;
-use crate::home::write_durably;
+use crate::json::{read_versioned, to_json};
 use crate::project::{Project, name_from};
-use crate::receipt::{Record, read_versioned, to_json, unless_damaged};
-use crate::store::if_present;
+use crate::receipt::Record;
 
 const FORMAT: u32 = 1;
 

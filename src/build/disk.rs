@@ -6,7 +6,7 @@ use std::io::{Seek, Write};
 use super::job::run_internal;
 use super::log::Log;
 use super::{Run, failure};
-use crate::backend::{self, Command, DiskSource, Io, Machine, Origin, Purpose, Spec, Stream};
+use crate::backend::{Command, DiskSource, Io, Machine, Origin, Purpose, Spec, Stream};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::pin::{Bootstrap, Lock};
 use crate::project::{Cloud, Source};
@@ -56,7 +56,7 @@ impl Run<'_> {
     /// there are none to be had, it returns the tar as it is, for the guest to install.
     async fn install_natively(&self, tar: File, log: &mut Log) -> Result<File> {
         let workspace = self.workspace;
-        let local = backend::open(BackendKind::Local, &workspace.project, workspace.context.clone())?;
+        let Some(local) = &workspace.installer else { return Ok(tar) };
         let spec = Spec::new(&self.plan.name, Purpose::Build, self.plan.target.size);
         let origin = Origin::Rootfs(tar.try_clone().context(|| "cannot read the base")?);
         let machine = match async {

@@ -9,9 +9,9 @@ use std::path::{Component, Path};
 use crate::archive::{Kind, Reader};
 use crate::backend::Machine;
 use crate::error::{Context, Error, Result};
+use crate::fs::{if_present, names_in, remove_if_present};
 use crate::guest;
 use crate::home::Home;
-use crate::store::{if_present, names_in, remove_if_present};
 
 const MAX_FILES: usize = 1_000;
 const MAX_BYTES: u64 = 256 << 20;

@@ -6,11 +6,11 @@ use std::io::Seek;
 use super::log::Log;
 use super::stage::StagingTar;
 use super::{Run, Workspace, failure};
-use crate::backend::docker::{BaseImage, BuildRequest, DockerfileBuilder};
 use crate::digest::Digest;
 use crate::dockerfile::{CONTEXT, Reading};
 use crate::error::{Context, Error, Kind, Result};
 use crate::oci::blob::in_background;
+use crate::oci::builder::{BaseImage, BuildRequest, suggest_daemon};
 use crate::oci::layer::{APT_LISTS, Flat};
 use crate::oci::{Bases, apt_archive};
 use crate::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin, OciSource};
@@ -73,25 +73,18 @@ impl Workspace {
         if let Some(pin) = kept.and_then(|lock| lock.image(name, self.context.arch)) {
             return Ok(pin.clone());
         }
-        let advise = |error: Error| match error.kind() {
-            Kind::Failed => {
-                error.hint(format!("if only Docker has it, write `docker-daemon:{}`", name.written))
-            }
-            _ => error,
-        };
         let bases = self.bases();
         if (name.daemon || (has_daemon && name.reference.digest.is_none()))
-            && let Some(pin) =
-                self.image_builder().pin(name, async |it| bases.has(it).await.map_err(advise)).await?
+            && let Some(pin) = self.image_builder.pin(name, &bases).await?
         {
             return Ok(pin);
         }
-        bases.pin(&name.reference).await.map_err(advise)
+        bases.pin(&name.reference).await.map_err(|error| suggest_daemon(error, name))
     }
 
     async fn root_of(&self, name: &ImageName, pin: &OciPin) -> Result<(Flat, Inherited)> {
         if pin.daemon {
-            return self.image_builder().root(pin).await;
+            return self.image_builder.root(pin).await;
         }
         let (root, config) = self.bases().root(&name.reference.pinned(pin.digest.0)).await?;
         // tmpl 0.1 may have locked another variant in the same index.
@@ -104,10 +97,6 @@ impl Workspace {
 
     fn bases(&self) -> Bases<'_> {
         Bases::new(self.downloads(), self.home(), self.ui(), self.context.arch)
-    }
-
-    fn image_builder(&self) -> DockerfileBuilder {
-        DockerfileBuilder::new(self.context.clone(), self.project.settings.docker.clone())
     }
 }
 
@@ -152,7 +141,7 @@ impl Run<'_> {
             no_cache: self.options.force,
             context: &context,
         };
-        let built = workspace.image_builder().build(spec, &mut |bytes| log.write(bytes)).await;
+        let built = workspace.image_builder.build(spec, &mut |bytes| log.write(bytes)).await;
         match (built, log.tail()?) {
             (Err(error), tail) if error.kind() == Kind::Failed && !tail.is_empty() => {
                 Err(failure::with_output(error, &tail).detail(format!("log: {}", log.path.display())))

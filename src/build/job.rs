@@ -250,7 +250,7 @@ impl Workspace {
     ) -> Result<Option<Proxy>> {
         let Some(socket) = machine.listen().await? else { return Ok(None) };
         let proxy =
-            self.archives().serve(pin, self.context.arch, socket.listener, machine.egress().await?)?;
+            self.archives().serve(pin, self.context.arch, socket.listener, machine.route().await?.into())?;
         for (name, mode, text) in proxy.guest_files(&socket.url) {
             stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
         }

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::FailedState;
 use crate::digest::Digest;
-use crate::error::{Context, Kind, Result, with_cleanup};
+use crate::error::{Context, Kind, Result, unless_damaged, with_cleanup};
+use crate::fs::{if_present, names_in};
 use crate::home::Home;
-use crate::receipt::{BuildId, read_versioned, to_json, unless_damaged};
-use crate::store::{if_present, names_in};
+use crate::json::{read_versioned, to_json};
+use crate::receipt::BuildId;
 
 const FORMAT: u32 = 1;
 

@@ -31,7 +31,7 @@ pub struct Log {
 impl Log {
     pub fn create(path: PathBuf, ui: &Ui, label: String, secrets: &Secrets) -> Result<Self> {
         // It may be a link to another build's log, which must not be emptied.
-        crate::store::remove_if_present(&path)?;
+        crate::fs::remove_if_present(&path)?;
         Ok(Self {
             file: File::create(&path).context(|| format!("cannot write {}", path.display()))?,
             path,

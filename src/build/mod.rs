@@ -49,7 +49,7 @@ pub use prune::surplus;
 pub use sandbox::sandbox_refusal;
 pub use status::{State, Status};
 pub use verify::Findings;
-pub use workspace::Workspace;
+pub use workspace::{Parts, Workspace};
 
 use crate::backend::Checkpoints;
 use crate::error::{Error, Kind, Result};

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{State, Status, Workspace};
-use crate::backend::{Obstacle, Requirements};
+use crate::backend::Requirements;
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Reason};
 use crate::target::Size;
@@ -40,12 +40,6 @@ impl Workspace {
             true => Ok(()),
             false => Err(explained(format!("the {} backend can build nothing here", self.kind), &reasons)),
         }
-    }
-}
-
-impl From<Obstacle> for Reason {
-    fn from(Obstacle { problem, remedy }: Obstacle) -> Self {
-        Self::Withheld { problem, remedy }
     }
 }
 

@@ -15,18 +15,30 @@ use crate::history::History;
 use crate::home::Home;
 use crate::interrupt::Interrupt;
 use crate::net::Downloads;
+use crate::oci::builder::ImageBuilder;
 use crate::pin::Lock;
 use crate::plan::{self, Base, OnMistake, Plan, PlanRequest, TraceCache};
 use crate::project::{Cloud, Image, Project, Source};
 use crate::registry::Registry;
 use crate::target::{BackendKind, Size};
+use crate::timeout::wait_for_lock;
 use crate::tree::Tree;
 use crate::ui::Ui;
+
+/// What the engine works with, and cannot make by itself.
+pub struct Parts {
+    pub backend: Box<dyn Backend>,
+    pub image_builder: Box<dyn ImageBuilder>,
+    /// For a backend that boots its machines: another one, in which a base's packages are installed sooner.
+    pub installer: Option<Box<dyn Backend>>,
+}
 
 pub struct Workspace {
     pub project: Project,
     pub tree: Arc<Tree>,
     pub backend: Box<dyn Backend>,
+    pub(super) image_builder: Box<dyn ImageBuilder>,
+    pub(super) installer: Option<Box<dyn Backend>>,
     pub kind: BackendKind,
     pub context: BackendContext,
     /// As the user gave it.
@@ -42,13 +54,15 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn open(project: Project, kind: Option<BackendKind>, context: BackendContext) -> Result<Self> {
-        let kind = kind.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
-        Ok(Self {
+    pub fn new(project: Project, kind: BackendKind, context: BackendContext, parts: Parts) -> Self {
+        let Parts { backend, image_builder, installer } = parts;
+        Self {
             tree: Arc::new(
                 Tree::new(project.root.clone()).without_own_files(&project.folder, &context.home.path("")),
             ),
-            backend: crate::backend::open(kind, &project, context.clone())?,
+            backend,
+            image_builder,
+            installer,
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
             forced_bases: RefCell::default(),
@@ -59,7 +73,7 @@ impl Workspace {
             project,
             kind,
             context,
-        })
+        }
     }
 
     pub fn ui(&self) -> &Ui {
@@ -109,7 +123,7 @@ impl Workspace {
     /// Takes a lock among the users of this home, saying so if that means waiting for `what`.
     pub async fn lock(&self, name: &str, what: &str) -> Result<File> {
         let waiting = || self.ui().note(format!("waiting for another run that is working on {what}"));
-        self.interrupt().guard(self.home().lock(name, waiting)).await
+        self.interrupt().guard(wait_for_lock(self.home(), name, waiting)).await
     }
 
     /// One run at a time works on a template. Others wait, and then find it current.

@@ -3,10 +3,12 @@
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Code;
+use super::signals::{self, Listening};
 use crate::backend::BackendContext;
 use crate::build::Workspace;
 use crate::error::{Context, Error, Result};
@@ -33,13 +35,13 @@ pub struct Globals {
     #[arg(short, long, global = true)]
     verbose: bool,
     /// Where builds live and forks run [default: from tmpl.toml, else local on Linux]
-    #[arg(long, global = true, env = "TMPL_BACKEND", ignore_case = true)]
+    #[arg(long, global = true, env = "TMPL_BACKEND", ignore_case = true, value_parser = backend_parser())]
     pub backend: Option<BackendKind>,
     /// Cores x GiB, such as 4x8, or small, default, large or xlarge [default: the template's]
     #[arg(long, global = true, env = "TMPL_SIZE")]
     pub size: Option<Size>,
     /// The guest's architecture [default: this machine's]
-    #[arg(long, global = true, env = "TMPL_ARCH", ignore_case = true)]
+    #[arg(long, global = true, env = "TMPL_ARCH", ignore_case = true, value_parser = arch_parser())]
     pub arch: Option<Arch>,
     /// The registry that builds are shared through, or off [default: from tmpl.toml]
     #[arg(long, global = true, env = "TMPL_REGISTRY", hide_env_values = true, value_name = "HOST/PATH")]
@@ -47,6 +49,18 @@ pub struct Globals {
     /// Accept a licence that a template requires
     #[arg(long, global = true, env = "TMPL_ACCEPT", value_name = "LICENCE", value_delimiter = ',')]
     accept: Vec<String>,
+}
+
+fn backend_parser() -> impl TypedValueParser<Value = BackendKind> {
+    PossibleValuesParser::new(BackendKind::ALL.map(BackendKind::as_str))
+        .try_map(|name| BackendKind::named(&name.to_lowercase()).ok_or("it is no backend"))
+}
+
+fn arch_parser() -> impl TypedValueParser<Value = Arch> {
+    PossibleValuesParser::new(
+        Arch::ALL.map(|arch| PossibleValue::new(arch.as_str()).alias(arch.kernel_name())),
+    )
+    .try_map(|name| Arch::named(&name.to_lowercase()).ok_or("it is no architecture"))
 }
 
 pub struct App {
@@ -63,6 +77,11 @@ impl App {
             _ => Verbosity::Normal,
         };
         Self { globals, ui: Ui::new(verbosity), interrupt: Interrupt::default() }
+    }
+
+    /// Until the guard is dropped, Ctrl-C lets the command clean up.
+    pub fn catch_signals(&self) -> Result<Listening> {
+        signals::listen(&self.interrupt)
     }
 
     /// The working folder, or that of `-C`.
@@ -98,7 +117,7 @@ impl App {
             ui: self.ui.clone(),
             interrupt: self.interrupt.clone(),
         };
-        let mut workspace = Workspace::open(project, self.globals.backend, context)?;
+        let mut workspace = crate::backends::workspace(project, self.globals.backend, context)?;
         workspace.size = self.globals.size;
         workspace.accepted.extend(self.licences());
         Ok(workspace)

@@ -58,7 +58,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     if dry_run {
         return rehearse(app, &workspace, &names, options).await;
     }
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     let (outcomes, shared) = build::build(&workspace, &names, options).await?;
     if outcomes.is_empty() {
         app.ui.warn("this project has no templates; write one in templates/");

@@ -46,7 +46,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let mut tally = Tally::default();
     let work = async {
         let workspace = app.workspace()?;
-        let _listening = app.interrupt.listen()?;
+        let _listening = app.catch_signals()?;
         match &args.fork {
             Some(id) => check_running(&workspace, id, &args.build_refs, &mut tally).await,
             None => check_fresh(&workspace, &args, &mut tally).await,

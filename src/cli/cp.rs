@@ -41,7 +41,7 @@ pub async fn run(app: &App, Args { source, destination }: Args) -> Result<Code> 
     refuse_unfit(app, local, inward)?;
     // Before Ctrl-C is caught, since this may wait for ever.
     let archive = (inward && local == STREAM).then(|| tar_on_stdin(workspace.home())).transpose()?;
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     let (id, fork) = find_fork(&workspace, id).await?;
     let path = if path.starts_with('/') {
         path.to_owned()

@@ -2,13 +2,12 @@
 
 use std::io::IsTerminal;
 
-use clap::ValueEnum;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{App, Code};
-use crate::backend::{self, Finding, Rehearsal};
+use crate::backend::{Finding, Rehearsal};
 use crate::build::Workspace;
 use crate::error::{Context, Error, Kind, Result};
 use crate::project::{Project, Source};
@@ -40,7 +39,7 @@ struct Offer {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     let folder = app.folder()?;
     let (project, loaded) = match Project::locate(&folder).map(|_| Project::find(&folder)) {
         Some(Ok(project)) => (project, Some(Ok(()))),
@@ -64,9 +63,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     }
     doctor.try_registry(&workspace).await?;
     // Without `--backend` the others are tried too, as things that one could use.
-    let others = BackendKind::value_variants()
-        .iter()
-        .filter(|&&kind| kind != workspace.kind && app.globals.backend.is_none());
+    let others =
+        BackendKind::ALL.iter().filter(|&&kind| kind != workspace.kind && app.globals.backend.is_none());
     for &kind in [&workspace.kind].into_iter().chain(others) {
         if app.interrupt.check().is_ok() {
             doctor.try_backend(&workspace, kind).await?;
@@ -109,7 +107,7 @@ impl Doctor<'_> {
         let failed = |subject: &str, error| {
             vec![Finding { subject: subject.into(), outcome: Err(error), optional: false }]
         };
-        let backend = match backend::open(kind, &workspace.project, workspace.context.clone()) {
+        let backend = match crate::backends::open(kind, &workspace.project, workspace.context.clone()) {
             Ok(backend) => backend,
             Err(error) => {
                 self.add(&service, unused, failed("backend", error));

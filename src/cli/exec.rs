@@ -24,7 +24,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 async fn find_and_run(app: &App, args: Args) -> Result<Outcome> {
-    let listening = app.interrupt.listen()?;
+    let listening = app.catch_signals()?;
     let session = Session::prepare(app, args.session).await?;
     let workspace = app.workspace_for_forks()?;
     let (id, ForkInfo { template, build, user, cwd, env, confined, .. }) =

@@ -11,10 +11,11 @@ use super::output::{Draft, is_stdout};
 use super::pick::BuildRef;
 use super::{App, Code};
 use crate::build::{BuildScope, Workspace};
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Context, Error, Result};
 use crate::oci::blob::in_background;
-use crate::oci::{self, OciDigest, Packing, Reference};
+use crate::oci::{self, Packing};
+use crate::pin::Reference;
 use crate::receipt::Receipt;
 use crate::registry::Seek;
 
@@ -54,7 +55,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
             .hint("give NAME[:TAG], or leave it out"));
     }
     let workspace = app.workspace()?;
-    let _listening = workspace.interrupt().listen()?;
+    let _listening = app.catch_signals()?;
     let record = args.build_ref.record(&workspace).await?;
     if args.build_ref.build.is_none() {
         workspace.require_current(args.build_ref.among(&record)?, BuildScope::Team, "export").await?;

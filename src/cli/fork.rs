@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     // `ps` and `rm` find a fork through its project, so even a bare image needs one.
     app.workspace_for_forks()?;
     let mut launch = Launch::prepare(app, args.launch).await?;

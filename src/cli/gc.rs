@@ -13,8 +13,8 @@ use super::{App, Code};
 use crate::backend::{BackendContext, Freed};
 use crate::build::{Workspace, surplus};
 use crate::error::{Context, Result};
+use crate::fs::{bytes_below, if_present, is_hex, is_present, names_in, remove_if_present};
 use crate::project::Project;
-use crate::store::{bytes_below, if_present, is_hex, is_present, names_in, remove_if_present};
 use crate::target::{Arch, BackendKind};
 
 /// A download that no build has read for this long is not worth its space.
@@ -55,7 +55,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let workspaces: Vec<_> = [workspace].into_iter().chain(others).collect();
     let mut gc =
         Collector { workspaces: &workspaces, dry_run: args.dry_run, freed: Vec::new(), builds: Vec::new() };
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     // Every build writes these again, so they do not count as freed.
     if !args.dry_run {
         let traces = workspaces[0].home().path("traces");
@@ -121,7 +121,11 @@ fn other_stores(workspace: &Workspace) -> Result<Vec<Workspace>> {
                 && is_present(&workspace.home().path(folder))?
             {
                 let context = BackendContext { arch, ..workspace.context.clone() };
-                others.push(Workspace::open(Project::find(&workspace.project.folder)?, Some(kind), context)?);
+                others.push(crate::backends::workspace(
+                    Project::find(&workspace.project.folder)?,
+                    Some(kind),
+                    context,
+                )?);
             }
         }
     }

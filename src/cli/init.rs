@@ -9,7 +9,7 @@ use super::inputs::listing;
 use super::lists::List;
 use super::{App, Code};
 use crate::error::{Error, Result};
-use crate::home::write_durably;
+use crate::fs::write_durably;
 use crate::project::Project;
 use crate::scaffold::pipeline::{self, Forge};
 use crate::scaffold::{self, project};

@@ -9,11 +9,11 @@ use crate::apt::Proxy;
 use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
 use crate::build::{self, Action, FailedState, Options, Workspace};
 use crate::error::{Error, Result, with_cleanup};
+use crate::fs::remove_if_present;
 use crate::home::Home;
 use crate::plan::{Fork, size_of};
 use crate::project::{self, Cache, Project, Requirement};
 use crate::receipt::{BuildId, Receipt, SnapshotId};
-use crate::store::remove_if_present;
 
 #[derive(clap::Args)]
 pub struct LaunchArgs {

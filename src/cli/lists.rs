@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::rc::Rc;
 
-use clap::ValueEnum;
 use serde_json::json;
 
 use super::inputs::listing;
 use super::{App, Code};
 use crate::build::Workspace;
 use crate::error::{Context, Error, Result};
-use crate::home::write_durably;
+use crate::fs::{if_present, write_durably};
 use crate::plan::{self, Plan, PlanRequest};
 use crate::project::refuse_conflict;
-use crate::store::if_present;
 use crate::target::{Arch, BackendKind};
 
 /// Compares the lists in `fingerprints/` with what is traced now, and rewrites them if `write`.
@@ -84,12 +82,12 @@ impl List {
         let backend = app
             .globals
             .backend
-            .or_else(|| BackendKind::from_str(stated?.0, true).ok())
+            .or_else(|| BackendKind::named(&stated?.0.to_lowercase()))
             .unwrap_or(workspace.kind);
         let arch = app
             .globals
             .arch
-            .or_else(|| Arch::from_str(stated?.1, true).ok())
+            .or_else(|| Arch::named(&stated?.1.to_lowercase()))
             .unwrap_or(workspace.context.arch);
         let request =
             PlanRequest { names: &[name.to_owned()], backend, arch, size: workspace.size, trace_cache: None };

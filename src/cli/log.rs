@@ -10,8 +10,8 @@ use super::app::print;
 use super::pick::BuildRef;
 use super::{App, Code};
 use crate::error::{Context, Error, Result};
+use crate::fs::names_in;
 use crate::project::name_from;
-use crate::store::names_in;
 use crate::ui::plain;
 
 #[derive(clap::Args)]

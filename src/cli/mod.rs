@@ -33,6 +33,7 @@ mod rm;
 mod run;
 mod session;
 mod show;
+mod signals;
 mod status;
 mod trace;
 mod variables;

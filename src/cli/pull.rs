@@ -16,7 +16,7 @@ pub struct Args {
 /// Plans nothing, so that it works while a template is stale or unpinned.
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let workspace = app.workspace()?;
-    let (_, _listening) = (workspace.needed_registry()?, app.interrupt.listen()?);
+    let (_, _listening) = (workspace.needed_registry()?, app.catch_signals()?);
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     for build_ref in BuildRef::or_all(&args.build_refs, &workspace) {
         let name = &build_ref.name;

@@ -22,7 +22,7 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let workspace = app.workspace()?;
-    let (registry, _listening) = (workspace.needed_registry()?, app.interrupt.listen()?);
+    let (registry, _listening) = (workspace.needed_registry()?, app.catch_signals()?);
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     let chosen = chosen(&workspace, &args).await?;
     workspace.admit_pushes(chosen.iter().map(|(receipt, _)| receipt.template.as_str())).await?;

@@ -17,7 +17,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let asked = workspace
         .size
         .ok_or_else(|| Error::usage("`resize` needs a size").hint("give one, as in `--size large`"))?;
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     // A fork that an earlier `resize` left stopped is not listed, and needs its whole id.
     let id = find_fork(&workspace, &args.id).await.map_or(args.id, |(id, _)| id);
     let size = workspace.backend.resize(&id, asked).await?;

@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let workspace = app.workspace_for_forks()?;
-    let _listening = app.interrupt.listen()?;
+    let _listening = app.catch_signals()?;
     let mut ids = BTreeSet::new();
     if args.all {
         let forks = workspace.backend.forks(&|_| true).await?;

@@ -21,7 +21,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 }
 
 async fn fork_and_run(app: &App, args: Args) -> Result<Outcome> {
-    let listening = app.interrupt.listen()?;
+    let listening = app.catch_signals()?;
     let session = Session::prepare(app, args.session).await?;
     let mut launch = Launch::prepare(app, args.launch).await?;
     let machine = launch.start().await?;

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::home::Home;
-use crate::interrupt::wait::{LONGEST_BUILD_LOCK, NOTICEABLE, still_locked};
 use crate::ui::Ui;
+use crate::wait::{LONGEST_BUILD_LOCK, NOTICEABLE, still_locked};
 
 const FOLDER: &str = "downloads";
 

@@ -17,7 +17,7 @@ use super::{Fault, Pace, origin, shown};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
-use crate::interrupt::wait::announced;
+use crate::timeout::announced;
 use crate::ui::Ui;
 
 /// How long a server may stay silent. A transfer that keeps moving has no limit here.

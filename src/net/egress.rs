@@ -2,35 +2,20 @@
 //!
 //! A name is resolved once, and the addresses that were judged are the ones that are connected to.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::Duration;
-use std::{fmt, io};
 
 use async_trait::async_trait;
 use futures_util::future::select_ok;
-use reqwest::Url;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::proxies::{Proxy, proxy_for};
 use super::{CONNECT_TIMEOUT, tunnel};
+use crate::backend::dialer::{Destination, Dialer, Duplex, Route, is_loopback};
 
 /// The head start of each of a name's addresses over the next, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);
-
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-
-/// Makes the connections that go through no upstream proxy.
-#[async_trait]
-pub trait Dialer: Send + Sync {
-    async fn dial(&self, to: &Destination) -> io::Result<Box<dyn Duplex>>;
-
-    /// Whether the guest has its own meaning for this name, which an upstream proxy would not know.
-    async fn knows(&self, _to: &Destination) -> io::Result<bool> {
-        Ok(false)
-    }
-}
 
 pub struct Egress {
     /// Absent for servers that the user chose, which may be anywhere.
@@ -48,11 +33,6 @@ impl Egress {
     /// As far as tmpl itself reaches. Never for a server that a guest chose.
     pub fn unrestricted() -> Self {
         Self { dialer: None, upstream: true }
-    }
-
-    /// For a guest that is not on the host's network, and so has no claim to the host's proxy.
-    pub fn without_upstream(self) -> Self {
-        Self { upstream: false, ..self }
     }
 
     /// A raw connection.
@@ -88,45 +68,14 @@ impl Egress {
     }
 }
 
-/// A server, with an address in its usual spelling: `2130706433` and `0x7f.1` are `127.0.0.1`.
-pub struct Destination {
-    /// Without brackets.
-    pub host: String,
-    pub port: u16,
-    pub tls: bool,
-}
-
-impl Destination {
-    pub fn of(url: &str) -> io::Result<Self> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let read = |url: Url| {
-            let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
-            Some(Self { host, port: url.port_or_known_default()?, tls: url.scheme() == "https" })
-        };
-        url.and_then(read)
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "it is no http or https address"))
-    }
-
-    pub fn address(&self) -> Option<IpAddr> {
-        self.host.parse().ok().map(|address: IpAddr| address.to_canonical())
-    }
-
-    /// Whether it means "this machine" to whoever says it.
-    pub fn is_loopback(&self) -> bool {
-        let last_label = self.host.trim_end_matches('.').rsplit('.').next();
-        last_label == Some("localhost") || self.address().is_some_and(is_loopback)
-    }
-
-    pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        let found = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;
-        Ok(found.map(|found| (found.ip().to_canonical(), self.port).into()).collect())
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, .. } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+impl From<Route> for Egress {
+    fn from(route: Route) -> Self {
+        match route {
+            Route::FromHost => Self::new(Outward),
+            Route::FromGuest { dialer, uses_host_proxy } => {
+                Self { dialer: Some(dialer), upstream: uses_host_proxy }
+            }
+        }
     }
 }
 
@@ -171,11 +120,6 @@ pub async fn connect_any<F: Future<Output = io::Result<TcpStream>>>(
     let (stream, _) = tokio::time::timeout(CONNECT_TIMEOUT, select_ok(attempts)).await??;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
-}
-
-/// A connection to the unspecified address ends at the loopback too.
-pub fn is_loopback(address: IpAddr) -> bool {
-    address.is_loopback() || address.is_unspecified()
 }
 
 fn any_off_limits(addresses: &[SocketAddr]) -> io::Result<bool> {

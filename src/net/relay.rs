@@ -15,8 +15,9 @@ use hyper::{Method, Request, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
-use super::egress::{Destination, Duplex, Egress};
+use super::egress::Egress;
 use super::tunnel;
+use crate::backend::dialer::{Destination, Duplex};
 
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 

@@ -8,8 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::egress::{Destination, Duplex, connect_any};
+use super::egress::connect_any;
 use super::proxies::Proxy;
+use crate::backend::dialer::{Destination, Duplex};
 
 pub async fn to_proxy(proxy: &Proxy) -> io::Result<Box<dyn Duplex>> {
     let Proxy { variable, at, .. } = proxy;

@@ -6,18 +6,18 @@ use std::io::Read;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::Client;
 use super::blob::{copy, expand, in_background};
 use super::client::other_platform;
 use super::config::ConfigFile;
-use super::documents::{Descriptor, OciDigest};
+use super::documents::Descriptor;
 use super::layer::Flat;
-use super::{Client, Reference};
 use crate::backend::IncomingLayer;
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Context, Result};
 use crate::home::Home;
 use crate::net::Downloads;
-use crate::pin::{Bootstrap, Distribution, OciPin};
+use crate::pin::{Bootstrap, Distribution, OciPin, Reference};
 use crate::target::Arch;
 use crate::ui::Ui;
 

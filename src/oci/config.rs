@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, OciDigest, Platform};
-use crate::digest::Digest;
+use super::documents::{Annotations, CONFIG, Descriptor, MANIFEST, Manifest, Platform};
+use crate::digest::{Digest, OciDigest};
 use crate::error::Result;
 use crate::guest;
+use crate::json::to_json;
 use crate::plan::{CONFIGURED, Inherited};
 use crate::project::Env;
-use crate::receipt::{BuildId, Receipt, to_json};
+use crate::receipt::{BuildId, Receipt};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const SOURCE: &str = "org.opencontainers.image.source";

@@ -5,8 +5,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::target::Arch;
+
+
+
 
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -17,11 +20,6 @@ pub const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json"
 pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
 pub type Annotations = BTreeMap<String, String>;
-
-/// A digest as OCI writes it: `sha256:` and the hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct OciDigest(pub Digest);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -94,26 +92,5 @@ impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.os, self.architecture)?;
         self.variant.iter().filter(|it| !it.is_empty()).try_for_each(|variant| write!(f, "/{variant}"))
-    }
-}
-
-impl fmt::Display for OciDigest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", self.0)
-    }
-}
-
-impl TryFrom<String> for OciDigest {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let digest = text.strip_prefix("sha256:").and_then(|digits| digits.parse().ok());
-        digest.map(Self).ok_or_else(|| "a digest is `sha256:` and 64 hex digits".into())
-    }
-}
-
-impl From<OciDigest> for String {
-    fn from(digest: OciDigest) -> Self {
-        digest.to_string()
     }
 }

@@ -12,12 +12,14 @@ use super::config::Documents;
 use super::documents::{Annotations, Descriptor, Manifest};
 use super::gzip::gzip;
 use super::layer::Flat;
-use super::{Reference, pruned_layers};
+use super::pruned_layers;
 use crate::backend::{Backend, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
+use crate::json::to_json;
+use crate::pin::Reference;
 use crate::plan::check_image_layers;
-use crate::receipt::{Receipt, to_json};
+use crate::receipt::Receipt;
 use crate::ui::Ui;
 
 const BLOCK: u64 = 512;

@@ -3,6 +3,7 @@
 
 mod base;
 pub mod blob;
+pub mod builder;
 mod client;
 mod config;
 pub mod documents;
@@ -10,14 +11,11 @@ mod export;
 mod gzip;
 pub mod layer;
 mod pruned;
-mod reference;
 mod sbom;
 
 pub use base::{Bases, RemoteImage, apt_archive};
 pub use client::{Client, Fetched, Lookup};
 pub use config::{BuildLabels, Documents, ImageConfig, config_file, image_config, provenance};
-pub use documents::OciDigest;
 pub use export::{Packing, flatten, write_archive, write_rootfs};
 pub use pruned::{Pruned, pruned_layers};
-pub use reference::Reference;
 pub use sbom::sbom;

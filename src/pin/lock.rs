@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{AptChoice, Bootstrap, ImageName, OciPin};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Place, Result};
-use crate::home::write_durably;
+use crate::fs::write_durably;
 use crate::project::{refuse_conflict, refuse_oversized};
 use crate::target::Arch;
 

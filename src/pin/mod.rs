@@ -5,6 +5,7 @@ mod distribution;
 mod lock;
 mod oci;
 mod provider;
+mod reference;
 mod snapshot;
 
 pub use bootstrap::{Bootstrap, Source, is_security};
@@ -12,3 +13,4 @@ pub use distribution::Distribution;
 pub use lock::{AptPin, IndexPin, Lock};
 pub use oci::{AptChoice, ImageName, OciPin, OciSource};
 pub use provider::Provider;
+pub use reference::{HUB, Reference};

@@ -8,7 +8,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Bootstrap;
-use crate::oci::{OciDigest, Reference};
+use crate::digest::OciDigest;
+use crate::pin::Reference;
 use crate::target::Arch;
 
 #[derive(Clone, Debug)]

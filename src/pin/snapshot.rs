@@ -1,8 +1,8 @@
 //! The lasting address of an apt archive.
 
 use jiff::Timestamp;
-use reqwest::Url;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 /// The address of an archive, in which `{date}` stands for a moment such as `20250131T120000Z`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ impl TryFrom<String> for DiskSize {
 
 fn address<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let url = String::deserialize(deserializer)?;
-    match reqwest::Url::parse(&url) {
+    match url::Url::parse(&url) {
         Ok(parsed) if ["http", "https"].contains(&parsed.scheme()) => Ok(url),
         _ => Err(serde::de::Error::custom("this is not an http or https address; write it whole")),
     }

@@ -36,10 +36,10 @@ impl TryFrom<String> for Prefix {
 
     /// The message leaves the text out, since it may hold a password.
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let usable = |url: reqwest::Url| {
+        let usable = |url: url::Url| {
             matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.fragment().is_none()
         };
-        if !reqwest::Url::parse(&text).is_ok_and(usable) {
+        if !url::Url::parse(&text).is_ok_and(usable) {
             return Err("this is not the start of an http or https address; \
                         write \"https://example.org/files\" = \"https://mirror.example/files\"");
         }

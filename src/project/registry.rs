@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
-use crate::oci::Reference;
+use crate::pin::Reference;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]

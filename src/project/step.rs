@@ -261,7 +261,7 @@ impl Check {
 impl RawDownload {
     fn into_action(self) -> Result<Action> {
         let Self { url, sha256, to, unpack, strip, mode, owner } = self;
-        if !reqwest::Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        if !url::Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err(Error::usage("`url` is not an http or https address")
                 .hint("write it whole; a file of the project goes in a `copy` step"));
         }

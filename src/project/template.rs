@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -166,7 +165,7 @@ fn parents(Located { value, place }: Located<RawFrom>) -> Result<Located<BTreeMa
         RawFrom::Name(name) => BTreeMap::from([("default".to_owned(), name)]),
         RawFrom::PerBackend(choices) => choices,
     };
-    match value.keys().find(|key| *key != "default" && BackendKind::from_str(key, false).is_err()) {
+    match value.keys().find(|key| *key != "default" && BackendKind::named(key).is_none()) {
         None => Ok(Located { value, place }),
         Some(key) => Err(Error::usage(format!("unknown key `{key}` in `from`"))
             .at(&place)

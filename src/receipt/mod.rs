@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use record::{MAX_EARLIER, Record};
 
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 use crate::history::Commit;
 use crate::plan::{Fork, Inherited, Manifest};
+use crate::random::random_id;
 use crate::target::{Arch, BackendKind, Size};
 
 pub const FORMAT: u32 = 1;
@@ -240,40 +240,6 @@ impl Receipt {
 pub fn time_after(earlier: impl IntoIterator<Item = Timestamp>) -> Timestamp {
     let next = |time: Timestamp| time.checked_add(SignedDuration::from_millis(1)).unwrap_or(time);
     earlier.into_iter().map(next).fold(Timestamp::now(), Timestamp::max)
-}
-
-/// Reads any stored JSON that has a `format`, and refuses one newer than `known` in words.
-pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32, what: &str) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let damaged = |error| Error::damaged(format!("{what} is damaged: {error}"));
-    let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-    if format > known {
-        return Err(Error::usage(format!("{what} has format {format}, and this tmpl reads up to {known}"))
-            .hint("upgrade tmpl"));
-    }
-    serde_json::from_slice(bytes).map_err(damaged)
-}
-
-/// `None` for what is absent or provably damaged. A newer format, or a read that failed, is still an error.
-pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
-    match read {
-        Err(error) if error.is_lost() => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).context(|| "cannot encode JSON")
-}
-
-/// Random hex digits.
-pub fn random_id(digits: usize) -> Result<String> {
-    let mut bytes = vec![0; digits / 2];
-    getrandom::fill(&mut bytes).context(|| "cannot get random bytes")?;
-    Ok(hex::encode(bytes))
 }
 
 /// One result of a recipe: twelve random hex digits.

@@ -2,7 +2,8 @@
 
 use super::Registry;
 use crate::error::{Error, Kind, Result};
-use crate::oci::{Fetched, Lookup, Reference};
+use crate::oci::{Fetched, Lookup};
+use crate::pin::Reference;
 
 impl Registry {
     /// Refuses, before any work, the templates whose first push would be refused, and names them all.

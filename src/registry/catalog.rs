@@ -5,8 +5,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::entry::lasting_receipt;
 use super::{Entry, MAX_MATCHES, PROOFS, Registry, SPARE};
 use crate::error::{Error, Result};
-use crate::oci::Reference;
 use crate::oci::documents::{Descriptor, Platform};
+use crate::pin::Reference;
 use crate::receipt::{BuildId, Receipt};
 
 impl Registry {

@@ -16,9 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::history::Commit;
+use crate::json::{read_versioned, to_json};
 use crate::oci::documents::{Descriptor, Manifest};
-use crate::oci::{Client, Reference, provenance};
-use crate::receipt::{self, BuildId, Proof, Receipt, SnapshotId, read_versioned, to_json};
+use crate::oci::{Client, provenance};
+use crate::pin::Reference;
+use crate::receipt::{self, BuildId, Proof, Receipt, SnapshotId};
 use crate::target::Arch;
 
 const RECEIPT: &str = "tmpl.receipt";

@@ -22,19 +22,19 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use clap::ValueEnum;
-
-pub use entry::Entry;
-
 use crate::backend::{Backend, BackendContext};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::interrupt::wait::{announced, within};
+use crate::json::to_json;
 use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
-use crate::oci::{Client, Reference, provenance};
+use crate::oci::{Client, provenance};
+use crate::pin::Reference;
 use crate::project::RegistryName;
-use crate::receipt::{BuildId, MAX_EARLIER, Receipt, Record, to_json};
+use crate::receipt::{BuildId, MAX_EARLIER, Receipt, Record};
 use crate::target::{Arch, BackendKind};
+use crate::timeout::{announced, within};
+
+pub use entry::Entry;
 
 const LATEST: &str = "latest";
 const PROOFS: &str = ".proofs";
@@ -185,7 +185,7 @@ impl Registry {
         self.client.put_manifest(&spare, INDEX, &new.encode()?).await?;
 
         let mut latest = Manifest::index(new.image.clone(), provenance(receipt.source.as_deref()));
-        for &other in Arch::value_variants().iter().filter(|&&other| other != arch) {
+        for &other in Arch::ALL.iter().filter(|&&other| other != arch) {
             let found = self.labelled_image(&repository, &self.name_tag(other)).await?;
             let platform = Some(Platform::linux(other));
             latest.manifests.extend(found.map(|(image, _)| Descriptor { platform, ..image }));

@@ -2,8 +2,9 @@
 
 use super::{LATEST, Registry};
 use crate::error::{Error, Result};
+use crate::oci::BuildLabels;
 use crate::oci::documents::{Descriptor, Manifest};
-use crate::oci::{BuildLabels, Reference};
+use crate::pin::Reference;
 
 impl Registry {
     /// Refuses a template's repository if `latest` there is not this project's, in whole or in part.

@@ -10,11 +10,12 @@ use serde_json::json;
 use super::Registry;
 use super::entry::MAX_INDEX;
 use crate::backend::{Finding, Rehearsal};
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Context, Error, Result};
+use crate::json::to_json;
 use crate::oci::documents::{CONFIG, Descriptor, INDEX, LAYER, MANIFEST, Manifest, Platform};
-use crate::oci::{OciDigest, Reference, provenance};
-use crate::receipt::to_json;
+use crate::oci::provenance;
+use crate::pin::Reference;
 use crate::ui::count;
 
 /// The same each time, like the image, so that a registry which deletes nothing is left with only one.

@@ -13,11 +13,13 @@ use super::{Entry, Registry};
 use crate::backend::{Backend, IncomingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::json::to_json;
 use crate::oci::blob::{compress, expand, in_background};
 use crate::oci::documents::{Descriptor, MANIFEST};
-use crate::oci::{Documents, Pruned, Reference, layer, pruned_layers};
+use crate::oci::{Documents, Pruned, layer, pruned_layers};
+use crate::pin::Reference;
 use crate::plan::check_image_layers;
-use crate::receipt::{Receipt, SnapshotId, to_json};
+use crate::receipt::{Receipt, SnapshotId};
 
 /// One layer is compressed, on all cores, while the one before is sent.
 const AT_ONCE: usize = 2;

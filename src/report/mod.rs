@@ -13,10 +13,10 @@ use serde::Serialize;
 
 use crate::build::{State, Status};
 use crate::error::{Context, Error, Result};
+use crate::fs::if_present;
 use crate::plan::{Plan, Reason};
 use crate::project::name_from;
 use crate::receipt::{BuildId, CheckRecord};
-use crate::store::if_present;
 use crate::ui::plain;
 
 /// A row has the reasons of this many. `why` has them all.

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::{check_logs, markup};
 use crate::error::{Context, Result};
+use crate::fs::if_present;
 use crate::receipt::{Proof, Receipt};
-use crate::store::if_present;
 use crate::ui::seconds;
 
 /// Of all evidence together. What does not fit is only named.

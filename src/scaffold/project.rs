@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::Draft;
 use crate::error::{Context, Error, Result};
+use crate::fs::if_present;
 use crate::project::name_from;
-use crate::receipt::random_id;
-use crate::store::if_present;
+use crate::random::random_id;
 
 /// Path, mode and bytes, as `build/main.rs` lists them.
 const SHIPPED: &[(&str, u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));

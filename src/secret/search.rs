@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::Secrets;
 use super::matcher::Matcher;
 use super::pattern::{self, Pattern};
+use crate::agent::files::split;
 use crate::archive::{Kind, Reader};
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::oci::layer::split;
 
 const CHUNK: u64 = 1 << 18;
 /// How much of its line, on each side, tells one use of a word from another.

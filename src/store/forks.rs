@@ -6,9 +6,10 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Scratch, if_present};
-use crate::error::{Context, Result};
-use crate::receipt::{read_versioned, to_json, unless_damaged};
+use super::Scratch;
+use crate::error::{Context, Result, unless_damaged};
+use crate::fs::if_present;
+use crate::json::{read_versioned, to_json};
 
 const FILE: &str = "fork.json";
 

@@ -16,14 +16,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holds, if_present, is_hex, is_present, names_in, remove_if_present};
+use super::Holds;
 use crate::backend::CachedLayer;
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result};
-use crate::interrupt::wait;
-use crate::receipt::{
-    BuildId, LayerNotes, Record, SnapshotId, random_id, read_versioned, to_json, unless_damaged,
-};
+use crate::error::{Context, Error, Result, unless_damaged};
+use crate::fs::{if_present, is_hex, is_present, names_in, remove_if_present};
+use crate::json::{read_versioned, to_json};
+use crate::random::random_id;
+use crate::receipt::{BuildId, LayerNotes, Record, SnapshotId};
+use crate::wait;
 
 const FORMAT: u32 = 1;
 const ROOT: &str = "root";

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{if_present, names_in, remove_if_present};
 use crate::error::{Context, Result};
-use crate::home::write_durably;
-use crate::receipt::{self, BuildId, Receipt, Record, read_versioned, to_json};
+use crate::fs::{if_present, names_in, remove_if_present, write_durably};
+use crate::json::{read_versioned, to_json};
+use crate::receipt::{self, BuildId, Receipt, Record};
 use crate::ui::Ui;
 
 pub struct Records {

@@ -6,9 +6,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{if_present, is_hex, names_in, remove_if_present};
 use crate::error::{Context, Result};
-use crate::receipt::random_id;
+use crate::fs::{if_present, is_hex, names_in, remove_if_present};
+use crate::random::random_id;
 
 const ID_DIGITS: usize = 12;
 

@@ -11,7 +11,7 @@ use console::style;
 use indicatif::MultiProgress;
 
 pub use task::Task;
-pub use text::{count, plain, seconds};
+pub use text::{count, plain, seconds, shown};
 
 use crate::error::Error;
 

@@ -28,6 +28,11 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// A file's name, short enough for a message.
+pub fn shown(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).chars().take(300).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,12 +9,13 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group};
-use rustix::process::{set_child_subreaper, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
+};
 
 use super::mark::Mark;
-use super::sys;
 use crate::agent::mux::locked;
+use crate::sys;
 
 /// Each round stops every process that it finds, so only those that were being born are left for the next.
 const MAX_ROUNDS: usize = 100;

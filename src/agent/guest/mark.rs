@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getgid, getrlimit, getuid, setrlimit};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 
-use super::sys;
+use crate::sys;
 
 #[derive(Clone, Copy)]
 pub struct Mark(u64);

@@ -10,18 +10,15 @@ pub mod program;
 mod spawn;
 mod spool;
 pub mod start_log;
-pub mod sys;
 mod upgrade;
 mod users;
 
-use std::fs;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use rustix::fs::Mode;
 use rustix::thread::CapabilitySet;
@@ -29,6 +26,8 @@ use rustix::thread::CapabilitySet;
 use super::files::{self, Receiver, Sender, Side, exact};
 use super::protocol::{Destination, Request, reply};
 use super::{Doing, Reply};
+use crate::sys;
+
 pub use children::Children;
 pub use spawn::bound_capabilities;
 pub use users::{look_up, read_plain};

@@ -16,11 +16,12 @@ use rustix::thread::{
     set_capabilities, set_no_new_privs, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
 };
 
+use super::cannot_fork;
 use super::children::{Child, Children};
 use super::users::{Account, look_up};
-use super::{cannot_fork, sys};
 use crate::agent::protocol::{Program, Window};
 use crate::agent::{Doing, Failure, Reply};
+use crate::sys;
 
 /// The agent's ends of a command's streams. On a terminal, the first two are its master.
 pub struct Streams {

@@ -12,7 +12,8 @@ use crate::agent::protocol::{Request, receive_reply};
 use crate::agent::{Cause, Reply};
 use crate::backend::Machine;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait::{LONGEST_WORK, within};
+use crate::timeout::within;
+use crate::wait::LONGEST_WORK;
 
 /// For a copy to undo itself after Ctrl-C. One that waits for a pipe's reader never does.
 const UNDO_TIMEOUT: Duration = Duration::from_secs(5);

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::silent;
 use crate::error::{Context, Error, Result};
 use crate::guest::INTERNAL_TIMEOUT;
-use crate::interrupt::wait::within;
-use crate::receipt::random_id;
+use crate::random::random_id;
+use crate::timeout::within;
 
 pub const OWNER: u64 = 65533;
 pub const NAME: &str = "tmpl-agent";

@@ -13,15 +13,15 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-pub use exec::{exec, program};
-pub use files::{Reading, Writing, download, upload};
-
 use super::{ForkInfo, Machine};
 use crate::agent::protocol::{self, HEADER, Request};
 use crate::agent::{Cause, Failure, Reply};
 use crate::error::{Error, Result};
 use crate::guest::INTERNAL_TIMEOUT;
-use crate::interrupt::wait::within;
+use crate::timeout::within;
+
+pub use exec::{exec, program};
+pub use files::{Reading, Writing, download, upload};
 
 /// Begins a connection.
 pub async fn send(stream: std::os::unix::net::UnixStream, request: &impl Serialize) -> Reply<UnixStream> {
@@ -76,17 +76,4 @@ pub fn lease_ended(fork_info: Option<&ForkInfo>) -> Option<Error> {
 pub fn silent(waited: String) -> Error {
     Error::failed(format!("the guest's agent has not answered for {waited}"))
         .hint("if the machine is paused or its processes are stopped, resume it; otherwise remove it")
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        error.report().hints.iter().fold(Self::new(error.to_string()), Self::hint)
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(Failure { message, hints, cause }: Failure) -> Self {
-        let error = if cause == Cause::Usage { Self::usage(message) } else { Self::failed(message) };
-        hints.into_iter().fold(error, Self::hint)
-    }
 }

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 
 use crate::agent::files::{self, Receiver, Sender};
 use crate::agent::{Doing, Reply};
-use crate::archive::{Entry, Kind, Reader, shown};
-use crate::oci::layer::{join, tidy};
+use crate::archive::{Entry, Kind, Reader, join, shown, tidy};
 
 /// Of a plain tar.
 pub fn to_records(tar: impl Read, out: &mut Sender<impl Write>) -> Reply<()> {

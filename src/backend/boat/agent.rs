@@ -13,7 +13,7 @@ use crate::backend::agent::binary::binary;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::guest::{boat, quote};
-use crate::receipt::random_id;
+use crate::random::random_id;
 use crate::target::Arch;
 
 /// bash puts a longer here-string in a file.

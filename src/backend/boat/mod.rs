@@ -69,7 +69,7 @@ struct Account {
 impl Boat {
     pub fn new(project: &Project, context: BackendContext) -> Self {
         // A sandbox that is left behind is paid for until its lease ends.
-        crate::interrupt::allow_cleanup(Duration::from_secs(600));
+        context.interrupt.allow_cleanup(Duration::from_secs(600));
         Self(Rc::new(Account {
             settings: project.settings.boat.clone(),
             api: OnceCell::new(),

@@ -18,11 +18,11 @@ use super::refusal::if_found;
 use super::sandbox::{Sandbox, TEMPLATE, is_id};
 use super::saved::{Saved, sandbox_of};
 use crate::error::{Context, Error, Result};
+use crate::fs::{if_present, names_in, remove_if_present, write_durably};
 use crate::history::Commit;
-use crate::home::write_durably;
+use crate::json::{read_versioned, to_json};
 use crate::plan::{Section, key_of_checks};
-use crate::receipt::{self, CheckRecord, Proof, Receipt, Record, SnapshotId, read_versioned, to_json};
-use crate::store::{if_present, names_in, remove_if_present};
+use crate::receipt::{self, CheckRecord, Proof, Receipt, Record, SnapshotId};
 
 /// Relative to /home/user, the one part of a snapshot whose paths boat documents.
 pub const BUILD_FILE: &str = ".tmpl/receipt.json";

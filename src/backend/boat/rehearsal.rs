@@ -18,7 +18,8 @@ use crate::backend::{Command, Exit, Finding, Io, Machine, Purpose, Rehearsal, Sp
 use crate::error::{Error, Kind, Result};
 use crate::guest::{self, INTERNAL_TIMEOUT, boat};
 use crate::pin::{AptPin, Provider};
-use crate::receipt::{SnapshotId, random_id};
+use crate::random::random_id;
+use crate::receipt::SnapshotId;
 use crate::target::Size;
 use crate::ui::seconds;
 

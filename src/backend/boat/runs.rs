@@ -6,9 +6,9 @@ use std::fs::File;
 use std::time::Duration;
 
 use crate::error::{Context, Result};
+use crate::fs::{names_in, remove_if_present};
 use crate::home::Home;
-use crate::receipt::random_id;
-use crate::store::{names_in, remove_if_present};
+use crate::random::random_id;
 
 const FOLDER: &str = "boat/runs";
 const REMEMBERED: Duration = Duration::from_secs(86_400);

@@ -13,7 +13,7 @@ use super::refusal::Refusal;
 use crate::backend::{Command, Exit, Io, Stream};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
 use crate::guest::{self, INTERNAL_TIMEOUT, boat};
-use crate::receipt::random_id;
+use crate::random::random_id;
 
 /// boat passes a command as one argument, which Linux limits to 128 KiB.
 const LONGEST_TEXT: usize = 100_000;

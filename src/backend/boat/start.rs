@@ -14,7 +14,8 @@ use super::sandbox::{self, Hydration, Sandbox, State, is_id};
 use super::{Account, hold, saved};
 use crate::backend::{Purpose, Spec};
 use crate::error::{Error, Result, with_cleanup};
-use crate::receipt::{SnapshotId, random_id};
+use crate::random::random_id;
+use crate::receipt::SnapshotId;
 use crate::ui::seconds;
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);

@@ -20,7 +20,7 @@ use crate::agent::spool::{DISK_FULL, Line, PIECE, Spool};
 use crate::backend::Exit;
 use crate::error::{Context, Error, Result};
 use crate::interrupt::Interrupt;
-use crate::receipt::random_id;
+use crate::random::random_id;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// What comes within this time of the last bytes goes in the same piece.

@@ -11,12 +11,12 @@ use super::freight::{LoadArchive, SavedImage};
 use super::fuse_overlayfs::ResurrectedFiles;
 use super::review::refuse_unkept;
 use super::{Daemon, lent};
-use crate::archive::{Entry, Kind};
+use crate::archive::{Entry, Kind, join};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::json::to_json;
 use crate::oci::blob::{copy, in_background};
-use crate::oci::layer::{Flat, WHITEOUT, join, scan, split};
-use crate::receipt::to_json;
+use crate::oci::layer::{Flat, WHITEOUT, scan, split};
 
 const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";

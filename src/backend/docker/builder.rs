@@ -8,10 +8,11 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use super::Daemon;
 use super::engine::chunks;
-use super::{BuildRequest, Daemon};
 use crate::error::{Context, Error, Result};
 use crate::net;
+use crate::oci::builder::BuildRequest;
 
 pub async fn build(
     daemon: &Daemon,

@@ -17,7 +17,7 @@ use super::names;
 use super::sweep::COMPOSE_PROJECT;
 use crate::backend::Services;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait::within;
+use crate::timeout::within;
 use crate::ui::seconds;
 
 const SERVICE: &str = "com.docker.compose.service";

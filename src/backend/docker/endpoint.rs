@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
 
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 

@@ -8,7 +8,7 @@ use crate::agent::protocol::{Ids, Program};
 use crate::backend::{Command, Exit, Io, Machine, agent};
 use crate::error::{Error, Result};
 use crate::guest;
-use crate::interrupt::wait::LONGEST_WORK;
+use crate::wait::LONGEST_WORK;
 
 /// For the first word of a process that has been started.
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);

@@ -19,13 +19,16 @@ use tokio::sync::OnceCell;
 use super::Daemon;
 use super::files::header;
 use super::layers::fresh_tag;
-use crate::archive::{decompress, fill_holes, refuse_large_holes};
+use crate::archive::decompress;
+use crate::backend::docker::sparse_files::{fill_holes, refuse_large_holes};
 use crate::backend::{IncomingLayer, OutgoingLayer};
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Context, Error, Result};
+use crate::json::to_json;
 use crate::oci::blob::{copy, in_background};
-use crate::oci::{self, OciDigest, layer};
-use crate::receipt::{LayerNotes, Receipt, SnapshotId, random_id, to_json};
+use crate::oci::{self, layer};
+use crate::random::random_id;
+use crate::receipt::{LayerNotes, Receipt, SnapshotId};
 
 const DOWNLOADS: usize = 3;
 /// Of what each layer leaves as. A change to what is left out needs another name.

@@ -17,10 +17,11 @@ use super::{Daemon, config};
 use crate::backend::{CachedLayer, Freed, SaveOptions};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait;
+use crate::fs::remove_if_present;
+use crate::json::read_versioned;
 use crate::oci::blob::in_background;
-use crate::receipt::{LayerNotes, SnapshotId, read_versioned, time_after};
-use crate::store::remove_if_present;
+use crate::receipt::{LayerNotes, SnapshotId, time_after};
+use crate::wait;
 
 const FORMAT: u32 = 1;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Daemon;
 use crate::error::{Error, Result};
-use crate::interrupt::wait::NOTICEABLE;
+use crate::wait::NOTICEABLE;
 
 const TICK: Duration = Duration::from_secs(1);
 /// In ticks, so that a stall of this process does not count against the daemon.

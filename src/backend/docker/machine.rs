@@ -18,13 +18,14 @@ use crate::agent::container;
 use crate::agent::mux::locked;
 use crate::agent::protocol::{Program, Request};
 use crate::backend::agent::{self, Reading, Writing};
+use crate::backend::dialer::Route;
 use crate::backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions};
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest;
-use crate::interrupt::wait::{LONGEST_WORK, within};
-use crate::net::egress::Egress;
 use crate::receipt::{Isolation, SnapshotId};
 use crate::store::Scratch;
+use crate::timeout::within;
+use crate::wait::LONGEST_WORK;
 
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -209,8 +210,8 @@ impl Machine for Container {
         self.watched(within(START_TIMEOUT, self.open_tunnel(), agent::silent)).await.map(Some)
     }
 
-    async fn egress(&self) -> Result<Egress> {
-        self.own_egress().await
+    async fn route(&self) -> Result<Route> {
+        self.own_route().await
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {

@@ -27,6 +27,7 @@ mod mounts;
 mod names;
 mod records;
 mod review;
+mod sparse_files;
 mod start;
 mod survey;
 mod sweep;
@@ -54,7 +55,7 @@ use engine::{DaemonInfo, Engine};
 use machine::Container;
 use names::Names;
 
-pub use workshop::{BaseImage, BuildRequest, DockerfileBuilder};
+pub use workshop::DockerfileBuilder;
 
 pub struct Docker {
     context: BackendContext,

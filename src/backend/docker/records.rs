@@ -19,8 +19,9 @@ use super::freight::LoadArchive;
 use super::names::{self, Labels, tags_in};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::receipt::{self, Receipt, Record, read_versioned, to_json};
-use crate::store::is_hex;
+use crate::fs::is_hex;
+use crate::json::{read_versioned, to_json};
+use crate::receipt::{self, Receipt, Record};
 
 const KINDS: [&str; 2] = ["receipt", "choice"];
 /// How often to read again what another run is changing.

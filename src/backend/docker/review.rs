@@ -15,8 +15,9 @@ use super::lent;
 use super::machine::Container;
 use super::survey::Change;
 use crate::agent::container::Request;
-use crate::archive::{Entry, Kind, refuse_holes, shown};
+use crate::archive::{Entry, Kind, shown};
 use crate::backend::SaveOptions;
+use crate::backend::docker::sparse_files::refuse_holes;
 use crate::error::{Context, Error, Result};
 use crate::oci::layer::{WHITEOUT, split};
 

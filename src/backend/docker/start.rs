@@ -14,7 +14,7 @@ use crate::agent::container::{Request, Setup};
 use crate::backend::agent::silent;
 use crate::backend::{Origin, Purpose, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
-use crate::interrupt::wait::within;
+use crate::timeout::within;
 
 const MAX_REFILLS: u32 = 4;
 

@@ -17,7 +17,8 @@ use super::faults::{if_found, settled, status};
 use super::{Daemon, names};
 use crate::backend::ForkInfo;
 use crate::error::{Context, Result, with_cleanup};
-use crate::store::{Scratch, if_present};
+use crate::fs::if_present;
+use crate::store::Scratch;
 
 pub const COMPOSE_PROJECT: &str = "com.docker.compose.project";
 /// How long another home's run may take from making a machine's first part to starting it.

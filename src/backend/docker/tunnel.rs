@@ -15,9 +15,9 @@ use super::faults::if_found;
 use super::machine::Container;
 use crate::agent::container::Request;
 use crate::agent::{Failure, Reply};
-use crate::backend::{Duplex, Machine, ProxyListener, agent};
+use crate::backend::dialer::{Destination, Dialer, Duplex, Route};
+use crate::backend::{Machine, ProxyListener, agent};
 use crate::error::{Context, Error, Result};
-use crate::net::egress::{Destination, Dialer, Egress};
 
 /// For the resolver's own retries, and then a connection.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,9 +40,9 @@ impl Container {
     }
 
     /// The container dials by itself, so its network, its firewall and its daemon's machine decide what it reaches.
-    pub(super) async fn own_egress(&self) -> Result<Egress> {
+    pub(super) async fn own_route(&self) -> Result<Route> {
         let engine = &self.daemon.engine;
-        let egress = Egress::new(self.streams()?);
+        let dialer = Box::new(self.streams()?);
         let is_here = engine.is_on_this_host().await?;
         let is_open = match self.isolation().network.as_str() {
             "bridge" => true,
@@ -51,7 +51,7 @@ impl Container {
                 .map_err(engine.cannot(format!("inspect the network `{name}`")))?
                 .is_some_and(|network| network.internal != Some(true)),
         };
-        Ok(if is_here && is_open { egress } else { egress.without_upstream() })
+        Ok(Route::FromGuest { dialer, uses_host_proxy: is_here && is_open })
     }
 }
 

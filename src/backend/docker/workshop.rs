@@ -1,60 +1,69 @@
-//! Bases that need a daemon: an image that only it has, and a Dockerfile's. Each comes out as a file
-//! system, so any backend can build on it, and no `VOLUME` or `ONBUILD` reaches a step.
+//! Docker as the builder of Dockerfiles, for every backend.
 
 mod triggers;
 
-use std::fs::File;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bollard::models::ImageInspect;
 use serde_json::Value;
 
 use super::{Daemon, Docker, builder};
 use crate::backend::BackendContext;
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
-use crate::interrupt::wait::within;
+use crate::oci::builder::{BaseImage, BuildRequest, ImageBuilder, suggest_daemon};
 use crate::oci::layer::Flat;
-use crate::oci::{self, OciDigest, Reference, RemoteImage};
-use crate::pin::{ImageName, OciPin};
+use crate::oci::{self, Bases, RemoteImage};
+use crate::pin::{ImageName, OciPin, Reference};
 use crate::plan::Inherited;
 use crate::project::{DockerSettings, Env};
+use crate::timeout::within;
 
 const BUILD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct DockerfileBuilder(Docker);
-
-/// Where a Dockerfile's image comes from. The daemon itself never pulls.
-pub struct BaseImage<'a> {
-    pub pin: &'a OciPin,
-    /// Absent if only the daemon has it.
-    pub offer: Option<RemoteImage<'a>>,
-}
-
-pub struct BuildRequest<'a> {
-    pub images: Vec<BaseImage<'a>>,
-    pub args: &'a Env,
-    pub target: Option<&'a str>,
-    /// The result's `ENV`, as the steps were planned with it.
-    pub env: &'a Env,
-    /// The daemon's cache gives a `RUN` only what an order with the same scope made.
-    pub cache_scope: Digest,
-    pub no_cache: bool,
-    /// Makes the tar for the builder, given how the images' names begin. Each ends in its position.
-    pub context: &'a dyn Fn(&str) -> Result<File>,
-}
 
 impl DockerfileBuilder {
     pub fn new(context: BackendContext, settings: DockerSettings) -> Self {
         Self(Docker::new(context, settings))
     }
 
-    /// `None` for an image that a registry should be asked for: the daemon lacks it, or has it from there.
-    pub async fn pin(
+    /// Docker's own store has `RepoDigests` only for where an image was pulled from or pushed to. Podman and the
+    /// containerd store make one up for each of its tags.
+    async fn came_from_registry(
         &self,
+        image: &ImageInspect,
         name: &ImageName,
-        in_registry: impl AsyncFnOnce(&Reference) -> Result<bool>,
-    ) -> Result<Option<OciPin>> {
+        registries: &Bases<'_>,
+    ) -> Result<bool> {
+        let reference = &name.reference;
+        let mut homes = image.repo_digests.iter().flatten().filter_map(|it| it.parse::<Reference>().ok());
+        let Some(digest) = homes.find(|home| home.name() == reference.name()).and_then(|home| home.digest)
+        else {
+            return Ok(false);
+        };
+        let facts = self.0.facts().await?;
+        if !facts.podman && !facts.has_containerd_store() {
+            return Ok(true);
+        }
+        let was_pulled_or_pushed = image.identity.as_ref().is_some_and(|identity| identity.pull.is_some());
+        if (facts.tells_origins() || image.identity.is_some()) && !was_pulled_or_pushed {
+            return Ok(false);
+        }
+        // What `docker import` and `docker load` leave. Such an image need not wait for its name's registry.
+        let was_put_here = image.comment.as_ref().is_some_and(|comment| comment.starts_with("Imported from"))
+            || image.descriptor.as_ref().is_some_and(|descriptor| descriptor.annotations.is_some());
+        match registries.has(&reference.pinned(digest)).await {
+            Err(error) if error.kind() == Kind::Failed && was_put_here && !was_pulled_or_pushed => Ok(false),
+            answer => answer.map_err(|error| suggest_daemon(error, name)),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageBuilder for DockerfileBuilder {
+    async fn pin(&self, name: &ImageName, registries: &Bases<'_>) -> Result<Option<OciPin>> {
         let (daemon, arch) = (self.0.daemon()?, self.0.context.arch);
         // First, so that the answer is in the agreed version of the API.
         self.0.facts().await?;
@@ -63,7 +72,7 @@ impl DockerfileBuilder {
             return if name.daemon { Err(absent.hint("build or load it first")) } else { Ok(None) };
         };
         let digest = OciDigest::try_from(image.id.clone().unwrap_or_default()).map_err(Error::failed)?;
-        if !name.daemon && self.came_from_registry(&image, &name.reference, in_registry).await? {
+        if !name.daemon && self.came_from_registry(&image, name, registries).await? {
             return Ok(None);
         }
         if let Some(other) = image.architecture.filter(|its| its != arch.as_str()) {
@@ -84,37 +93,7 @@ impl DockerfileBuilder {
         Ok(Some(pin))
     }
 
-    /// Docker's own store has `RepoDigests` only for where an image was pulled from or pushed to. Podman and the
-    /// containerd store make one up for each of its tags.
-    async fn came_from_registry(
-        &self,
-        image: &ImageInspect,
-        reference: &Reference,
-        in_registry: impl AsyncFnOnce(&Reference) -> Result<bool>,
-    ) -> Result<bool> {
-        let mut homes = image.repo_digests.iter().flatten().filter_map(|it| it.parse::<Reference>().ok());
-        let Some(digest) = homes.find(|home| home.name() == reference.name()).and_then(|home| home.digest)
-        else {
-            return Ok(false);
-        };
-        let facts = self.0.facts().await?;
-        if !facts.podman && !facts.has_containerd_store() {
-            return Ok(true);
-        }
-        let was_pulled_or_pushed = image.identity.as_ref().is_some_and(|identity| identity.pull.is_some());
-        if (facts.tells_origins() || image.identity.is_some()) && !was_pulled_or_pushed {
-            return Ok(false);
-        }
-        // What `docker import` and `docker load` leave. Such an image need not wait for its name's registry.
-        let was_put_here = image.comment.as_ref().is_some_and(|comment| comment.starts_with("Imported from"))
-            || image.descriptor.as_ref().is_some_and(|descriptor| descriptor.annotations.is_some());
-        match in_registry(&reference.pinned(digest)).await {
-            Err(error) if error.kind() == Kind::Failed && was_put_here && !was_pulled_or_pushed => Ok(false),
-            answer => answer,
-        }
-    }
-
-    pub async fn root(&self, pin: &OciPin) -> Result<(Flat, Inherited)> {
+    async fn root(&self, pin: &OciPin) -> Result<(Flat, Inherited)> {
         let daemon = self.0.daemon()?;
         daemon
             .while_alive(async {
@@ -126,11 +105,10 @@ impl DockerfileBuilder {
             .await
     }
 
-    /// Watches for Ctrl-C itself, and leaves nothing but BuildKit's own cache.
-    pub async fn build(
+    async fn build(
         &self,
         spec: BuildRequest<'_>,
-        log: &mut dyn FnMut(&[u8]) -> Result<()>,
+        log: &mut dyn for<'a> FnMut(&'a [u8]) -> Result<()>,
     ) -> Result<(Flat, Inherited)> {
         let (daemon, interrupt) = (self.0.daemon()?, &self.0.context.interrupt);
         interrupt.guard(self.0.facts()).await?;

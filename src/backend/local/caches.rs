@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Store, chore};
 use crate::error::{Context, Result};
-use crate::interrupt::wait;
+use crate::fs::{if_present, names_in};
+use crate::json::{read_versioned, to_json};
 use crate::project::Cache;
-use crate::receipt::{read_versioned, to_json};
-use crate::store::{if_present, names_in};
+use crate::timeout::wait_for_lock;
+use crate::wait;
 
 const FORMAT: u32 = 1;
 /// `gc` removes a cache that has not been used for this long.
@@ -38,7 +39,7 @@ impl Store {
         let (all, id) = (self.folder(&self.caches())?, cache.id(&cache.key));
         let folder = all.join(&id);
         let doing = || format!("cannot open the cache of {}", cache.path);
-        let _lock = self.context.home.lock(&format!("cache-{}", &id[..2]), || ()).await?;
+        let _lock = wait_for_lock(&self.context.home, &format!("cache-{}", &id[..2]), || ()).await?;
         if let Some((description, lock)) = open(&folder)? {
             // One that is in use is left to its users, however old.
             if !description.older_than(cache.ttl) || lock.try_lock().is_err() {
@@ -112,6 +113,6 @@ fn open(folder: &Path) -> Result<Option<(Description, File)>> {
     else {
         return Ok(None);
     };
-    Ok(crate::receipt::unless_damaged(read_versioned(&bytes, FORMAT, &path.display().to_string()))?
+    Ok(crate::error::unless_damaged(read_versioned(&bytes, FORMAT, &path.display().to_string()))?
         .map(|description| (description, lock)))
 }

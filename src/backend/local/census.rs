@@ -18,10 +18,11 @@ use super::{Store, chore};
 use crate::archive::read_file;
 use crate::backend::{CachedLayer, Origin, Purpose};
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result};
-use crate::home::write_durably;
-use crate::receipt::{LayerNotes, SnapshotId, to_json, unless_damaged};
-use crate::store::{Layers, deep, if_present};
+use crate::error::{Context, Error, Result, unless_damaged};
+use crate::fs::{deep, if_present, write_durably};
+use crate::json::to_json;
+use crate::receipt::{LayerNotes, SnapshotId};
+use crate::store::Layers;
 use crate::ui::Ui;
 
 const FILE: &str = "census.json";

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::agent::Reply;
 use crate::error::{Context, Error, Result};
 use crate::guest::INTERNAL_TIMEOUT;
-use crate::interrupt::wait::within;
+use crate::timeout::within;
 
 /// The most that the kernel passes in one message.
 const MAX_FILES: usize = 253;
@@ -101,5 +101,5 @@ pub fn silent(waited: String) -> Error {
 }
 
 pub async fn readable(fd: BorrowedFd<'_>) -> io::Result<()> {
-    super::sys::register(fd.try_clone_to_owned()?)?.readable().await.map(drop)
+    crate::sys::register(fd.try_clone_to_owned()?)?.readable().await.map(drop)
 }

@@ -14,9 +14,9 @@ use super::protocol::Role;
 use crate::agent::files::{Sender, Side, exact, read_tree};
 use crate::backend::InputFolders;
 use crate::error::{Context, Result};
-use crate::interrupt::wait::LONGEST_WORK;
+use crate::fs::{bytes_below, deep, if_present};
 use crate::secret::{Leak, Secrets};
-use crate::store::{bytes_below, deep, if_present};
+use crate::wait::LONGEST_WORK;
 
 pub async fn remove_tree(identity: &Identity, path: &Path) -> Result<()> {
     // overlayfs leaves this folder with no permissions. If opening it fails, the helper gets it anyway.

@@ -15,12 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::helper::{Helper, reply};
+use super::host;
 use super::init::binds::{detached, user_namespace};
 use super::protocol::Role;
-use super::{host, sys};
 use crate::agent::Reply;
 use crate::backend::{Obstacle, Requirements};
 use crate::error::{Context, Error, Result};
+use crate::sys;
 use crate::target::Arch;
 
 /// In the receipt.

@@ -16,10 +16,12 @@ use super::channel::{Channel, readable, silent};
 use super::identity::IdMap;
 use super::network::proxy;
 use super::protocol::Role;
-use super::{apparmor, census, chore, init, pack, pasta, sys, unpack};
+use super::{apparmor, census, chore, init, pack, pasta, unpack};
 use crate::agent::Failure;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait::{LONGEST_WORK, within};
+use crate::sys;
+use crate::timeout::within;
+use crate::wait::LONGEST_WORK;
 
 const NAME: &CStr = c"tmpl-helper";
 
@@ -144,7 +146,7 @@ fn serve() -> io::Result<()> {
         Role::Init(network) => init::run(&channel, network),
         Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
-        Role::Measure(path) => reply(&channel, crate::store::bytes_below(&path)),
+        Role::Measure(path) => reply(&channel, crate::fs::bytes_below(&path)),
         Role::LayerChecksum(path, read) => reply(&channel, census::take(&path, read)),
         Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
         Role::Links(path, inputs) => reply(&channel, chore::links_here(&path, &inputs).flatten()),

@@ -8,11 +8,10 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
-use super::sys;
 use crate::error::{Context, Error, Result};
-use crate::home::write_durably;
-use crate::receipt::{read_versioned, to_json};
-use crate::store::if_present;
+use crate::fs::{if_present, write_durably};
+use crate::json::{read_versioned, to_json};
+use crate::sys;
 
 const FORMAT: u32 = 1;
 /// Enough for `nobody`, which is 65534.

@@ -22,12 +22,13 @@ use super::start::mountpoints;
 use super::watch::Watch;
 use super::{Store, cgroup, chore, emulator};
 use crate::agent::{Failure, protocol};
+use crate::backend::dialer::Route;
 use crate::backend::socket::at_socket;
 use crate::backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::net::egress::Egress;
+use crate::fs::if_present;
 use crate::receipt::{Isolation, SnapshotId};
-use crate::store::{Scratch, forks, if_present};
+use crate::store::{Scratch, forks};
 
 /// The init's, in the machine's folder.
 pub const SOCKET: &str = "socket";
@@ -254,8 +255,10 @@ impl Machine for Sandbox {
             .map(|socket| ProxyListener { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
     }
 
-    async fn egress(&self) -> Result<Egress> {
-        Ok(Egress::new(GuestDialer { folder: self.scratch.path.clone(), routed: self.proxy.is_none() }))
+    async fn route(&self) -> Result<Route> {
+        let dialer =
+            Box::new(GuestDialer { folder: self.scratch.path.clone(), routed: self.proxy.is_none() });
+        Ok(Route::FromGuest { dialer, uses_host_proxy: true })
     }
 
     async fn watch(&self, folders: &[String]) -> Result<()> {

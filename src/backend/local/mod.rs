@@ -22,7 +22,6 @@ mod pack;
 mod pasta;
 mod protocol;
 mod start;
-pub mod sys;
 mod unpack;
 mod upgrade;
 mod upkeep;

@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use rustix::buffer::spare_capacity;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
-use crate::archive::{MAX_FILLED, holes, travels};
+use crate::archive::{MAX_FILLED, holes, join, travels};
 use crate::error::{Context, Error, Result};
-use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, join, split};
-use crate::store::deep;
+use crate::fs::deep;
+use crate::oci::layer::{Entry, Kind, OPAQUE, WHITEOUT, is_apt_list, split};
 
 /// The kernel's limit for a list of attributes, and for a value.
 const MAX_XATTR: usize = 64 << 10;

@@ -10,9 +10,9 @@ use rustix::fs::{CWD, FileType, Mode, XattrFlags, lsetxattr, mknodat};
 use super::pack::overlay_xattr;
 use crate::agent::files::as_path;
 use crate::agent::files::exact::{self, Unpacker};
-use crate::archive::{Entry, Reader, shown};
+use crate::archive::{Entry, Reader, shown, tidy};
 use crate::error::{Context, Error, Result};
-use crate::oci::layer::{OPAQUE, WHITEOUT, split, tidy};
+use crate::oci::layer::{OPAQUE, WHITEOUT, split};
 
 /// An OCI layer as an overlay one, in a helper. `root` is empty.
 pub fn layer(root: &Path, user_xattr: bool, mut files: Vec<OwnedFd>) -> Result<()> {

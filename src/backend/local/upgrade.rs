@@ -18,10 +18,10 @@ use crate::backend::Machine;
 use crate::backend::agent::binary::binary;
 use crate::backend::agent::{self, install};
 use crate::error::{Context, Result};
+use crate::fs::is_present;
 use crate::guest::INTERNAL_TIMEOUT;
-use crate::interrupt::wait::within;
-use crate::store::is_present;
 use crate::target::Arch;
+use crate::timeout::within;
 
 impl Sandbox {
     pub(super) async fn open_without_agent(&self, mut request: Request) -> Result<tokio::net::UnixStream> {

@@ -9,9 +9,10 @@ use super::machine::Sandbox;
 use super::start::MEMORY_MONITOR;
 use super::{Store, chore, pasta};
 use crate::backend::{Finding, Freed, Machine, Origin, Purpose, Spec};
-use crate::error::{Context, Error, Result};
-use crate::receipt::{Isolation, unless_damaged};
-use crate::store::{build_ids, names_in};
+use crate::error::{Context, Error, Result, unless_damaged};
+use crate::fs::names_in;
+use crate::receipt::Isolation;
+use crate::store::build_ids;
 use crate::target::Size;
 
 impl Store {

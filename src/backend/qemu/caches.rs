@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use super::{Store, disks};
 use crate::error::{Context, Result};
+use crate::fs::{is_hex, names_in, remove_if_present};
 use crate::project::Cache;
-use crate::store::{is_hex, names_in, remove_if_present};
+use crate::timeout::wait_for_lock;
 
 const DISK: &str = "disk.raw";
 /// An empty file that is as old as the disk.
@@ -35,7 +36,8 @@ impl Store {
         let place = |key: &str| format!("{}/{}", self.caches(), cache.id(key));
         let waiting =
             || self.context.ui.note(format!("waiting for the guest that has the cache of {}", cache.path));
-        let lock = self.context.home.lock(&self.cache_lock(&cache.id(&cache.key)), waiting).await?;
+        let lock =
+            wait_for_lock(&self.context.home, &self.cache_lock(&cache.id(&cache.key)), waiting).await?;
         let folder = self.context.home.folder(place(&cache.key))?;
         if !is_fresh(&folder, cache.ttl) {
             remove_if_present(&folder.join(BORN))?;

@@ -11,8 +11,8 @@ use super::process::{disk_full, quote};
 use crate::backend::local::host;
 use crate::backend::{Obstacle, Requirements};
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait::within;
 use crate::target::{Arch, Size};
+use crate::timeout::within;
 
 /// Roughly what emulation costs a step that starts many programs.
 const EMULATED_SLOWDOWN: u32 = 10;

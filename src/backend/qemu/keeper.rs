@@ -20,11 +20,11 @@ use serde_json::Value;
 use super::firewall::Firewall;
 use super::process::STREAMS;
 use super::protocol::Request;
-use crate::agent::guest::sys;
 use crate::agent::mux::Mux;
 use crate::agent::protocol;
 use crate::backend::local::shared::{Channel as Control, reply};
 use crate::error::Error;
+use crate::sys;
 
 pub const NAME: &str = "tmpl-keeper";
 /// Files in the machine's folder: why it ended, and what QEMU itself said.

@@ -14,8 +14,8 @@ use crate::apt::compare_versions;
 use crate::archive::decompress;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
+use crate::json::{read_versioned, to_json};
 use crate::oci::layer::{Kind, scan};
-use crate::receipt::{read_versioned, to_json};
 
 /// In a layer that brought a kernel: `IMAGE`, `MODULES` and `DESCRIPTION`.
 pub const FOLDER: &str = "kernel";

@@ -17,7 +17,7 @@ use super::{Store, host};
 use crate::backend::socket::at_socket;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::store::{if_present, is_hex, is_present, names_in};
+use crate::fs::{if_present, is_hex, is_present, names_in};
 use crate::target::Size;
 
 const FOLDER: &str = "qemu/memory";

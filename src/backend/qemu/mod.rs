@@ -44,9 +44,10 @@ use super::{
 };
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
+use crate::fs::{bytes_below, if_present};
 use crate::project::QemuSettings;
 use crate::receipt::{BuildId, Receipt, Record, SnapshotId};
-use crate::store::{Layers, Records, Scratch, bytes_below, if_present, sweeps};
+use crate::store::{Layers, Records, Scratch, sweeps};
 
 const BUILDS: &str = "qemu/builds";
 const LAYERS: &str = "qemu/layers";

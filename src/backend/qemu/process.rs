@@ -21,8 +21,9 @@ use crate::backend::agent;
 use crate::backend::local::shared::Channel as Control;
 use crate::backend::socket::at_socket;
 use crate::error::{Context, Error, Result};
+use crate::fs::if_present;
 use crate::secret::Secrets;
-use crate::store::{Scratch, if_present};
+use crate::store::Scratch;
 use crate::ui::seconds;
 
 pub const CONSOLE: &str = "console.log";

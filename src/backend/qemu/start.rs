@@ -13,8 +13,9 @@ use super::machine::Guest;
 use super::{LAYERS, Store, cloud, host, memory, remove_tree};
 use crate::backend::{DiskSource, Machine, Origin, Purpose, Spec};
 use crate::error::{Context, Error, Kind, Result, with_cleanup};
+use crate::fs::is_present;
 use crate::receipt::SnapshotId;
-use crate::store::is_present;
+use crate::timeout::wait_for_lock;
 use crate::ui::seconds;
 
 /// Each takes a slot on the PCI bus.
@@ -162,7 +163,7 @@ impl Store {
     async fn turn(&self, snapshot: &Path) -> Result<File> {
         // Few locks serve all snapshots.
         let name = format!("memory-{}", &snapshot.extension().unwrap_or_default().to_string_lossy()[..2]);
-        self.context.interrupt.guard(self.context.home.lock(&name, || ())).await
+        self.context.interrupt.guard(wait_for_lock(&self.context.home, &name, || ())).await
     }
 
     async fn save(&self, mut guest: Guest, snapshot: &Path) -> Result<()> {

@@ -18,15 +18,19 @@ use super::disks::{self, BASE, STAGED};
 use super::kernel::{self, IMAGE, Kernel, MODULES};
 use super::protocol::Partitions;
 use super::{Store, flatten};
-use crate::archive::read_file;
+use crate::archive::{read_file, refused_in_layer};
 use crate::backend::local::shared::ChecksummedLayers;
 use crate::backend::{IncomingLayer, OutgoingLayer};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result, with_cleanup};
 use crate::home::Home;
+use crate::json::{read_versioned, to_json};
 use crate::oci::blob::in_background;
-use crate::oci::layer::{refused, scan};
-use crate::receipt::{LayerNotes, SnapshotId, read_versioned, to_json};
+use crate::oci::layer::scan;
+use crate::receipt::{LayerNotes, SnapshotId};
+
+
+
 
 const FORMAT: u32 = 1;
 const DESCRIPTION: &str = "machine.json";
@@ -198,7 +202,7 @@ fn member(tar: &File, name: &str) -> Result<Vec<u8>> {
             return Ok(bytes);
         }
     }
-    Err(refused(name.as_bytes(), "is missing, or passes the limit of 256 MiB"))
+    Err(refused_in_layer(name.as_bytes(), "is missing, or passes the limit of 256 MiB"))
 }
 
 fn write_stripe(tar: &File, disk: &File, disk_bytes: u64) -> Result<()> {
@@ -208,7 +212,7 @@ fn write_stripe(tar: &File, disk: &File, disk_bytes: u64) -> Result<()> {
         let offset =
             str::from_utf8(&entry.name).ok().and_then(|name| name.strip_prefix("disk/")?.parse().ok());
         let fits = |offset: &u64| entry.size() <= CELL.min(disk_bytes.saturating_sub(*offset));
-        let offset = offset.filter(fits).ok_or_else(|| refused(&entry.name, "is no part of the disk"))?;
+        let offset = offset.filter(fits).ok_or_else(|| refused_in_layer(&entry.name, "is no part of the disk"))?;
         cell.clear();
         (entry.content(tar).read_to_end(&mut cell))
             .and_then(|_| disk.write_all_at(&cell, offset))

@@ -16,8 +16,8 @@ use crate::backend::agent::binary::binary;
 use crate::backend::agent::{self, install};
 use crate::error::{Context, Error, Result};
 use crate::guest::INTERNAL_TIMEOUT;
-use crate::interrupt::wait::within;
 use crate::target::Arch;
+use crate::timeout::within;
 
 impl Guest {
     pub(super) async fn open_without_agent(&self, request: Request) -> Result<UnixStream> {

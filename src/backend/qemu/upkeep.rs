@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::{BUILDS, Store, host, remove_tree};
 use crate::backend::{Finding, Freed};
 use crate::error::{Error, Result};
-use crate::store::{build_ids, bytes_below};
+use crate::fs::bytes_below;
+use crate::store::build_ids;
 
 impl Store {
     pub(super) fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {

@@ -18,9 +18,9 @@ use crate::build::stage::StagingTar;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result};
 use crate::guest::STAGE;
-use crate::interrupt::wait::within;
 use crate::net::shown;
 use crate::plan::{Job, Work};
+use crate::timeout::within;
 
 const PAYLOAD: &str = "payload";
 const ARCHIVE: &str = "archive";

@@ -14,9 +14,9 @@ use crate::build::Run;
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::guest::Script;
+use crate::json::to_json;
 use crate::plan::{Job, Plan, Work};
 use crate::project::Cache;
-use crate::receipt::to_json;
 
 const CLOCK: Script = Script { name: "clock.sh", text: include_str!("../../guest/clock.sh") };
 const SECOND: Duration = Duration::from_secs(1);

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use crate::backend::{Command, Control, Exit, Input, Io, Machine, Stream, Window};
 use crate::build::sandbox_refusal;
+use crate::cli::signals::is_ignored;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::is_ignored;
 use crate::stdio::{Blocking, is_same_file};
 use crate::ui::Ui;
 use output::Output;

@@ -11,7 +11,8 @@ use std::path::Path;
 use crate::agent::files::follow;
 use crate::archive::read_file;
 use crate::error::{Error, Result};
-use crate::home::{Home, inherit_access};
+use crate::fs::inherit_access;
+use crate::home::Home;
 use unnamed::Unnamed;
 
 /// Never more readable than the result will be.
@@ -39,7 +40,7 @@ impl Draft {
             Error::usage(format!("cannot write {}: {}", path.display(), error.kind()))
                 .hint("name a file in a folder that exists, and that you can write to")
         };
-        let old = crate::store::if_present(fs::metadata(path)).map_err(unwritable)?;
+        let old = crate::fs::if_present(fs::metadata(path)).map_err(unwritable)?;
         let Some(real) = follow(path).filter(|_| old.as_ref().is_none_or(Metadata::is_file)) else {
             let is_file = old.is_some_and(|old| old.is_file());
             let out = File::options().write(true).append(is_file).open(path).map_err(unwritable)?;

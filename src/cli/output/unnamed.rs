@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use crate::digest::Digest;
-use crate::store::if_present;
+use crate::fs::if_present;
 
 pub struct Unnamed {
     pub file: File,

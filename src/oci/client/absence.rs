@@ -8,8 +8,7 @@ use super::refusal::Failure;
 use super::{Client, Fetched};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::oci::Reference;
-use crate::oci::reference::HUB;
+use crate::pin::{HUB, Reference};
 
 pub enum Lookup<T = Fetched> {
     Found(T),

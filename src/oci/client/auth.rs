@@ -17,7 +17,7 @@ use super::refusal::{Failure, Refusal, expect};
 use super::transport::{Access, SHORT_PATIENCE, body};
 use crate::error::{Error, Result};
 use crate::net::{Fault, Pace};
-use crate::oci::Reference;
+use crate::pin::Reference;
 
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"([a-zA-Z_]+)=(?:"([^"]*)"|([^, ]*))"#).expect("a constant"));

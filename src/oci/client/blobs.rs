@@ -19,8 +19,8 @@ use super::transport::{Access, PATIENCE, body};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::net::{Fault, Pace};
-use crate::oci::Reference;
 use crate::oci::documents::Descriptor;
+use crate::pin::Reference;
 
 /// A configuration may carry the receipt of a template with very many inputs.
 const MAX_SMALL: u64 = 64 << 20;

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait::{announced, within};
-use crate::oci::reference::HUB;
-use crate::store::if_present;
+use crate::fs::if_present;
+use crate::pin::HUB;
+use crate::timeout::{announced, within};
 use crate::ui::Ui;
 
 /// The name that Docker files Docker Hub under.

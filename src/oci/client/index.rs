@@ -3,11 +3,11 @@
 
 use super::{Client, Image, parse, unreadable};
 use crate::error::{Error, Result};
-use crate::oci::Reference;
 use crate::oci::config::ConfigFile;
 use crate::oci::documents::{
     CONFIG, DOCKER_CONFIG, DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest, Platform,
 };
+use crate::pin::Reference;
 use crate::target::Arch;
 
 const MAX_MANIFESTS: usize = 64;

@@ -9,11 +9,11 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use super::refusal::{Failure, expect};
 use super::transport::{Access, body};
 use super::{Client, Fetched, MAX_MANIFEST, parse};
-use crate::digest::Digest;
+use crate::digest::{Digest, OciDigest};
 use crate::error::{Error, Result};
 use crate::net::Fault;
 use crate::oci::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest};
-use crate::oci::{OciDigest, Reference};
+use crate::pin::Reference;
 
 /// What a HEAD tells.
 pub(super) enum Head {

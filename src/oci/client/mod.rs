@@ -17,19 +17,20 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Reference;
 use super::config::ConfigFile;
 use super::documents::{Descriptor, Manifest};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::net::Downloads;
+use crate::pin::Reference;
 use crate::target::Arch;
 use crate::ui::Ui;
-pub use absence::Lookup;
-pub use index::other_platform;
 use refusal::{Failure, expect};
 use transport::{Access, Host, Http, body};
+
+pub use absence::Lookup;
+pub use index::other_platform;
 
 /// What registries themselves accept.
 const MAX_MANIFEST: u64 = 4 << 20;

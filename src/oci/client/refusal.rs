@@ -11,7 +11,7 @@ use super::Client;
 use super::transport::body;
 use crate::error::Error;
 use crate::net::Fault;
-use crate::oci::Reference;
+use crate::pin::Reference;
 
 const MAX_WORDS: usize = 400;
 

@@ -12,10 +12,9 @@ use super::auth::{Renewal, Session};
 use super::refusal::{Failure, Refusal, is_denial};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::interrupt::wait::announced;
 use crate::net::{self, Fault, Pace};
-use crate::oci::Reference;
-use crate::oci::reference::HUB;
+use crate::pin::{HUB, Reference};
+use crate::timeout::announced;
 
 /// How long a registry may keep silent over a blob, which a mirror may have to fetch first, or over a write.
 pub const PATIENCE: Duration = Duration::from_secs(120);

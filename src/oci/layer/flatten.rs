@@ -7,7 +7,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 
 use super::scan::scan_with_spans;
-use super::{Cut, Entry, Kind, OPAQUE, WHITEOUT, join, parts, refused, shown, split};
+use super::{Cut, Entry, Kind, OPAQUE, WHITEOUT, parts, shown, split};
+use crate::archive::{join, refused_in_layer};
 use crate::error::{Context, Result};
 
 /// As the kernel's.
@@ -52,7 +53,7 @@ impl Flat {
         let earlier_files = self.files.len();
         for (entry, span) in entries {
             let name = entry.name.clone();
-            self.place(entry, span).map_err(|why| refused(&name, why))?;
+            self.place(entry, span).map_err(|why| refused_in_layer(&name, why))?;
         }
         // Once the marker is spelt out, such a file alone hides what had its name.
         hidden.sort();

@@ -9,12 +9,12 @@ use std::fs::File;
 
 pub use flatten::Flat;
 pub use hidden::Cut;
-pub use scan::{scan, tidy, without_leftovers};
+pub use scan::{scan, without_leftovers};
 
 pub use crate::agent::files::split;
-use crate::archive::shown;
 pub use crate::archive::{Entry, Kind};
-use crate::error::{Error, Result};
+use crate::archive::{refused_in_layer, shown};
+use crate::error::Result;
 
 /// Before a name: the layers beneath no longer have it.
 pub const WHITEOUT: &[u8] = b".wh.";
@@ -34,10 +34,6 @@ fn parts(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     name.split(|&byte| byte == b'/')
 }
 
-pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
-    if folder.is_empty() { name.to_vec() } else { [folder, name].join(&b'/') }
-}
-
 impl Flat {
     /// The file that has the most holes, of those that are sparse entries.
     pub fn sparsest(&self) -> Option<(String, u64)> {
@@ -55,7 +51,10 @@ pub fn vet(tar: &File) -> Result<()> {
         let original = if let Kind::HardLink(original) = &kind { &original[..] } else { &[] };
         for path in [&name[..], original] {
             if let Some(end) = memchr::memchr_iter(b'/', path).find(|&end| links.contains(&path[..end])) {
-                return Err(refused(&name, format!("goes through the link `{}`", shown(&path[..end]))));
+                return Err(refused_in_layer(
+                    &name,
+                    format!("goes through the link `{}`", shown(&path[..end])),
+                ));
             }
         }
         if matches!(kind, Kind::Symlink(_)) || links.contains(original) {
@@ -63,9 +62,4 @@ pub fn vet(tar: &File) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn refused(name: &[u8], why: impl std::fmt::Display) -> Error {
-    Error::failed(format!("a layer's entry `{}` {why}", shown(name)))
-        .hint("the image is damaged or hostile, and nothing of that layer was kept: use another")
 }

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use super::{Entry, Kind, is_apt_list, refused};
-use crate::archive::{MAX_NAME, list};
+use super::{Entry, Kind, is_apt_list};
+use crate::archive::{list, refused_in_layer, tidy};
 use crate::error::{Error, Result};
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -21,7 +21,7 @@ pub fn scan_with_spans(tar: &File) -> impl Iterator<Item = Result<(Entry, Range<
         .enumerate()
         .map(|(count, found)| match found {
             Ok((entry, _)) if count >= MAX_ENTRIES => {
-                Err(refused(&entry.name, "passes the limit of 1 million entries"))
+                Err(refused_in_layer(&entry.name, "passes the limit of 1 million entries"))
             }
             other => other,
         })
@@ -58,33 +58,6 @@ pub fn without_leftovers(file: &File, whole: Range<u64>) -> Result<Vec<Range<u64
 /// Docker 28 leaves an empty file at each of these in a step's layer, which would hide the image's own.
 fn is_mount_point(name: &[u8]) -> bool {
     matches!(name, b"etc/hosts" | b"etc/hostname" | b"etc/resolv.conf")
-}
-
-/// Makes an entry's names relative, with no `.`, `..` or empty part.
-pub fn tidy(mut entry: Entry) -> Result<Entry> {
-    let refuse = |why: &str| refused(&entry.name, why);
-    match &mut entry.kind {
-        Kind::Symlink(target) if target.len() > MAX_NAME => return Err(refuse("links to no path")),
-        Kind::HardLink(target) => {
-            *target = tidy_name(target).map_err(|why| refuse(&format!("links to one that {why}")))?;
-        }
-        _ => {}
-    }
-    entry.name = tidy_name(&entry.name).map_err(refuse)?;
-    Ok(entry)
-}
-
-/// A leading `/` means the image's root, and some builders write one.
-fn tidy_name(name: &[u8]) -> Result<Vec<u8>, &'static str> {
-    let parts: Vec<_> =
-        name.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
-    if parts.contains(&&b".."[..]) {
-        return Err("has `..` in its name");
-    }
-    if name.len() > MAX_NAME || name.contains(&0) {
-        return Err("has a name that no file can have");
-    }
-    Ok(parts.join(&b'/'))
 }
 
 fn damaged(cause: io::Error) -> Error {

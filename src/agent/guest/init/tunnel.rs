@@ -1,14 +1,13 @@
 //! Connections that begin or end in the container's network, for apt's proxy on the host.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
-use crate::agent::guest::sys;
 use crate::agent::mux::locked;
 use crate::agent::{Doing, Failure, Reply};
+use crate::sys;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The head start of each of a name's addresses over the next, as in RFC 8305.

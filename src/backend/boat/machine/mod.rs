@@ -11,15 +11,14 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::net::UnixStream;
 
-use super::Account;
 use super::agent::Agent;
 use super::capacity::Kind;
 use super::forks::FORK_INFO;
-use super::hold;
 use super::lease::Lease;
 use super::name::{Name, Stage};
 use super::sandbox::Sandbox;
 use super::shell::{ANY_MARK, Shell};
+use super::{Account, hold};
 use crate::agent::protocol::Request;
 use crate::archive::{self, Entry};
 use crate::backend::agent::{self, Writing};
@@ -27,8 +26,9 @@ use crate::backend::{Command, Exit, Io, Machine, ProxyListener, Purpose, SaveOpt
 use crate::digest::Digest;
 use crate::error::{Error, Result, with_cleanup};
 use crate::guest::{STAGE, boat};
+use crate::json::to_json;
 use crate::project::Cache;
-use crate::receipt::{Isolation, SnapshotId, to_json};
+use crate::receipt::{Isolation, SnapshotId};
 
 /// Waits for the outcome of `start`, and runs it if systemd has not.
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];

@@ -9,7 +9,8 @@ use crate::backend::boat::record::{BUILD_FILE, BuildManifest};
 use crate::backend::{Command, Machine, Purpose, SaveOptions};
 use crate::error::{Error, Result};
 use crate::guest::boat;
-use crate::receipt::{Receipt, SnapshotId, to_json};
+use crate::json::to_json;
+use crate::receipt::{Receipt, SnapshotId};
 use crate::secret::Secrets;
 use crate::ui::Task;
 

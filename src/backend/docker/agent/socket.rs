@@ -18,7 +18,7 @@ use crate::backend::docker::Daemon;
 use crate::backend::docker::config::is_sandbox;
 use crate::backend::socket::at_socket;
 use crate::error::{Context, Result};
-use crate::store::{if_present, names_in};
+use crate::fs::{if_present, names_in};
 
 const FORKS: &str = "forks";
 const SOCKET: &str = "socket";

@@ -12,7 +12,8 @@ use crate::backend::docker::machine::Container;
 use crate::backend::docker::mounts::guard::HAND_BACK;
 use crate::error::{Context, Error, Result};
 use crate::guest::Script;
-use crate::interrupt::wait::{LONGEST_WORK, within};
+use crate::timeout::within;
+use crate::wait::LONGEST_WORK;
 
 /// With a writable mount, every process of such a fork starts through this seccomp filter, from a read-only volume.
 const NO_SETUID: &str = "/.tmpl/no-setuid";

@@ -9,13 +9,12 @@ use tar::EntryType;
 
 use crate::backend::Freed;
 use crate::backend::agent::binary::binary;
-use crate::backend::docker::Daemon;
 use crate::backend::docker::faults::if_found;
 use crate::backend::docker::files::{header, stat};
 use crate::backend::docker::machine::Container;
-use crate::backend::docker::names;
+use crate::backend::docker::{Daemon, names};
 use crate::error::{Context, Error, Report, Result, with_cleanup};
-use crate::receipt::random_id;
+use crate::random::random_id;
 use crate::target::Arch;
 
 pub const PROGRAM: &str = "/dev/.tmpl-agent/tmpl-agent";

@@ -12,9 +12,8 @@ use super::Slice;
 use crate::backend::docker::faults::if_found;
 use crate::backend::docker::{Daemon, names};
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result, with_cleanup};
+use crate::error::{Context, Error, Result, unless_damaged, with_cleanup};
 use crate::oci::blob::in_background;
-use crate::receipt::unless_damaged;
 
 /// Where the storage drivers keep a layer's files.
 const LAYER_FOLDERS: [&str; 3] = ["/diff/", "/merged/", "/vfs/dir/"];

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use super::targets;
 use crate::backend::{Mount, Spec};
 use crate::error::{Context, Error, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
 
 /// The daemon mounts these in every container.
 const DAEMON_FILES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];

@@ -13,7 +13,7 @@ use rustix::fs::{Access, access};
 
 use super::protocol::Hierarchy;
 use crate::error::{Context, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
 
 /// In a machine's folder. It is written before they are made, so that a sweep finds them all.
 const LIST: &str = "cgroups";

@@ -11,9 +11,10 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use crate::agent::guest;
+use crate::backend::local::cgroup;
 use crate::backend::local::protocol::{Bind, Sharing};
-use crate::backend::local::{cgroup, sys};
 use crate::error::{Context, Result};
+use crate::sys;
 
 /// A copy of the mounts at `path` that can be attached after the pivot.
 pub fn detached(path: &Path) -> io::Result<OwnedFd> {

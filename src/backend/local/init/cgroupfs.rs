@@ -4,18 +4,17 @@
 //! Java believes none of it unless the mount table has a real mount of each hierarchy, even of those that limit
 //! nothing. So the caller's cgroups are mounted too, and then covered.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::mount::{mount, mount_bind};
 
 use super::memory;
 use super::mounts::{SAFE, make_read_only};
 use crate::backend::local::protocol::{Hierarchy, Layout};
-use crate::backend::local::sys;
-use crate::store::if_present;
+use crate::fs::if_present;
+use crate::sys;
 
 /// The working folder is the guest's root.
 const TOP: &str = "sys/fs/cgroup";

@@ -13,10 +13,11 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use crate::agent::guest::{bound_capabilities, sys};
+use crate::agent::guest::bound_capabilities;
 use crate::agent::protocol::Instruction;
 use crate::backend::local::protocol::Layout;
 use crate::error::{Context, Result};
+use crate::sys;
 
 /// What package managers and sudo need. None of these reaches beyond the guest's own files, processes and network.
 const KEPT: [CapabilitySet; 13] = [

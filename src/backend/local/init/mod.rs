@@ -27,17 +27,17 @@ use rustix::fs::Mode;
 use rustix::process::umask;
 use serde_json::{Value, json};
 
+use super::cgroup;
 use super::channel::Channel;
 use super::emulator::Registration;
 use super::helper::reply;
-use super::network::proxy;
+use super::network::{self, proxy};
 use super::protocol::{Layout, Network, Request};
-use super::sys::StopRequests;
-use super::{cgroup, network};
-use crate::agent::guest::{Agent, on_thread, start_log, sys};
-use crate::agent::protocol::{Ids, Program};
-use crate::agent::{Reply, protocol};
+use crate::agent::Reply;
+use crate::agent::guest::{Agent, on_thread, start_log};
+use crate::agent::protocol::{self, Ids, Program};
 use crate::error::{Context, Result};
+use crate::sys::{self, StopRequests};
 use memory::Monitor;
 use run_folders::RunFolders;
 

@@ -21,9 +21,10 @@ use super::tmpfs::Tmpfs;
 use super::{cgroupfs, net};
 use crate::agent::guest;
 use crate::backend::local::protocol::Layout;
-use crate::backend::local::{sys, unpack};
+use crate::backend::local::unpack;
 use crate::error::{Context, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
+use crate::sys;
 
 pub(super) const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

@@ -12,7 +12,7 @@ use crate::agent::guest::read_plain;
 use crate::backend::local::network::proxy::variables;
 use crate::backend::local::protocol::SocketKind;
 use crate::error::{Context, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
 
 /// For apt, sudo and login shells. apt's sorts first, so that the guest's own settings and the pin outweigh it.
 const PROXY_SETTINGS: [&str; 3] =

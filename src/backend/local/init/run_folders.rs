@@ -14,7 +14,7 @@ use crate::archive::{Entry, Kind};
 use crate::backend::local::pack::xattrs;
 use crate::backend::local::unpack::set_attributes;
 use crate::error::{Context, Result};
-use crate::store::{deep, if_present};
+use crate::fs::{deep, if_present};
 
 /// Programs take this folder to mean that systemd is running.
 const BOOTED: &str = "systemd/system";

@@ -18,8 +18,8 @@ use super::binds::detached;
 use super::confine;
 use crate::agent::protocol::Instruction;
 use crate::backend::local::protocol::{Layout, Sharing};
-use crate::backend::local::sys;
 use crate::error::{Context, Result};
+use crate::sys;
 
 /// In the machine's folder: a line for each file that lost its privileges, or could not be made to.
 pub const REPORT: &str = "setid.log";

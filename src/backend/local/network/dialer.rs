@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use tokio::net::{TcpSocket, TcpStream};
 
+use crate::backend::dialer::{Destination, Dialer, Duplex, is_loopback};
 use crate::backend::local::machine::channel_to;
 use crate::backend::local::protocol::{Request, SocketKind};
 use crate::error::{Error, Result};
-use crate::net::egress::{Destination, Dialer, Duplex, Outward, connect_any, is_loopback};
+use crate::net::egress::{Outward, connect_any};
 
 pub struct GuestDialer {
     /// The machine's.

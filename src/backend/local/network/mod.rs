@@ -16,7 +16,8 @@ use std::path::Path;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{cgroup, sys};
+use super::cgroup;
+use crate::sys;
 
 const OF_THIS_THREAD: &str = "/proc/thread-self/ns/net";
 

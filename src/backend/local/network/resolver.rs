@@ -4,22 +4,22 @@
 //! stand-in. pasta forwards to one only if it can read it from `/etc/resolv.conf`, and never from IPv4 to IPv6.
 //! tmpl relays the rest. That takes port 53 of one address in the guest, which is why it does not relay all.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
-use std::thread;
+use std::{io, thread};
 
 use rustix::net::netdevice::name_to_index;
 use rustix::net::{bind, listen};
 
 use super::dialer;
 use super::netlink::{attribute, create};
+use crate::backend::dialer::is_loopback;
 use crate::backend::local::protocol::SocketKind;
 use crate::error::{Context, Result};
 use crate::net::dns::{AT_ONCE, MAX_MESSAGE, PORT, ResolvConf};
-use crate::net::egress::{is_loopback, is_own};
+use crate::net::egress::is_own;
 
 /// Stands in the guest for a name server that it cannot reach by itself.
 pub const STAND_IN: Ipv4Addr = Ipv4Addr::new(169, 254, 1, 1);

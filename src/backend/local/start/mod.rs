@@ -25,8 +25,9 @@ use super::{Store, host, pasta};
 use crate::backend::socket::at_socket;
 use crate::backend::{Origin, Spec};
 use crate::error::{Context, Error, Result, with_cleanup};
-use crate::interrupt::wait::{LONGEST_WORK, within};
 use crate::receipt::Isolation;
+use crate::timeout::within;
+use crate::wait::LONGEST_WORK;
 
 /// Among the protections of a machine whose memory no cgroup limits.
 pub const MEMORY_MONITOR: &str = "memory-monitor";

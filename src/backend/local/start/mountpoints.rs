@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 use crate::backend::local::protocol::{Bind, Sharing};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::interrupt::wait;
-use crate::receipt::to_json;
-use crate::store::{if_present, names_in, remove_if_present};
+use crate::fs::{if_present, names_in, remove_if_present};
+use crate::json::to_json;
+use crate::wait;
 
 /// In a machine's folder.
 const LIST: &str = "mountpoints.json";

@@ -17,8 +17,8 @@ use crate::backend::InputFolders;
 use crate::backend::local::shared::{has_changed_resolver, names};
 use crate::backend::qemu::kernel::{self, Kernel, Listing, PLACES};
 use crate::error::{Context, Error, Result};
+use crate::fs::{deep, names_in};
 use crate::secret::Secrets;
-use crate::store::{deep, names_in};
 
 /// With less than this left, a step may have lost a write and exited 0 all the same.
 const LEAST_FREE_BYTES: u64 = 4 << 20;

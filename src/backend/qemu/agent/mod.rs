@@ -25,9 +25,9 @@ use super::protocol::{PORT, Request};
 use crate::agent::guest::{Agent, on_thread};
 use crate::agent::mux::Mux;
 use crate::agent::{Failure, protocol};
-use crate::backend::local::sys;
 use crate::error::{Context, Error, Result};
-use crate::store::names_in;
+use crate::fs::names_in;
+use crate::sys;
 
 pub const NAME: &str = "tmpl-agent";
 const PAUSE: Duration = Duration::from_millis(10);

@@ -14,7 +14,7 @@ use crate::agent::guest::start_log;
 use crate::backend::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
 use crate::backend::qemu::protocol::Boot;
 use crate::error::{Context, Result};
-use crate::store::if_present;
+use crate::fs::if_present;
 
 pub const SYSTEMD: &str = "/sbin/init";
 /// What the agent tells the first process.

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 
-use crate::oci::layer::{Cut, Entry, Flat, Kind, OPAQUE, WHITEOUT, join, parts, split};
+use crate::archive::join;
+use crate::oci::layer::{Cut, Entry, Flat, Kind, OPAQUE, WHITEOUT, parts, split};
 
 impl Flat {
     /// For the layer that was added last, whose entries are `listed` and whose markers took away `hidden`.

@@ -1,14 +1,11 @@
-//! Tars for readers that keep no holes.
+//! Sparse files in a tar for Docker, which writes zeros for every hole.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek};
 
-use super::{Entry, list, shown};
+use crate::archive::{Entry, MAX_FILLED, list, shown};
 use crate::error::{Context, Error, Result};
 use crate::home::Home;
-
-/// The most zeros that are written in the place of one tar's holes, for readers that do not keep holes.
-pub const MAX_FILLED: u64 = 256 << 20;
 
 /// Refuses a tar as `refuse_holes` does. Returns whether it has a sparse file.
 pub fn refuse_large_holes(tar: &File) -> Result<bool> {

@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::OciDigest;
 use crate::digest::Digest;
+use crate::digest::OciDigest;
 
-pub(super) const HUB: &str = "docker.io";
+pub const HUB: &str = "docker.io";
 const MAX_NAME: usize = 255;
 
 static HOST: LazyLock<Regex> = LazyLock::new(|| {
@@ -28,7 +28,7 @@ pub struct Reference {
     pub tag: Option<String>,
     pub digest: Option<Digest>,
     /// It was written with `http://`, which allows a registry without TLS on another machine.
-    pub(super) plain: bool,
+    pub plain: bool,
 }
 
 impl Reference {
@@ -69,7 +69,7 @@ impl Reference {
         self.digest.map_or_else(tag, |digest| OciDigest(digest).to_string())
     }
 
-    pub(super) fn is_loopback(&self) -> bool {
+    pub fn is_loopback(&self) -> bool {
         let host = match self.host.strip_prefix('[') {
             Some(rest) => rest.split(']').next(),
             None => self.host.split(':').next(),

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use crate::archive::shown;
 use crate::error::Error;
+use crate::ui::shown;
 
 /// Names have up to 255 bytes, so this many levels take half of what a path may have.
 const LEVELS: usize = 8;

@@ -1,5 +1,4 @@
-//! The `unsafe` of `local` and `qemu`: the few calls that have no safe form.
-#![allow(unsafe_code)]
+//! For `local` and `qemu`: namespaces, mounts, clocks and KVM.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::io;
@@ -10,7 +9,7 @@ use std::ptr::{null, null_mut};
 use rustix::process::Pid;
 use tokio::io::unix::AsyncFd;
 
-use crate::agent::guest::sys::checked;
+use super::guest::checked;
 
 const READ_ONLY: libc::mount_attr =
     libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };

@@ -1,5 +1,4 @@
-//! All of the agent's `unsafe`: forks, signal masks, seccomp and the resolver.
-#![allow(unsafe_code)]
+//! For the guest agent: forks, signal masks, seccomp and the resolver.
 
 use std::ffi::{c_int, c_long};
 use std::io;
@@ -9,8 +8,6 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::ptr::null_mut;
-
-use crate::agent::protocol::Instruction;
 
 pub fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
@@ -113,7 +110,7 @@ unsafe fn close_all_but(kept: Option<RawFd>) {
 }
 
 /// Needs `no_new_privs` or CAP_SYS_ADMIN.
-pub fn install_filter(filter: &[Instruction]) -> io::Result<()> {
+pub fn install_filter(filter: &[(u16, u8, u8, u32)]) -> io::Result<()> {
     let mut filter =
         Vec::from_iter(filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }));
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };

@@ -1,5 +1,4 @@
-//! What has no safe form.
-#![allow(unsafe_code)]
+//! What a process does on a signal.
 
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: with no new action the call only fills in the old one, for which all zeros are valid.

@@ -1,16 +1,17 @@
-//! Waits that have a bound. Those that block the thread watch for Ctrl-C themselves.
+//! Waits that block the thread. Each has a bound, and watches for Ctrl-C itself.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Child, Output};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::watchdog::is_signalled;
 use crate::error::{Context, Error, Result};
-use crate::ui::{Ui, seconds};
+use crate::ui::seconds;
 
 /// A longer wait is announced.
 pub const NOTICEABLE: Duration = Duration::from_secs(3);
@@ -22,26 +23,15 @@ pub const LONGEST_WORK: Duration = Duration::from_secs(6 * 3600);
 const LONGEST_LOCK: Duration = Duration::from_secs(600);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
-/// Drops `work` once it has taken `limit`. `late` is given the limit in words.
-pub fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T>>,
-    late: impl FnOnce(String) -> Error,
-) -> impl Future<Output = Result<T>> {
-    let work = Box::pin(work);
-    async move { tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late(seconds(limit)))) }
+static SIGNALLED: AtomicBool = AtomicBool::new(false);
+
+/// Ends the waits of this module, now and from now on.
+pub fn interrupt_all() {
+    SIGNALLED.store(true, Relaxed);
 }
 
-/// Says, once, what is being waited for if `work` takes long.
-pub fn announced<T>(ui: &Ui, what: String, work: impl Future<Output = T>) -> impl Future<Output = T> {
-    let mut work = Box::pin(work);
-    async move {
-        if let Ok(done) = tokio::time::timeout(NOTICEABLE, &mut work).await {
-            return done;
-        }
-        ui.note_once(&format!("waiting for {what}"));
-        work.await
-    }
+fn is_signalled() -> bool {
+    SIGNALLED.load(Relaxed)
 }
 
 /// `attempt` is `File::try_lock` or `File::try_lock_shared`.
