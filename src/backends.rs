@@ -1,12 +1,16 @@
 //! Joins the engine to the backends, which it knows only by their traits.
 
-use crate::backend::{Backend, BackendContext, boat, docker};
+use tmpl_backend::{Backend, BackendContext};
+use tmpl_base::error::Result;
+use tmpl_base::target::BackendKind;
+use tmpl_drivers::{boat, docker};
+use tmpl_engine::{Parts, Workspace};
+use tmpl_model::project::Project;
+
 #[cfg(target_os = "linux")]
-use crate::backend::{local, qemu};
-use crate::build::{Parts, Workspace};
-use crate::error::Result;
-use crate::project::Project;
-use crate::target::BackendKind;
+use tmpl_drivers::qemu;
+#[cfg(target_os = "linux")]
+use tmpl_linux::local;
 
 /// Opening is cheap and changes nothing.
 pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Box<dyn Backend>> {
@@ -18,7 +22,7 @@ pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Re
         BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, context))),
         BackendKind::Docker => Ok(Box::new(docker::Docker::new(context, project.settings.docker.clone()))),
         #[cfg(not(target_os = "linux"))]
-        other => Err(crate::error::Error::usage(format!("the {other} backend needs Linux"))
+        other => Err(tmpl_base::error::Error::usage(format!("the {other} backend needs Linux"))
             .hint("use `--backend docker`")),
     }
 }

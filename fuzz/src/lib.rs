@@ -1,28 +1,12 @@
-//! Feeds one file to the tracer. tmpl's library exports nothing but its command, so the tracer's sources
-//! are compiled again here.
-// The rest of tmpl, which uses what these modules leave unused, is absent.
-#![allow(dead_code, unused_imports)]
-
-#[path = "../../src/digest.rs"]
-mod digest;
-#[path = "../../src/error.rs"]
-mod error;
-#[path = "../../src/git.rs"]
-mod git;
-#[path = "../../src/interrupt/mod.rs"]
-mod interrupt;
-#[path = "../../src/trace/mod.rs"]
-mod trace;
-#[path = "../../src/tree/mod.rs"]
-mod tree;
-#[path = "../../src/ui/mod.rs"]
-mod ui;
+//! Feeds one file to the tracer.
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use trace::{Request, Start, explain};
+use tmpl_base::error::Place;
+use tmpl_trace::tree::Tree;
+use tmpl_trace::{Request, Start, explain};
 
 static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
     let root = tempfile::Builder::new().prefix("tmpl-fuzz-").tempdir().unwrap().keep();
@@ -37,11 +21,12 @@ static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
 /// Traces `command` with `bytes` at `path`. Any answer or error will do, but the file must be an input.
 pub fn trace(command: &str, path: &str, bytes: &[u8]) {
     fs::write(ROOT.join(path), bytes).unwrap();
-    let mut request = Request::new(Start::Inline { text: command.into(), args: Vec::new() }, error::Place::new("fuzz", 1));
+    let mut request =
+        Request::new(Start::Inline { text: command.into(), args: Vec::new() }, Place::new("fuzz", 1));
     request.cwd.clone_from(&request.mount);
     request.env.extend([("src".into(), Some(request.mount.clone())), ("U".into(), None)]);
-    let tree = tree::Tree::new(ROOT.clone());
-    if let Ok(trace) = trace::trace(&tree, &request) {
+    let tree = Tree::new(ROOT.clone());
+    if let Ok(trace) = tmpl_trace::trace(&tree, &request) {
         assert!(trace.inputs.contains_key(path));
         explain::tree(&tree, &[("", &trace)]);
     }

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde_json::json;
+use tmpl_backend::BackendContext;
+use tmpl_backend::interrupt::Interrupt;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::home::Home;
+use tmpl_base::target::{Arch, BackendKind, Size};
+use tmpl_base::ui::{Ui, Verbosity, plain};
+use tmpl_engine::Workspace;
+use tmpl_model::project::Project;
 
 use super::Code;
 use super::signals::{self, Listening};
-use crate::backend::BackendContext;
-use crate::build::Workspace;
-use crate::error::{Context, Error, Result};
-use crate::home::Home;
-use crate::interrupt::Interrupt;
-use crate::project::Project;
 use crate::stdio::Blocking;
-use crate::target::{Arch, BackendKind, Size};
-use crate::ui::{Ui, Verbosity, plain};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]

@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tmpl_base::error::Result;
+use tmpl_base::ui::seconds;
+use tmpl_engine::{Action, Options, Outcome, Phases, State, Workspace};
 
 use super::{App, Code};
-use crate::build::{self, Action, Options, Outcome, Phases, State, Workspace};
-use crate::error::Result;
 use crate::report::ANCESTORS;
-use crate::ui::seconds;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +59,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         return rehearse(app, &workspace, &names, options).await;
     }
     let _listening = app.catch_signals()?;
-    let (outcomes, shared) = build::build(&workspace, &names, options).await?;
+    let (outcomes, shared) = tmpl_engine::build(&workspace, &names, options).await?;
     if outcomes.is_empty() {
         app.ui.warn("this project has no templates; write one in templates/");
     }
@@ -105,7 +105,7 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
 
 async fn rehearse(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    let (forecasts, remarks) = build::forecast(workspace, names, options).await?;
+    let (forecasts, remarks) = tmpl_engine::forecast(workspace, names, options).await?;
     for forecast in forecasts {
         let work = match forecast.state {
             State::Withheld => "withheld".to_owned(),

@@ -5,15 +5,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
+use tmpl_base::ui::count;
+use tmpl_engine::{BuildScope, Findings, Options, State, Status, Workspace};
+use tmpl_model::plan::Plan;
+use tmpl_model::receipt::{BuildId, Receipt};
 
 use super::pick::{BuildRef, find_fork};
 use super::{App, Code};
-use crate::build::{self, BuildScope, Findings, Options, State, Status, Workspace};
-use crate::error::{Context, Error, Kind, Result, with_cleanup};
-use crate::plan::Plan;
-use crate::receipt::{BuildId, Receipt};
 use crate::report::junit::{self, Suite};
-use crate::ui::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,7 +94,7 @@ async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> R
 
     for (plan, mut receipt) in chosen {
         let options = Options { keep_failed: args.keep_failed, ..Options::default() };
-        let found = build::check(workspace, plan, &mut receipt, options).await?;
+        let found = tmpl_engine::check(workspace, plan, &mut receipt, options).await?;
         let log_folder = workspace.journal(&plan.name).log_folder(&receipt.build);
         tally.add(plan, &receipt.build, None, found, &log_folder)?;
     }
@@ -155,7 +155,7 @@ async fn check_running(
             .hint(format!("add a [[check]] to templates/{name}.toml")));
     }
     let (found, log_folder) =
-        build::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
+        tmpl_engine::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
     tally.add(&plan, build, Some(&id), found, &log_folder)
 }
 

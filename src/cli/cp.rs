@@ -5,16 +5,16 @@ use std::path::PathBuf;
 
 use rustix::fs::Mode;
 use serde_json::json;
+use tmpl_agent::files::{self, Receiver, Side};
+use tmpl_agent::protocol::{Destination, Request};
+use tmpl_archive::{Entry, Kind, Repack, repack};
+use tmpl_backend::Machine;
+use tmpl_backend::agent::{Reading, Writing, tar};
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::home::Home;
 
 use super::pick::find_fork;
 use super::{App, Code};
-use crate::agent::files::{self, Receiver, Side};
-use crate::agent::protocol::{Destination, Request};
-use crate::archive::{Entry, Kind, Repack, repack};
-use crate::backend::Machine;
-use crate::backend::agent::{Reading, Writing, tar};
-use crate::error::{Context, Error, Result};
-use crate::home::Home;
 use crate::stdio::Blocking;
 
 const MAX_BYTES: u64 = 64 << 30;

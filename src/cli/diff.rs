@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use tmpl_base::error::Result;
+use tmpl_engine::Workspace;
+use tmpl_model::plan::{Reason, differences};
+use tmpl_model::receipt::{Parent, Receipt, Record};
 
 use super::pick::BuildRef;
 use super::status::reasons_json;
 use super::{App, Code};
-use crate::build::Workspace;
-use crate::error::Result;
-use crate::plan::{Reason, differences};
-use crate::receipt::{Parent, Receipt, Record};
 
 pub async fn run(
     app: &App,

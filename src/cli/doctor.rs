@@ -5,14 +5,14 @@ use std::io::IsTerminal;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
+use tmpl_backend::{Finding, Rehearsal};
+use tmpl_base::error::{Context, Error, Kind, Result};
+use tmpl_base::target::BackendKind;
+use tmpl_engine::Workspace;
+use tmpl_fetch::registry::Seek;
+use tmpl_model::project::{Project, Source};
 
 use super::{App, Code};
-use crate::backend::{Finding, Rehearsal};
-use crate::build::Workspace;
-use crate::error::{Context, Error, Kind, Result};
-use crate::project::{Project, Source};
-use crate::registry::Seek;
-use crate::target::BackendKind;
 
 const LEAST_FREE_BYTES: u64 = 2 << 30;
 
@@ -50,7 +50,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 
     if let Some(loaded) = loaded {
         let plans = loaded.and_then(|()| workspace.plans(&[]));
-        doctor.need("project", plans.map(|plans| crate::ui::count(plans.len(), "template")));
+        doctor.need("project", plans.map(|plans| tmpl_base::ui::count(plans.len(), "template")));
     }
     doctor.need("disk", disk(&workspace));
     for image in workspace.project.images.values() {

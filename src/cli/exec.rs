@@ -1,13 +1,13 @@
 //! `tmpl exec`
 
 use serde_json::json;
+use tmpl_backend::{Command, ForkInfo};
+use tmpl_base::error::Result;
 
 use super::launch::RunAs;
 use super::pick::find_fork;
 use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
-use crate::backend::{Command, ForkInfo};
-use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

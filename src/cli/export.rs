@@ -6,18 +6,18 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
+use tmpl_base::digest::{Digest, OciDigest};
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_engine::{BuildScope, Workspace};
+use tmpl_fetch::oci::blob::in_background;
+use tmpl_fetch::oci::{self, Packing};
+use tmpl_fetch::registry::Seek;
+use tmpl_model::pin::Reference;
+use tmpl_model::receipt::Receipt;
 
 use super::output::{Draft, is_stdout};
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::build::{BuildScope, Workspace};
-use crate::digest::{Digest, OciDigest};
-use crate::error::{Context, Error, Result};
-use crate::oci::blob::in_background;
-use crate::oci::{self, Packing};
-use crate::pin::Reference;
-use crate::receipt::Receipt;
-use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {

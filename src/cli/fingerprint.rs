@@ -1,9 +1,9 @@
 //! `tmpl fingerprint`
 
 use serde_json::json;
+use tmpl_base::error::{Error, Result};
 
 use super::{App, Code};
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

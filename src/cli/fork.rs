@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use tmpl_backend::{Command, ForkInfo};
+use tmpl_base::error::{Context, Result};
+use tmpl_model::project::duration;
 
 use super::launch::{Launch, LaunchArgs};
 use super::{App, Code};
-use crate::backend::{Command, ForkInfo};
-use crate::error::{Context, Result};
-use crate::project::duration;
 
 #[derive(clap::Args)]
 pub struct Args {

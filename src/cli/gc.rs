@@ -8,14 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use tmpl_backend::{BackendContext, Freed};
+use tmpl_base::error::{Context, Result};
+use tmpl_base::fs::{bytes_below, if_present, is_hex, is_present, names_in, remove_if_present};
+use tmpl_base::target::{Arch, BackendKind};
+use tmpl_engine::{Workspace, surplus};
+use tmpl_model::project::Project;
 
 use super::{App, Code};
-use crate::backend::{BackendContext, Freed};
-use crate::build::{Workspace, surplus};
-use crate::error::{Context, Result};
-use crate::fs::{bytes_below, if_present, is_hex, is_present, names_in, remove_if_present};
-use crate::project::Project;
-use crate::target::{Arch, BackendKind};
 
 /// A download that no build has read for this long is not worth its space.
 const IDLE: Duration = Duration::from_secs(30 * 86_400);
@@ -227,7 +227,8 @@ impl Collector<'_> {
                 }
             }
         }
-        self.freed.extend((count > 0).then(|| Freed { what: crate::ui::count(count, "download"), bytes }));
+        self.freed
+            .extend((count > 0).then(|| Freed { what: tmpl_base::ui::count(count, "download"), bytes }));
         Ok(())
     }
 }

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use tmpl_base::error::{Error, Result};
+use tmpl_base::fs::write_durably;
+use tmpl_model::project::Project;
 
 use super::inputs::listing;
 use super::lists::List;
 use super::{App, Code};
-use crate::error::{Error, Result};
-use crate::fs::write_durably;
-use crate::project::Project;
 use crate::scaffold::pipeline::{self, Forge};
 use crate::scaffold::{self, project};
 

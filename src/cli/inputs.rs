@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use tmpl_base::error::Result;
+use tmpl_model::plan::{Item, Plan};
+use tmpl_trace::{Trace, explain};
 
 use super::{App, Code, lists};
-use crate::error::Result;
-use crate::plan::{Item, Plan};
-use crate::trace::{Trace, explain};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,17 +3,18 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use tmpl_backend::{Command, Machine, Mount, Origin, Purpose, Spec};
+use tmpl_base::error::{Error, Result, with_cleanup};
+use tmpl_base::fs::remove_if_present;
+use tmpl_base::home::Home;
+use tmpl_engine::{Action, FailedState, Options, Workspace};
+use tmpl_fetch::apt::Proxy;
+use tmpl_model::plan::{Fork, size_of};
+use tmpl_model::project::{self, Cache, Project, Requirement};
+use tmpl_model::receipt::{BuildId, Receipt, SnapshotId};
+
 use super::App;
 use super::pick::BuildRef;
-use crate::apt::Proxy;
-use crate::backend::{Command, Machine, Mount, Origin, Purpose, Spec};
-use crate::build::{self, Action, FailedState, Options, Workspace};
-use crate::error::{Error, Result, with_cleanup};
-use crate::fs::remove_if_present;
-use crate::home::Home;
-use crate::plan::{Fork, size_of};
-use crate::project::{self, Cache, Project, Requirement};
-use crate::receipt::{BuildId, Receipt, SnapshotId};
 
 #[derive(clap::Args)]
 pub struct LaunchArgs {
@@ -186,7 +187,9 @@ impl Launch {
         self.stale = stale;
         let machine = machine?;
         let booted = match &self.preparation {
-            Preparation::Boot(fork) => workspace.interrupt().guard(build::boot(&*machine, spec, fork)).await,
+            Preparation::Boot(fork) => {
+                workspace.interrupt().guard(tmpl_engine::boot(&*machine, spec, fork)).await
+            }
             Preparation::Restore(state) => workspace
                 .interrupt()
                 .guard(state.restore(workspace, &*machine, spec))
@@ -228,7 +231,7 @@ fn bare(app: &App, image: &str, fresh: bool) -> Result<(Workspace, BuildRef)> {
 async fn bring_up_to_date(workspace: &Workspace, name: &str, bare: bool) -> Result<BuildId> {
     let experiment = workspace.shares_names() && !bare;
     let options = Options { experiment, no_publish: experiment, ..Options::default() };
-    let (outcomes, _) = build::build(workspace, &[name.to_owned()], options).await?;
+    let (outcomes, _) = tmpl_engine::build(workspace, &[name.to_owned()], options).await?;
     outcomes.iter().flat_map(|outcome| &outcome.errors).next().cloned().map_or(Ok(()), Err)?;
     if let Some(build) =
         outcomes.last().filter(|it| it.action != Action::Held).and_then(|it| it.build.clone())

@@ -5,15 +5,15 @@ use std::fs;
 use std::rc::Rc;
 
 use serde_json::json;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::fs::{if_present, write_durably};
+use tmpl_base::target::{Arch, BackendKind};
+use tmpl_engine::Workspace;
+use tmpl_model::plan::{self, Plan, PlanRequest};
+use tmpl_model::project::refuse_conflict;
 
 use super::inputs::listing;
 use super::{App, Code};
-use crate::build::Workspace;
-use crate::error::{Context, Error, Result};
-use crate::fs::{if_present, write_durably};
-use crate::plan::{self, Plan, PlanRequest};
-use crate::project::refuse_conflict;
-use crate::target::{Arch, BackendKind};
 
 /// Compares the lists in `fingerprints/` with what is traced now, and rewrites them if `write`.
 pub fn review(app: &App, workspace: &Workspace, names: &[String], write: bool) -> Result<Code> {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::json;
+use tmpl_base::digest::OciDigest;
+use tmpl_base::error::{Error, Kind, Result, nearest};
+use tmpl_engine::Workspace;
+use tmpl_fetch::apt::Change;
+use tmpl_fetch::registry::Seek;
+use tmpl_model::pin::AptPin;
+use tmpl_model::project::{Image, Source};
 
 use super::{App, Code};
-use crate::apt::Change;
-use crate::build::Workspace;
-use crate::digest::OciDigest;
-use crate::error::{Error, Kind, Result, nearest};
-use crate::pin::AptPin;
-use crate::project::{Image, Source};
-use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {

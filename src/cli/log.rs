@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use serde_json::json;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::fs::names_in;
+use tmpl_base::ui::plain;
+use tmpl_model::project::name_from;
 
 use super::app::print;
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::error::{Context, Error, Result};
-use crate::fs::names_in;
-use crate::project::name_from;
-use crate::ui::plain;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{CommandFactory, ValueEnum};
+use tmpl_base::error::{Context, Result};
 
 use super::app::print;
 use super::{App, Cli, Code};
-use crate::error::{Context, Result};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Schema {

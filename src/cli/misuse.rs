@@ -1,11 +1,11 @@
 //! A call that clap refuses. With `--json` it is reported as every other error is.
 
 use serde_json::json;
+use tmpl_base::error::Error;
+use tmpl_base::ui::{Ui, Verbosity};
 
 use super::Code;
 use super::app::print_json;
-use crate::error::Error;
-use crate::ui::{Ui, Verbosity};
 
 pub fn report(refusal: &clap::Error) -> Code {
     // What follows `--` is a guest's command.

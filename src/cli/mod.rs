@@ -42,8 +42,8 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tmpl_base::error::{Context, Result};
 
-use crate::error::{Context, Result};
 use app::{App, Globals};
 
 /// Builds sandbox templates from shell scripts, proves each in a fresh fork, and rebuilds only when
@@ -129,7 +129,7 @@ enum Command {
 type Code = u8;
 
 pub fn main() -> ExitCode {
-    if let Some(exit) = crate::plan::become_worker_if_asked() {
+    if let Some(exit) = tmpl_model::plan::become_worker_if_asked() {
         return exit;
     }
     let Cli { command, globals } = match Cli::try_parse() {

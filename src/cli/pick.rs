@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use crate::backend::ForkInfo;
-use crate::build::Workspace;
-use crate::error::{Error, Result};
-use crate::receipt::{Receipt, Record};
-use crate::registry::Seek;
+use tmpl_backend::ForkInfo;
+use tmpl_base::error::{Error, Result};
+use tmpl_engine::Workspace;
+use tmpl_fetch::registry::Seek;
+use tmpl_model::receipt::{Receipt, Record};
 
 #[derive(Clone, Debug)]
 pub struct BuildRef {

@@ -7,14 +7,13 @@ use std::str::FromStr;
 use futures_util::StreamExt;
 use futures_util::future::select_all;
 use futures_util::stream::FuturesUnordered;
+use tmpl_agent::Failure;
+use tmpl_agent::files::Receiver;
+use tmpl_backend::Machine;
+use tmpl_backend::agent::Reading;
+use tmpl_base::error::{Context, Error, Kind, Result};
+use tmpl_base::ui::Ui;
 use tokio::net::{TcpListener, TcpStream};
-
-use crate::agent::Failure;
-use crate::agent::files::Receiver;
-use crate::backend::Machine;
-use crate::backend::agent::Reading;
-use crate::error::{Context, Error, Kind, Result};
-use crate::ui::Ui;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Port {

@@ -1,13 +1,13 @@
 //! `tmpl promote` and `tmpl rollback`: moving a name by hand.
 
 use serde_json::json;
+use tmpl_base::error::{Error, Result};
+use tmpl_engine::Workspace;
+use tmpl_fetch::registry::Seek;
+use tmpl_model::receipt::{Receipt, Record};
 
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::build::Workspace;
-use crate::error::{Error, Result};
-use crate::receipt::{Receipt, Record};
-use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct PromoteArgs {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use tmpl_base::error::Result;
 
 use super::{App, Code};
-use crate::error::Result;
 
 pub async fn run(app: &App) -> Result<Code> {
     let workspace = app.workspace_for_forks()?;

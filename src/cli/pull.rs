@@ -1,10 +1,10 @@
 //! `tmpl pull`
 
 use serde_json::json;
+use tmpl_base::error::{Error, Result};
 
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,14 @@
 //! `tmpl push`
 
 use serde_json::json;
+use tmpl_base::error::{Error, Result};
+use tmpl_engine::{BuildScope, Workspace};
+use tmpl_fetch::registry::Seek;
+use tmpl_model::receipt::{Receipt, Record};
 
 use super::pick::BuildRef;
 use super::promote::require_proved;
 use super::{App, Code};
-use crate::build::{BuildScope, Workspace};
-use crate::error::{Error, Result};
-use crate::receipt::{Receipt, Record};
-use crate::registry::Seek;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use tmpl_base::error::Result;
+use tmpl_fetch::registry::Entry;
+use tmpl_model::project::{Project, check_name};
+use tmpl_model::receipt::Record;
 
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::error::Result;
-use crate::project::{Project, check_name};
-use crate::receipt::Record;
-use crate::registry::Entry;
 
 #[derive(clap::Args)]
 pub struct Args {

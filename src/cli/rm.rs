@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use tmpl_base::error::Result;
+use tmpl_engine::Workspace;
 
 use super::pick::find_forks;
 use super::{App, Code};
-use crate::build::Workspace;
-use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

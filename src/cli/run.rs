@@ -1,12 +1,12 @@
 //! `tmpl run`
 
 use serde_json::json;
+use tmpl_backend::Command;
+use tmpl_base::error::{Result, with_cleanup};
 
 use super::launch::{Launch, LaunchArgs};
 use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
-use crate::backend::Command;
-use crate::error::{Result, with_cleanup};
 
 #[derive(clap::Args)]
 pub struct Args {

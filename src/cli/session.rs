@@ -5,19 +5,19 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tmpl_backend::secret::Secrets;
+use tmpl_backend::{Command, Exit, Machine, Stream};
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_base::ui::seconds;
+use tmpl_model::project::duration;
+use tmpl_model::receipt::Isolation;
 
 use super::attach::{Attachment, attach};
 use super::ports::{Forwards, Port};
 use super::variables::Variables;
 use super::{App, Code};
-use crate::backend::{Command, Exit, Machine, Stream};
 use crate::cli::signals::{Listening, stop_catching};
-use crate::error::{Error, Kind, Result, with_cleanup};
-use crate::project::duration;
-use crate::receipt::Isolation;
-use crate::secret::Secrets;
 use crate::stdio::readiness;
-use crate::ui::seconds;
 
 const SHELL: &str = "if command -v bash >/dev/null; then exec bash; fi; exec sh";
 /// Of each stream, in JSON.

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use tmpl_base::error::{Context, Result};
+use tmpl_base::home::Home;
+use tmpl_model::receipt::{Isolation, Receipt, Record};
 
 use super::app::print;
 use super::output::{Draft, is_stdout};
 use super::pick::BuildRef;
 use super::{App, Code};
-use crate::error::{Context, Result};
-use crate::home::Home;
-use crate::receipt::{Isolation, Receipt, Record};
 use crate::report::page::{self, Summary, time};
 
 #[derive(clap::Args)]
@@ -158,7 +158,7 @@ fn isolation(had: &Isolation) -> String {
     parts.extend(had.protections.iter().cloned());
     parts.extend([
         format!("network {}", had.network),
-        limit(had.cores.map(|cores| crate::ui::count(cores as usize, "core")), "cores"),
+        limit(had.cores.map(|cores| tmpl_base::ui::count(cores as usize, "core")), "cores"),
         limit(had.memory_bytes.map(|bytes| format!("{} {swap}", HumanBytes(bytes))), "memory"),
         limit(had.processes.map(|processes| format!("{processes} processes")), "processes"),
     ]);

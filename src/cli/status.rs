@@ -5,15 +5,15 @@ use std::rc::Rc;
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use tmpl_base::error::{Error, Result};
+use tmpl_engine::since::{self, Given};
+use tmpl_engine::{State, Status, Workspace};
+use tmpl_fetch::registry::Seek;
+use tmpl_model::plan::{Plan, Reason};
+use tmpl_model::project::check_name;
 
 use super::{App, Code};
-use crate::build::{State, Status, Workspace};
-use crate::error::{Error, Result};
-use crate::plan::{Plan, Reason};
-use crate::project::check_name;
-use crate::registry::Seek;
 use crate::report::{Due, Row, markdown, matrix, one_line};
-use crate::since::{self, Given};
 
 #[derive(clap::Args)]
 pub struct Args {

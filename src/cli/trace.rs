@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use tmpl_base::error::{Error, Place, Result};
+use tmpl_trace::tree::{Entry, ProjectPath, Tree};
+use tmpl_trace::{DEFAULT_MOUNT, Request, Start, Trace, explain};
 
 use super::{App, Code};
-use crate::error::{Error, Place, Result};
-use crate::trace::{self, DEFAULT_MOUNT, Request, Start, Trace, explain};
-use crate::tree::{Entry, ProjectPath, Tree};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         Error::usage(format!("{} is not a folder", root.display())).hint("give `--root` a folder that exists")
     })?;
     let tree = Tree::new(root);
-    let trace = trace::trace(&tree, &request(&tree, &args)?)?;
+    let trace = tmpl_trace::trace(&tree, &request(&tree, &args)?)?;
     trace.warnings.iter().for_each(|warning| app.ui.warn(warning.to_string()));
     trace.left_out.iter().for_each(|(path, omission)| app.ui.note(omission.note(path)));
 

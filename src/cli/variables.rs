@@ -4,9 +4,9 @@ mod env_file;
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
-use crate::project::Env;
-use crate::secret::Secrets;
+use tmpl_backend::secret::Secrets;
+use tmpl_base::error::{Error, Result};
+use tmpl_model::project::Env;
 
 /// These describe the host, and would break a guest. Only naming one outright passes it on.
 const HOSTS_OWN: [&str; 9] =

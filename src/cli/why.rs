@@ -1,12 +1,13 @@
 //! `tmpl why`
 
+use tmpl_base::error::Result;
+use tmpl_engine::State;
+use tmpl_trace::explain;
+
 use super::inputs::labelled;
 use super::trace::from_root;
 use super::{App, Code, status};
-use crate::build::State;
-use crate::error::Result;
 use crate::report::Row;
-use crate::trace::explain;
 
 #[derive(clap::Args)]
 pub struct Args {

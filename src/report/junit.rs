@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use tmpl_base::error::{Error, Result};
+use tmpl_model::plan::Plan;
+use tmpl_model::receipt::CheckRecord;
+
 use super::{check_logs, markup, one_line};
-use crate::error::{Error, Result};
-use crate::plan::Plan;
-use crate::receipt::CheckRecord;
 
 const HAS_BUILD: &str = "have a build of this checkout";
 

@@ -1,8 +1,9 @@
 //! `status` as a comment on a pull request.
 
+use tmpl_base::ui::count;
+use tmpl_engine::State;
+
 use super::{Row, one_line};
-use crate::build::State;
-use crate::ui::count;
 
 const REASON_LINES: usize = 12;
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use tmpl_model::plan::Plan;
 
 use super::{Due, Row};
-use crate::plan::Plan;
 
 pub fn matrix(rows: &[Row]) -> Value {
     let due: Vec<_> = rows.iter().filter_map(|row| Some((row.plan?, row.state, row.due?))).collect();

@@ -10,14 +10,13 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::Serialize;
-
-use crate::build::{State, Status};
-use crate::error::{Context, Error, Result};
-use crate::fs::if_present;
-use crate::plan::{Plan, Reason};
-use crate::project::name_from;
-use crate::receipt::{BuildId, CheckRecord};
-use crate::ui::plain;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::fs::if_present;
+use tmpl_base::ui::plain;
+use tmpl_engine::{State, Status};
+use tmpl_model::plan::{Plan, Reason};
+use tmpl_model::project::name_from;
+use tmpl_model::receipt::{BuildId, CheckRecord};
 
 /// A row has the reasons of this many. `why` has them all.
 pub const ANCESTORS: usize = 3;

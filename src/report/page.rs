@@ -7,12 +7,12 @@ use std::path::{Component, Path};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
+use tmpl_base::error::{Context, Result};
+use tmpl_base::fs::if_present;
+use tmpl_base::ui::seconds;
+use tmpl_model::receipt::{Proof, Receipt};
 
 use super::{check_logs, markup};
-use crate::error::{Context, Result};
-use crate::fs::if_present;
-use crate::receipt::{Proof, Receipt};
-use crate::ui::seconds;
 
 /// Of all evidence together. What does not fit is only named.
 const EMBEDDED_BYTES: u64 = 32 << 20;

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Error, Result};
+use tmpl_base::error::{Context, Error, Result};
 
 pub struct Draft {
     pub path: PathBuf,

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use serde_json::json;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::target::BackendKind;
+use tmpl_engine::since::Checkout;
+use tmpl_model::project::Project;
 
 use super::Draft;
-use crate::error::{Context, Error, Result};
-use crate::project::Project;
-use crate::since::Checkout;
-use crate::target::BackendKind;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Forge {

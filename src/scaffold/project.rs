@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::fs::if_present;
+use tmpl_base::random::random_id;
+use tmpl_model::project::name_from;
+
 use super::Draft;
-use crate::error::{Context, Error, Result};
-use crate::fs::if_present;
-use crate::project::name_from;
-use crate::random::random_id;
 
 /// Path, mode and bytes, as `build/main.rs` lists them.
 const SHIPPED: &[(&str, u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));

@@ -8,17 +8,17 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{fstat, stat};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use tmpl_backend::{Command, Control, Exit, Input, Io, Machine, Stream, Window};
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::ui::Ui;
+use tmpl_engine::sandbox_refusal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::backend::{Command, Control, Exit, Input, Io, Machine, Stream, Window};
-use crate::build::sandbox_refusal;
 use crate::cli::signals::is_ignored;
-use crate::error::{Context, Error, Result};
 use crate::stdio::{Blocking, is_same_file};
-use crate::ui::Ui;
 use output::Output;
 
 /// Of the last complaints, to tell a refusal by.

@@ -8,10 +8,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rustix::event::PollFlags;
-use tokio::sync::{mpsc::UnboundedSender, oneshot};
+use tmpl_backend::{Control, Stream};
+use tmpl_base::error::{Context, Error, Result};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
-use crate::backend::{Control, Stream};
-use crate::error::{Context, Error, Result};
 use crate::stdio::{Blocking, readiness};
 
 /// How often an idle thread looks whether its reader has gone.

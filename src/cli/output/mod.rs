@@ -8,11 +8,12 @@ use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::agent::files::follow;
-use crate::archive::read_file;
-use crate::error::{Error, Result};
-use crate::fs::inherit_access;
-use crate::home::Home;
+use tmpl_agent::files::follow;
+use tmpl_archive::read_file;
+use tmpl_base::error::{Error, Result};
+use tmpl_base::fs::inherit_access;
+use tmpl_base::home::Home;
+
 use unnamed::Unnamed;
 
 /// Never more readable than the result will be.
@@ -40,7 +41,7 @@ impl Draft {
             Error::usage(format!("cannot write {}: {}", path.display(), error.kind()))
                 .hint("name a file in a folder that exists, and that you can write to")
         };
-        let old = crate::fs::if_present(fs::metadata(path)).map_err(unwritable)?;
+        let old = tmpl_base::fs::if_present(fs::metadata(path)).map_err(unwritable)?;
         let Some(real) = follow(path).filter(|_| old.as_ref().is_none_or(Metadata::is_file)) else {
             let is_file = old.is_some_and(|old| old.is_file());
             let out = File::options().write(true).append(is_file).open(path).map_err(unwritable)?;

@@ -7,9 +7,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
-
-use crate::digest::Digest;
-use crate::fs::if_present;
+use tmpl_base::digest::Digest;
+use tmpl_base::fs::if_present;
 
 pub struct Unnamed {
     pub file: File,

@@ -4,12 +4,10 @@ mod watchdog;
 
 use std::task::Poll;
 
+use tmpl_backend::interrupt::Interrupt;
+use tmpl_base::error::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::{CancellationToken, DropGuard};
-
-use crate::error::{Context, Result};
-use crate::interrupt::Interrupt;
-use crate::sys;
 
 /// Raises `interrupt` on SIGINT, SIGTERM and SIGHUP, until the returned guard is dropped.
 pub fn listen(interrupt: &Interrupt) -> Result<Listening> {
@@ -29,13 +27,13 @@ pub struct Listening {
 /// Whether tmpl was started with this signal ignored, as `nohup` does with SIGHUP. It then stays so.
 pub fn is_ignored(signal: i32) -> bool {
     // A script's `&` ignores SIGINT and SIGQUIT, whose author may still mean them to stop tmpl.
-    signal == libc::SIGHUP && sys::is_ignored(signal)
+    signal == libc::SIGHUP && tmpl_sys::is_ignored(signal)
 }
 
 /// For a command that has nothing left to clean up, and whose last words may block: a signal then simply ends it.
 pub fn stop_catching() {
     let caught = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-    caught.into_iter().filter(|&number| !is_ignored(number)).for_each(sys::restore_default);
+    caught.into_iter().filter(|&number| !is_ignored(number)).for_each(tmpl_sys::restore_default);
 }
 
 struct Signals(Vec<Signal>);

@@ -4,13 +4,13 @@
 use std::io::Write;
 use std::time::Duration;
 
+use tmpl_backend::interrupt::Interrupt;
+use tmpl_base::error::{Context, Kind, Result};
+use tmpl_base::wait;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Signals;
-use crate::error::{Context, Kind, Result};
-use crate::interrupt::Interrupt;
-use crate::wait;
 
 /// Most commands have ended by then, and pay for nothing but a sleeping thread.
 const START: Duration = Duration::from_secs(1);

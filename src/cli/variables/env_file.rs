@@ -1,7 +1,7 @@
 //! `--env-file`, by Compose's rules, except that `$` is text: a value is often a password. dotenvy
 //! would expand it.
 
-use crate::error::{Error, Place, Result};
+use tmpl_base::error::{Error, Place, Result};
 
 /// Each entry as `-e` would take it, with its place. No error repeats the text, which may be secret.
 pub fn parse(file: &str, text: &str) -> Result<Vec<(Place, String)>> {

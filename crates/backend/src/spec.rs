@@ -1,0 +1,129 @@
+//! What a machine is asked to be.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tmpl_base::target::Size;
+use tmpl_model::project::{Cache, Env};
+use tmpl_model::receipt::{BuildId, SnapshotId};
+
+/// What a machine's disk starts as.
+pub enum Origin<'a> {
+    Snapshot(&'a SnapshotId),
+    /// A plain tar of a whole root, made safe by `archive::repack` and rewound.
+    Rootfs(File),
+    /// The backend's own machine.
+    Provider,
+    /// For a backend that boots its machines: a disk of this many bytes.
+    Disk(DiskSource, u64),
+}
+
+pub enum DiskSource {
+    /// As for `Origin::Rootfs`, with a kernel in it.
+    Tar(File),
+    /// A qcow2 file, which must not be changed.
+    Image(PathBuf),
+}
+
+/// A backend that cannot give one of these refuses it in words.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub template: String,
+    pub purpose: Purpose,
+    pub size: Size,
+    pub network: bool,
+    pub kvm: bool,
+    pub caches: Vec<Cache>,
+    pub mounts: Vec<Mount>,
+    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed.
+    pub read_only: bool,
+    /// A template's `start` or `ready` will run in it.
+    pub has_start: bool,
+    /// The user has let commands have and gain privileges.
+    pub sudo: bool,
+    /// The isolation that the user named, such as `runsc`.
+    pub runtime: Option<String>,
+    /// Only Docker is ever given any.
+    pub compose: Option<Services>,
+    /// The file to keep its console in, if it has one.
+    pub console: Option<PathBuf>,
+    /// Present if the machine is to be detached. It is known from the start, since labels may be fixed then.
+    pub fork_info: Option<ForkInfo>,
+}
+
+impl Spec {
+    pub fn new(template: &str, purpose: Purpose, size: Size) -> Self {
+        Self {
+            template: template.to_owned(),
+            purpose,
+            size,
+            network: false,
+            kvm: false,
+            caches: Vec::new(),
+            mounts: Vec::new(),
+            read_only: false,
+            has_start: false,
+            sudo: false,
+            runtime: None,
+            compose: None,
+            console: None,
+            fork_info: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Build,
+    Check,
+    /// For a person or their program.
+    Fork,
+}
+
+impl Purpose {
+    pub fn max_processes(self) -> u32 {
+        match self {
+            Self::Build | Self::Check => 4096,
+            Self::Fork => 512,
+        }
+    }
+}
+
+/// What runs beside a machine.
+#[derive(Clone, Debug)]
+pub struct Services {
+    /// A Compose file.
+    pub file: PathBuf,
+    /// For them to become healthy, once their images are there.
+    pub timeout: Duration,
+}
+
+/// A file or folder of the host, which exists.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: String,
+    /// What `writer` writes there then belongs to the user who runs tmpl.
+    pub writable: bool,
+    /// The guest user that the command runs as.
+    pub writer: Option<String>,
+}
+
+/// What is known of a fork that outlives the command that made it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForkInfo {
+    pub template: String,
+    pub build: Option<BuildId>,
+    pub size: Size,
+    pub created: Timestamp,
+    /// The fork ends then, whether or not tmpl runs again, where the backend can see to that.
+    pub expires: Timestamp,
+    /// How `exec` runs a command unless told otherwise. `env` is the template's, and holds no secret.
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub env: Env,
+    pub confined: bool,
+}

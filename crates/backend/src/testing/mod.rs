@@ -1,0 +1,3 @@
+//! What only tests use.
+
+pub mod wire_format;

@@ -1,0 +1,130 @@
+//! Caches, each a named volume of the project.
+
+use bollard::models::{Mount, MountType, MountVolumeOptions, Volume, VolumeCreateRequest};
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
+use jiff::Timestamp;
+use tmpl_agent::container::Request;
+use tmpl_backend::Freed;
+use tmpl_base::error::Result;
+use tmpl_model::project::Cache;
+
+use super::engine::labelled;
+use super::faults::{if_found, status};
+use super::machine::Container;
+use super::{Daemon, names};
+
+/// A cache that has just been made, and where the guest sees the one that it is to be a copy of.
+pub struct NewCache {
+    path: String,
+    fallback: Option<String>,
+}
+
+impl Daemon {
+    pub(super) async fn caches_for(&self, caches: &[Cache]) -> Result<(Vec<Mount>, Vec<NewCache>)> {
+        let (mut mounts, mut new) = (Vec::new(), Vec::new());
+        for (index, cache) in caches.iter().enumerate() {
+            let name = self.volume_name(cache, &cache.key);
+            if !self.fresh(&name, cache).await? {
+                let labels =
+                    [(names::CACHE, cache.path.clone()), (names::CREATED, Timestamp::now().to_string())];
+                let labels = Some(self.names.labels(labels));
+                // Podman ignores a mount's `NoCopy`, and would fill the volume from the image.
+                let driver_opts =
+                    self.engine.facts().await?.podman.then(|| [("nocopy".into(), String::new())].into());
+                let request = VolumeCreateRequest {
+                    name: Some(name.clone()),
+                    labels,
+                    driver_opts,
+                    ..Default::default()
+                };
+                self.engine.api.create_volume(request).await.map_err(self.engine.cannot("create a cache"))?;
+                let mut fallback = None;
+                if let Some(other) = cache.fallback.as_ref().map(|key| self.volume_name(cache, key))
+                    && other != name
+                    && self.fresh(&other, cache).await?
+                {
+                    let place = fallback.insert(format!("/dev/.tmpl-fallback-{index}"));
+                    mounts.push(Mount { read_only: Some(true), ..volume(other, place) });
+                }
+                new.push(NewCache { path: cache.path.clone(), fallback });
+            }
+            mounts.push(volume(name, &cache.path));
+        }
+        Ok((mounts, new))
+    }
+
+    /// Removes the caches that no machine has.
+    pub(super) async fn remove_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        let mut filters = labelled([self.names.filter(), names::CACHE.into()]).unwrap_or_default();
+        filters.insert("dangling".into(), vec!["true".into()]);
+        let listing = self.engine.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await;
+        let mut freed = Vec::new();
+        for Volume { name, labels, .. } in
+            listing.map_err(self.engine.cannot("list its volumes"))?.volumes.into_iter().flatten()
+        {
+            if let Some(path) = labels.get(names::CACHE)
+                && self.names.owns(&labels)
+                && (dry_run || self.remove_unused(&name).await?)
+            {
+                // Docker tells a volume's size only by measuring everything that it has.
+                freed.push(Freed { what: format!("cache {path}"), bytes: 0 });
+            }
+        }
+        Ok(freed)
+    }
+
+    fn volume_name(&self, cache: &Cache, key: &str) -> String {
+        let name = format!("tmpl-cache-{}-{}-{}", self.names.project, self.context.arch, cache.id(key));
+        // Steps take turns at such a cache, by a lock that only the runs of one home can see.
+        if cache.sees_secrets() { format!("{name}-{}", self.home_id()) } else { name }
+    }
+
+    /// Whether a volume is there, once it has been removed if it was too old.
+    async fn fresh(&self, name: &str, cache: &Cache) -> Result<bool> {
+        let found = if_found(self.engine.api.inspect_volume(name).await);
+        let Some(volume) = found.map_err(self.engine.cannot("inspect a cache"))? else { return Ok(false) };
+        let made = volume.labels.get(names::CREATED).and_then(|time| time.parse().ok());
+        let age = made.map(|made| Timestamp::now().duration_since(made).unsigned_abs());
+        Ok(cache.ttl.zip(age).is_none_or(|(ttl, age)| age <= ttl) || !self.remove_unused(name).await?)
+    }
+
+    pub(super) async fn remove_unused(&self, name: &str) -> Result<bool> {
+        match if_found(self.engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await) {
+            Err(fault) if status(&fault) == Some(409) => Ok(false),
+            removed => removed.map(|_| true).map_err(self.engine.cannot(format!("remove the volume {name}"))),
+        }
+    }
+}
+
+impl Container {
+    pub(super) async fn fill_caches(&self, caches: &[NewCache]) -> Result<()> {
+        for NewCache { path, fallback } in caches {
+            self.order::<()>(&Request::FillCache { path: path.clone(), fallback: fallback.clone() }).await?;
+        }
+        Ok(())
+    }
+
+    /// An empty folder on the daemon's disk that goes with the container and enters no layer.
+    pub(super) fn scratch_volume(&self, target: &str) -> Mount {
+        let labels = Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())]));
+        let options = MountVolumeOptions { no_copy: Some(true), labels, ..Default::default() };
+        Mount { source: None, volume_options: Some(options), ..volume(String::new(), target) }
+    }
+
+    /// The same, which starts with what the image has at `target`.
+    pub(super) fn writable_copy(&self, target: &str) -> Mount {
+        let mut mount = self.scratch_volume(target);
+        mount.volume_options.get_or_insert_default().no_copy = Some(false);
+        mount
+    }
+}
+
+fn volume(name: String, target: &str) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name),
+        target: Some(target.to_owned()),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,74 @@
+//! Lends the host's certificate authorities to a step, for networks that open TLS on the way. They lie
+//! in the job's stage and are named by its variables, so they are neither hashed nor left in a layer.
+
+use std::path::{Path, PathBuf};
+
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_model::guest::STAGE;
+use tmpl_model::plan::Job;
+use tmpl_model::project::Env;
+
+use crate::stage::StagingTar;
+
+const NAME: &str = "certificates.pem";
+/// No one variable is read by all of OpenSSL, curl, pip, Requests, git, Node and Cargo.
+const VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+];
+/// Debian, Fedora, SUSE, and Alpine and macOS.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// The PEM text that a job is lent, if any.
+#[derive(Default)]
+pub struct Certificates(Option<String>);
+
+impl Certificates {
+    /// `TMPL_CA_BUNDLE` goes to all code that has the network, and the host's own bundle to steps that ask.
+    pub fn for_job(job: &Job) -> Result<Self> {
+        let named = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let system = || SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|path| path.exists());
+        let own = || named("SSL_CERT_FILE").or_else(system).filter(|_| job.host_certificates);
+        match named("TMPL_CA_BUNDLE").or_else(own).filter(|_| job.network && job.runs_code()) {
+            Some(path) => read(&path).map(|pem| Self(Some(pem))).map_err(|error| error.at(&job.place)),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn ship(&self, stage: &mut StagingTar) -> Result<()> {
+        let shipped = self.0.iter().try_for_each(|pem| stage.text(NAME, 0o644, pem));
+        shipped.context(|| "cannot pack the host's certificates")
+    }
+
+    /// A variable that the template sets itself stands.
+    pub fn name_in(&self, env: &mut Env) {
+        for name in VARIABLES.into_iter().filter(|_| self.0.is_some()) {
+            env.entry(name.into()).or_insert_with(|| format!("{STAGE}/{NAME}"));
+        }
+    }
+}
+
+/// Takes only the certificates, since a PEM file may hold a private key as well.
+fn read(path: &Path) -> Result<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let refuse = |why: String| {
+        Error::usage(format!("cannot lend the certificates in {}: {why}", path.display()))
+            .hint("set TMPL_CA_BUNDLE to a PEM file with every authority that steps should trust")
+    };
+    let bytes = std::fs::read(path).map_err(|error| refuse(error.to_string()))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
+    let pem: String = bodies.map(|(body, _)| format!("{BEGIN}{body}{END}\n")).collect();
+    if pem.is_empty() { Err(refuse("it holds none".into())) } else { Ok(pem) }
+}

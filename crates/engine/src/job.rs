@@ -1,0 +1,291 @@
+//! Runs one step or check in a machine: ships it, runs it, and removes every trace of having done so.
+
+mod contents;
+mod download;
+mod input_times;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::time::Instant;
+
+use tmpl_archive::{Repack, repack};
+use tmpl_backend::secret::Secrets;
+use tmpl_backend::{Command, Exit, Io, Machine};
+use tmpl_base::error::{Context, Error, Result, with_cleanup};
+use tmpl_fetch::apt::{self, Proxy};
+use tmpl_model::guest::{self, INTERNAL_TIMEOUT, STAGE};
+use tmpl_model::pin::AptPin;
+use tmpl_model::plan::{Fork, Inherited, InputSet, Job, Work};
+use tmpl_model::project::Env;
+use tmpl_trace::DEFAULT_MOUNT;
+
+use crate::certificates::Certificates;
+use crate::log::Log;
+use crate::stage::StagingTar;
+use crate::stash::InputCopies;
+use crate::{Run, Workspace, failure};
+use contents::{commands, fill, traps_errors};
+use download::Download;
+
+pub use contents::INLINE;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum JobKind {
+    Step,
+    Check,
+}
+
+impl fmt::Display for JobKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Step => "step",
+            Self::Check => "check",
+        })
+    }
+}
+
+/// A job, and what it needs from the host.
+pub struct PreparedJob<'a> {
+    pub job: &'a Job,
+    pub kind: JobKind,
+    /// The job's own, and for a check what its fork takes from the base.
+    pub env: Env,
+    pub user: Option<String>,
+    pub cwd: Option<String>,
+    pub fork: Fork,
+    pub secrets: Secrets,
+    pub download: Option<Download<'a>>,
+    pub certificates: Certificates,
+    /// The job's own, or in an audit the whole project's.
+    pub inputs: (&'a InputSet, &'a InputCopies),
+}
+
+impl<'a> Run<'a> {
+    /// Gathers what a job needs before a machine is started for it, since a machine may cost money.
+    pub(super) async fn prepared(
+        &self,
+        job: &'a Job,
+        kind: JobKind,
+        base: Inherited,
+    ) -> Result<PreparedJob<'a>> {
+        let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
+        let download = self.prepare_download(job).await?;
+        let certificates = Certificates::for_job(job)?;
+        let fork = self.plan.fork.on(base);
+        let (mut env, mut user, mut cwd) = (job.env.clone(), job.user.clone(), job.cwd.clone());
+        if kind == JobKind::Check {
+            let is_forks = |(name, _): &(String, _)| job.env.get(name) == self.plan.fork.env.get(name);
+            env.extend(fork.env.clone().into_iter().filter(is_forks));
+            (user, cwd) = (user.or_else(|| fork.user.clone()), cwd.or_else(|| fork.cwd.clone()));
+        }
+        Ok(PreparedJob {
+            job,
+            kind,
+            env,
+            user,
+            cwd,
+            fork,
+            secrets,
+            download,
+            certificates,
+            inputs: (&job.input_set, self.copies),
+        })
+    }
+
+    /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
+    pub(super) async fn ship(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+    ) -> Result<Option<Proxy>> {
+        let job = prepared.job;
+        let mut stage = StagingTar::at(self.workspace.home().spool()?, self.input_time(machine, job).await?);
+        prepared.certificates.ship(&mut stage)?;
+        let proxy = match self.apt_pin(job) {
+            Some(pin) => self.workspace.serve_apt(machine, pin, &mut stage).await?,
+            None => None,
+        };
+        let tar = fill(&mut stage, prepared)
+            .and_then(|()| prepared.download.iter().try_for_each(|it| self.stage_download(it, &mut stage)))
+            .and_then(|()| stage.finish())
+            .context(|| "cannot pack the job's files")?;
+        machine.put(STAGE, tar).await?;
+        if let Some(download) = &prepared.download {
+            self.finish_download(machine, download).await?;
+        }
+        if proxy.is_some() || prepared.user.is_some() || job.mount != DEFAULT_MOUNT {
+            run_internal(
+                machine,
+                guest::PREPARE.argv([job.mount.as_str(), prepared.user.as_deref().unwrap_or("")]),
+            )
+            .await?;
+        }
+        Ok(proxy)
+    }
+
+    fn apt_pin(&self, job: &Job) -> Option<&'a AptPin> {
+        self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
+    }
+
+    /// Makes a plain tar that is safe to unpack from any archive.
+    pub(super) async fn repacked(
+        &self,
+        archive: io::Result<File>,
+        shown: &str,
+        options: Repack,
+    ) -> Result<File> {
+        let (archive, shown) = (archive.context(|| format!("cannot read {shown}"))?, shown.to_owned());
+        let mut tar = self.workspace.home().spool()?;
+        let work = tokio::task::spawn_blocking(move || {
+            repack(archive, &shown, &options, io::BufWriter::with_capacity(1 << 18, &tar))?;
+            tar.rewind().context(|| format!("cannot unpack {shown}"))?;
+            Ok(tar)
+        });
+        work.await.context(|| "unpacking ended early")?
+    }
+
+    /// Runs a shipped job. Returns what it printed if it is the seal, whose output is the list of packages.
+    pub(super) async fn execute(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+        log: &mut Log,
+    ) -> Result<String> {
+        let job = prepared.job;
+        let mut env = if matches!(job.work, Work::Packages(_)) || job.runs_code() {
+            prepared.env.clone()
+        } else {
+            guest::plain_env()
+        };
+        if job.runs_code() && !traps_errors(job) {
+            env.entry("BASH_ENV".into()).or_insert(format!("{STAGE}/lines.bash"));
+        }
+        if self.apt_pin(job).is_some() {
+            env.entry("APT_CONFIG".into()).or_insert(apt::GUEST_CONFIG.into());
+        }
+        prepared.certificates.name_in(&mut env);
+        let (started, lost, mut printed) = (Instant::now(), machine.time_lost(), Vec::new());
+        let spent = || started.elapsed().saturating_sub(machine.time_lost().saturating_sub(lost));
+        for (script, argv) in commands(prepared) {
+            let command = Command {
+                argv,
+                env: env.clone(),
+                secrets: prepared.secrets.clone(),
+                user: prepared.user.clone(),
+                cwd: prepared.cwd.clone(),
+                timeout: Some((job.timeout * machine.slowdown()).saturating_sub(spent())),
+                ..Command::default()
+            };
+            log.mark();
+            let exit = machine
+                .exec(
+                    &command,
+                    Io::capture(&mut |_, bytes| {
+                        if matches!(job.work, Work::Seal(_)) {
+                            printed.extend_from_slice(bytes);
+                        }
+                        log.write(bytes)
+                    }),
+                )
+                .await?;
+            if !exit.passed() {
+                return Err(self.explain(machine, prepared, script, exit, log).await?);
+            }
+        }
+        Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    /// Ships and runs a job. Returns its output, as `execute` does, and what it took that no pin fixes.
+    pub(super) async fn perform(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+        log: &mut Log,
+    ) -> Result<(String, BTreeSet<String>)> {
+        let job = prepared.job;
+        let work = async {
+            // tmpl's own jobs only place files, and a switch may restart the guest's services.
+            if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
+                machine.set_network(job.network).await?;
+            }
+            machine.set_caches(&job.caches).await?;
+            let proxy = self.ship(machine, prepared).await?;
+            let pinned = proxy.is_some() || self.plan.base.provider().is_some();
+            let printed = self.execute(machine, prepared, log).await;
+            let printed = with_cleanup(printed, self.release_caches(job));
+            let served = proxy.map(Proxy::finish).unwrap_or_default();
+            let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;
+            let mut unpinned: BTreeSet<_> =
+                served.unpinned.into_iter().map(|source| format!("apt source {source}")).collect();
+            if matches!(job.work, Work::Packages(_)) && !pinned {
+                unpinned.insert(format!("the packages of step `{}` of {}", job.name(), job.template));
+            } else if job.runs_code() && job.network {
+                unpinned.insert(format!(
+                    "whatever step `{}` of {} fetched by itself",
+                    job.name(),
+                    job.template
+                ));
+            }
+            Ok((printed, unpinned))
+        };
+        self.workspace.interrupt().guard(work).await.map_err(|error| failure::placed(error, job))
+    }
+
+    pub(super) async fn tidy(&self, machine: &dyn Machine, job: &Job) -> Result<()> {
+        // The scripts of the other kinds clean up after themselves.
+        if job.runs_code() || matches!(job.work, Work::Packages(_)) {
+            self.workspace.interrupt().guard(run_internal(machine, guest::TIDY.argv([&job.mount]))).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Workspace {
+    /// Serves a pinned archive to a machine that can reach the host, and adds apt's settings for it to `stage`.
+    pub(super) async fn serve_apt(
+        &self,
+        machine: &dyn Machine,
+        pin: &AptPin,
+        stage: &mut StagingTar,
+    ) -> Result<Option<Proxy>> {
+        let Some(socket) = machine.listen().await? else { return Ok(None) };
+        let proxy =
+            self.archives().serve(pin, self.context.arch, socket.listener, machine.route().await?.into())?;
+        for (name, mode, text) in proxy.guest_files(&socket.url) {
+            stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
+        }
+        Ok(Some(proxy))
+    }
+}
+
+/// Runs one of tmpl's own short commands as root, and returns its output.
+pub async fn run_internal(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
+    let command =
+        Command { argv, env: guest::plain_env(), timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
+    let mut printed = Vec::new();
+    let exit = machine
+        .exec(
+            &command,
+            Io::capture(&mut |_, bytes| {
+                printed.extend_from_slice(
+                    &bytes[..bytes.len().min((1_usize << 20).saturating_sub(printed.len()))],
+                );
+                Ok(())
+            }),
+        )
+        .await?;
+    let printed = String::from_utf8_lossy(&printed).into_owned();
+    match exit {
+        Exit::Code(0) => Ok(printed),
+        Exit::Code(127) => {
+            Err(Error::failed(printed.trim())
+                .hint("a base needs /bin/sh and the usual tools; BusyBox will do"))
+        }
+        _ if printed.trim().is_empty() => {
+            Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, INTERNAL_TIMEOUT))))
+        }
+        _ => Err(Error::failed(printed.trim())),
+    }
+}

@@ -1,0 +1,71 @@
+//! Makes sure that the bytes that were hashed are the bytes that are shipped. Small files are in memory
+//! already; large ones are copied aside before any step runs.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+
+use tmpl_base::digest::Digest;
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_model::plan::{InputSet, Job, Plan};
+use tmpl_trace::tree::Content;
+
+use crate::Workspace;
+
+#[derive(Default)]
+pub struct InputCopies {
+    /// One file for all, since there may be more inputs than a process can have open.
+    spool: Option<File>,
+    offsets: HashMap<Digest, u64>,
+}
+
+impl InputCopies {
+    pub fn copy_plan(&mut self, workspace: &Workspace, plan: &Plan) -> Result<()> {
+        plan.notes().iter().for_each(|note| workspace.ui().note_once(note));
+        self.copy_files(workspace, &plan.base.input_set)?;
+        self.copy_jobs(workspace, &plan.steps)?;
+        self.copy_jobs(workspace, &plan.checks)
+    }
+
+    pub fn copy_jobs(&mut self, workspace: &Workspace, jobs: &[Job]) -> Result<()> {
+        jobs.iter().try_for_each(|job| self.copy_files(workspace, &job.input_set))
+    }
+
+    pub fn copy_files(&mut self, workspace: &Workspace, input_set: &InputSet) -> Result<()> {
+        for (path, content) in input_set.files() {
+            if content.bytes.is_some() || self.offsets.contains_key(&content.digest) {
+                continue;
+            }
+            workspace.interrupt().check()?;
+            let spool = match self.spool.take() {
+                Some(spool) => spool,
+                None => workspace.home().spool()?,
+            };
+            let mut spool = &*self.spool.insert(spool);
+            let mut copy = || -> io::Result<_> {
+                let offset = spool.seek(SeekFrom::End(0))?;
+                io::copy(&mut File::open(workspace.tree.host_path(path))?, &mut spool)?;
+                spool.seek(SeekFrom::Start(offset))?;
+                Ok((offset, Digest::of_reader(io::BufReader::with_capacity(1 << 18, spool))?.0))
+            };
+            let (offset, digest) = copy().context(|| format!("cannot set `{path}` aside"))?;
+            if digest != content.digest {
+                return Err(Error::failed(format!("`{path}` changed while it was being read"))
+                    .hint("run tmpl again once it has been saved"));
+            }
+            self.offsets.insert(digest, offset);
+        }
+        Ok(())
+    }
+
+    /// Read it to its end before asking for another.
+    pub fn open<'a>(&'a self, content: &'a Content) -> io::Result<Box<dyn Read + 'a>> {
+        if let Some(bytes) = &content.bytes {
+            return Ok(Box::new(&bytes[..]));
+        }
+        let found = self.spool.as_ref().zip(self.offsets.get(&content.digest));
+        let (mut spool, &offset) = found.ok_or_else(|| io::Error::other("the file was not set aside"))?;
+        spool.seek(SeekFrom::Start(offset))?;
+        Ok(Box::new(spool.take(content.size)))
+    }
+}

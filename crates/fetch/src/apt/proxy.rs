@@ -1,0 +1,207 @@
+//! The HTTP proxy through which a guest's apt sees exactly the pinned state. Beyond the pin it reaches the
+//! archives on the configured mirrors, and otherwise only what the guest could reach by itself.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::{Method, Request, StatusCode, header};
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::target::Arch;
+use tmpl_model::pin::AptPin;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::io::{InspectReader, ReaderStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::archives::{Archives, locked};
+use super::closure::Catalogue;
+use super::pinned::Pinned;
+use super::route::Route;
+use crate::net::egress::Egress;
+use crate::net::relay::{self, Response};
+use crate::net::{origin, shown};
+
+const EARLY_DOWNLOADS: usize = 6;
+
+/// Stops, with all its connections and downloads, when it is dropped.
+pub struct Proxy {
+    server: Arc<Server>,
+    _stop: DropGuard,
+}
+
+#[derive(Debug, Default)]
+pub struct Served {
+    /// The sources that apt used outside the pin, sorted.
+    pub unpinned: Vec<String>,
+    /// What apt asked for and could not be given. It explains a step that failed.
+    pub failures: Vec<Error>,
+}
+
+struct Server {
+    pinned: Pinned,
+    /// The guest's own way out.
+    egress: Egress,
+    stop: CancellationToken,
+    early: Semaphore,
+    unpinned: Mutex<BTreeSet<String>>,
+    failures: Mutex<Vec<Error>>,
+}
+
+impl Archives {
+    /// Starts the proxy on the current runtime. It does no work until apt asks for something.
+    pub fn serve(
+        &self,
+        pin: &AptPin,
+        arch: Arch,
+        listener: std::net::TcpListener,
+        egress: Egress,
+    ) -> Result<Proxy> {
+        let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
+        let listener = listener.context(|| "cannot start the apt proxy")?;
+        self.forgive();
+        let server = Arc::new(Server {
+            pinned: Pinned::new(self, pin, arch)?,
+            egress,
+            stop: CancellationToken::new(),
+            early: Semaphore::new(EARLY_DOWNLOADS),
+            unpinned: Mutex::default(),
+            failures: Mutex::default(),
+        });
+        server.spawn(server.clone().accept(listener));
+        Ok(Proxy { _stop: server.stop.clone().drop_guard(), server })
+    }
+}
+
+impl Proxy {
+    /// The files that make a guest's apt use this proxy, which it reaches at `url`.
+    pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 3] {
+        super::guest::files(url, &self.server.pinned.hosts())
+    }
+
+    pub fn finish(self) -> Served {
+        let noted = std::mem::take(&mut *locked(&self.server.unpinned));
+        // A bare server says nothing that a suite of it does not.
+        let exact = |source: &&String| {
+            !noted
+                .iter()
+                .any(|other| other.strip_prefix(*source).is_some_and(|rest| rest.starts_with(['/', ' '])))
+        };
+        let unpinned = noted.iter().filter(exact).cloned().collect();
+        Served { unpinned, failures: std::mem::take(&mut locked(&self.server.failures)) }
+    }
+}
+
+impl Server {
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => self.spawn(self.clone().converse(stream)),
+                Err(error) => {
+                    self.fail(Error::failed(format!("the apt proxy cannot take a connection: {error}")));
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        // Only speed depends on it.
+        drop(stream.set_nodelay(true));
+        let server = self.clone();
+        let stream = InspectReader::new(stream, move |bytes| server.look_ahead(bytes));
+        relay::converse(stream, |request| async { Ok(self.answer(request).await) }).await;
+    }
+
+    /// apt sends many requests at once, and hyper hands them over one by one. Starting on them as
+    /// they arrive makes the downloads parallel. A failure here is met again when the request's turn comes.
+    fn look_ahead(self: &Arc<Self>, bytes: &[u8]) {
+        let text = String::from_utf8_lossy(bytes);
+        for url in text.lines().filter_map(|line| line.strip_prefix("GET ")?.strip_suffix(" HTTP/1.1")) {
+            let (server, url) = (self.clone(), url.to_owned());
+            self.spawn(async move {
+                let _lock = server.early.acquire().await;
+                if let Ok(Route::Release(_)) = server.pinned.route(&url).await {
+                    drop(Catalogue::open(&server.pinned).await);
+                }
+            });
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response {
+        let outcome = match *request.method() {
+            Method::GET => self.get(request).await,
+            Method::CONNECT => Ok(self.pass_on(&self.egress, request).await),
+            _ => Ok(relay::refusal(StatusCode::METHOD_NOT_ALLOWED, "This proxy is for apt only")),
+        };
+        outcome.unwrap_or_else(|error| {
+            // Not a 5xx, which apt would retry: that has been done here.
+            let response = relay::refusal(StatusCode::FAILED_DEPENDENCY, &format!("tmpl: {error}"));
+            self.fail(error);
+            response
+        })
+    }
+
+    async fn get(&self, request: Request<Incoming>) -> Result<Response> {
+        let url = request.uri().to_string();
+        match self.pinned.route(&url).await? {
+            Route::Release(bytes) => Ok(relay::bytes(bytes)),
+            Route::File(path) => file(&path).await,
+            Route::Absent => Ok(relay::refusal(StatusCode::NOT_FOUND, "Not in the pinned archive")),
+            Route::Elsewhere
+                if self.pinned.is_snapshot(&url) && !self.pinned.archives.mirrors.allow_snapshots() =>
+            {
+                Err(Error::failed(format!("{} is not pinned, and TMPL_APT_SNAPSHOT is off", shown(&url)))
+                    .hint("add its suite to the image's `extra_suites`"))
+            }
+            Route::Elsewhere if self.pinned.is_on_mirror(&url) => {
+                Ok(self.pass_on(&Egress::unrestricted(), request).await)
+            }
+            Route::Elsewhere => Ok(self.pass_on(&self.egress, request).await),
+        }
+    }
+
+    async fn pass_on(&self, egress: &Egress, request: Request<Incoming>) -> Response {
+        let source = source_of(&shown(&relay::target(&request)));
+        match relay::pass_on(egress, request, &self.stop).await {
+            Ok(response) => {
+                locked(&self.unpinned).insert(source);
+                response
+            }
+            Err(error) => relay::failure(&error),
+        }
+    }
+
+    fn fail(&self, error: Error) {
+        let mut failures = locked(&self.failures);
+        if failures.iter().all(|known| known.report().message != error.report().message) {
+            failures.push(error);
+        }
+    }
+}
+
+async fn file(path: &Path) -> Result<Response> {
+    let doing = || format!("cannot read {}", path.display());
+    let file = tokio::fs::File::open(path).await.context(doing)?;
+    let length = file.metadata().await.context(doing)?.len();
+    let chunks = ReaderStream::with_capacity(file, 1 << 18).map_ok(Frame::data);
+    let mut response = Response::new(StreamBody::new(chunks).boxed_unsync());
+    response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    Ok(response)
+}
+
+/// The archive and suite of `url`, or else only its server.
+fn source_of(url: &str) -> String {
+    match url.split_once("/dists/") {
+        Some((archive, rest)) => format!("{archive} {}", rest.split('/').next().unwrap_or_default()),
+        None => origin(url),
+    }
+}

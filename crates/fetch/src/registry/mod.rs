@@ -1,0 +1,271 @@
+//! A registry as the store that a project's runners share. Each template has a repository, whose tags
+//! are a stored format:
+//!
+//! - `BACKEND-ARCH` is the name: the published image. It moves last.
+//! - `BACKEND-ARCH.receipt` is a spare copy of that build's `Entry`, for when a retention rule takes the next.
+//! - `BACKEND-ARCH-BUILD` is a build's `Entry`: its receipt, and the way to its image.
+//! - `BACKEND-ARCH-BUILD.proofs` is a copy of that, of which only the proofs count. A registry cannot compare
+//!   and swap, so a check that wrote to the entry itself could undo a rollback.
+//! - `FINGERPRINT` is the image last pushed for that recipe.
+//! - `latest` lists the published images of each architecture, for people.
+//!
+//! Only builds that have passed their checks arrive here, and tmpl deletes nothing.
+
+mod admission;
+mod catalog;
+mod entry;
+mod ownership;
+mod rehearsal;
+mod transfer;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tmpl_backend::timeout::{announced, within};
+use tmpl_backend::{Backend, BackendContext};
+use tmpl_base::digest::Digest;
+use tmpl_base::error::{Error, Result};
+use tmpl_base::json::to_json;
+use tmpl_base::target::{Arch, BackendKind};
+use tmpl_model::pin::Reference;
+use tmpl_model::project::RegistryName;
+use tmpl_model::receipt::{BuildId, MAX_EARLIER, Receipt, Record};
+
+use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
+use crate::oci::{Client, provenance};
+
+pub use entry::Entry;
+
+const LATEST: &str = "latest";
+const PROOFS: &str = ".proofs";
+const SPARE: &str = ".receipt";
+/// Of the builds that begin with some digits. More would only make a longer error.
+const MAX_MATCHES: usize = 8;
+/// How long a command that can do without the registry waits for it, in all.
+const HURRY: Duration = Duration::from_secs(15);
+
+pub struct Registry {
+    name: RegistryName,
+    kind: BackendKind,
+    context: BackendContext,
+    client: Client,
+    /// Why it could not be read. Its retries are then not waited for again.
+    down: OnceCell<Error>,
+    /// What is left of `HURRY`, once there is one.
+    patience: Cell<Option<Duration>>,
+    /// The repositories that were denied whole and are taken for new ones, each with its denial.
+    hidden: RefCell<HashMap<String, Error>>,
+}
+
+/// A registry may hold any number of builds. These are read beside the published one and the one before.
+#[derive(Clone, Copy)]
+pub enum Seek<'a> {
+    Nothing,
+    Fingerprint(Digest),
+    /// An id, or its start.
+    Build(&'a str),
+}
+
+/// The part of a repository that was asked for.
+#[derive(Default)]
+pub struct RepositoryView {
+    pub entries: Vec<Entry>,
+    pub published: Option<BuildId>,
+}
+
+impl Registry {
+    pub fn new(name: RegistryName, kind: BackendKind, context: BackendContext) -> Self {
+        let client = Client::new(&context.home, &context.ui);
+        let (down, patience, hidden) = Default::default();
+        Self { name, kind, context, client, down, patience, hidden }
+    }
+
+    /// Whether the reads from here on are of a build that this machine can use without them.
+    pub fn set_hurry(&self, hurry: bool) {
+        self.patience.set(hurry.then_some(HURRY));
+    }
+
+    fn refuse_if_down(&self) -> Result<()> {
+        self.down.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Reads manifests alone. `known` are builds that the caller has, which may have been rolled back from.
+    pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<RepositoryView> {
+        self.refuse_if_down()?;
+        let repository = self.name.repository(template)?;
+        let read = async {
+            let published = self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?;
+            let named = match published {
+                Some((_, labels)) => Vec::from_iter(self.entry(&repository, &labels.build).await?),
+                None if self.denial(template).is_some() => return Ok(RepositoryView::default()),
+                None => Vec::new(),
+            };
+            let mut wanted = match seek {
+                Seek::Nothing => Vec::new(),
+                Seek::Fingerprint(fingerprint) => {
+                    let found = self.labelled_image(&repository, &fingerprint.to_string()).await?;
+                    let upgraded = named.iter().any(|entry| entry.receipt.manifest.is_of_another_scheme());
+                    match found {
+                        // No fingerprint leads to a build that was rolled back from before an upgrade.
+                        None if upgraded => self.builds_from(&repository, "", usize::MAX).await?,
+                        found => found.map(|(_, labels)| labels.build).into_iter().collect(),
+                    }
+                }
+                Seek::Build(start) => self.builds_from(&repository, start, MAX_MATCHES).await?,
+            };
+            wanted.extend(named.iter().filter_map(|entry| entry.earlier.first()).chain(known).cloned());
+            wanted.retain(|build| named.iter().all(|entry| entry.receipt.build != *build));
+            wanted.sort();
+            wanted.dedup();
+            let published = named.first().map(|entry| entry.receipt.build.clone());
+            let others = self.entries(&repository, &wanted).await?;
+            Ok(RepositoryView { entries: named.into_iter().chain(others).collect(), published })
+        };
+        let (what, started) = (format!("the registry {}", repository.host), Instant::now());
+        let late = |_| {
+            Error::failed(format!("{what} did not answer within {} s", HURRY.as_secs()))
+                .hint("try again later, or do without it with `--registry off`")
+        };
+        let read = within(self.patience.get().unwrap_or(Duration::MAX), Box::pin(read), late);
+        let holdings = announced(&self.context.ui, what.clone(), read).await;
+        self.patience.set(self.patience.get().map(|left| left.saturating_sub(started.elapsed())));
+        holdings.inspect_err(|error| _ = self.down.set(error.clone()))
+    }
+
+    /// Sends what the registry lacks of a proved build, and leaves the name alone. Returns its image.
+    pub async fn share(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+        if let Some(entry) = self.add_proofs(receipt).await? {
+            return Ok(entry);
+        }
+        let repository = self.name.repository(&receipt.template)?;
+        self.refuse_foreign(&receipt.template).await?;
+        let new = self.uploaded(backend, &repository, receipt).await?;
+        self.write(&repository, "", None, &new).await.map(|()| new)
+    }
+
+    /// Passes on a build's new proofs. `None` if the registry does not have that build.
+    pub async fn add_proofs(&self, receipt: &Receipt) -> Result<Option<Entry>> {
+        self.refuse_if_down()?;
+        let repository = self.name.repository(&receipt.template)?;
+        let old = self.entry(&repository, &receipt.build).await?;
+        let Some(old) = self.if_whole(&repository, old).await? else { return Ok(None) };
+        let new = old.clone().with_proofs(receipt);
+        self.write(&repository, PROOFS, Some(&old), &new).await.map(|()| Some(new))
+    }
+
+    /// Passes on that a build was rolled back from, if the registry has it.
+    pub async fn reject(&self, receipt: &Receipt) -> Result<()> {
+        let repository = self.name.repository(&receipt.template)?;
+        let Some(old) = self.entry(&repository, &receipt.build).await? else { return Ok(()) };
+        self.write(&repository, "", Some(&old), &old.clone().amended(receipt)).await
+    }
+
+    /// Shares a build, and then gives it the name.
+    pub async fn publish(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+        let (repository, arch) = (self.name.repository(&receipt.template)?, self.context.arch);
+        let old = self.if_whole(&repository, self.entry(&repository, &receipt.build).await?).await?;
+        self.refuse_foreign(&receipt.template).await?;
+        let mut new = match old.clone() {
+            Some(old) => old.amended(receipt),
+            None => self.uploaded(backend, &repository, receipt).await?,
+        };
+        if let Some((_, before)) = self.labelled_image(&repository, &self.name_tag(arch)).await?
+            && let Some(before) = self.entry(&repository, &before.build).await?
+        {
+            // Once the name has moved, a rollback could not find it.
+            if before.is_untagged {
+                self.write(&repository, "", None, &before).await?;
+            }
+            let Entry { receipt: before, earlier, .. } = before;
+            let line = (!before.rejected).then_some(before.build).into_iter().chain(earlier);
+            new.earlier = line.filter(|build| *build != receipt.build).take(MAX_EARLIER).collect();
+        }
+        self.write(&repository, "", old.as_ref(), &new).await?;
+        let spare = repository.tagged(&(self.name_tag(arch) + SPARE));
+        self.client.put_manifest(&spare, INDEX, &new.encode()?).await?;
+
+        let mut latest = Manifest::index(new.image.clone(), provenance(receipt.source.as_deref()));
+        for &other in Arch::ALL.iter().filter(|&&other| other != arch) {
+            let found = self.labelled_image(&repository, &self.name_tag(other)).await?;
+            let platform = Some(Platform::linux(other));
+            latest.manifests.extend(found.map(|(image, _)| Descriptor { platform, ..image }));
+        }
+        let image = self.client.existing(&repository.pinned(new.image.digest.0)).await?.bytes;
+        // People run `latest` as a container, which a disk is not.
+        if self.kind != BackendKind::Qemu {
+            self.client.put_manifest(&repository.tagged(LATEST), INDEX, &to_json(&latest)?).await?;
+        }
+        self.client.put_manifest(&repository.tagged(&self.name_tag(arch)), MANIFEST, &image).await?;
+        Ok(new)
+    }
+
+    /// `REPOSITORY@sha256:…`
+    pub fn reference(&self, entry: &Entry) -> Result<Reference> {
+        Ok(self.name.repository(&entry.receipt.template)?.pinned(entry.image.digest.0))
+    }
+
+    fn name_tag(&self, arch: Arch) -> String {
+        format!("{}-{arch}", self.kind)
+    }
+
+    fn build_tag(&self, build: &str) -> String {
+        format!("{}-{build}", self.name_tag(self.context.arch))
+    }
+
+    async fn uploaded(
+        &self,
+        backend: &dyn Backend,
+        repository: &Reference,
+        receipt: &Receipt,
+    ) -> Result<Entry> {
+        if !receipt.is_here() {
+            let Receipt { template, build, .. } = receipt;
+            return Err(Error::failed(format!(
+                "{} no longer has the image of build {build}",
+                repository.name()
+            ))
+            .hint(format!("run `tmpl push {template}@{build}` on a machine that has it, or build anew")));
+        }
+        // Another project may have pushed the same recipe here without publishing it.
+        self.labelled_image(repository, &receipt.fingerprint.to_string()).await?;
+        Ok(Entry::new(receipt, self.upload(backend, repository, receipt).await?))
+    }
+
+    /// Writes nothing if nothing is new, so that a user who may only read can still adopt.
+    async fn write(
+        &self,
+        repository: &Reference,
+        suffix: &str,
+        old: Option<&Entry>,
+        new: &Entry,
+    ) -> Result<()> {
+        let bytes = new.encode()?;
+        if old.map(Entry::encode).transpose()?.is_some_and(|old| old == bytes) {
+            return Ok(());
+        }
+        let tag = repository.tagged(&(self.build_tag(new.receipt.build.as_str()) + suffix));
+        self.client.put_manifest(&tag, INDEX, &bytes).await
+    }
+}
+
+impl RepositoryView {
+    /// Joins them to what this machine has. The registry's name is the one that counts, and a build that
+    /// only the registry has is one without a snapshot.
+    pub fn joined(self, Record { mut builds, .. }: Record) -> Record {
+        let mut succession = None;
+        for Entry { receipt: shared, earlier, is_untagged, .. } in self.entries {
+            // One that was read from its image alone has no time, and no list: this machine's is then taken.
+            let is_bare = is_untagged && shared.published_at.is_none();
+            if self.published.as_ref() == Some(&shared.build) && !is_bare {
+                succession = Some(earlier);
+            }
+            match builds.iter_mut().find(|own| own.build == shared.build) {
+                Some(own) => own.merge(&shared),
+                None => builds.push(shared),
+            }
+        }
+        let record = Record::new(builds, self.published);
+        Record { succession: succession.or(record.succession), ..record }
+    }
+}

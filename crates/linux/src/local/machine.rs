@@ -1,0 +1,298 @@
+//! A running machine, seen from outside, and its end.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tmpl_agent::{Failure, protocol};
+use tmpl_backend::dialer::Route;
+use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent};
+use tmpl_base::error::{Context, Error, Result, with_cleanup};
+use tmpl_base::fs::if_present;
+use tmpl_model::receipt::{Isolation, SnapshotId};
+
+use super::census::ChecksummedLayers;
+use super::channel::Channel;
+use super::forks::Detached;
+use super::helper::Helper;
+use super::init::setid;
+use super::network::dialer::GuestDialer;
+use super::network::proxy::Proxy;
+use super::protocol::Request;
+use super::start::mountpoints;
+use super::watch::Watch;
+use super::{Store, cgroup, chore, emulator};
+use crate::socket::at_socket;
+use crate::store::{Scratch, forks};
+
+/// The init's, in the machine's folder.
+pub const SOCKET: &str = "socket";
+
+pub struct Sandbox {
+    pub store: Rc<Store>,
+    pub scratch: Scratch,
+    pub parent: Option<SnapshotId>,
+    /// Absent if another run of tmpl started it.
+    pub init: Option<Helper>,
+    /// Runs pasta or the proxy.
+    pub uplink: Option<Helper>,
+    pub proxy: Option<Proxy>,
+    /// Whether the init has writable mounts to clear of setuid files, and so must not be killed.
+    pub guards_mounts: bool,
+    /// As in the `Layout`.
+    pub stand_in: Option<String>,
+    pub memory_events: Option<PathBuf>,
+    pub isolation: Isolation,
+    pub fork_info: Option<ForkInfo>,
+    has_agent: bool,
+    watch: RefCell<Option<Watch>>,
+}
+
+impl Sandbox {
+    pub fn new(store: Rc<Store>, scratch: Scratch) -> Self {
+        let (isolation, watch) = Default::default();
+        Self {
+            store,
+            scratch,
+            parent: None,
+            init: None,
+            uplink: None,
+            proxy: None,
+            guards_mounts: false,
+            stand_in: None,
+            memory_events: None,
+            isolation,
+            fork_info: None,
+            has_agent: true,
+            watch,
+        }
+    }
+
+    pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
+        let Detached { fork_info, isolation, memory_events, proxy, stand_in, has_agent } = fork;
+        Self {
+            fork_info: Some(fork_info),
+            isolation,
+            memory_events,
+            proxy,
+            stand_in,
+            has_agent,
+            ..Self::new(store, scratch)
+        }
+    }
+
+    fn channel(&self) -> Result<Channel> {
+        channel_to(&self.scratch.path)
+    }
+
+    async fn ask_to_end(&self) -> Result<()> {
+        self.channel()?.ask(&Request::End, &[]).await.map(|((), _)| ())
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        let is_ending = self.guards_mounts && self.ask_to_end().await.is_ok();
+        if let Some(init) = &mut self.init {
+            if !is_ending {
+                init.kill()?;
+            }
+            // While the kernel ends it. If these marks of `volatile` stay, they go with the rest.
+            _ = fs::remove_dir_all(self.scratch.path.join("work/work/incompat"));
+            init.wait().await?;
+        } else if !self.scratch.take_over()? {
+            // Its lease may end in this very moment, which serves as well.
+            let asked = self.ask_to_end().await;
+            let mut patience = 30_000;
+            while !self.scratch.take_over()? {
+                patience -= 1;
+                if patience == 0 {
+                    return asked
+                        .and(Err(Error::failed(format!("the fork {} does not end", self.scratch.id))));
+                }
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        // Its lifeline closed with the init.
+        if let Some(uplink) = &mut self.uplink {
+            uplink.wait().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(mut self) -> Result<()> {
+        self.stop().await?;
+        self.store.clear(self.scratch).await
+    }
+
+    async fn keep(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {
+        // The init's lock on the layers beneath goes with it.
+        let _beneath = self.parent.as_ref().map(|parent| self.store.layers.chain(parent)).transpose()?;
+        let (has_changed_resolver, _) = self.channel()?.ask(&Request::Finish, &[]).await?;
+        how.refuse_changed_resolver(has_changed_resolver)?;
+        self.stop().await?;
+        if self.store.context.home.is_full()? {
+            return Err(Error::failed(
+                "the disk is full, so the step's result may be cut short and was not kept",
+            )
+            .hint(format!("free some space for {}", self.store.context.home.path("").display())));
+        }
+        let staged = self.scratch.path.join("layer");
+        fs::create_dir(&staged)
+            .and_then(|()| fs::rename(self.scratch.path.join("fs"), staged.join("fs")))
+            .context(|| "cannot keep the step's result")?;
+        chore::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
+        chore::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
+        self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
+    }
+
+    fn memory_kills(&self) -> u64 {
+        self.memory_events.as_deref().map_or(0, cgroup::memory_kills)
+    }
+
+    async fn lease(&self) -> Result<()> {
+        let fork_info = self.fork_info.clone().ok_or_else(|| Error::failed("this machine has no lease"))?;
+        let request = Request::Detach(fork_info.expires);
+        let fork = Detached {
+            fork_info,
+            isolation: self.isolation.clone(),
+            memory_events: self.memory_events.clone(),
+            proxy: self.proxy.clone(),
+            stand_in: self.stand_in.clone(),
+            has_agent: self.has_agent,
+        };
+        forks::write(&self.scratch.path, &self.store.context.project, fork)?;
+        self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
+    }
+}
+
+impl Store {
+    /// For a machine that has ended: tells what its init did to the user's mounts, and removes tmpl's own from them.
+    pub(super) fn restore_mounts(&self, folder: &Path) -> Result<()> {
+        let report = if_present(fs::read_to_string(folder.join(setid::REPORT)));
+        let report = report.context(|| format!("cannot read in {}", folder.display()))?;
+        report.unwrap_or_default().lines().for_each(|line| self.context.ui.warn(line));
+        mountpoints::remove_listed(folder)
+    }
+}
+
+#[async_trait(?Send)]
+impl Machine for Sandbox {
+    fn isolation(&self) -> Isolation {
+        self.isolation.clone()
+    }
+
+    fn slowdown(&self) -> u32 {
+        if self.isolation.runtime == emulator::RUNTIME { emulator::SLOWDOWN } else { 1 }
+    }
+
+    fn owner_for(&self, user: Option<&str>) -> Option<String> {
+        user.filter(|_| user != self.stand_in.as_deref()).map(String::from)
+    }
+
+    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        if !self.has_agent {
+            return self.open_without_agent(request).await;
+        }
+        let open =
+            at_socket(&self.scratch.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
+                channel.send(&Request::Agent(Box::new(request)), &[])?;
+                channel.0.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(channel.0))
+            });
+        agent::explained(self, open.map_err(Failure::of_connection)).await
+    }
+
+    async fn lost(&self) -> Error {
+        agent::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
+            match (&self.init, self.memory_kills()) {
+                (None, 0) => {
+                    Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
+                }
+                _ => Error::failed("the machine ended unexpectedly")
+                    .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
+            }
+        })
+    }
+
+    async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
+        let (folder, kills, mut program) =
+            (&self.scratch.path, self.memory_kills(), agent::program(command, &io));
+        let Io { output, input } = io;
+        let mut faults = None;
+        if let Some(proxy) = &self.proxy {
+            proxy.name_in(&mut program.env);
+            faults = match proxy.faults(folder).await {
+                Err(_) if self.channel().is_err() => return Err(self.lost().await),
+                faults => Some(faults?),
+            };
+        }
+        let exit = match agent::exec(self, program, Io { output, input }).await {
+            Ok(Exit::Code(code @ 1..)) if self.memory_kills() > kills => return Ok(Exit::OutOfMemory(code)),
+            // The kernel has killed the init, as it does when files fill the memory.
+            Err(_) if self.init.is_some() && self.memory_kills() > kills => {
+                return Ok(Exit::OutOfMemory(Exit::KILLED));
+            }
+            other => other?,
+        };
+        if let Some((proxy, before)) = self.proxy.as_ref().zip(faults).filter(|_| !exit.passed()) {
+            let stream = if command.split_output { Stream::Err } else { Stream::Out };
+            let end = if command.terminal.is_some() { "\r\n" } else { "\n" };
+            // A fork whose lease has just ended cannot say, and its command's exit code stands.
+            for line in proxy.explain(folder, before).await.unwrap_or_default() {
+                output(stream, (line + end).as_bytes())?;
+            }
+        }
+        Ok(exit)
+    }
+
+    async fn listen(&self) -> Result<Option<ProxyListener>> {
+        let (port, mut files): (u16, _) = self.channel()?.ask(&Request::Listen, &[]).await?;
+        Ok(files
+            .pop()
+            .map(|socket| ProxyListener { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
+    }
+
+    async fn route(&self) -> Result<Route> {
+        let dialer =
+            Box::new(GuestDialer { folder: self.scratch.path.clone(), routed: self.proxy.is_none() });
+        Ok(Route::FromGuest { dialer, uses_host_proxy: true })
+    }
+
+    async fn watch(&self, folders: &[String]) -> Result<()> {
+        let watch = Watch::start(&self.channel()?, folders).await?;
+        self.watch.replace(Some(watch));
+        Ok(())
+    }
+
+    async fn opened(&self) -> Result<BTreeSet<String>> {
+        match self.watch.take() {
+            Some(watch) => watch.finish().await,
+            None => Ok(BTreeSet::new()),
+        }
+    }
+
+    async fn detach(mut self: Box<Self>) -> Result<String> {
+        if let Err(error) = self.lease().await {
+            return with_cleanup(Err(error), self.remove().await);
+        }
+        self.init.take().into_iter().chain(self.uplink.take()).for_each(Helper::let_go);
+        Ok(self.scratch.id)
+    }
+
+    async fn save_disk(mut self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {
+        let kept = self.keep(how).await;
+        with_cleanup(kept, self.remove().await)
+    }
+
+    async fn discard(self: Box<Self>) -> Result<()> {
+        self.remove().await
+    }
+}
+
+/// A connection to the init of the machine in `folder`.
+pub fn channel_to(folder: &Path) -> Result<Channel> {
+    at_socket(folder, SOCKET, UnixStream::connect).map(Channel).context(|| "the machine has ended")
+}
