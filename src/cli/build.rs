@@ -105,7 +105,7 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
 
 async fn rehearse(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    let (forecasts, remarks) = tmpl_engine::forecast(workspace, names, options).await?;
+    let (forecasts, remarks) = tmpl_engine::dry_run(workspace, names, options).await?;
     for forecast in forecasts {
         let work = match forecast.state {
             State::Withheld => "withheld".to_owned(),

@@ -11,7 +11,7 @@ use tmpl_engine::{BuildScope, Findings, Options, State, Status, Workspace};
 use tmpl_model::plan::Plan;
 use tmpl_model::receipt::{BuildId, Receipt};
 
-use super::pick::{BuildRef, find_fork};
+use super::build_ref::{BuildRef, find_fork};
 use super::{App, Code};
 use crate::report::junit::{self, Suite};
 
@@ -155,7 +155,8 @@ async fn check_running(
             .hint(format!("add a [[check]] to templates/{name}.toml")));
     }
     let (found, log_folder) =
-        tmpl_engine::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
+        tmpl_engine::check_running_fork(workspace, &plan, &*workspace.backend.attach(&id).await?, build)
+            .await?;
     tally.add(&plan, build, Some(&id), found, &log_folder)
 }
 

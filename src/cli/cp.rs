@@ -9,11 +9,11 @@ use tmpl_agent::files::{self, Receiver, Side};
 use tmpl_agent::protocol::{Destination, Request};
 use tmpl_archive::{Entry, Kind, Repack, repack};
 use tmpl_backend::Machine;
-use tmpl_backend::agent::{Reading, Writing, tar};
+use tmpl_backend::agent_client::{Reading, Writing, tar};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::home::Home;
 
-use super::pick::find_fork;
+use super::build_ref::find_fork;
 use super::{App, Code};
 use crate::stdio::Blocking;
 

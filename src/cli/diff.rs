@@ -8,7 +8,7 @@ use tmpl_engine::Workspace;
 use tmpl_model::plan::{Reason, differences};
 use tmpl_model::receipt::{Parent, Receipt, Record};
 
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
 use super::status::reasons_json;
 use super::{App, Code};
 

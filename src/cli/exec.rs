@@ -4,8 +4,8 @@ use serde_json::json;
 use tmpl_backend::{Command, ForkInfo};
 use tmpl_base::error::Result;
 
+use super::build_ref::find_fork;
 use super::launch::RunAs;
-use super::pick::find_fork;
 use super::session::{Outcome, Session, SessionArgs, report};
 use super::{App, Code};
 

@@ -15,8 +15,8 @@ use tmpl_fetch::registry::Seek;
 use tmpl_model::pin::Reference;
 use tmpl_model::receipt::Receipt;
 
-use super::output::{Draft, is_stdout};
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
+use super::output_file::{Draft, is_stdout};
 use super::{App, Code};
 
 #[derive(clap::Args)]

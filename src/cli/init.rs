@@ -8,8 +8,8 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::fs::write_durably;
 use tmpl_model::project::Project;
 
+use super::input_lists::List;
 use super::inputs::listing;
-use super::lists::List;
 use super::{App, Code};
 use crate::scaffold::pipeline::{self, Forge};
 use crate::scaffold::{self, project};

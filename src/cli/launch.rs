@@ -14,7 +14,7 @@ use tmpl_model::project::{self, Cache, Project, Requirement};
 use tmpl_model::receipt::{BuildId, Receipt, SnapshotId};
 
 use super::App;
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
 
 #[derive(clap::Args)]
 pub struct LaunchArgs {
@@ -188,7 +188,7 @@ impl Launch {
         let machine = machine?;
         let booted = match &self.preparation {
             Preparation::Boot(fork) => {
-                workspace.interrupt().guard(tmpl_engine::boot(&*machine, spec, fork)).await
+                workspace.interrupt().guard(tmpl_engine::start_fork(&*machine, spec, fork)).await
             }
             Preparation::Restore(state) => workspace
                 .interrupt()

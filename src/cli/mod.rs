@@ -3,6 +3,7 @@
 mod app;
 mod attach;
 mod build;
+mod build_ref;
 mod check;
 mod cp;
 mod diff;
@@ -13,15 +14,13 @@ mod fingerprint;
 mod fork;
 mod gc;
 mod init;
+mod input_lists;
 mod inputs;
 mod launch;
-mod lists;
 mod lock;
 mod log;
 mod manual;
-mod misuse;
-mod output;
-mod pick;
+mod output_file;
 mod ports;
 mod promote;
 mod ps;
@@ -36,6 +35,7 @@ mod show;
 mod signals;
 mod status;
 mod trace;
+mod usage_error;
 mod variables;
 mod why;
 
@@ -134,7 +134,7 @@ pub fn main() -> ExitCode {
     }
     let Cli { command, globals } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return ExitCode::from(misuse::report(&error)),
+        Err(error) => return ExitCode::from(usage_error::report(&error)),
     };
     let app = App::new(globals);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

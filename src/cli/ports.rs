@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use tmpl_agent::Failure;
 use tmpl_agent::files::Receiver;
 use tmpl_backend::Machine;
-use tmpl_backend::agent::Reading;
+use tmpl_backend::agent_client::Reading;
 use tmpl_base::error::{Context, Error, Kind, Result};
 use tmpl_base::ui::Ui;
 use tokio::net::{TcpListener, TcpStream};

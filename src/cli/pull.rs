@@ -3,7 +3,7 @@
 use serde_json::json;
 use tmpl_base::error::{Error, Result};
 
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use tmpl_engine::{BuildScope, Workspace};
 use tmpl_fetch::registry::Seek;
 use tmpl_model::receipt::{Receipt, Record};
 
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
 use super::promote::require_proved;
 use super::{App, Code};
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tmpl_base::error::{Error, Result};
 
-use super::pick::find_fork;
+use super::build_ref::find_fork;
 use super::{App, Code};
 
 #[derive(clap::Args)]

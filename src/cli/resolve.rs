@@ -8,7 +8,7 @@ use tmpl_fetch::registry::Entry;
 use tmpl_model::project::{Project, check_name};
 use tmpl_model::receipt::Record;
 
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use serde_json::json;
 use tmpl_base::error::Result;
 use tmpl_engine::Workspace;
 
-use super::pick::find_forks;
+use super::build_ref::find_forks;
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -10,8 +10,8 @@ use tmpl_base::home::Home;
 use tmpl_model::receipt::{Isolation, Receipt, Record};
 
 use super::app::print;
-use super::output::{Draft, is_stdout};
-use super::pick::BuildRef;
+use super::build_ref::BuildRef;
+use super::output_file::{Draft, is_stdout};
 use super::{App, Code};
 use crate::report::page::{self, Summary, time};
 

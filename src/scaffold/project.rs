@@ -11,7 +11,7 @@ use tmpl_model::project::name_from;
 
 use super::Draft;
 
-/// Path, mode and bytes, as `build/main.rs` lists them.
+/// Path, mode and bytes, as `build.rs` lists them.
 const SHIPPED: &[(&str, u32, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
 const ATTRIBUTES: &str = "\

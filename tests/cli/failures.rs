@@ -1,4 +1,4 @@
-//! The rule for failures in a real guest. `src/strict/tests.rs` has its many cases, on three shells.
+//! The rule for failures in a real guest. `crates/model/src/strict_shell/tests.rs` has its many cases, on three shells.
 
 use crate::support::Project;
 

@@ -1,11 +1,11 @@
 //! Where builds live and forks run. A backend holds only what is special to it: the pipeline in
 //! `build` is written once, against these traits.
 
-pub mod agent;
+pub mod agent_client;
+mod dangling_links;
 pub mod dialer;
-mod freight;
-mod input_links;
 pub mod interrupt;
+mod layer_transfer;
 mod machine;
 pub mod secret;
 mod spec;
@@ -27,8 +27,8 @@ use tmpl_model::receipt::{LayerNotes, Receipt, Record, SnapshotId};
 
 use crate::interrupt::Interrupt;
 
-pub use freight::{IncomingLayer, OutgoingLayer};
-pub use input_links::InputFolders;
+pub use dangling_links::InputFolders;
+pub use layer_transfer::{IncomingLayer, OutgoingLayer};
 pub use machine::{Command, Control, Exit, Input, Io, Machine, ProxyListener, SaveOptions, Stream, Window};
 pub use spec::{DiskSource, ForkInfo, Mount, Origin, Purpose, Services, Spec};
 
@@ -103,7 +103,7 @@ pub trait Backend {
 
     /// A build's layers, lowest first. They stay readable for as long as they are held.
     async fn export_layers(&self, _receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
-        Err(freight::unsupported())
+        Err(layer_transfer::unsupported())
     }
 
     /// The layers that a registry keeps of a build, and `import_layers` takes. They need not make a root file system.
@@ -118,7 +118,7 @@ pub trait Backend {
         _receipt: &Receipt,
         _layers: &[Box<dyn IncomingLayer + '_>],
     ) -> Result<SnapshotId> {
-        Err(freight::unsupported())
+        Err(layer_transfer::unsupported())
     }
 
     /// Writes a build as a qcow2 disk that boots by itself. It watches for Ctrl-C, and is never dropped half way.

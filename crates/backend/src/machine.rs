@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use crate::InputFolders;
-use crate::agent::{self, Reading, Writing};
+use crate::agent_client::{self, Reading, Writing};
 use crate::dialer::{Duplex, Route};
 use crate::secret::Secrets;
 
@@ -45,7 +45,7 @@ pub trait Machine {
 
     /// Does what `boot.sh` does for a fork with no `start` or `ready`, if that needs no shell. Returns whether it did.
     async fn boot_plainly(&self) -> Result<bool> {
-        agent::ask(self, Request::Boot(random_id(32)?)).await.map(|_| true)
+        agent_client::ask(self, Request::Boot(random_id(32)?)).await.map(|_| true)
     }
 
     /// What to give `chown`, so that commands of `user` own a file. `None` leaves it root's.
@@ -61,21 +61,21 @@ pub trait Machine {
 
     /// Returns when the command ends, even if something that it started still holds its output.
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
-        agent::exec(self, agent::program(command, &io), io).await
+        agent_client::exec(self, agent_client::program(command, &io), io).await
     }
 
     /// Sends a tree with an `Unpack` or a `Copy`. Returns warnings.
     async fn upload(&self, request: Request, write: Writing) -> Result<Vec<String>> {
-        agent::upload(self, request, write).await
+        agent_client::upload(self, request, write).await
     }
 
     async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
-        agent::download(self, path, read).await
+        agent_client::download(self, path, read).await
     }
 
     /// Unpacks a rewound plain tar into a folder, which is made if need be. Modes and owners are the tar's.
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
-        let write: Writing = Box::new(|out| agent::tar::to_records(tar, out));
+        let write: Writing = Box::new(|out| agent_client::tar::to_records(tar, out));
         self.upload(Request::Unpack(folder.into()), write).await.map(drop)
     }
 
@@ -84,7 +84,7 @@ pub trait Machine {
         let (what, name) = (path.to_owned(), split(path.as_bytes()).1.to_vec());
         let name_top = move |is_folder| if is_folder { Vec::new() } else { name.clone() };
         let read: Reading = Box::new(move |input| {
-            agent::tar::from_records(&mut Receiver::within(input, limit, &what), name_top, tar)
+            agent_client::tar::from_records(&mut Receiver::within(input, limit, &what), name_top, tar)
                 .map(|()| Vec::new())
         });
         // No user named the path.
@@ -104,7 +104,7 @@ pub trait Machine {
     }
 
     async fn make_folder(&self, path: &str) -> Result<()> {
-        agent::ask(self, Request::MakeFolder(path.into())).await.map(drop)
+        agent_client::ask(self, Request::MakeFolder(path.into())).await.map(drop)
     }
 
     /// A socket on the host that the guest can reach, for the apt proxy. `None` where there can be none.
@@ -146,7 +146,7 @@ pub trait Machine {
 
     /// A connection to a port on the guest's loopback, for `-p`.
     async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
-        Ok(Box::new(agent::ask(self, Request::Connect(port)).await?))
+        Ok(Box::new(agent_client::ask(self, Request::Connect(port)).await?))
     }
 
     /// Leaves a machine that has a `Spec::fork_info` running after tmpl ends, and returns its id.

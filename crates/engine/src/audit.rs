@@ -10,9 +10,9 @@ use tmpl_model::project::name_from;
 use tmpl_model::receipt::{BuildId, Receipt, SnapshotId};
 use tmpl_trace::tree::{ProjectPath, Role, Tree};
 
+use crate::input_copies::InputCopies;
 use crate::job::{JobKind, PreparedJob};
-use crate::log::Log;
-use crate::stash::InputCopies;
+use crate::job_log::Log;
 use crate::{Run, boot};
 
 impl<'a> Run<'a> {

@@ -8,7 +8,7 @@ use tmpl_model::guest::STAGE;
 use tmpl_model::plan::Job;
 use tmpl_model::project::Env;
 
-use crate::stage::StagingTar;
+use crate::staging_tar::StagingTar;
 
 const NAME: &str = "certificates.pem";
 /// No one variable is read by all of OpenSSL, curl, pip, Requests, git, Node and Cargo.

@@ -23,7 +23,7 @@ use tmpl_model::receipt::{LayerNotes, SnapshotId};
 use tmpl_trace::DEFAULT_MOUNT;
 
 use crate::job::{PreparedJob, run_internal};
-use crate::stage::StagingTar;
+use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace};
 
 pub(super) const NOT_KEPT: &str = "the failed state was not kept";

@@ -2,7 +2,7 @@
 
 mod contents;
 mod download;
-mod input_times;
+mod input_mtimes;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -22,10 +22,10 @@ use tmpl_model::project::Env;
 use tmpl_trace::DEFAULT_MOUNT;
 
 use crate::certificates::Certificates;
-use crate::log::Log;
-use crate::stage::StagingTar;
-use crate::stash::InputCopies;
-use crate::{Run, Workspace, failure};
+use crate::input_copies::InputCopies;
+use crate::job_log::Log;
+use crate::staging_tar::StagingTar;
+use crate::{Run, Workspace, failure_message};
 use contents::{commands, fill, traps_errors};
 use download::Download;
 
@@ -216,7 +216,7 @@ impl<'a> Run<'a> {
             let printed = self.execute(machine, prepared, log).await;
             let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
-            let printed = printed.map_err(|error| failure::with_causes(error, &served.failures))?;
+            let printed = printed.map_err(|error| failure_message::with_causes(error, &served.failures))?;
             let mut unpinned: BTreeSet<_> =
                 served.unpinned.into_iter().map(|source| format!("apt source {source}")).collect();
             if matches!(job.work, Work::Packages(_)) && !pinned {
@@ -230,7 +230,7 @@ impl<'a> Run<'a> {
             }
             Ok((printed, unpinned))
         };
-        self.workspace.interrupt().guard(work).await.map_err(|error| failure::placed(error, job))
+        self.workspace.interrupt().guard(work).await.map_err(|error| failure_message::placed(error, job))
     }
 
     pub(super) async fn tidy(&self, machine: &dyn Machine, job: &Job) -> Result<()> {
@@ -283,9 +283,10 @@ pub async fn run_internal(machine: &dyn Machine, argv: Vec<String>) -> Result<St
             Err(Error::failed(printed.trim())
                 .hint("a base needs /bin/sh and the usual tools; BusyBox will do"))
         }
-        _ if printed.trim().is_empty() => {
-            Err(Error::failed(format!("a command of tmpl's own {}", failure::ending(exit, INTERNAL_TIMEOUT))))
-        }
+        _ if printed.trim().is_empty() => Err(Error::failed(format!(
+            "a command of tmpl's own {}",
+            failure_message::ending(exit, INTERNAL_TIMEOUT)
+        ))),
         _ => Err(Error::failed(printed.trim())),
     }
 }

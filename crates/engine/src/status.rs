@@ -15,8 +15,8 @@ use tmpl_model::project::Requirement;
 use tmpl_model::receipt::{Receipt, Record};
 
 use crate::Workspace;
-use crate::construct::would_time_out;
-use crate::summary::{Recipe, is_child_of};
+use crate::build_steps::would_time_out;
+use crate::recipe::{Recipe, is_child_of};
 
 const READS_AT_ONCE: usize = 4;
 /// Early enough for a `build` that runs once a week.

@@ -9,10 +9,10 @@ use tmpl_model::plan::Job;
 use tmpl_model::project::name_from;
 use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 
-use crate::boot::{prove_start, save_start_log};
-use crate::failure::ending;
+use crate::failure_message::ending;
 use crate::job::{JobKind, PreparedJob};
-use crate::log::Log;
+use crate::job_log::Log;
+use crate::start_fork::{prove_start, save_start_log};
 use crate::{FailedState, Run, evidence};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);

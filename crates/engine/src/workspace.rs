@@ -18,7 +18,7 @@ use tmpl_fetch::apt::{Archives, Mirrors};
 use tmpl_fetch::net::Downloads;
 use tmpl_fetch::oci::builder::ImageBuilder;
 use tmpl_fetch::registry::Registry;
-use tmpl_model::history::History;
+use tmpl_model::git_history::History;
 use tmpl_model::pin::Lock;
 use tmpl_model::plan::{self, Base, OnMistake, Plan, PlanRequest, TraceCache};
 use tmpl_model::project::{Cloud, Image, Project, Source};

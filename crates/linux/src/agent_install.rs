@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use tmpl_backend::agent::silent;
+use tmpl_backend::agent_client::silent;
 use tmpl_backend::timeout::within;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::random::random_id;

@@ -1,10 +1,10 @@
 //! A project as data: its files and locks, the plan and fingerprint that follow from them, and the receipts of builds.
 
 pub mod dockerfile;
+pub mod git_history;
 pub mod guest;
-pub mod history;
 pub mod pin;
 pub mod plan;
 pub mod project;
 pub mod receipt;
-pub mod strict;
+pub mod strict_shell;

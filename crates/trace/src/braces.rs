@@ -1,7 +1,7 @@
 //! Brace expansion: `{a,b}` and `{01..10}`.
 
+use crate::partial_text::UNKNOWN;
 use crate::syntax::{Part, Word};
-use crate::text::UNKNOWN;
 
 /// Past this many words, or this many braces in one word, what a brace stands for counts as unknown.
 const MAX_WORDS: usize = 10_000;

@@ -3,9 +3,9 @@
 use tmpl_base::error::Error;
 
 use crate::braces;
-use crate::ledger::InputCollector;
+use crate::input_collector::InputCollector;
+use crate::partial_text::is_system_path;
 use crate::pattern::Pattern;
-use crate::text::is_system_path;
 use crate::tree::{Entry, ProjectPath, Resolved, is_placeholder};
 
 #[derive(Clone, Copy)]
@@ -185,7 +185,7 @@ impl InputCollector<'_> {
         let mut pending = vec![from];
         while let Some(folder) = pending.pop() {
             for child in self.children(&folder, &anything, rules, part) {
-                let own_name = folder.path.child(crate::text::basename(&child.spelt));
+                let own_name = folder.path.child(crate::partial_text::basename(&child.spelt));
                 match self.tree.entry(&own_name) {
                     Ok(Some(Entry::Folder)) => pending.push(child),
                     _ => out.push(child),

@@ -4,20 +4,20 @@
 //! values is worked out exactly, and whatever does not is widened: from a file to a glob, from a glob to a
 //! folder. `docs/tracing.md` states the rules and their limits.
 
-mod answer;
 mod braces;
+mod embedded_paths;
+mod entry_points;
 pub mod explain;
 pub mod git;
 mod glob;
+mod input_collector;
 mod languages;
-mod ledger;
-mod mention;
+mod partial_text;
 mod pattern;
 mod request;
+mod result;
 mod shell;
-mod start;
 pub mod syntax;
-mod text;
 pub mod tree;
 
 use std::sync::Arc;
@@ -26,14 +26,14 @@ use tmpl_base::error::{Context, Result};
 
 use crate::tree::Tree;
 
-pub use answer::{Chain, Hop, Input, RuledOut, Trace, Warning, Widened};
 pub use request::{DEFAULT_MOUNT, Request, Start};
+pub use result::{Chain, Hop, Input, RuledOut, Trace, Warning, Widened};
 
 /// Room for the deepest calls and nesting that the limits allow. Only what is touched is ever paid for.
 const STACK: usize = 128 << 20;
 
 pub fn trace(tree: &Tree, request: &Request) -> Result<Trace> {
-    let trace = on_own_stack(|| start::run(tree, request, false)?.finish())?;
+    let trace = on_own_stack(|| entry_points::run(tree, request, false)?.finish())?;
     Ok(Trace { request: Some(Arc::new(request.clone())), ..trace })
 }
 

@@ -1,12 +1,12 @@
 //! Trees of files on their way into or out of a guest. Both ends run this same code, so it is for any Unix.
 
 mod copy;
-#[cfg(target_os = "linux")]
-pub mod exact;
 mod holes;
 mod read;
 mod records;
 mod staging;
+#[cfg(target_os = "linux")]
+pub mod unpack;
 mod walk;
 
 use std::ffi::OsStr;

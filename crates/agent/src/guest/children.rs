@@ -13,7 +13,7 @@ use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
 };
 
-use super::mark::Mark;
+use super::orphans::Mark;
 use crate::mux::locked;
 
 /// Each round stops every process that it finds, so only those that were being born are left for the next.

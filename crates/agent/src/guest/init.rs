@@ -2,9 +2,9 @@
 //! that is with tmpl, or if it is detached, with its lease.
 
 mod caches;
+mod changed_files;
 mod disk;
 mod mounts;
-mod survey;
 mod tunnel;
 
 use std::fs::{self, File, Permissions};
@@ -21,7 +21,7 @@ use std::time::{Duration, SystemTime};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::program::MEMORY_EVENTS;
-use super::{Agent, join, lent, on_thread, start_log};
+use super::{Agent, etc_files, join, on_thread, start_log};
 use crate::container::{Request, Setup};
 use crate::mux::Mux;
 use crate::protocol::{self, Program, reply};
@@ -91,8 +91,8 @@ impl Init {
             Request::MoveAccount(order) => reply(&stream, mounts::move_account(&order)),
             Request::FillCache { path, fallback } => reply(&stream, caches::fill(&path, fallback.as_deref())),
             Request::Finish { has_network } => reply(&stream, init.finish(has_network)),
-            Request::Survey(since) => survey::send(since, &stream),
-            Request::Touch(names) => reply(&stream, survey::touch(&names)),
+            Request::Survey(since) => changed_files::send(since, &stream),
+            Request::Touch(names) => reply(&stream, changed_files::touch(&names)),
             Request::Agent(request) => init.agent.answer(request, stream),
         });
     }
@@ -105,7 +105,7 @@ impl Init {
                 .and_then(|()| sticky("/run/lock"))
                 .doing(|| "cannot make /run/lock")?;
         }
-        lent::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
+        etc_files::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
         if !setup.is_step {
             start_log::keep_bounded().doing(|| "cannot start a thread")?;
         }
@@ -131,8 +131,8 @@ impl Init {
     fn finish(&self, has_network: bool) -> Reply<bool> {
         // Nothing may write from here on.
         self.agent.children.abandon();
-        survey::clear_run()?;
-        lent::keep_changes(has_network).doing(|| "cannot keep the step's /etc/hosts and /etc/hostname")
+        changed_files::clear_run()?;
+        etc_files::keep_changes(has_network).doing(|| "cannot keep the step's /etc/hosts and /etc/hostname")
     }
 }
 

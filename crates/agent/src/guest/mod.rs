@@ -1,16 +1,16 @@
 //! The agent's side of a connection. It runs as root in the guest, so no path or link can lead to the host.
 
 mod children;
+mod etc_files;
 mod exec;
+mod forks_without_agent;
 mod init;
-mod lent;
-mod mark;
+mod orphans;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
 pub mod program;
 mod spawn;
 mod spool;
 pub mod start_log;
-mod upgrade;
 mod users;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
@@ -23,7 +23,7 @@ use std::{fs, io, thread};
 use rustix::fs::Mode;
 use rustix::thread::CapabilitySet;
 
-use crate::files::{self, Receiver, Sender, Side, exact};
+use crate::files::{self, Receiver, Sender, Side, unpack};
 use crate::protocol::{Destination, Request, reply};
 use crate::{Doing, Reply};
 
@@ -56,7 +56,7 @@ impl Agent {
         match request {
             Request::Exec(program) => exec::run(self, &program, stream),
             Request::Unpack(folder) => {
-                apart(&stream, || reply(&stream, exact::unpack(&stream, folder.as_ref())))
+                apart(&stream, || reply(&stream, unpack::unpack(&stream, folder.as_ref())))
             }
             Request::Copy(destination) => apart(&stream, || reply(&stream, copy(&stream, &destination))),
             Request::Read(path) => apart(&stream, || {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
-use super::{Agent, init, spool, upgrade};
+use super::{Agent, forks_without_agent, init, spool};
 use crate::protocol;
 use crate::spool::DISK_FULL;
 
@@ -32,8 +32,8 @@ pub fn main() -> ExitCode {
     let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
         Some("init") => init::run(input, output),
         Some("serve") => serve(input, output),
-        Some("serve-in-child") => upgrade::serve_in_child(input, output),
-        Some("probe-setgid") => upgrade::probe_setgid(),
+        Some("serve-in-child") => forks_without_agent::serve_in_child(input, output),
+        Some("probe-setgid") => forks_without_agent::probe_setgid(),
         Some("spool") => spool::run(std::env::args().skip(2), input, output),
         _ => Err(io::Error::other("only tmpl starts this program")),
     });

@@ -12,8 +12,8 @@ use tmpl_linux::agent_binary::binary;
 use tmpl_model::guest::{boat, quote};
 use tokio::net::UnixStream;
 
-use super::process::as_root;
-use super::shell::Shell;
+use super::detached_command::as_root;
+use super::exec::Shell;
 use super::tunnel::Tunnel;
 
 /// bash puts a longer here-string in a file.

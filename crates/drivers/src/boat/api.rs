@@ -20,8 +20,8 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::ui::Ui;
 use tmpl_fetch::net;
 
-use super::patience::RetryPolicy;
-use super::refusal::{Answer, Refusal};
+use super::errors::{Answer, Refusal};
+use super::retry::RetryPolicy;
 
 const BASE: &str = "https://boat.dev/api/v1";
 /// boat holds a call to a sandbox that is starting for up to 60 s.
@@ -35,7 +35,7 @@ struct Connection {
     base: String,
     headers: HeaderMap,
     account: String,
-    patience: RetryPolicy,
+    retry_policy: RetryPolicy,
     /// How many seconds boat's clock is ahead of this machine's.
     skew: AtomicI64,
 }
@@ -90,7 +90,7 @@ impl Api {
             )?,
             skew: AtomicI64::new(0),
             account: Digest::of_fields([&base, &key, &org.unwrap_or_default()]).short(),
-            patience: RetryPolicy::new(ui, interrupt),
+            retry_policy: RetryPolicy::new(ui, interrupt),
             base,
             headers,
         })))
@@ -101,8 +101,8 @@ impl Api {
         &self.0.account
     }
 
-    pub fn patience(&self) -> &RetryPolicy {
-        &self.0.patience
+    pub fn retry_policy(&self) -> &RetryPolicy {
+        &self.0.retry_policy
     }
 
     /// The time by boat's clock, once it has answered. Runners' clocks differ, and must not decide what is over.
@@ -173,15 +173,15 @@ impl Call<'_> {
     }
 
     pub async fn bytes(self) -> Answer<Bytes> {
-        let patience = self.api.patience();
-        let mut retry = patience.retry();
+        let retry_policy = self.api.retry_policy();
+        let mut retry = retry_policy.retry();
         loop {
             match self.attempt().await {
                 Ok(bytes) => {
                     retry.succeeded();
                     return Ok(bytes);
                 }
-                Err(it) if it.did_nothing_yet() || (!self.once && patience.may_pass(&it)) => {
+                Err(it) if it.did_nothing_yet() || (!self.once && retry_policy.may_pass(&it)) => {
                     retry.after(it).await?
                 }
                 Err(refusal) => {

@@ -10,7 +10,7 @@ use tmpl_base::target::Arch;
 use tmpl_linux::agent_binary::binary;
 use tmpl_model::guest::boat;
 
-use super::shell::Shell;
+use super::exec::Shell;
 
 /// Where `agent.sh` installs the agent.
 const AGENT_FOLDER: &str = "/run/tmpl-boat/agent";

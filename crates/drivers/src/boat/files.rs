@@ -10,9 +10,9 @@ use serde_json::json;
 use tmpl_base::error::{Error, Result};
 use tmpl_fetch::net::{Fault, Pace};
 
-use super::patience::{Retry, RetryPolicy};
-use super::refusal::{Answer, Refusal};
-use super::shell::Shell;
+use super::errors::{Answer, Refusal};
+use super::exec::Shell;
+use super::retry::{Retry, RetryPolicy};
 
 const ATTEMPTS: u32 = 4;
 /// Bytes a second below which a transfer counts as stuck.
@@ -24,10 +24,10 @@ impl Shell {
     /// Anything large must come in pieces, as through a `Tunnel`: an address lasts only 15 minutes.
     pub async fn upload(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
         let (bytes, mut tries) = (bytes.into(), self.tries()?);
-        let patience = SILENCE + Duration::from_secs(bytes.len() as u64 / SLOWEST);
+        let timeout = SILENCE + Duration::from_secs(bytes.len() as u64 / SLOWEST);
         loop {
             let request = self.sign(Method::PUT, "upload", path).await?.header(CONTENT_LENGTH, bytes.len());
-            match send(request.body(bytes.clone()).timeout(patience), "an upload").await {
+            match send(request.body(bytes.clone()).timeout(timeout), "an upload").await {
                 Ok(_) => {
                     tries.succeeded();
                     return Ok(());
@@ -84,7 +84,7 @@ impl Shell {
     }
 
     fn tries(&self) -> Result<Tries<'_>> {
-        Ok(Tries { patience: self.account.api()?.patience(), outage: None, refused: 0 })
+        Ok(Tries { retry_policy: self.account.api()?.retry_policy(), outage: None, refused: 0 })
     }
 
     async fn sign(&self, method: Method, direction: &str, path: &str) -> Result<RequestBuilder> {
@@ -106,7 +106,7 @@ async fn send(request: RequestBuilder, call: &str) -> Answer<Response> {
 
 /// Those of one transfer.
 struct Tries<'a> {
-    patience: &'a RetryPolicy,
+    retry_policy: &'a RetryPolicy,
     /// From the first failure on, since a transfer may itself take long.
     outage: Option<Retry<'a>>,
     refused: u32,
@@ -120,10 +120,10 @@ impl Tries<'_> {
             self.refused += 1;
             let error = || Error::capacity(refusal.to_string()).hint("try again");
             return if self.refused < ATTEMPTS { Ok(()) } else { Err(error()) };
-        } else if !self.patience.may_pass(&refusal) {
+        } else if !self.retry_policy.may_pass(&refusal) {
             return Err(refusal.into());
         }
-        Ok(self.outage.get_or_insert_with(|| self.patience.retry()).after(refusal).await?)
+        Ok(self.outage.get_or_insert_with(|| self.retry_policy.retry()).after(refusal).await?)
     }
 
     fn succeeded(self) {

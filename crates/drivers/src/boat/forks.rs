@@ -12,12 +12,12 @@ use tmpl_base::target::Size;
 use tmpl_model::guest::boat;
 
 use super::Account;
-use super::capacity::{KINDS, Kind};
+use super::errors::Answer;
+use super::exec::Shell;
 use super::machine::{BOOT, BoatMachine};
-use super::name::Stage;
-use super::refusal::Answer;
+use super::quota::{KINDS, Kind};
 use super::sandbox::{self, Sandbox, is_id};
-use super::shell::Shell;
+use super::sandbox_name::Stage;
 use super::start::ttl_until;
 
 /// Relative to /home/user.

@@ -22,7 +22,8 @@ impl Account {
         Ok(Lease(tokio::spawn(async move {
             loop {
                 let now = Instant::now();
-                let span = (api.patience().last_phase_end().unwrap_or(now) + SLACK - now).clamp(least, most);
+                let span =
+                    (api.retry_policy().last_phase_end().unwrap_or(now) + SLACK - now).clamp(least, most);
                 let body = json!({ "ttlSeconds": span.as_secs().max(1) });
                 if let Err(refusal) = api.patch(&path, &body).done().await {
                     // There are three more tries, and if boat does stop the sandbox the work says so.
@@ -30,7 +31,7 @@ impl Account {
                 }
                 tokio::select! {
                     () = tokio::time::sleep(least / 4) => {}
-                    () = api.patience().phase_beyond(now + span), if span < most => {}
+                    () = api.retry_policy().phase_beyond(now + span), if span < most => {}
                 }
             }
         })))

@@ -3,30 +3,30 @@
 
 mod agent;
 mod api;
-mod capacity;
+mod concurrent_builds;
+mod delay_start;
+mod detached_command;
 mod downloads;
+mod errors;
+mod exec;
 mod files;
 mod forks;
-mod hold;
-mod home;
 mod lease;
 mod machine;
-mod name;
+mod maintenance;
 mod network;
-mod patience;
-mod process;
-mod record;
-mod refusal;
+mod quota;
+mod receipts;
 mod rehearsal;
-mod rivals;
-mod runs;
+mod retry;
+mod run_locks;
 mod sandbox;
-mod saved;
-mod shell;
+mod sandbox_name;
+mod saved_snapshots;
 mod start;
 mod stop;
 mod tunnel;
-mod upkeep;
+mod user_home;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -58,8 +58,8 @@ struct Account {
     settings: BoatSettings,
     /// Made on first use, so that what needs no account needs no key.
     api: OnceCell<Api>,
-    limits: tokio::sync::OnceCell<capacity::Limits>,
-    runs: runs::Runs,
+    limits: tokio::sync::OnceCell<quota::Limits>,
+    runs: run_locks::Runs,
     /// Of the builds that `record` has returned.
     expiries: RefCell<BTreeMap<BuildId, Option<Timestamp>>>,
     /// How many this run has.
@@ -74,7 +74,7 @@ impl Boat {
             settings: project.settings.boat.clone(),
             api: OnceCell::new(),
             limits: tokio::sync::OnceCell::new(),
-            runs: runs::Runs::new(context.home.clone()),
+            runs: run_locks::Runs::new(context.home.clone()),
             expiries: RefCell::default(),
             machines: Cell::new(0),
             context,
@@ -177,7 +177,7 @@ impl Backend for Boat {
     }
 
     async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.0.delete(&saved::sandbox_of(snapshot)).await
+        self.0.delete(&saved_snapshots::sandbox_of(snapshot)).await
     }
 
     fn expiry(&self, receipt: &Receipt) -> Option<Timestamp> {

@@ -3,7 +3,7 @@
 use tmpl_base::error::{Error, Kind, Result};
 use tmpl_model::guest::boat;
 
-use super::shell::Shell;
+use super::exec::Shell;
 
 /// The network namespace, which has only a loopback.
 const NAMESPACE: &str = "/run/tmpl-boat/offline";

@@ -19,9 +19,9 @@ use tmpl_model::pin::{AptPin, Provider};
 use tmpl_model::receipt::SnapshotId;
 
 use super::Account;
+use super::exec::Shell;
 use super::machine::BoatMachine;
-use super::name::{Name, Stage};
-use super::shell::Shell;
+use super::sandbox_name::{Name, Stage};
 
 /// No template can have this name.
 const TEMPLATE: &str = "_doctor";

@@ -10,8 +10,8 @@ use serde_json::json;
 use tmpl_base::error::{Error, Result};
 
 use super::Account;
-use super::name::Name;
-use super::refusal::if_found;
+use super::errors::if_found;
+use super::sandbox_name::Name;
 
 pub const PROJECT: &str = "tmpl.project";
 pub const TEMPLATE: &str = "tmpl.template";

@@ -13,10 +13,10 @@ use tmpl_base::ui::seconds;
 use tmpl_model::receipt::SnapshotId;
 
 use super::api::Pace;
-use super::capacity::Kind;
-use super::refusal::{Answer, Refusal};
+use super::errors::{Answer, Refusal};
+use super::quota::Kind;
 use super::sandbox::{self, Hydration, Sandbox, State, is_id};
-use super::{Account, hold, saved};
+use super::{Account, delay_start, saved_snapshots};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// boat's `rate_limited` for a full minute is always waited out.
@@ -62,8 +62,8 @@ impl Account {
             Some(SnapshotId(name)) => {
                 body["from"] = name.as_str().into();
                 // Only here can the hold be in place before the sandbox is ready.
-                if hold::is_needed(spec) {
-                    body["files"] = json!([hold::file()]);
+                if delay_start::is_needed(spec) {
+                    body["files"] = json!([delay_start::file()]);
                 }
                 "/sandboxes".to_owned()
             }
@@ -131,11 +131,11 @@ impl Account {
         if refusal.is_some_and(|it| it.is("limit_reached")) && self.machines.get() > 0 {
             *since = Instant::now();
         }
-        let mut patience = self.settings.capacity_wait();
+        let mut longest_wait = self.settings.capacity_wait();
         if refusal.is_some_and(|it| it.text("window") == Some("minute")) {
-            patience = patience.max(MINUTE);
+            longest_wait = longest_wait.max(MINUTE);
         }
-        let left = patience.saturating_sub(since.elapsed());
+        let left = longest_wait.saturating_sub(since.elapsed());
         let advised = refusal.and_then(Refusal::advised_wait).unwrap_or(Duration::from_secs(5));
         let demanded = refusal.and_then(|it| it.retry_after).unwrap_or_default();
         if left.is_zero() || demanded > left + SLACK {
@@ -150,7 +150,7 @@ impl Account {
     /// `None` if boat cancelled it for want of a machine.
     async fn booted(&self, id: &str) -> Result<Option<Sandbox>> {
         // A start has been spent, and the sandbox outlasts an outage for as long as its lease.
-        self.api()?.patience().hold_work(self.settings.lease());
+        self.api()?.retry_policy().hold_work(self.settings.lease());
         let pace = Pace::new();
         while pace.waited() < BOOT_TIMEOUT {
             let Some(sandbox) = self.find(id).await? else { return Ok(None) };
@@ -212,7 +212,7 @@ fn did_not_start(sandbox: &Sandbox) -> Error {
 }
 
 fn explain(refusal: Refusal, from: Option<&SnapshotId>, kind: Kind) -> Error {
-    let source = from.map(saved::sandbox_of).unwrap_or_default();
+    let source = from.map(saved_snapshots::sandbox_of).unwrap_or_default();
     let error = if refusal.is("type_too_small") {
         Error::usage(format!("the template's disk does not fit boat's `{}`", kind.name))
             .hint("give the `--size` that it was built at, or build it again at this one with `--force`")

@@ -8,7 +8,7 @@ use tmpl_base::ui::{Task, seconds};
 
 use super::Account;
 use super::api::Pace;
-use super::refusal::{Answer, Refusal};
+use super::errors::{Answer, Refusal};
 use super::sandbox::State;
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -16,7 +16,7 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
 impl Account {
     /// Stops a sandbox and waits until its whole disk is saved.
     pub async fn stop(&self, id: &str, timeout: Duration, task: &Task) -> Result<()> {
-        let _phase = self.api()?.patience().phase(timeout);
+        let _phase = self.api()?.retry_policy().phase(timeout);
         let mut refused = self.ask_to_stop(id, json!({})).await??;
         let pace = Pace::new();
         loop {

@@ -19,8 +19,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::api::{Api, Pace};
-use super::process::Process;
-use super::shell::Shell;
+use super::detached_command::Process;
+use super::exec::Shell;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// What comes within this time of the last bytes goes in the same piece.
@@ -107,8 +107,8 @@ async fn send(shell: &Shell, spool: &Spool, mut reader: ReadHalf<'_>, sent: &Not
     for index in 0.. {
         let (mut piece, mut reader) = (Vec::new(), (&mut reader).take(PIECE as u64));
         while reader.limit() > 0 {
-            let patience = if piece.is_empty() { Duration::MAX } else { GATHERING };
-            match timeout(patience, reader.read_buf(&mut piece)).await {
+            let timeout = if piece.is_empty() { Duration::MAX } else { GATHERING };
+            match timeout(timeout, reader.read_buf(&mut piece)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => return Ok(()),
                 Err(_) => break,

@@ -9,9 +9,9 @@ use tmpl_base::error::Result;
 use tmpl_model::project::Cache;
 
 use super::engine::labelled;
-use super::faults::{if_found, status};
+use super::errors::{if_found, status};
 use super::machine::Container;
-use super::{Daemon, names};
+use super::{Daemon, labels};
 
 /// A cache that has just been made, and where the guest sees the one that it is to be a copy of.
 pub struct NewCache {
@@ -26,7 +26,7 @@ impl Daemon {
             let name = self.volume_name(cache, &cache.key);
             if !self.fresh(&name, cache).await? {
                 let labels =
-                    [(names::CACHE, cache.path.clone()), (names::CREATED, Timestamp::now().to_string())];
+                    [(labels::CACHE, cache.path.clone()), (labels::CREATED, Timestamp::now().to_string())];
                 let labels = Some(self.names.labels(labels));
                 // Podman ignores a mount's `NoCopy`, and would fill the volume from the image.
                 let driver_opts =
@@ -55,14 +55,14 @@ impl Daemon {
 
     /// Removes the caches that no machine has.
     pub(super) async fn remove_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        let mut filters = labelled([self.names.filter(), names::CACHE.into()]).unwrap_or_default();
+        let mut filters = labelled([self.names.filter(), labels::CACHE.into()]).unwrap_or_default();
         filters.insert("dangling".into(), vec!["true".into()]);
         let listing = self.engine.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await;
         let mut freed = Vec::new();
         for Volume { name, labels, .. } in
             listing.map_err(self.engine.cannot("list its volumes"))?.volumes.into_iter().flatten()
         {
-            if let Some(path) = labels.get(names::CACHE)
+            if let Some(path) = labels.get(labels::CACHE)
                 && self.names.owns(&labels)
                 && (dry_run || self.remove_unused(&name).await?)
             {
@@ -83,7 +83,7 @@ impl Daemon {
     async fn fresh(&self, name: &str, cache: &Cache) -> Result<bool> {
         let found = if_found(self.engine.api.inspect_volume(name).await);
         let Some(volume) = found.map_err(self.engine.cannot("inspect a cache"))? else { return Ok(false) };
-        let made = volume.labels.get(names::CREATED).and_then(|time| time.parse().ok());
+        let made = volume.labels.get(labels::CREATED).and_then(|time| time.parse().ok());
         let age = made.map(|made| Timestamp::now().duration_since(made).unsigned_abs());
         Ok(cache.ttl.zip(age).is_none_or(|(ttl, age)| age <= ttl) || !self.remove_unused(name).await?)
     }
@@ -106,7 +106,7 @@ impl Container {
 
     /// An empty folder on the daemon's disk that goes with the container and enters no layer.
     pub(super) fn scratch_volume(&self, target: &str) -> Mount {
-        let labels = Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())]));
+        let labels = Some(self.daemon.names.labels([(labels::MACHINE, self.id.clone())]));
         let options = MountVolumeOptions { no_copy: Some(true), labels, ..Default::default() };
         Mount { source: None, volume_options: Some(options), ..volume(String::new(), target) }
     }

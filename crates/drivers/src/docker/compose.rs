@@ -16,8 +16,8 @@ use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::ui::seconds;
 use tokio::process::Command;
 
+use super::labels;
 use super::machine::Container;
-use super::names;
 use super::sweep::COMPOSE_PROJECT;
 
 const SERVICE: &str = "com.docker.compose.service";
@@ -80,9 +80,9 @@ impl Container {
         let (daemon, engine) = (&self.daemon, &self.daemon.engine);
         let mut compose = program().await?;
         let labels = daemon.names.labels([
-            (names::MACHINE, self.id.clone()),
-            (names::HOME, daemon.home_id()),
-            (names::CREATED, jiff::Timestamp::now().to_string()),
+            (labels::MACHINE, self.id.clone()),
+            (labels::HOME, daemon.home_id()),
+            (labels::CREATED, jiff::Timestamp::now().to_string()),
         ]);
         // A network that the project names is the fork's only way out.
         let internal = !outside || daemon.settings.network.is_some();

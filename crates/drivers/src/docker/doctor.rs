@@ -8,7 +8,7 @@ use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_base::target::Size;
 
 use super::engine::DaemonInfo;
-use super::{Daemon, compose, names, sweep};
+use super::{Daemon, compose, labels, sweep};
 
 pub async fn diagnose(daemon: Result<&Rc<Daemon>>) -> Vec<Finding> {
     let finding = |subject: &str, optional, outcome| Finding { subject: subject.into(), outcome, optional };
@@ -43,8 +43,8 @@ async fn networking(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
         found.map_err(daemon.engine.cannot(format!("find the network `{name}` of [docker]")))?;
     }
     let claim = daemon.claim()?;
-    let labels = Some(daemon.names.labels([(names::MACHINE, claim.id.clone())]));
-    let request = NetworkCreateRequest { name: names::machine(&claim.id), labels, ..Default::default() };
+    let labels = Some(daemon.names.labels([(labels::MACHINE, claim.id.clone())]));
+    let request = NetworkCreateRequest { name: labels::machine(&claim.id), labels, ..Default::default() };
     let made =
         daemon.engine.api.create_network(request).await.map_err(daemon.engine.cannot("create a network"));
     let removed = daemon.remove_machine(&claim.id).await.and_then(|()| sweep::release(claim));
@@ -68,7 +68,7 @@ fn limits(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
 
 fn runtime(daemon: &Daemon, facts: &DaemonInfo) -> Result<String> {
     let runtime = daemon.runtime(&Spec::new("", Purpose::Fork, Size::SMALL), facts)?;
-    if daemon.settings.runtime.is_none() && !super::config::is_sandbox(&runtime) {
+    if daemon.settings.runtime.is_none() && !super::container_config::is_sandbox(&runtime) {
         return Err(Error::failed(format!(
             "it is not registered, so forks share the host's kernel under {runtime}"
         ))

@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use tokio_util::io::ReaderStream;
 
 use super::endpoint::Endpoint;
-use super::faults::{explain, if_found, settled};
+use super::errors::{explain, if_found, settled};
 use super::tls::Tls;
 
 /// That of Docker Engine 20.10.

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use tmpl_agent::protocol::{Ids, Program};
-use tmpl_backend::{Command, Exit, Io, Machine, agent};
+use tmpl_backend::{Command, Exit, Io, Machine, agent_client};
 use tmpl_base::error::{Error, Result};
 use tmpl_base::wait::LONGEST_WORK;
 use tmpl_model::guest;
 
 use super::machine::Container;
-use super::mounts::guard;
+use super::mounts::setuid_guard;
 
 /// For the first word of a process that has been started.
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Container {
     pub(super) fn program(&self, command: &Command, io: &Io) -> Program {
-        let mut program = agent::program(command, io);
+        let mut program = agent_client::program(command, io);
         let Some(writer) = &self.writer else { return program };
         // Only a person's command has input.
         let asked = io.input.is_some();
@@ -26,7 +26,7 @@ impl Container {
         }
         if writer.guarded {
             program.confined |= asked;
-            program.filter = guard::filter(program.confined);
+            program.filter = setuid_guard::filter(program.confined);
         }
         program
     }

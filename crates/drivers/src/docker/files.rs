@@ -6,7 +6,7 @@ use tar::{EntryType, Header};
 use tmpl_base::error::Result;
 
 use super::engine::Engine;
-use super::faults::if_found;
+use super::errors::if_found;
 
 pub async fn stat(engine: &Engine, container: &str, path: &str) -> Result<Option<PathStatResponse>> {
     let options = ContainerArchiveInfoOptions { path: path.to_owned() };

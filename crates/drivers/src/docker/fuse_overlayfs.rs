@@ -15,10 +15,10 @@ use tmpl_base::error::{Error, Result};
 use tmpl_model::guest::Script;
 use walkdir::WalkDir;
 
+use super::changed_files::Change;
+use super::labels;
 use super::machine::Container;
 use super::mounts::probe_name;
-use super::names;
-use super::survey::Change;
 
 const HIDDEN: Script = Script { name: "tmpl", text: include_str!("fuse_overlayfs.sh") };
 const OPAQUE: &str = ".wh..wh..opq";
@@ -89,7 +89,7 @@ impl Container {
             entrypoint: Some(HIDDEN.argv([PLACE])),
             user: Some("0".into()),
             working_dir: Some("/".into()),
-            labels: Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())])),
+            labels: Some(self.daemon.names.labels([(labels::MACHINE, self.id.clone())])),
             host_config: Some(host),
             ..Default::default()
         };

@@ -17,7 +17,7 @@ use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
 use super::Daemon;
 use super::engine::chunks;
-use super::faults::{if_found, settled, status};
+use super::errors::{if_found, settled, status};
 
 impl Daemon {
     /// The images with a name that matches one of these globs. Each may come with only the tags that match.

@@ -18,10 +18,10 @@ use tmpl_base::wait;
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_model::receipt::{LayerNotes, SnapshotId, time_after};
 
-use super::amend::Amendments;
 use super::engine::chunks;
-use super::names::{self, Labels, tags_in, timed_tag};
-use super::{Daemon, config};
+use super::labels::{self, Labels, tags_in, timed_tag};
+use super::layer_fixup::Amendments;
+use super::{Daemon, container_config};
 
 const FORMAT: u32 = 1;
 
@@ -35,7 +35,7 @@ struct StoredNotes {
 impl Daemon {
     async fn layers_in(&self, slot: &str) -> Result<Vec<ImageSummary>> {
         let mut images = self.own_images(self.names.about("layer", slot)).await?;
-        images.retain(|image| image.labels.get(names::LAYER).is_some_and(|its| its == slot));
+        images.retain(|image| image.labels.get(labels::LAYER).is_some_and(|its| its == slot));
         Ok(images)
     }
 
@@ -43,7 +43,7 @@ impl Daemon {
     pub(super) async fn all_layers(&self) -> Result<Vec<ImageSummary>> {
         let patterns = vec![self.names.all_of("layer"), self.names.all_of("failed"), self.names.all_builds()];
         let mut images = self.own_images(patterns).await?;
-        images.retain(|image| image.labels.contains_key(names::NOTES));
+        images.retain(|image| image.labels.contains_key(labels::NOTES));
         Ok(images)
     }
 
@@ -51,7 +51,7 @@ impl Daemon {
     pub(super) fn tag_after(&self, images: &[ImageSummary], kind: &str, subject: &str) -> String {
         let store = self.names.store();
         let tags = images.iter().flat_map(|image| tags_in(&image.repo_tags, &store));
-        let times = tags.filter_map(|tag| Timestamp::from_nanosecond(names::time_of(tag, kind)?).ok());
+        let times = tags.filter_map(|tag| Timestamp::from_nanosecond(labels::time_of(tag, kind)?).ok());
         // Two runs that follow the same tag must not choose the same.
         let jitter = i128::from(Timestamp::now().subsec_nanosecond() % 1_000_000);
         timed_tag(kind, time_after(times).as_nanosecond() + jitter, subject)
@@ -70,7 +70,7 @@ impl Daemon {
         if self.engine.image(&image.id).await?.is_none() {
             return Ok(None);
         }
-        let notes = image.labels.get(names::NOTES).map_or(&[][..], String::as_bytes);
+        let notes = image.labels.get(labels::NOTES).map_or(&[][..], String::as_bytes);
         let StoredNotes { notes, .. } = read_versioned(notes, FORMAT, &format!("the layer {}", image.id))?;
         Ok(Some(CachedLayer { snapshot: SnapshotId(image.id.clone()), notes }))
     }
@@ -83,7 +83,7 @@ impl Daemon {
         how: &SaveOptions<'_>,
         amendments: Option<Amendments>,
     ) -> Result<SnapshotId> {
-        let mut config = config::of_image(how.receipt);
+        let mut config = container_config::of_image(how.receipt);
         config.labels.get_or_insert_default().extend(self.layer_labels(parent, how.key, how.notes)?);
         let tag = match how.key.map(|key| slot(parent, &key)) {
             Some(slot) => self.tag_after(&self.layers_in(&slot).await?, "layer", &slot),
@@ -100,13 +100,13 @@ impl Daemon {
                 repo: Some(self.names.store()),
                 tag: Some(tag.clone()),
                 pause: true,
-                changes: with_changes.then(|| config::as_changes(&config)),
+                changes: with_changes.then(|| container_config::as_changes(&config)),
                 ..Default::default()
             };
             let api = self.engine.api.clone().with_timeout(how.timeout);
             let committed = api.commit_container(options, config.clone()).await;
             committed.map_err(self.engine.cannot("save the step's result"))?;
-            let notes = |labels: &Labels| labels.get(names::NOTES).cloned();
+            let notes = |labels: &Labels| labels.get(labels::NOTES).cloned();
             let image = self.engine.image(&name).await?.unwrap_or_default();
             let kept = image.config.and_then(|config| notes(&config.labels?));
             if let Some(id) = image.id.filter(|_| kept == config.labels.as_ref().and_then(notes)) {
@@ -138,18 +138,18 @@ impl Daemon {
     ) -> Result<Labels> {
         let notes = serde_json::to_string(&StoredNotes { format: FORMAT, notes: notes.clone() });
         Ok(self.names.labels([
-            (names::LAYER, key.map(|key| slot(parent, &key)).unwrap_or_default()),
-            (names::PARENT, parent.map(ToString::to_string).unwrap_or_default()),
-            (names::NOTES, notes.context(|| "cannot encode JSON")?),
+            (labels::LAYER, key.map(|key| slot(parent, &key)).unwrap_or_default()),
+            (labels::PARENT, parent.map(ToString::to_string).unwrap_or_default()),
+            (labels::NOTES, notes.context(|| "cannot encode JSON")?),
             // A container's labels pass to the image unless they are given anew.
-            (names::MACHINE, String::new()),
-            (names::HOME, String::new()),
+            (labels::MACHINE, String::new()),
+            (labels::HOME, String::new()),
         ]))
     }
 
     /// Makes an image of a root file system, and returns its name. It becomes a layer's unlisted parent.
     pub(super) async fn import(&self, tar: File, machine: &str) -> Result<String> {
-        let name = format!("{}:{}", self.names.store(), names::machine(machine));
+        let name = format!("{}:{}", self.names.store(), labels::machine(machine));
         let options = CreateImageOptions {
             from_src: Some("-".into()),
             // Podman ignores a tag that is given apart.
@@ -170,7 +170,7 @@ impl Daemon {
         let mut left: BTreeMap<_, _> = images.iter().map(|image| (image.id.as_str(), image)).collect();
         let mut waiting: Vec<_> =
             left.keys().copied().filter(|id| top.is_none_or(|top| top.0 == *id)).collect();
-        let parent_of = |labels: &'_ Labels| labels.get(names::PARENT).cloned().unwrap_or_default();
+        let parent_of = |labels: &'_ Labels| labels.get(labels::PARENT).cloned().unwrap_or_default();
         let mut freed = Vec::new();
         while let Some(id) = waiting.pop() {
             let Some(&image) = left.get(id) else { continue };

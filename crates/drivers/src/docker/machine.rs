@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 use tmpl_agent::container;
 use tmpl_agent::mux::locked;
 use tmpl_agent::protocol::{Program, Request};
-use tmpl_backend::agent::{self, Reading, Writing};
+use tmpl_backend::agent_client::{self, Reading, Writing};
 use tmpl_backend::dialer::Route;
 use tmpl_backend::timeout::within;
 use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions};
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_base::wait::LONGEST_WORK;
-use tmpl_linux::store::Scratch;
+use tmpl_linux::store::WorkFolder;
 use tmpl_model::guest;
 use tmpl_model::receipt::{Isolation, SnapshotId};
 use tokio::net::UnixStream;
@@ -24,8 +24,8 @@ use tokio::task::JoinSet;
 
 use super::agent::{AgentErrors, Lifeline, lacks_agent};
 use super::exec::START_TIMEOUT;
-use super::mounts::{Writer, guard};
-use super::{Daemon, names};
+use super::mounts::{Writer, setuid_guard};
+use super::{Daemon, labels};
 
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -43,7 +43,7 @@ pub struct Container {
     pub(super) isolation: Isolation,
     pub(super) parent: Option<SnapshotId>,
     /// Shows other runs that this one lives. A detached machine has none.
-    pub(super) claim: Option<Scratch>,
+    pub(super) claim: Option<WorkFolder>,
     pub(super) lifeline: Option<Lifeline>,
     pub(super) agent_errors: AgentErrors,
     pub(super) has_agent: bool,
@@ -60,7 +60,7 @@ impl Container {
         Self {
             daemon,
             id: id.to_owned(),
-            name: names::machine(id),
+            name: labels::machine(id),
             image: String::new(),
             writer: None,
             groups: Vec::new(),
@@ -77,12 +77,12 @@ impl Container {
 
     /// One call, and none that is slow.
     pub async fn attach(daemon: Rc<Daemon>, id: &str) -> Result<Self> {
-        let found = daemon.engine.container(&names::machine(id)).await?.ok_or_else(|| {
+        let found = daemon.engine.container(&labels::machine(id)).await?.ok_or_else(|| {
             Error::failed(format!("the fork {id} has ended")).hint("`tmpl ps` lists those that run")
         })?;
         let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
-        let isolation = labels.get(names::ISOLATION).and_then(|text| serde_json::from_str(text).ok());
-        let fork_info = labels.get(names::FORK_INFO).and_then(|text| serde_json::from_str(text).ok());
+        let isolation = labels.get(labels::ISOLATION).and_then(|text| serde_json::from_str(text).ok());
+        let fork_info = labels.get(labels::FORK_INFO).and_then(|text| serde_json::from_str(text).ok());
         let (writer, groups) =
             (Writer::from_labels(&labels)?, groups_of(&found.host_config.unwrap_or_default()));
         let has_agent = !lacks_agent(found.path.as_deref());
@@ -96,8 +96,11 @@ impl Container {
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
         let stream = self.connect_to_agent().await?;
-        agent::explained(self, async { agent::receive(&mut agent::send(stream, request).await?).await }.await)
-            .await
+        agent_client::explained(
+            self,
+            async { agent_client::receive(&mut agent_client::send(stream, request).await?).await }.await,
+        )
+        .await
     }
 
     /// For a request that may have to visit every file.
@@ -105,14 +108,14 @@ impl Container {
         self.daemon
             .context
             .interrupt
-            .guard(self.watched(within(LONGEST_WORK, self.ask(request), agent::silent)))
+            .guard(self.watched(within(LONGEST_WORK, self.ask(request), agent_client::silent)))
             .await
     }
 
     /// However the fork ends, the caller gets what root wrote in their mounts.
     pub(super) fn hand_back(&self) -> Option<Program> {
         self.writer.as_ref().filter(|writer| writer.hands_back)?;
-        let argv = vec!["/bin/sh".into(), guard::HAND_BACK.into()];
+        let argv = vec!["/bin/sh".into(), setuid_guard::HAND_BACK.into()];
         let command = Command { argv, env: guest::plain_env(), ..Command::default() };
         Some(self.program(&command, &Io::capture(&mut |_, _| Ok(()))))
     }
@@ -167,11 +170,11 @@ impl Machine for Container {
 
     async fn open(&self, request: Request) -> Result<UnixStream> {
         let stream = self.daemon.while_alive(self.connect_to_agent()).await?;
-        agent::explained(self, agent::send(stream, &request).await).await
+        agent_client::explained(self, agent_client::send(stream, &request).await).await
     }
 
     async fn lost(&self) -> Error {
-        if let Some(error) = agent::lease_ended(self.fork_info.as_ref()) {
+        if let Some(error) = agent_client::lease_ended(self.fork_info.as_ref()) {
             return error;
         }
         let engine = &self.daemon.engine;
@@ -195,19 +198,19 @@ impl Machine for Container {
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
-        self.watched(agent::exec(self, self.program(command, &io), io)).await
+        self.watched(agent_client::exec(self, self.program(command, &io), io)).await
     }
 
     async fn upload(&self, request: Request, write: Writing) -> Result<Vec<String>> {
-        self.watched(agent::upload(self, request, write)).await
+        self.watched(agent_client::upload(self, request, write)).await
     }
 
     async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
-        self.watched(agent::download(self, path, read)).await
+        self.watched(agent_client::download(self, path, read)).await
     }
 
     async fn listen(&self) -> Result<Option<ProxyListener>> {
-        self.watched(within(START_TIMEOUT, self.open_tunnel(), agent::silent)).await.map(Some)
+        self.watched(within(START_TIMEOUT, self.open_tunnel(), agent_client::silent)).await.map(Some)
     }
 
     async fn route(&self) -> Result<Route> {
@@ -215,7 +218,7 @@ impl Machine for Container {
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {
-        let told = within(START_TIMEOUT, self.ask::<()>(&container::Request::Detach), agent::silent);
+        let told = within(START_TIMEOUT, self.ask::<()>(&container::Request::Detach), agent_client::silent);
         if let Err(error) = self.daemon.while_alive(told).await {
             return with_cleanup(Err(error), self.remove().await);
         }

@@ -4,36 +4,36 @@
 //! nothing here needs Linux. The daemon is the record: the home holds only locks.
 
 mod agent;
-mod amend;
-mod builder;
+mod before_commit;
+mod buildkit;
 mod caches;
+mod changed_files;
 mod compose;
-mod config;
+mod container_config;
+mod daemon_ping;
+mod dockerfile_builder;
 mod doctor;
 mod endpoint;
 mod engine;
+mod errors;
+mod etc_files;
 mod exec;
-mod faults;
 mod files;
-mod freight;
 mod fuse_overlayfs;
 mod images;
+mod labels;
+mod layer_fixup;
+mod layer_transfer;
 mod layers;
-mod leaks;
-mod lent;
-mod liveness;
 mod machine;
 mod mounts;
-mod names;
-mod records;
-mod review;
+mod receipts;
+mod secret_leaks;
 mod sparse_files;
 mod start;
-mod survey;
 mod sweep;
 mod tls;
 mod tunnel;
-mod workshop;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -47,15 +47,15 @@ use tmpl_backend::{
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_base::target::{Arch, Size};
-use tmpl_linux::store::{Holds, sweeps};
+use tmpl_linux::store::{LayerLocks, sweep_interval};
 use tmpl_model::project::DockerSettings;
 use tmpl_model::receipt::{Receipt, Record, SnapshotId};
 
 use engine::{DaemonInfo, Engine};
+use labels::Names;
 use machine::Container;
-use names::Names;
 
-pub use workshop::DockerfileBuilder;
+pub use dockerfile_builder::DockerfileBuilder;
 
 pub struct Docker {
     context: BackendContext,
@@ -69,7 +69,7 @@ struct Daemon {
     settings: DockerSettings,
     engine: Engine,
     names: Names,
-    held: Holds,
+    held: LayerLocks,
     /// The daemon has ignored the configuration of a commit.
     wants_changes: std::cell::Cell<bool>,
     /// It has left a ping unanswered.
@@ -91,7 +91,7 @@ impl Docker {
             names: Names { project: self.context.project.clone() },
             context: self.context.clone(),
             settings: self.settings.clone(),
-            held: Holds::default(),
+            held: LayerLocks::default(),
             wants_changes: false.into(),
             has_hung: false.into(),
         };
@@ -172,7 +172,7 @@ impl Backend for Docker {
 
     async fn sweep_if_due(&self) -> Result<()> {
         let marker = self.context.home.path(self.daemon()?.relative("swept"));
-        sweeps::if_due(&marker, self.ask(async |daemon| daemon.sweep().await)).await
+        sweep_interval::if_due(&marker, self.ask(async |daemon| daemon.sweep().await)).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {

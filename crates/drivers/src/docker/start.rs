@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use tmpl_agent::container::{Request, Setup};
-use tmpl_backend::agent::silent;
+use tmpl_backend::agent_client::silent;
 use tmpl_backend::timeout::within;
 use tmpl_backend::{Origin, Purpose, Spec};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
@@ -14,7 +14,7 @@ use super::agent::{DETACH_KEYS, Handover, Lifeline, is_missing};
 use super::exec::START_TIMEOUT;
 use super::machine::Container;
 use super::mounts::probe_name;
-use super::{Daemon, names};
+use super::{Daemon, labels};
 
 const MAX_REFILLS: u32 = 4;
 
@@ -43,11 +43,11 @@ impl Container {
             }
         };
         let mut labels =
-            daemon.names.labels([(names::MACHINE, self.id.clone()), (names::HOME, daemon.home_id())]);
+            daemon.names.labels([(labels::MACHINE, self.id.clone()), (labels::HOME, daemon.home_id())]);
         if let Some(fork_info) = &spec.fork_info {
             let doing = || "cannot encode JSON";
-            labels.insert(names::FORK_INFO.into(), serde_json::to_string(fork_info).context(doing)?);
-            labels.insert(names::ISOLATION.into(), serde_json::to_string(&self.isolation).context(doing)?);
+            labels.insert(labels::FORK_INFO.into(), serde_json::to_string(fork_info).context(doing)?);
+            labels.insert(labels::ISOLATION.into(), serde_json::to_string(&self.isolation).context(doing)?);
         }
         let (mut body, mut host) = daemon.container_for(spec, &self.isolation);
         (body.image, body.labels) = (Some(self.image.clone()), Some(labels));

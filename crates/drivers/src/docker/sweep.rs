@@ -14,11 +14,11 @@ use bollard::query_parameters::{
 use tmpl_backend::ForkInfo;
 use tmpl_base::error::{Context, Result, with_cleanup};
 use tmpl_base::fs::if_present;
-use tmpl_linux::store::Scratch;
+use tmpl_linux::store::WorkFolder;
 
 use super::engine::labelled;
-use super::faults::{if_found, settled, status};
-use super::{Daemon, names};
+use super::errors::{if_found, settled, status};
+use super::{Daemon, labels};
 
 pub const COMPOSE_PROJECT: &str = "com.docker.compose.project";
 /// How long another home's run may take from making a machine's first part to starting it.
@@ -28,8 +28,8 @@ const REMOVAL_TRIES: u32 = 6000;
 
 impl Daemon {
     /// A new machine's id, with a lock that is held for as long as this run lives.
-    pub(super) fn claim(&self) -> Result<Scratch> {
-        Scratch::new(&self.folder("machines")?)
+    pub(super) fn claim(&self) -> Result<WorkFolder> {
+        WorkFolder::new(&self.folder("machines")?)
     }
 
     pub(super) fn is_claimed(&self, id: &str) -> bool {
@@ -38,17 +38,17 @@ impl Daemon {
     }
 
     /// Whether a run from this home made it, and so would have its claim here.
-    fn is_ours(&self, labels: &names::Labels) -> bool {
-        labels.get(names::HOME) == Some(&self.home_id())
+    fn is_ours(&self, labels: &labels::Labels) -> bool {
+        labels.get(labels::HOME) == Some(&self.home_id())
     }
 
     /// Returns how many machines there were.
     pub(super) async fn sweep(&self) -> Result<usize> {
         let mut outcome = Ok(());
-        for claim in Scratch::abandoned(&self.context.home.path(self.relative("machines")))? {
+        for claim in WorkFolder::abandoned(&self.context.home.path(self.relative("machines")))? {
             outcome = with_cleanup(outcome, async { self.clear(claim?).await }.await);
         }
-        let filters = labelled([self.names.filter(), names::MACHINE.into()]);
+        let filters = labelled([self.names.filter(), labels::MACHINE.into()]);
         let networks = async {
             let listing = self.engine.api.list_networks(Some(ListNetworksOptions { filters })).await;
             listing.map_err(self.engine.cannot("list its networks"))
@@ -79,8 +79,8 @@ impl Daemon {
         let listed: BTreeSet<_> = machines.iter().map(|(id, _)| id).collect();
         // A fork that ends by itself leaves its services, which its network leads to.
         for labels in networks.iter().filter_map(|network| network.labels.as_ref()) {
-            let Some(id) = labels.get(names::MACHINE).filter(|_| self.names.owns(labels)) else { continue };
-            let made = labels.get(names::CREATED).and_then(|time| time.parse::<jiff::Timestamp>().ok());
+            let Some(id) = labels.get(labels::MACHINE).filter(|_| self.names.owns(labels)) else { continue };
+            let made = labels.get(labels::CREATED).and_then(|time| time.parse::<jiff::Timestamp>().ok());
             let abandoned = match self.is_ours(labels) {
                 true => !self.is_claimed(id),
                 false => self.has_passed(made.map(|made| made.as_second()), LEASE_SECONDS).await?,
@@ -108,7 +108,7 @@ impl Daemon {
     }
 
     /// Removes all that was made under a claim, a Dockerfile's images included.
-    pub(super) async fn clear(&self, claim: Scratch) -> Result<()> {
+    pub(super) async fn clear(&self, claim: WorkFolder) -> Result<()> {
         self.remove_machine(&claim.id).await?;
         let prefix = self.scaffolding(&claim.id);
         let images = self.images_matching(vec![format!("{prefix}*")]).await?;
@@ -122,7 +122,7 @@ impl Daemon {
 
     /// How the names begin of the images that exist only while a Dockerfile is built.
     pub(super) fn scaffolding(&self, id: &str) -> String {
-        format!("{}:{}-", self.names.store(), names::machine(id))
+        format!("{}:{}-", self.names.store(), labels::machine(id))
     }
 
     pub(super) async fn forks(&self) -> Result<Vec<(String, ForkInfo)>> {
@@ -134,31 +134,31 @@ impl Daemon {
 
     /// It takes one call, which is the same in every version of the API.
     pub(super) async fn fork(&self, id: &str) -> Result<Option<ForkInfo>> {
-        let found = if Scratch::is_id(id) { self.inspect(id).await? } else { None };
+        let found = if WorkFolder::is_id(id) { self.inspect(id).await? } else { None };
         let labels =
             found.filter(|found| is_in(found, Status::RUNNING)).and_then(|found| found.config?.labels);
         Ok(labels.and_then(|labels| self.lease(id, &labels)))
     }
 
     /// Of a running machine, if that is a fork which has been detached and whose lease is not over.
-    fn lease(&self, id: &str, labels: &names::Labels) -> Option<ForkInfo> {
+    fn lease(&self, id: &str, labels: &labels::Labels) -> Option<ForkInfo> {
         fork_info(labels)
             .filter(|fork_info| fork_info.expires > jiff::Timestamp::now() && !self.is_claimed(id))
     }
 
     /// The one of `machines` that has this id.
     async fn inspect(&self, id: &str) -> Result<Option<ContainerInspectResponse>> {
-        let is_it = |labels: &names::Labels| {
-            self.names.owns(labels) && labels.get(names::MACHINE).is_some_and(|machine| machine == id)
+        let is_it = |labels: &labels::Labels| {
+            self.names.owns(labels) && labels.get(labels::MACHINE).is_some_and(|machine| machine == id)
         };
-        let found = self.engine.container(&names::machine(id)).await?;
+        let found = self.engine.container(&labels::machine(id)).await?;
         Ok(found.filter(|found| found.config.as_ref().and_then(|it| it.labels.as_ref()).is_some_and(is_it)))
     }
 
     async fn machines(&self) -> Result<Vec<(String, ContainerSummary)>> {
         let ours = |container: ContainerSummary| {
-            let id = container.labels.as_ref()?.get(names::MACHINE)?.clone();
-            let named = container.names.as_ref()?.contains(&format!("/{}", names::machine(&id)));
+            let id = container.labels.as_ref()?.get(labels::MACHINE)?.clone();
+            let named = container.names.as_ref()?.contains(&format!("/{}", labels::machine(&id)));
             named.then_some((id, container))
         };
         Ok(self.containers(self.names.filter()).await?.into_iter().filter_map(ours).collect())
@@ -172,7 +172,7 @@ impl Daemon {
 
     /// Idempotent.
     pub(super) async fn remove_machine(&self, id: &str) -> Result<()> {
-        let (api, name) = (&self.engine.api, names::machine(id));
+        let (api, name) = (&self.engine.api, labels::machine(id));
         self.remove_container(&name).await?;
         self.remove_container(&super::mounts::probe_name(id)).await?;
         self.remove_socket(id)?;
@@ -222,7 +222,7 @@ impl Daemon {
     }
 }
 
-pub fn release(claim: Scratch) -> Result<()> {
+pub fn release(claim: WorkFolder) -> Result<()> {
     let removed = if_present(std::fs::remove_dir_all(&claim.path));
     removed.context(|| format!("cannot remove {}", claim.path.display()))?;
     claim.release()
@@ -232,6 +232,6 @@ fn is_in(container: &ContainerInspectResponse, status: Status) -> bool {
     container.state.as_ref().is_some_and(|state| state.status == Some(status))
 }
 
-fn fork_info(labels: &names::Labels) -> Option<ForkInfo> {
-    serde_json::from_str(labels.get(names::FORK_INFO)?).ok()
+fn fork_info(labels: &labels::Labels) -> Option<ForkInfo> {
+    serde_json::from_str(labels.get(labels::FORK_INFO)?).ok()
 }

@@ -10,13 +10,13 @@ use async_trait::async_trait;
 use tmpl_agent::container::Request;
 use tmpl_agent::{Failure, Reply};
 use tmpl_backend::dialer::{Destination, Dialer, Duplex, Route};
-use tmpl_backend::{Machine, ProxyListener, agent};
+use tmpl_backend::{Machine, ProxyListener, agent_client};
 use tmpl_base::error::{Context, Error, Result};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 
 use super::agent::Streams;
-use super::faults::if_found;
+use super::errors::if_found;
 use super::machine::Container;
 
 /// For the resolver's own retries, and then a connection.
@@ -66,8 +66,8 @@ impl Dialer for Streams {
 
 /// The connection that a request's stream becomes.
 async fn joined(streams: &Streams, request: Request) -> Reply<UnixStream> {
-    let mut stream = agent::send(streams.connect().map_err(Failure::of_connection)?, &request).await?;
-    agent::receive::<()>(&mut stream).await.map(|()| stream)
+    let mut stream = agent_client::send(streams.connect().map_err(Failure::of_connection)?, &request).await?;
+    agent_client::receive::<()>(&mut stream).await.map(|()| stream)
 }
 
 /// A connection that breaks ends in the guest too, whose apt reports that.

@@ -27,7 +27,7 @@ impl Store {
         let failure = format!("`{}` cannot be made to boot by itself", receipt.template);
         guest.run_internal(guest::qemu::EXPORT, &[], &failure).await?;
         guest.shut_down(&Secrets::default(), InputFolders::default()).await?;
-        let (mut boot_disks, folder) = (self.boot_disks(&receipt.snapshot)?, &guest.process.scratch.path);
+        let (mut boot_disks, folder) = (self.boot_disks(&receipt.snapshot)?, &guest.process.work_folder.path);
         boot_disks.overlays.insert(0, format!("{STAGED}/{OVERLAY}"));
         flatten::into_raw(&boot_disks, folder).await?;
         let target = format!("/proc/{}/fd/{}", std::process::id(), out.as_raw_fd());

@@ -9,7 +9,7 @@ use tmpl_base::error::{Context, Error, Result};
 
 use super::host::{DUMPE2FS, QEMU_IMG};
 use super::start::BootDisks;
-use super::{cloud, disks};
+use super::{cloud_image, disks};
 
 pub const RAW: &str = "flat.raw";
 
@@ -20,7 +20,7 @@ pub async fn into_raw(boot_disks: &BootDisks, folder: &Path) -> Result<File> {
     let doing = || "cannot empty the free blocks of the build's disk";
     let disk = File::options().read(true).write(true).open(folder.join(RAW)).context(doing)?;
     let mounted = boot_disks.description.partitions;
-    for (number, start) in cloud::partitions(&disk).context(doing)? {
+    for (number, start) in cloud_image::partitions(&disk).context(doing)? {
         if number != mounted.root && Some(number) != mounted.boot {
             continue;
         }

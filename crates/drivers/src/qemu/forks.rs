@@ -35,7 +35,7 @@ impl Guest {
             has_caches: self.has_caches,
             has_agent: self.has_agent,
         };
-        forks::write(&self.process.scratch.path, &self.store.context.project, fork)
+        forks::write(&self.process.work_folder.path, &self.store.context.project, fork)
     }
 }
 
@@ -47,8 +47,8 @@ impl Store {
 
     pub(super) fn fork(self: &Rc<Self>, id: &str) -> Result<Option<Guest>> {
         let running = forks::find(&self.context.home.path(MACHINES), &self.context.project, id)?;
-        let attach = |(scratch, Detached { fork_info, isolation, has_caches, has_agent })| {
-            let guest = Guest::new(self.clone(), Process::new(scratch, false));
+        let attach = |(work_folder, Detached { fork_info, isolation, has_caches, has_agent })| {
+            let guest = Guest::new(self.clone(), Process::new(work_folder, false));
             Guest { fork_info: Some(fork_info), isolation, has_caches, has_agent, ..guest }
         };
         Ok(running.map(attach))

@@ -17,12 +17,12 @@ use tmpl_model::receipt::Isolation;
 
 use super::disks::{self, OVERLAY, STAGED};
 use super::hardware::{Hardware, INITRAMFS, Memory};
-use super::keeper::QemuCommand;
 use super::machine::Guest;
 use super::process::Process;
 use super::protocol::{Boot, Request};
 use super::start::BootDisks;
-use super::{Store, host, initramfs, kernel, memory};
+use super::supervisor::QemuCommand;
+use super::{Store, host, initramfs, kernel, memory_snapshot};
 
 const SCRATCH: &str = "tmp.raw";
 
@@ -43,7 +43,7 @@ impl Store {
         spec: &Spec,
         from: From<'_>,
     ) -> Result<Guest> {
-        let mut guest = Guest::new(self.clone(), Process::new(self.scratch()?, true));
+        let mut guest = Guest::new(self.clone(), Process::new(self.work_folder()?, true));
         (guest.boot_disks, guest.fork_info) = (Some(boot_disks.clone()), spec.fork_info.clone());
         (guest.log, guest.has_caches) = (spec.console.clone(), !spec.caches.is_empty());
         let work = async {
@@ -51,7 +51,7 @@ impl Store {
             let process = &guest.process;
             let wake = async {
                 match from {
-                    From::Snapshot(_) => memory::resume(process).await?,
+                    From::Snapshot(_) => memory_snapshot::resume(process).await?,
                     _ => process.ask(&Request::Sync).await?,
                 }
                 // The time is taken once the agent is there to hear it.
@@ -74,7 +74,7 @@ impl Store {
             init: spec.purpose != Purpose::Build,
             network: spec.network,
             resolver_settings: tmpl_fetch::net::dns::ResolvConf::of_host().settings,
-            scratch: spec.purpose == Purpose::Build,
+            work_folder: spec.purpose == Purpose::Build,
             caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),
         });
         let work = self.within_boot_timeout(&guest.process, guest.process.ask(&request));
@@ -101,14 +101,14 @@ impl Store {
         spec: &Spec,
         from: From<'_>,
     ) -> Result<()> {
-        let folder = &process.scratch.path.clone();
+        let folder = &process.work_folder.path.clone();
         let doing = || format!("cannot prepare {}", folder.display());
         fs::create_dir(folder.join(STAGED)).context(doing)?;
         let bytes = fs::metadata(folder.join(&boot_disks.base)).context(doing)?.len();
         disks::overlay(folder, bytes).await?;
 
         if let From::Snapshot(snapshot) = from {
-            if !memory::borrow(snapshot, folder)? {
+            if !memory_snapshot::borrow(snapshot, folder)? {
                 return Err(Error::failed("the memory snapshot has just been removed"));
             }
         } else {
@@ -117,14 +117,14 @@ impl Store {
         }
         let mut overlays = vec![format!("{STAGED}/{OVERLAY}")];
         overlays.extend(boot_disks.overlays.iter().cloned());
-        let scratch = if spec.purpose == Purpose::Build {
+        let work_folder = if spec.purpose == Purpose::Build {
             disks::format(folder, SCRATCH, bytes, 0, &["-O", "^has_journal,sparse_super2", "-m", "0"])
                 .await?;
             disks::unflushed(disks::raw(SCRATCH))
         } else {
             json!({ "driver": "null-co", "size": 0 })
         };
-        let mut disks = vec![disks::unflushed(disks::chain(&overlays, &boot_disks.base)), scratch];
+        let mut disks = vec![disks::unflushed(disks::chain(&overlays, &boot_disks.base)), work_folder];
         let mut held: Vec<_> =
             boot_disks.lock.iter().map(File::try_clone).collect::<Result<_, _>>().context(doing)?;
         for cache in caches(spec) {

@@ -10,7 +10,9 @@ use async_trait::async_trait;
 use serde_json::json;
 use tmpl_agent::protocol::{self, DATA};
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{Command, Exit, ForkInfo, InputFolders, Io, Machine, ProxyListener, SaveOptions, agent};
+use tmpl_backend::{
+    Command, Exit, ForkInfo, InputFolders, Io, Machine, ProxyListener, SaveOptions, agent_client,
+};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_linux::local::shared::ChecksummedLayers;
 use tmpl_model::guest::{self, INTERNAL_TIMEOUT, Script};
@@ -18,11 +20,11 @@ use tmpl_model::receipt::{Isolation, SnapshotId};
 
 use super::disks::{OVERLAY, STAGED};
 use super::firewall::GATEWAY;
-use super::keeper::SupervisorRequest;
 use super::kernel::{self, Kernel};
 use super::process::{Process, quote};
 use super::protocol::Request;
 use super::start::BootDisks;
+use super::supervisor::SupervisorRequest;
 use super::{Store, host};
 
 pub struct Guest {
@@ -78,7 +80,7 @@ impl Guest {
         let logged = self.log.as_ref().map_or(Ok(()), |log| {
             fs::write(log, self.process.console()?).context(|| format!("cannot write {}", log.display()))
         });
-        with_cleanup(logged, self.store.clear(self.process.scratch))
+        with_cleanup(logged, self.store.clear(self.process.work_folder))
     }
 
     /// Has the guest write everything out, and ends it. Returns whether it had changed its resolver.
@@ -160,12 +162,12 @@ impl Machine for Guest {
     }
 
     async fn lost(&self) -> Error {
-        agent::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| self.process.lost())
+        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| self.process.lost())
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         self.process.secrets.borrow_mut().extend(&command.secrets);
-        agent::exec(self, agent::program(command, &io), io).await
+        agent_client::exec(self, agent_client::program(command, &io), io).await
     }
 
     async fn listen(&self) -> Result<Option<ProxyListener>> {
@@ -178,7 +180,7 @@ impl Machine for Guest {
 
     async fn detach(self: Box<Self>) -> Result<String> {
         match self.lease().await {
-            Ok(()) => Ok(self.process.scratch.id),
+            Ok(()) => Ok(self.process.work_folder.id),
             Err(error) => with_cleanup(Err(error), self.remove().await),
         }
     }

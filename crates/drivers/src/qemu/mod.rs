@@ -5,27 +5,27 @@
 
 mod agent;
 mod caches;
-mod census;
-mod cloud;
+mod cloud_image;
+mod disk_transfer;
 mod disks;
 mod export;
 mod firewall;
 mod flatten;
 mod forks;
+mod forks_without_agent;
 mod hardware;
 mod host;
 mod initramfs;
-mod keeper;
 mod kernel;
 mod launch;
+mod layer_checksum;
 mod machine;
-mod memory;
+mod maintenance;
+mod memory_snapshot;
 mod process;
 mod protocol;
 mod start;
-mod transfer;
-mod upgrade;
-mod upkeep;
+mod supervisor;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -43,7 +43,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::{bytes_below, if_present};
 use tmpl_linux::local::shared::{ChecksummedLayers, Depth};
-use tmpl_linux::store::{Layers, Records, Scratch, sweeps};
+use tmpl_linux::store::{Layers, Records, WorkFolder, sweep_interval};
 use tmpl_model::project::QemuSettings;
 use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
 use tokio::sync::OnceCell;
@@ -67,7 +67,7 @@ struct Store {
 /// If this process was started as a keeper, or in a guest, does that work and returns how to exit.
 pub fn play_part_if_asked() -> Option<ExitCode> {
     let played = match std::env::args_os().next()?.to_str()? {
-        keeper::NAME => keeper::run().context(|| "cannot keep QEMU"),
+        supervisor::NAME => supervisor::run().context(|| "cannot keep QEMU"),
         agent::NAME => agent::run(),
         initramfs::INIT if std::process::id() == 1 => agent::first_process(),
         _ => return None,
@@ -105,13 +105,13 @@ impl Store {
         Ok(self.version.get_or_try_init(ask).await?)
     }
 
-    fn scratch(&self) -> Result<Scratch> {
-        Scratch::new(&self.context.home.folder(MACHINES)?)
+    fn work_folder(&self) -> Result<WorkFolder> {
+        WorkFolder::new(&self.context.home.folder(MACHINES)?)
     }
 
     /// Nothing may be running in it.
-    fn clear(&self, scratch: Scratch) -> Result<()> {
-        remove_tree(&scratch.path).and_then(|()| scratch.release())
+    fn clear(&self, work_folder: WorkFolder) -> Result<()> {
+        remove_tree(&work_folder.path).and_then(|()| work_folder.release())
     }
 
     fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
@@ -134,14 +134,15 @@ impl Backend for Qemu {
     }
 
     async fn sweep(&self) -> Result<()> {
-        let abandoned = Scratch::abandoned(&self.0.context.home.path(MACHINES))?;
-        abandoned.map(|scratch| self.0.clear(scratch?)).fold(Ok(()), with_cleanup)
+        let abandoned = WorkFolder::abandoned(&self.0.context.home.path(MACHINES))?;
+        abandoned.map(|work_folder| self.0.clear(work_folder?)).fold(Ok(()), with_cleanup)
     }
 
     async fn sweep_if_due(&self) -> Result<()> {
         let home = &self.0.context.home;
-        let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
-        sweeps::if_due(&home.path("qemu/swept"), sweep).await
+        let sweep =
+            async { self.sweep().await.and_then(|()| Ok(WorkFolder::ids(&home.path(MACHINES))?.len())) };
+        sweep_interval::if_due(&home.path("qemu/swept"), sweep).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {

@@ -12,19 +12,19 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tmpl_agent::Reply;
 use tmpl_agent::protocol::{self, HEADER, MESSAGE};
-use tmpl_backend::agent;
+use tmpl_backend::agent_client;
 use tmpl_backend::secret::Secrets;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::if_present;
 use tmpl_base::ui::seconds;
 use tmpl_linux::local::shared::Channel as Control;
 use tmpl_linux::socket::at_socket;
-use tmpl_linux::store::Scratch;
+use tmpl_linux::store::WorkFolder;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::keeper::{self, Ending, QemuCommand, SupervisorRequest};
 use super::protocol::Request;
+use super::supervisor::{self, Ending, QemuCommand, SupervisorRequest};
 
 pub const CONSOLE: &str = "console.log";
 pub const STREAMS: &str = "streams";
@@ -33,7 +33,7 @@ const KEPT_CONSOLE: u64 = 4 << 20;
 const SHOWN_LINES: usize = 15;
 
 pub struct Process {
-    pub scratch: Scratch,
+    pub work_folder: WorkFolder,
     /// Absent if another run of tmpl started it, and once it has ended.
     supervisor: Option<(Child, Control)>,
     ours: bool,
@@ -45,26 +45,26 @@ pub struct Process {
 pub type Sink<'a> = &'a mut dyn FnMut(u8, &[u8]) -> Result<()>;
 
 impl Process {
-    pub fn new(scratch: Scratch, ours: bool) -> Self {
-        Self { scratch, supervisor: None, ours, secrets: Default::default() }
+    pub fn new(work_folder: WorkFolder, ours: bool) -> Self {
+        Self { work_folder, supervisor: None, ours, secrets: Default::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.scratch.path.join(name)
+        self.work_folder.path.join(name)
     }
 
     /// `held` stay open for as long as QEMU runs.
     pub fn start(&mut self, qemu_command: &QemuCommand, held: &[File]) -> Result<()> {
-        let folder = &self.scratch.path;
+        let folder = &self.work_folder.path;
         let start = || -> io::Result<_> {
-            keeper::reserve(folder)?;
+            supervisor::reserve(folder)?;
             let streams = at_socket(folder, STREAMS, UnixListener::bind)?;
             let end = at_socket(folder, END, UnixListener::bind)?;
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = Command::new("/proc/self/exe");
-            command.arg0(keeper::NAME).env_clear().current_dir(folder).stdin(OwnedFd::from(theirs));
+            command.arg0(supervisor::NAME).env_clear().current_dir(folder).stdin(OwnedFd::from(theirs));
             let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-            let mut files = vec![streams.as_fd(), end.as_fd(), self.scratch.lock.as_fd()];
+            let mut files = vec![streams.as_fd(), end.as_fd(), self.work_folder.lock.as_fd()];
             files.extend(held.iter().map(AsFd::as_fd));
             let control = Control(ours);
             control.send(qemu_command, &files).map(|()| (child, control))
@@ -77,12 +77,12 @@ impl Process {
     pub async fn stop(&mut self) -> Result<()> {
         let doing = || "cannot end QEMU";
         // This fails only if it has ended already.
-        _ = at_socket(&self.scratch.path, END, UnixStream::connect);
+        _ = at_socket(&self.work_folder.path, END, UnixStream::connect);
         if let Some((mut child, _)) = self.supervisor.take() {
             child.wait().await.context(doing)?;
         }
         let ended = async {
-            while !self.ours && !self.scratch.take_over()? {
+            while !self.ours && !self.work_folder.take_over()? {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
             Ok(())
@@ -112,8 +112,9 @@ impl Process {
 
     /// Opens a stream to the agent with this request.
     pub async fn open(&self, request: &impl serde::Serialize) -> Result<tokio::net::UnixStream> {
-        let stream = at_socket(&self.scratch.path, STREAMS, UnixStream::connect).map_err(|_| self.lost())?;
-        agent::send(stream, request).await.map_err(|_| self.lost())
+        let stream =
+            at_socket(&self.work_folder.path, STREAMS, UnixStream::connect).map_err(|_| self.lost())?;
+        agent_client::send(stream, request).await.map_err(|_| self.lost())
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
@@ -164,11 +165,13 @@ impl Process {
     /// The error for a stream that ended too soon. The keeper closes none before it has written the ending.
     pub fn lost(&self) -> Error {
         // The file is there from the start, so only `tmpl rm` can have taken it.
-        self.explain(self.ending().or_else(|| (!self.path(keeper::ENDING).exists()).then_some(Ending::Asked)))
+        self.explain(
+            self.ending().or_else(|| (!self.path(supervisor::ENDING).exists()).then_some(Ending::Asked)),
+        )
     }
 
     fn ending(&self) -> Option<Ending> {
-        serde_json::from_slice(&fs::read(self.path(keeper::ENDING)).ok()?).ok()
+        serde_json::from_slice(&fs::read(self.path(supervisor::ENDING)).ok()?).ok()
     }
 
     fn explain(&self, ending: Option<Ending>) -> Error {
@@ -178,7 +181,7 @@ impl Process {
             Some(Ending::Broken(why)) => Error::failed(format!("QEMU could not be run or reached: {why}")),
             // The signal comes when memory that is a file cannot be given a block.
             Some(Ending::Disk { full: true, .. } | Ending::Killed(libc::SIGBUS)) => {
-                return disk_full(&self.scratch.path);
+                return disk_full(&self.work_folder.path);
             }
             Some(Ending::Disk { reason, .. }) => {
                 return Error::failed(format!("QEMU cannot read or write the guest's disk: {reason}"))
@@ -194,7 +197,7 @@ impl Process {
             ))
             .hint("if it is only slow, raise `silence_timeout` under [qemu]"),
             Some(Ending::Exited(code)) => {
-                let complaints = fs::read_to_string(self.path(keeper::COMPLAINTS)).unwrap_or_default();
+                let complaints = fs::read_to_string(self.path(supervisor::COMPLAINTS)).unwrap_or_default();
                 let console = self.console().unwrap_or_default();
                 let panic = console.lines().find_map(|line| line.split_once("Kernel panic - not syncing: "));
                 match panic {

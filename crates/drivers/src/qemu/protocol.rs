@@ -37,7 +37,7 @@ pub struct Boot {
     /// What the host's `resolv.conf` says beside its servers, such as the domains to search.
     pub resolver_settings: String,
     /// The second disk is for `/tmp`.
-    pub scratch: bool,
+    pub work_folder: bool,
     /// Where the third and later disks go.
     pub caches: Vec<String>,
 }

@@ -17,7 +17,7 @@ use super::disks::{self, BASE, OVERLAY, STAGED};
 use super::kernel::{self, Description, Kernel};
 use super::launch::From;
 use super::machine::Guest;
-use super::{LAYERS, Store, cloud, host, memory, remove_tree};
+use super::{LAYERS, Store, cloud_image, host, memory_snapshot, remove_tree};
 
 /// Each takes a slot on the PCI bus.
 const MAX_CACHES: usize = 20;
@@ -47,7 +47,7 @@ impl Store {
             Origin::Snapshot(top) => self.start_on(&Rc::new(self.boot_disks(top)?), spec).await,
             Origin::Disk(contents, bytes) => {
                 // The base is laid in a folder of its own, since a first try at the machine may be thrown away.
-                let site = self.scratch()?;
+                let site = self.work_folder()?;
                 let started = self.start_base(&site.path, &site.id, contents, bytes, spec).await;
                 with_cleanup(started, self.clear(site))
             }
@@ -66,7 +66,7 @@ impl Store {
         let lay = async {
             match &contents {
                 DiskSource::Tar(tar) => Ok((Kernel::of_tar(tar)?, disks::blank(site, bytes).await?)),
-                DiskSource::Image(image) => cloud::import(image, site, bytes).await,
+                DiskSource::Image(image) => cloud_image::import(image, site, bytes).await,
             }
         };
         let (kernel, partitions) = self.context.interrupt.guard(lay).await?;
@@ -153,12 +153,12 @@ impl Store {
         snapshot: &Path,
     ) -> Result<bool> {
         let _lock = self.turn(snapshot).await?;
-        if !memory::exists(snapshot)? {
+        if !memory_snapshot::exists(snapshot)? {
             let bare =
                 Spec { console: spec.console.clone(), ..Spec::new(&spec.template, Purpose::Fork, spec.size) };
             self.save(self.launch(boot_disks, &bare, From::ColdToSave).await?, snapshot).await?;
         }
-        memory::exists(snapshot)
+        memory_snapshot::exists(snapshot)
     }
 
     async fn turn(&self, snapshot: &Path) -> Result<File> {
@@ -170,7 +170,8 @@ impl Store {
     async fn save(&self, mut guest: Guest, snapshot: &Path) -> Result<()> {
         let timeout = self.boot_timeout();
         let saving = async {
-            let saved = tokio::time::timeout(timeout, memory::save(&mut guest.process, snapshot)).await;
+            let saved =
+                tokio::time::timeout(timeout, memory_snapshot::save(&mut guest.process, snapshot)).await;
             saved.unwrap_or_else(|_| {
                 Err(Error::failed(format!("its save timed out after {}", seconds(timeout))))
             })

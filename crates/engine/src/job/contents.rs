@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 
 use tmpl_model::plan::{Item, Job, Work};
 use tmpl_model::project::Placement;
-use tmpl_model::{guest, strict};
+use tmpl_model::{guest, strict_shell};
 use tmpl_trace::tree::{ProjectPath, Role};
 
 use super::{JobKind, PreparedJob};
-use crate::stage::StagingTar;
+use crate::staging_tar::StagingTar;
 
 pub const INLINE: &str = "/tmpl/inline.sh";
 
@@ -65,10 +65,10 @@ pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob) -> io::Result<()> {
                 stage.folder("evidence", 0o1777)?;
             }
             if let Work::Inline { text, .. } = &job.work {
-                let strict = strict::rewritten(text, "/tmpl/strict.sh", "/tmpl/notes/failure");
+                let strict = strict_shell::rewritten(text, "/tmpl/strict.sh", "/tmpl/notes/failure");
                 stage.text("inline.sh", 0o644, strict.as_ref().unwrap_or(text))?;
                 if strict.is_some() {
-                    stage.text("strict.sh", 0o644, strict::HELPERS.text)?;
+                    stage.text("strict.sh", 0o644, strict_shell::HELPERS.text)?;
                     stage.folder("notes", 0o1777)?;
                 }
             }

@@ -20,7 +20,7 @@ use tmpl_model::plan::{Job, Work};
 
 use super::run_internal;
 use crate::Run;
-use crate::stage::StagingTar;
+use crate::staging_tar::StagingTar;
 
 const PAYLOAD: &str = "payload";
 const ARCHIVE: &str = "archive";

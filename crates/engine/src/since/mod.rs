@@ -1,8 +1,8 @@
 //! What a change affects: each template as it is planned today, against its plan at a commit. It needs
 //! git and nothing else, and where it cannot tell, it calls a template affected.
 
-mod earlier;
 mod git;
+mod past_project;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use tmpl_model::project::{Project, Requirement};
 use tmpl_trace::tree::Past;
 
 use crate::State;
-use earlier::Earlier;
+use past_project::Earlier;
 
 pub use git::Checkout;
 
@@ -170,7 +170,7 @@ impl Sides<'_> {
         let read = |project: &Project| -> Result<toml::Table> {
             let bytes =
                 std::fs::read(project.folder.join(&file)).context(|| format!("cannot read {file}"))?;
-            let mut table = earlier::table(&bytes, &file)?;
+            let mut table = past_project::table(&bytes, &file)?;
             table.remove("description");
             Ok(table)
         };

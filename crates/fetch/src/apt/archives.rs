@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::Mirrors;
 use super::index::Index;
 use super::release::Release;
-use crate::net::{Downloads, Fault, shown};
+use crate::net::{Downloads, FetchError, shown};
 
 #[derive(Clone)]
 pub struct Archives {
@@ -34,7 +34,7 @@ type IndexCell = Arc<OnceCell<Arc<Index>>>;
 
 /// The servers that were asked for a file, and what each said.
 #[derive(Default)]
-pub(super) struct Attempts(Vec<(String, Fault)>);
+pub(super) struct Attempts(Vec<(String, FetchError)>);
 
 impl Archives {
     pub fn new(downloads: Downloads, mirrors: Mirrors, home: &Home, ui: &Ui) -> Self {
@@ -56,23 +56,23 @@ impl Archives {
         &self,
         server: &str,
         attempts: &mut Attempts,
-        request: impl Future<Output = Result<T, Fault>>,
+        request: impl Future<Output = Result<T, FetchError>>,
     ) -> Result<Option<T>> {
         let origin =
             reqwest::Url::parse(server).map_or(String::new(), |url| url.origin().ascii_serialization());
         let known = locked(&self.down).get(&origin).cloned();
         let started = Instant::now();
         let outcome = match known {
-            Some((why, _)) => Err(Fault::Unreachable(why)),
+            Some((why, _)) => Err(FetchError::Unreachable(why)),
             None => request.await,
         };
         match outcome {
             Ok(value) => return Ok(Some(value)),
-            Err(Fault::Local(error)) => return Err(error),
+            Err(FetchError::Local(error)) => return Err(error),
             Err(fault) => {
                 let why = match &fault {
-                    Fault::Unreachable(why) => Some(why.clone()),
-                    Fault::Stalled(_) => Some(fault.to_string()),
+                    FetchError::Unreachable(why) => Some(why.clone()),
+                    FetchError::Stalled(_) => Some(fault.to_string()),
                     _ => None,
                 };
                 if let Some(why) = why {
@@ -89,10 +89,10 @@ impl Archives {
         downloads: &Downloads,
         server: &str,
         suite: &str,
-    ) -> Result<Release, Fault> {
+    ) -> Result<Release, FetchError> {
         let url = address(server, &format!("dists/{suite}/InRelease"));
         let bytes = downloads.read(&url, Release::MAX_SIZE).await?;
-        Release::parse(bytes).map_err(|why| Fault::Refused(why.into()))
+        Release::parse(bytes).map_err(|why| FetchError::Refused(why.into()))
     }
 
     pub(super) async fn keep_release(&self, release: &Release) -> Result<()> {
@@ -109,10 +109,11 @@ impl Archives {
             .fold(error, |error, (server, fault)| error.detail(format!("{server}: {fault}")));
         // These have a next move of their own, which the caller's advice on mirrors would hide.
         let hint = attempts.0.iter().find_map(|(_, fault)| match fault {
-            Fault::Busy(_) => {
+            FetchError::Busy(_) => {
                 Some("the snapshot archive is busy: try again later, and what was fetched is kept")
             }
-            Fault::Untrusted(_) | Fault::Status { status: StatusCode::PROXY_AUTHENTICATION_REQUIRED, .. } => {
+            FetchError::Untrusted(_)
+            | FetchError::Status { status: StatusCode::PROXY_AUTHENTICATION_REQUIRED, .. } => {
                 Some(fault.hint())
             }
             _ => None,
@@ -130,8 +131,8 @@ impl Archives {
         for (server, fault) in &attempts.0 {
             match fault {
                 _ if fault.is_absent() => {}
-                Fault::Moved => {}
-                Fault::Mismatch(_) | Fault::TooLong => {
+                FetchError::Moved => {}
+                FetchError::Mismatch(_) | FetchError::TooLong => {
                     self.ui.warn(format!("passed over {name} at {server}: {fault}"))
                 }
                 _ => self.ui.warn(format!("passed over the apt mirror {server}: {fault}")),
@@ -142,13 +143,13 @@ impl Archives {
 
 impl Attempts {
     /// Keeps the last word of each server.
-    pub fn add(&mut self, server: &str, fault: Fault) {
+    pub fn add(&mut self, server: &str, fault: FetchError) {
         let server = shown(server);
         self.0.retain(|(asked, _)| *asked != server);
         self.0.push((server, fault));
     }
 
-    pub fn into_last(mut self) -> Option<Fault> {
+    pub fn into_last(mut self) -> Option<FetchError> {
         self.0.pop().map(|(_, fault)| fault)
     }
 }

@@ -13,10 +13,10 @@ use pgp::types::KeyDetails;
 use tmpl_base::error::{Context, Result};
 use tmpl_model::pin::Bootstrap;
 
-use super::closure::Catalogue;
 use super::deb::Deb;
-use super::host::files_in;
-use super::pinned::Pinned;
+use super::dependencies::Catalogue;
+use super::host_mirrors::files_in;
+use super::pinned_files::Pinned;
 
 const HOST_FOLDERS: [&str; 3] = ["/usr/share/keyrings", "/etc/apt/keyrings", "/etc/apt/trusted.gpg.d"];
 const MAX_KEYRING: u64 = 1 << 20;

@@ -5,9 +5,9 @@ use tmpl_base::target::Arch;
 use tmpl_model::pin::{AptPin, Bootstrap, IndexPin, Lock};
 
 use super::archives::Archives;
+use super::choose_state::Offer;
 use super::keys::{Keyring, signers};
-use super::offers::Offer;
-use super::pinned::Pinned;
+use super::pinned_files::Pinned;
 
 impl Archives {
     pub async fn lock(&self, archive: &Bootstrap, arch: Arch) -> Result<Lock> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use tmpl_model::pin::{Bootstrap, Source, is_security};
 
-use super::host::{self, HostSource};
+use super::host_mirrors::{self, HostSource};
 
 #[derive(Clone, Debug)]
 pub struct Mirrors {
@@ -44,8 +44,8 @@ impl Mirrors {
                 _ => urls.push(url.clone()),
             }
         }
-        let host = self.host.get_or_init(|| host::read(Path::new("/etc/apt")));
-        let (alike, others): (Vec<_>, Vec<_>) = host::of_distribution(host, archive)
+        let host = self.host.get_or_init(|| host_mirrors::read(Path::new("/etc/apt")));
+        let (alike, others): (Vec<_>, Vec<_>) = host_mirrors::of_distribution(host, archive)
             .into_iter()
             .partition(|found| is_security(&found.suite) == is_security(&source.suite));
         urls.extend(alike.iter().map(|found| found.url.clone()));
@@ -74,7 +74,7 @@ mod tests {
         }
         let mirrors = Mirrors {
             chosen: chosen.iter().map(|url| url.to_string()).collect(),
-            host: Arc::new(host::read(etc.path()).into()),
+            host: Arc::new(host_mirrors::read(etc.path()).into()),
             snapshots: true,
         };
         let archive: Bootstrap =

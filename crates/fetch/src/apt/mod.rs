@@ -4,18 +4,18 @@
 //! suite's `InRelease`, that for its indexes, and those for the packages, so no server is trusted.
 
 mod archives;
-mod base;
-mod changes;
-mod closure;
+mod bootstrap;
+mod choose_state;
 mod deb;
-mod guest;
-mod host;
+mod dependencies;
+mod guest_config;
+mod host_mirrors;
 mod index;
 mod keys;
 mod locking;
 mod mirrors;
-mod offers;
-mod pinned;
+mod package_changes;
+mod pinned_files;
 mod proxy;
 mod release;
 mod route;
@@ -24,9 +24,9 @@ mod stanza;
 mod version;
 
 pub use archives::Archives;
-pub use changes::Change;
-pub use guest::{GUEST_CONFIG, sources};
+pub use guest_config::{GUEST_CONFIG, sources};
 pub use mirrors::Mirrors;
+pub use package_changes::Change;
 pub use proxy::Proxy;
 #[cfg(target_os = "linux")]
 pub use version::compare as compare_versions;

@@ -19,8 +19,8 @@ use tokio_util::io::{InspectReader, ReaderStream};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::archives::{Archives, locked};
-use super::closure::Catalogue;
-use super::pinned::Pinned;
+use super::dependencies::Catalogue;
+use super::pinned_files::Pinned;
 use super::route::Route;
 use crate::net::egress::Egress;
 use crate::net::relay::{self, Response};
@@ -80,7 +80,7 @@ impl Archives {
 impl Proxy {
     /// The files that make a guest's apt use this proxy, which it reaches at `url`.
     pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 3] {
-        super::guest::files(url, &self.server.pinned.hosts())
+        super::guest_config::files(url, &self.server.pinned.hosts())
     }
 
     pub fn finish(self) -> Served {

@@ -7,8 +7,8 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tmpl_base::error::Result;
 
-use super::closure::Package;
-use super::pinned::{Pinned, Suite};
+use super::dependencies::Package;
+use super::pinned_files::{Pinned, Suite};
 use super::release::checksums;
 use crate::net::shown;
 

@@ -9,7 +9,7 @@ use tmpl_model::pin::{IndexPin, Source};
 
 use super::archives::{Archives, Attempts};
 use super::release::Release;
-use crate::net::Fault;
+use crate::net::FetchError;
 
 const DAY: i64 = 86_400;
 /// How often Debian's takes in a state.
@@ -23,7 +23,7 @@ const LIVES: i64 = 20;
 pub(super) enum Probe {
     Found(Box<Release>),
     Absent,
-    Failed(Fault),
+    Failed(FetchError),
 }
 
 /// Where to ask for the files of a pinned suite.

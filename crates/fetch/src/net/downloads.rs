@@ -17,8 +17,8 @@ use tmpl_base::ui::Ui;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cache::{self, Entry, Part};
-use super::throttle::Throttle;
-use super::{Fault, Pace, origin, shown};
+use super::rate_limit::Throttle;
+use super::{FetchError, StallTimeout, origin, shown};
 
 /// How long a server may stay silent. A transfer that keeps moving has no limit here.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ impl Downloads {
     }
 
     /// Asks for the file from that byte on.
-    async fn get(&self, url: &str, from: u64) -> Result<Response, Fault> {
+    async fn get(&self, url: &str, from: u64) -> Result<Response, FetchError> {
         let server = origin(url);
         let attempt = || announced(&self.ui, server.clone(), self.get_once(url, from));
         let Some(throttles) = &self.throttles else { return attempt().await };
@@ -66,14 +66,14 @@ impl Downloads {
         throttle.send(&self.ui, &server, attempt).await
     }
 
-    async fn get_once(&self, url: &str, from: u64) -> Result<Response, Fault> {
+    async fn get_once(&self, url: &str, from: u64) -> Result<Response, FetchError> {
         let mut asked = Vec::from([url.to_owned()]);
         loop {
             let mut request = self.client().await?.get(&asked[asked.len() - 1]);
             if from > 0 {
                 request = request.header(RANGE, format!("bytes={from}-"));
             }
-            let response = Pace::new(PATIENCE).send(request).await?;
+            let response = StallTimeout::new(PATIENCE).send(request).await?;
             // reqwest drops the proxy's password when it follows a redirect to another plain HTTP server.
             let reached = response.url().to_string();
             let is_refused = response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED;
@@ -89,8 +89,8 @@ impl Downloads {
         let wanted = Wanted { sha256: *sha256, size: u64::MAX };
         let address = shown(url);
         self.try_fetch(url, wanted, address.rsplit('/').next()).await.map_err(|fault| match fault {
-            Fault::Local(error) => error,
-            Fault::Mismatch(actual) => Error::failed(format!("the checksum of {address} is wrong"))
+            FetchError::Local(error) => error,
+            FetchError::Mismatch(actual) => Error::failed(format!("the checksum of {address} is wrong"))
                 .detail(format!("expected {sha256}"))
                 .detail(format!("received {actual}"))
                 .hint("if the file was meant to change, check it and set `sha256` to what was received"),
@@ -99,7 +99,12 @@ impl Downloads {
     }
 
     /// Like `fetch`, for a caller that has other addresses to try. Without a label there is no bar.
-    pub async fn try_fetch(&self, url: &str, wanted: Wanted, label: Option<&str>) -> Result<PathBuf, Fault> {
+    pub async fn try_fetch(
+        &self,
+        url: &str,
+        wanted: Wanted,
+        label: Option<&str>,
+    ) -> Result<PathBuf, FetchError> {
         let part = match cache::claim(&self.home, &self.ui, wanted.sha256).await? {
             Entry::Whole(path) => return Ok(path),
             Entry::Missing(part) => part,
@@ -115,7 +120,7 @@ impl Downloads {
                         (restarted, furthest) = (true, 0);
                         continue;
                     }
-                    Err(actual) => return Err(Fault::Mismatch(actual)),
+                    Err(actual) => return Err(FetchError::Mismatch(actual)),
                 },
                 Err(fault) => fault,
             };
@@ -135,9 +140,9 @@ impl Downloads {
         limit: u64,
         label: Option<&str>,
         resumed: &mut bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), FetchError> {
         let mut size = part.size()?;
-        let (mut response, mut pace) = (self.get(url, size).await?, Pace::new(PATIENCE));
+        let (mut response, mut stall_timeout) = (self.get(url, size).await?, StallTimeout::new(PATIENCE));
         let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
         let follows = range.is_some_and(|range| range.starts_with(&format!("bytes {size}-")));
         match response.status() {
@@ -151,16 +156,16 @@ impl Downloads {
                 *resumed = true;
                 return Ok(());
             }
-            _ => return Err(Fault::of_status(&response)),
+            _ => return Err(FetchError::of_status(&response)),
         }
         let total = response.content_length().map(|rest| rest.saturating_add(size));
         let bar = label.map(|label| self.ui.transfer(label, total));
         bar.iter().for_each(|bar| bar.restart_at(size));
-        while let Some(chunk) = pace.chunk(&mut response).await? {
+        while let Some(chunk) = stall_timeout.chunk(&mut response).await? {
             size += chunk.len() as u64;
             if size > limit {
                 part.clear()?;
-                return Err(Fault::TooLong);
+                return Err(FetchError::TooLong);
             }
             (&part.file).write_all(&chunk).context(|| part.doing())?;
             bar.iter().for_each(|bar| bar.advance(chunk.len() as u64));
@@ -168,7 +173,7 @@ impl Downloads {
         Ok(())
     }
 
-    async fn pause(&self, url: &str, fault: Fault, failures: u32) -> Result<(), Fault> {
+    async fn pause(&self, url: &str, fault: FetchError, failures: u32) -> Result<(), FetchError> {
         let Some(pause) = fault.pause(failures) else { return Err(fault) };
         self.ui.detail(format!("  {}: {fault}; trying again", shown(url)));
         tokio::time::sleep(pause).await;
@@ -176,7 +181,7 @@ impl Downloads {
     }
 
     /// A small file whose hash is not known yet. Nothing is cached.
-    pub async fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>, Fault> {
+    pub async fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>, FetchError> {
         let mut failures = 0;
         loop {
             match self.read_once(url, limit).await {
@@ -189,12 +194,12 @@ impl Downloads {
         }
     }
 
-    async fn read_once(&self, url: &str, limit: u64) -> Result<Vec<u8>, Fault> {
+    async fn read_once(&self, url: &str, limit: u64) -> Result<Vec<u8>, FetchError> {
         let response = self.get(url, 0).await?;
         if response.status() != StatusCode::OK {
-            return Err(Fault::of_status(&response));
+            return Err(FetchError::of_status(&response));
         }
-        Pace::new(PATIENCE).body(response, limit).await
+        StallTimeout::new(PATIENCE).body(response, limit).await
     }
 
     pub async fn cached(&self, sha256: Digest) -> Result<Option<PathBuf>> {

@@ -6,12 +6,12 @@ mod cache;
 pub mod dns;
 mod downloads;
 pub mod egress;
-mod fault;
-mod pace;
+mod fetch_error;
 mod proxies;
+mod rate_limit;
 pub mod relay;
 mod retry_after;
-mod throttle;
+mod stall_timeout;
 pub mod tls;
 mod tunnel;
 
@@ -21,13 +21,13 @@ use reqwest::ClientBuilder;
 use tmpl_base::error::{Context, Result};
 
 pub use downloads::{Downloads, Wanted};
-pub use fault::Fault;
-pub use pace::Pace;
+pub use fetch_error::FetchError;
 pub use retry_after::retry_after;
+pub use stall_timeout::StallTimeout;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The client has no limit on silence, which is for `Pace` or `adjust` to give. Its TLS is preconfigured, so
+/// The client has no limit on silence, which is for `StallTimeout` or `adjust` to give. Its TLS is preconfigured, so
 /// reqwest's options for certificates have no effect on it.
 pub fn client_with(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
     let doing = || "cannot set up HTTP";

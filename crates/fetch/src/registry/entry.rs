@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::target::Arch;
-use tmpl_model::history::Commit;
+use tmpl_model::git_history::Commit;
 use tmpl_model::pin::Reference;
 use tmpl_model::receipt::{self, BuildId, Proof, Receipt, SnapshotId};
 

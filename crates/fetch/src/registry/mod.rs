@@ -11,11 +11,11 @@
 //!
 //! Only builds that have passed their checks arrive here, and tmpl deletes nothing.
 
-mod admission;
-mod catalog;
 mod entry;
-mod ownership;
+mod find_builds;
+mod new_repositories;
 mod rehearsal;
+mod tag_ownership;
 mod transfer;
 
 use std::cell::{Cell, OnceCell, RefCell};

@@ -14,7 +14,7 @@ use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::wait;
 use tmpl_model::project::Cache;
 
-use super::{Store, chore};
+use super::{Store, guest_files};
 
 const FORMAT: u32 = 1;
 /// `gc` removes a cache that has not been used for this long.
@@ -34,8 +34,8 @@ impl Store {
         format!("local/caches/{}", self.context.project)
     }
 
-    /// Returns the folder to mount, and a lock to hold meanwhile. `scratch` is for drafts and waste.
-    pub(super) async fn open_cache(&self, cache: &Cache, scratch: &Path) -> Result<(PathBuf, File)> {
+    /// Returns the folder to mount, and a lock to hold meanwhile. `work_folder` is for drafts and waste.
+    pub(super) async fn open_cache(&self, cache: &Cache, work_folder: &Path) -> Result<(PathBuf, File)> {
         let (all, id) = (self.folder(&self.caches())?, cache.id(&cache.key));
         let folder = all.join(&id);
         let doing = || format!("cannot open the cache of {}", cache.path);
@@ -48,15 +48,15 @@ impl Store {
                 return Ok((folder.join("data"), lock));
             }
         }
-        if_present(fs::rename(&folder, scratch.join(format!("old-{id}")))).context(doing)?;
+        if_present(fs::rename(&folder, work_folder.join(format!("old-{id}")))).context(doing)?;
 
-        let draft = scratch.join(format!("new-{id}"));
+        let draft = work_folder.join(format!("new-{id}"));
         fs::create_dir_all(draft.join("data")).context(doing)?;
         if let Some(fallback) = cache.fallback.as_ref().map(|key| all.join(cache.id(key)))
             && let Some((description, _in_use)) = open(&fallback)?
             && !description.older_than(cache.ttl)
         {
-            chore::copy_tree(self.identity()?, &fallback.join("data"), &draft.join("data")).await?;
+            guest_files::copy_tree(self.identity()?, &fallback.join("data"), &draft.join("data")).await?;
         }
         let description = to_json(&Description {
             format: FORMAT,

@@ -9,7 +9,7 @@ use tmpl_model::receipt::Isolation;
 
 use super::network::proxy::Proxy;
 use super::{MACHINES, Store};
-use crate::store::{Scratch, forks};
+use crate::store::{WorkFolder, forks};
 
 #[derive(Serialize, Deserialize)]
 pub struct Detached {
@@ -35,7 +35,7 @@ impl Store {
         forks::running(&self.context.home.path(MACHINES), &self.context.project, wanted)
     }
 
-    pub(super) fn fork(&self, id: &str) -> Result<Option<(Scratch, Detached)>> {
+    pub(super) fn fork(&self, id: &str) -> Result<Option<(WorkFolder, Detached)>> {
         forks::find(&self.context.home.path(MACHINES), &self.context.project, id)
     }
 }

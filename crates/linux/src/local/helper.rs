@@ -17,10 +17,10 @@ use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::wait::LONGEST_WORK;
 
 use super::channel::{Channel, readable, silent};
-use super::identity::IdMap;
+use super::id_mapping::IdMap;
 use super::network::proxy;
 use super::protocol::Role;
-use super::{apparmor, census, chore, init, pack, pasta, unpack};
+use super::{apparmor, guest_files, init, layer_checksum, pack_layer, pasta, unpack_layer};
 
 const NAME: &CStr = c"tmpl-helper";
 
@@ -143,14 +143,14 @@ fn serve() -> io::Result<()> {
     };
     match role {
         Role::Init(network) => init::run(&channel, network),
-        Role::Remove(path) => reply(&channel, chore::remove_here(&path)),
-        Role::Copy(from, to) => reply(&channel, chore::copy_here(&from, &to)),
+        Role::Remove(path) => reply(&channel, guest_files::remove_here(&path)),
+        Role::Copy(from, to) => reply(&channel, guest_files::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, tmpl_base::fs::bytes_below(&path)),
-        Role::LayerChecksum(path, read) => reply(&channel, census::take(&path, read)),
-        Role::Seek(path, secrets) => reply(&channel, chore::seek_here(&path, &secrets)),
-        Role::Links(path, inputs) => reply(&channel, chore::links_here(&path, &inputs).flatten()),
-        Role::Pack(stack, user_xattr) => reply(&channel, pack::pack(&stack, user_xattr, files)),
-        Role::Unpack(root, user_xattr) => reply(&channel, unpack::layer(&root, user_xattr, files)),
+        Role::LayerChecksum(path, read) => reply(&channel, layer_checksum::take(&path, read)),
+        Role::Seek(path, secrets) => reply(&channel, guest_files::seek_here(&path, &secrets)),
+        Role::Links(path, inputs) => reply(&channel, guest_files::links_here(&path, &inputs).flatten()),
+        Role::Pack(stack, user_xattr) => reply(&channel, pack_layer::pack(&stack, user_xattr, files)),
+        Role::Unpack(root, user_xattr) => reply(&channel, unpack_layer::layer(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
         Role::Emulator(emulator) => emulator.serve(&channel, &files),
         Role::Proxy(folder) => reply(&channel, proxy::serve(folder, files)),

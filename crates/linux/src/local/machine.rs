@@ -11,31 +11,31 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tmpl_agent::{Failure, protocol};
 use tmpl_backend::dialer::Route;
-use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent};
+use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent_client};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::if_present;
 use tmpl_model::receipt::{Isolation, SnapshotId};
 
-use super::census::ChecksummedLayers;
 use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;
 use super::init::setid;
+use super::layer_checksum::ChecksummedLayers;
 use super::network::dialer::GuestDialer;
 use super::network::proxy::Proxy;
 use super::protocol::Request;
 use super::start::mountpoints;
 use super::watch::Watch;
-use super::{Store, cgroup, chore, emulator};
+use super::{Store, cgroup, emulator, guest_files};
 use crate::socket::at_socket;
-use crate::store::{Scratch, forks};
+use crate::store::{WorkFolder, forks};
 
 /// The init's, in the machine's folder.
 pub const SOCKET: &str = "socket";
 
 pub struct Sandbox {
     pub store: Rc<Store>,
-    pub scratch: Scratch,
+    pub work_folder: WorkFolder,
     pub parent: Option<SnapshotId>,
     /// Absent if another run of tmpl started it.
     pub init: Option<Helper>,
@@ -54,11 +54,11 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(store: Rc<Store>, scratch: Scratch) -> Self {
+    pub fn new(store: Rc<Store>, work_folder: WorkFolder) -> Self {
         let (isolation, watch) = Default::default();
         Self {
             store,
-            scratch,
+            work_folder,
             parent: None,
             init: None,
             uplink: None,
@@ -73,7 +73,7 @@ impl Sandbox {
         }
     }
 
-    pub fn attached(store: Rc<Store>, scratch: Scratch, fork: Detached) -> Self {
+    pub fn attached(store: Rc<Store>, work_folder: WorkFolder, fork: Detached) -> Self {
         let Detached { fork_info, isolation, memory_events, proxy, stand_in, has_agent } = fork;
         Self {
             fork_info: Some(fork_info),
@@ -82,12 +82,12 @@ impl Sandbox {
             proxy,
             stand_in,
             has_agent,
-            ..Self::new(store, scratch)
+            ..Self::new(store, work_folder)
         }
     }
 
     fn channel(&self) -> Result<Channel> {
-        channel_to(&self.scratch.path)
+        channel_to(&self.work_folder.path)
     }
 
     async fn ask_to_end(&self) -> Result<()> {
@@ -101,17 +101,17 @@ impl Sandbox {
                 init.kill()?;
             }
             // While the kernel ends it. If these marks of `volatile` stay, they go with the rest.
-            _ = fs::remove_dir_all(self.scratch.path.join("work/work/incompat"));
+            _ = fs::remove_dir_all(self.work_folder.path.join("work/work/incompat"));
             init.wait().await?;
-        } else if !self.scratch.take_over()? {
+        } else if !self.work_folder.take_over()? {
             // Its lease may end in this very moment, which serves as well.
             let asked = self.ask_to_end().await;
             let mut patience = 30_000;
-            while !self.scratch.take_over()? {
+            while !self.work_folder.take_over()? {
                 patience -= 1;
                 if patience == 0 {
                     return asked
-                        .and(Err(Error::failed(format!("the fork {} does not end", self.scratch.id))));
+                        .and(Err(Error::failed(format!("the fork {} does not end", self.work_folder.id))));
                 }
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
@@ -125,7 +125,7 @@ impl Sandbox {
 
     pub async fn remove(mut self) -> Result<()> {
         self.stop().await?;
-        self.store.clear(self.scratch).await
+        self.store.clear(self.work_folder).await
     }
 
     async fn keep(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {
@@ -140,12 +140,12 @@ impl Sandbox {
             )
             .hint(format!("free some space for {}", self.store.context.home.path("").display())));
         }
-        let staged = self.scratch.path.join("layer");
+        let staged = self.work_folder.path.join("layer");
         fs::create_dir(&staged)
-            .and_then(|()| fs::rename(self.scratch.path.join("fs"), staged.join("fs")))
+            .and_then(|()| fs::rename(self.work_folder.path.join("fs"), staged.join("fs")))
             .context(|| "cannot keep the step's result")?;
-        chore::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
-        chore::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
+        guest_files::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
+        guest_files::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
         self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
     }
 
@@ -164,7 +164,7 @@ impl Sandbox {
             stand_in: self.stand_in.clone(),
             has_agent: self.has_agent,
         };
-        forks::write(&self.scratch.path, &self.store.context.project, fork)?;
+        forks::write(&self.work_folder.path, &self.store.context.project, fork)?;
         self.channel()?.ask(&request, &[]).await.map(|((), _)| ())
     }
 }
@@ -198,15 +198,15 @@ impl Machine for Sandbox {
             return self.open_without_agent(request).await;
         }
         let open =
-            at_socket(&self.scratch.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
+            at_socket(&self.work_folder.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
                 channel.send(&Request::Agent(Box::new(request)), &[])?;
                 channel.0.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(channel.0))
             });
-        agent::explained(self, open.map_err(Failure::of_connection)).await
+        agent_client::explained(self, open.map_err(Failure::of_connection)).await
     }
 
     async fn lost(&self) -> Error {
-        agent::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
+        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
             match (&self.init, self.memory_kills()) {
                 (None, 0) => {
                     Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
@@ -219,7 +219,7 @@ impl Machine for Sandbox {
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         let (folder, kills, mut program) =
-            (&self.scratch.path, self.memory_kills(), agent::program(command, &io));
+            (&self.work_folder.path, self.memory_kills(), agent_client::program(command, &io));
         let Io { output, input } = io;
         let mut faults = None;
         if let Some(proxy) = &self.proxy {
@@ -229,7 +229,7 @@ impl Machine for Sandbox {
                 faults => Some(faults?),
             };
         }
-        let exit = match agent::exec(self, program, Io { output, input }).await {
+        let exit = match agent_client::exec(self, program, Io { output, input }).await {
             Ok(Exit::Code(code @ 1..)) if self.memory_kills() > kills => return Ok(Exit::OutOfMemory(code)),
             // The kernel has killed the init, as it does when files fill the memory.
             Err(_) if self.init.is_some() && self.memory_kills() > kills => {
@@ -257,7 +257,7 @@ impl Machine for Sandbox {
 
     async fn route(&self) -> Result<Route> {
         let dialer =
-            Box::new(GuestDialer { folder: self.scratch.path.clone(), routed: self.proxy.is_none() });
+            Box::new(GuestDialer { folder: self.work_folder.path.clone(), routed: self.proxy.is_none() });
         Ok(Route::FromGuest { dialer, uses_host_proxy: true })
     }
 
@@ -279,7 +279,7 @@ impl Machine for Sandbox {
             return with_cleanup(Err(error), self.remove().await);
         }
         self.init.take().into_iter().chain(self.uplink.take()).for_each(Helper::let_go);
-        Ok(self.scratch.id)
+        Ok(self.work_folder.id)
     }
 
     async fn save_disk(mut self: Box<Self>, how: SaveOptions<'_>) -> Result<SnapshotId> {

@@ -5,36 +5,36 @@
 
 mod apparmor;
 mod caches;
-mod census;
 mod cgroup;
 mod channel;
-mod chore;
 mod emulator;
 mod forks;
-mod freight;
+mod forks_without_agent;
+mod guest_files;
 mod helper;
 pub mod host;
-mod identity;
+mod id_mapping;
 mod init;
+mod layer_checksum;
+mod layer_transfer;
 mod machine;
+mod maintenance;
 mod network;
-mod pack;
+mod pack_layer;
 mod pasta;
 mod protocol;
 mod start;
-mod unpack;
-mod upgrade;
-mod upkeep;
+mod unpack_layer;
 mod watch;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub mod shared {
-    pub use super::census::{ChecksummedLayers, Depth, LayerChecksum, take_of};
     pub use super::channel::Channel;
     pub use super::helper::reply;
     pub use super::init::mounts::{has_changed_resolver, names};
     pub use super::init::run_folders::{RunFolders, start_log_on_disk};
     pub use super::init::tmpfs::Tmpfs;
+    pub use super::layer_checksum::{ChecksummedLayers, Depth, LayerChecksum, take_of};
     pub use super::network::netlink;
 }
 
@@ -52,10 +52,10 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
 
-use crate::store::{Layers, Records, Scratch, sweeps};
-use census::{ChecksummedLayers, Depth};
+use crate::store::{Layers, Records, WorkFolder, sweep_interval};
 use helper::Helper;
-use identity::Identity;
+use id_mapping::Identity;
+use layer_checksum::{ChecksummedLayers, Depth};
 use machine::Sandbox;
 
 pub use helper::become_helper_if_asked;
@@ -107,22 +107,22 @@ impl Store {
         self.context.home.folder(relative)
     }
 
-    fn scratch(&self) -> Result<Scratch> {
+    fn work_folder(&self) -> Result<WorkFolder> {
         self.identity()?;
-        Scratch::new(&self.folder(MACHINES)?)
+        WorkFolder::new(&self.folder(MACHINES)?)
     }
 
     /// Removes a working folder, and the cgroups that it lists. Nothing may be running in it.
-    async fn clear(&self, scratch: Scratch) -> Result<()> {
-        cgroup::remove_listed(&scratch.path).await?;
-        self.restore_mounts(&scratch.path)?;
-        chore::remove_tree(self.identity()?, &scratch.path).await?;
-        scratch.release()
+    async fn clear(&self, work_folder: WorkFolder) -> Result<()> {
+        cgroup::remove_listed(&work_folder.path).await?;
+        self.restore_mounts(&work_folder.path)?;
+        guest_files::remove_tree(self.identity()?, &work_folder.path).await?;
+        work_folder.release()
     }
 
     async fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
         for folder in self.layers.release(top, build)? {
-            chore::remove_tree(self.identity()?, &folder).await?;
+            guest_files::remove_tree(self.identity()?, &folder).await?;
         }
         Ok(())
     }
@@ -142,16 +142,17 @@ impl Backend for Local {
 
     async fn sweep(&self) -> Result<()> {
         let mut outcome = Ok(());
-        for scratch in Scratch::abandoned(&self.0.context.home.path(MACHINES))? {
-            outcome = with_cleanup(outcome, async { self.0.clear(scratch?).await }.await);
+        for work_folder in WorkFolder::abandoned(&self.0.context.home.path(MACHINES))? {
+            outcome = with_cleanup(outcome, async { self.0.clear(work_folder?).await }.await);
         }
         outcome
     }
 
     async fn sweep_if_due(&self) -> Result<()> {
         let home = &self.0.context.home;
-        let sweep = async { self.sweep().await.and_then(|()| Ok(Scratch::ids(&home.path(MACHINES))?.len())) };
-        sweeps::if_due(&home.path("local/swept"), sweep).await
+        let sweep =
+            async { self.sweep().await.and_then(|()| Ok(WorkFolder::ids(&home.path(MACHINES))?.len())) };
+        sweep_interval::if_due(&home.path("local/swept"), sweep).await
     }
 
     async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
@@ -215,9 +216,9 @@ impl Backend for Local {
     }
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
-        let (scratch, fork) =
+        let (work_folder, fork) =
             self.0.fork(id)?.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?;
-        Ok(Box::new(Sandbox::attached(self.0.clone(), scratch, fork)))
+        Ok(Box::new(Sandbox::attached(self.0.clone(), work_folder, fork)))
     }
 
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
@@ -225,7 +226,7 @@ impl Backend for Local {
     }
 
     async fn disk_usage(&self) -> Result<u64> {
-        chore::measure(self.0.identity()?, &self.0.context.home.path("local")).await
+        guest_files::measure(self.0.identity()?, &self.0.context.home.path("local")).await
     }
 
     async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {

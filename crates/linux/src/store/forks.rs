@@ -9,7 +9,7 @@ use tmpl_base::error::{Context, Result, unless_damaged};
 use tmpl_base::fs::if_present;
 use tmpl_base::json::{read_versioned, to_json};
 
-use super::Scratch;
+use super::WorkFolder;
 
 const FILE: &str = "fork.json";
 
@@ -33,8 +33,8 @@ pub fn write<T: Description>(folder: &Path, project: &str, fork: T) -> Result<()
 }
 
 /// The project's fork with this whole id, if it is running. No other is looked at.
-pub fn find<T: Description>(machines: &Path, project: &str, id: &str) -> Result<Option<(Scratch, T)>> {
-    if !Scratch::is_id(id) {
+pub fn find<T: Description>(machines: &Path, project: &str, id: &str) -> Result<Option<(WorkFolder, T)>> {
+    if !WorkFolder::is_id(id) {
         return Ok(None);
     }
     let path = machines.join(id).join(FILE);
@@ -43,7 +43,9 @@ pub fn find<T: Description>(machines: &Path, project: &str, id: &str) -> Result<
     let stored: Option<Stored<T>> =
         unless_damaged(read_versioned(&bytes, T::FORMAT, &path.display().to_string()))?;
     let Some(stored) = stored.filter(|stored| stored.project == project) else { return Ok(None) };
-    Ok(Scratch::open(machines, id)?.filter(|(_, owned)| *owned).map(|(scratch, _)| (scratch, stored.fork)))
+    Ok(WorkFolder::open(machines, id)?
+        .filter(|(_, owned)| *owned)
+        .map(|(work_folder, _)| (work_folder, stored.fork)))
 }
 
 /// Those of the project's running forks whose ids are `wanted`. It leaves no file open.
@@ -53,7 +55,7 @@ pub fn running<T: Description>(
     wanted: &dyn Fn(&str) -> bool,
 ) -> Result<Vec<(String, T)>> {
     let mut forks = Vec::new();
-    for id in Scratch::ids(machines)?.into_iter().filter(|id| wanted(id)) {
+    for id in WorkFolder::ids(machines)?.into_iter().filter(|id| wanted(id)) {
         forks.extend(find(machines, project, &id)?.map(|(_, fork)| (id, fork)));
     }
     Ok(forks)

@@ -24,7 +24,7 @@ use tmpl_base::random::random_id;
 use tmpl_base::wait;
 use tmpl_model::receipt::{BuildId, LayerNotes, Record, SnapshotId};
 
-use super::Holds;
+use super::LayerLocks;
 
 const FORMAT: u32 = 1;
 const ROOT: &str = "root";
@@ -34,7 +34,7 @@ const RANDOM_DIGITS: usize = 6;
 
 pub struct Layers {
     folder: PathBuf,
-    held: Holds,
+    held: LayerLocks,
     /// The top layers of the builds that this run has found whole.
     whole: RefCell<BTreeSet<String>>,
 }
@@ -50,7 +50,7 @@ struct Description {
 
 impl Layers {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, held: Holds::default(), whole: RefCell::default() }
+        Self { folder, held: LayerLocks::default(), whole: RefCell::default() }
     }
 
     pub fn path(&self, id: &SnapshotId) -> PathBuf {

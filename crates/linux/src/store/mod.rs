@@ -3,17 +3,17 @@
 
 #[cfg(target_os = "linux")]
 pub mod forks;
-mod holds;
+mod layer_locks;
 #[cfg(target_os = "linux")]
 mod layers;
 #[cfg(target_os = "linux")]
-mod records;
-mod scratch;
-pub mod sweeps;
+mod receipts;
+pub mod sweep_interval;
+mod work_folder;
 
-pub use holds::Holds;
+pub use layer_locks::LayerLocks;
 #[cfg(target_os = "linux")]
 pub use layers::Layers;
 #[cfg(target_os = "linux")]
-pub use records::{Records, build_ids};
-pub use scratch::Scratch;
+pub use receipts::{Records, build_ids};
+pub use work_folder::WorkFolder;

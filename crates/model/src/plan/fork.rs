@@ -11,7 +11,7 @@ use super::variables::Expander;
 use super::{Inherited, Section};
 use crate::guest::{self, quote};
 use crate::project::{Env, Hook, Template};
-use crate::strict;
+use crate::strict_shell;
 
 /// Set by an image's configuration, so that its entrypoint can tell when a runtime has not read that.
 pub const CONFIGURED: &str = "TMPL_IMAGE_CONFIG";
@@ -117,7 +117,7 @@ impl Fork {
         section.set_some("fork.cwd", cwd.as_ref());
         section.set("fork.timeout", format!("{timeout_seconds}s"));
         if !stages.is_empty() {
-            section.uses(&[strict::HELPERS]);
+            section.uses(&[strict_shell::HELPERS]);
         }
         for (index, Stage { start, ready }) in stages.iter().enumerate() {
             let number = if index == 0 { String::new() } else { format!(".{}", index + 1) };
@@ -143,10 +143,13 @@ impl Fork {
         for (number, Stage { start, ready }) in (self.first_stage()..).zip(&self.stages) {
             for (kind, text) in [("start", start), ("ready", ready)] {
                 let (file, text) = (format!("{number:03}.{kind}"), text.as_deref().unwrap_or_default());
-                let strict =
-                    strict::rewritten(text, &format!("/etc/tmpl/{helpers}"), &format!("/run/tmpl-{file}"));
+                let strict = strict_shell::rewritten(
+                    text,
+                    &format!("/etc/tmpl/{helpers}"),
+                    &format!("/run/tmpl-{file}"),
+                );
                 if strict.is_some() {
-                    files.insert(helpers.clone(), strict::HELPERS.text.to_owned());
+                    files.insert(helpers.clone(), strict_shell::HELPERS.text.to_owned());
                 }
                 let source =
                     reads_project(text).then(|| format!("export TMPL_SRC={}; ", self.inputs_folder()));

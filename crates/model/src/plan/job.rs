@@ -10,12 +10,12 @@ use tmpl_base::target::Target;
 use tmpl_trace::tree::{Entry, ProjectPath, Role, Tree};
 use tmpl_trace::{DEFAULT_MOUNT, Request, Start, Trace};
 
-use super::notes::overlooked_edits;
+use super::input_notes::overlooked_edits;
 use super::render::{holds, render};
 use super::variables::Expander;
 use super::{Base, Fork, InputSet, Section, TraceCache};
 use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
-use crate::{guest, strict};
+use crate::{guest, strict_shell};
 
 pub struct Job {
     /// The template that declares it.
@@ -227,7 +227,7 @@ impl Scope<'_> {
         };
         job.work = if let Code::Inline(text) = code {
             job.section.set("run", text);
-            job.section.uses(&[strict::HELPERS]);
+            job.section.uses(&[strict_shell::HELPERS]);
             Work::Inline { text: text.clone(), args }
         } else {
             let paths = job.trace.scripts.clone();

@@ -3,19 +3,19 @@
 
 mod base;
 pub mod cache_file;
-mod fields;
+mod dockerfile;
 mod fork;
-mod inherited;
+mod inherited_config;
+mod input_notes;
+mod input_set;
 mod job;
 mod limits;
 mod manifest;
-mod notes;
-mod reason;
-mod recall;
-mod recipe;
+mod manifest_fields;
 mod render;
 mod seal;
-mod shipment;
+mod stale_reason;
+mod trace_cache;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,16 +33,16 @@ use job::Scope;
 use variables::Expander;
 
 pub use base::Base;
+pub use dockerfile::DockerfilePlan;
 pub use fork::{CONFIGURED, Fork};
-pub use inherited::Inherited;
+pub use inherited_config::Inherited;
+pub use input_set::{InputSet, Item};
 pub use job::{Job, Work};
 pub use limits::check_image_layers;
 pub use manifest::{Manifest, Section, key_of_checks};
-pub use reason::{Change, Reason, check_differences, differences};
-pub use recall::TraceCache;
-pub use recipe::DockerfilePlan;
 pub use render::become_worker_if_asked;
-pub use shipment::{InputSet, Item};
+pub use stale_reason::{Change, Reason, check_differences, differences};
+pub use trace_cache::TraceCache;
 
 pub struct Plan {
     pub name: String,
@@ -192,7 +192,7 @@ fn plan_one(
     limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
     let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
     let mut seal = scope.seal(lineage, &fork, &base.env)?;
-    seal.trace.warnings.extend(notes::overlooked_edits(tree, &base.input_set, &base.image.place));
+    seal.trace.warnings.extend(input_notes::overlooked_edits(tree, &base.input_set, &base.image.place));
     steps.push(seal);
     let requires: BTreeSet<_> =
         lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect();
@@ -239,6 +239,6 @@ fn plan_one(
         fork,
         manifest,
     };
-    shipment::check_limits(plan.jobs().map(|job| &job.input_set)).map_err(|e| e.at(template.place()))?;
+    input_set::check_limits(plan.jobs().map(|job| &job.input_set)).map_err(|e| e.at(template.place()))?;
     Ok(plan)
 }

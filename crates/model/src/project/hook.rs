@@ -9,8 +9,8 @@ use tmpl_base::error::{Place, Result};
 use tmpl_trace::tree::ProjectPath;
 use toml::Spanned;
 
-use super::document::Document;
 use super::step::{Process, project_path};
+use super::toml_file::Document;
 use super::values::Text;
 use crate::guest::{INTERNAL_TIMEOUT, quote};
 

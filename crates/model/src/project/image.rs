@@ -6,8 +6,8 @@ use tmpl_trace::tree::ProjectPath;
 use toml::Spanned;
 
 use super::disk::{Cloud, DiskSize};
-use super::document::Document;
 use super::step::project_path;
+use super::toml_file::Document;
 use super::values::{self, Env, Located, RawEnv};
 use crate::pin::{AptChoice, Bootstrap, ImageName, OciSource};
 

@@ -4,7 +4,6 @@ mod boat;
 mod cache;
 mod disk;
 mod docker;
-mod document;
 mod hook;
 mod image;
 mod mirrors;
@@ -13,6 +12,7 @@ mod registry;
 mod settings;
 mod step;
 mod template;
+mod toml_file;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,13 +24,12 @@ use tmpl_base::error::{Context, Error, Place, Result, nearest};
 use tmpl_base::target::{BackendKind, MAX_LAYERS};
 
 use crate::pin::{AptChoice, ImageName, OciSource};
-use document::Document;
+use toml_file::Document;
 
 pub use boat::BoatSettings;
 pub use cache::Cache;
 pub use disk::Cloud;
 pub use docker::DockerSettings;
-pub use document::{refuse_conflict, refuse_oversized};
 pub use hook::Hook;
 pub use image::{Dockerfile, DockerfileText, Image, Source};
 pub use qemu::QemuSettings;
@@ -38,6 +37,7 @@ pub use registry::RegistryName;
 pub use settings::Settings;
 pub use step::{Action, Check, Code, Placement, Process, Step};
 pub use template::{Requirement, Template};
+pub use toml_file::{refuse_conflict, refuse_oversized};
 pub use values::{Assignment, Env, Located, check_name, duration, guest_path, name_from, user};
 
 const MARKER: &str = "tmpl.toml";

@@ -8,8 +8,8 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::target::BackendKind;
 use toml::Spanned;
 
-use super::document::Document;
 use super::mirrors::Mirrors;
+use super::toml_file::Document;
 use super::values::{check_name, name_from};
 
 #[derive(Debug, Default, Deserialize)]

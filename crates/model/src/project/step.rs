@@ -10,8 +10,8 @@ use tmpl_trace::tree::ProjectPath;
 use toml::Spanned;
 
 use super::Cache;
-use super::document::Document;
 use super::settings::OneOrMany;
+use super::toml_file::Document;
 use super::values::{
     self, Assignment, LastingPath, Located, Mode, Package, RawAssignments, Span, Text, User, VariableName,
 };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tmpl_base::error::{Error, Place, Result};
 use toml::Spanned;
 
-use super::document::Document;
+use super::toml_file::Document;
 
 pub type Env = BTreeMap<String, String>;
 

@@ -13,7 +13,7 @@ use tmpl_base::error::Result;
 use tmpl_base::random::random_id;
 use tmpl_base::target::{Arch, BackendKind, Size};
 
-use crate::history::Commit;
+use crate::git_history::Commit;
 use crate::plan::{Fork, Inherited, Manifest};
 
 pub use record::{MAX_EARLIER, Record};

@@ -4,7 +4,7 @@ use serde::Serialize;
 use tmpl_base::error::{Place, Result};
 
 use crate::tree::{Omission, ProjectPath, Tree};
-use crate::{Chain, Hop, Request, Trace, Widened, on_own_stack, start};
+use crate::{Chain, Hop, Request, Trace, Widened, entry_points, on_own_stack};
 
 #[derive(Serialize)]
 pub struct Why {
@@ -85,7 +85,7 @@ fn kept_out_of(tree: &Tree, step: &str, trace: &Trace, path: &ProjectPath) -> Re
     // The second trace drops `exclude`, so whatever more it takes is due to that.
     let unfiltered = Request { exclude: Vec::new(), strict: false, ..(**request).clone() };
     on_own_stack(|| {
-        let mut collector = start::run(tree, &unfiltered, true)?;
+        let mut collector = entry_points::run(tree, &unfiltered, true)?;
         if !request.exclude.is_empty() && collector.role(path).is_some() {
             return Ok(Some(Reason::Excluded { step, by: request.origin.clone() }));
         }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::c_scan::{Include, Unit, scan};
 use crate::glob::Rules;
-use crate::ledger::{InputCollector, Site};
+use crate::input_collector::{InputCollector, Site};
+use crate::partial_text::{below, dirname, extension, joined};
 use crate::pattern::escaped;
-use crate::text::{below, dirname, extension, joined};
 use crate::tree::{Entry, ProjectPath, Resolved, Role};
 
 pub use super::c_scan::Header;

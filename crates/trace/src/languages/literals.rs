@@ -1,9 +1,9 @@
 //! Guesses what a program in another language opens: the project files that its strings name.
 
+use crate::embedded_paths::mentions;
 use crate::glob::Rules;
-use crate::ledger::InputCollector;
-use crate::mention::mentions;
-use crate::text::{as_glob, has_gap, joined};
+use crate::input_collector::InputCollector;
+use crate::partial_text::{as_glob, has_gap, joined};
 use crate::tree::{Entry, Resolved};
 
 /// The strings of one statement.
@@ -72,7 +72,8 @@ fn resolve(collector: &InputCollector, text: &str, folders: &[String], endings: 
 
 /// Takes one guess. A folder counts only if it is not the program's own or one above it.
 pub fn take_guess(collector: &mut InputCollector, found: &Resolved, about_paths: bool) -> bool {
-    let own = crate::text::below(&collector.site.file, found.path.as_str()).is_some() || found.path.is_root();
+    let own = crate::partial_text::below(&collector.site.file, found.path.as_str()).is_some()
+        || found.path.is_root();
     let likely = !own && (about_paths || found.entry != Some(Entry::Folder));
     if likely {
         let because = "a string names it, so the program may open it";

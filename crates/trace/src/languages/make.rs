@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::{c, scan};
 use crate::glob::Rules;
-use crate::ledger::{DECLARE, InputCollector};
-use crate::text::{below, dirname, extension, joined};
+use crate::input_collector::{DECLARE, InputCollector};
+use crate::partial_text::{below, dirname, extension, joined};
 use crate::tree::{Entry, ProjectPath, Resolved};
 
 fn is_build_file(path: &ProjectPath) -> bool {

@@ -4,17 +4,17 @@ pub mod c;
 mod c_scan;
 mod literals;
 pub mod make;
+pub mod parent_folders;
 pub mod python;
 mod python_scan;
 pub mod scripting;
-pub mod upward;
 
 use std::borrow::Cow;
 
 use tmpl_base::error::Result;
 
-use crate::ledger::InputCollector;
-use crate::text::{basename, extension};
+use crate::input_collector::InputCollector;
+use crate::partial_text::{basename, extension};
 use crate::tree::{ProjectPath, TEXT_LIMIT, Tree};
 
 /// Generated C can pass the limit for scripts. Past this size, only the start of a file is scanned.

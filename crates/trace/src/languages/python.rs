@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::literals::take_guess;
 use super::python_scan::{Import, Module, scan};
 use crate::glob::Rules;
-use crate::ledger::{InputCollector, Site};
+use crate::input_collector::{InputCollector, Site};
+use crate::partial_text::{dirname, joined};
 use crate::pattern::escaped;
-use crate::text::{dirname, joined};
 use crate::tree::{Entry, ProjectPath, Resolved, Role};
 
 pub enum Program<'p> {

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use super::literals::{Literals, take_guess};
 use super::{Language, scan};
-use crate::ledger::InputCollector;
-use crate::text::{dirname, extension};
+use crate::input_collector::InputCollector;
+use crate::partial_text::{dirname, extension};
 use crate::tree::{Entry, ProjectPath};
 
 /// `cwd` holds paths from the root.

@@ -2,11 +2,11 @@
 
 use super::Tracer;
 use super::fields::{Count, Field};
-use super::lookup::{Intent, Lookup, Target};
 use super::value::{MAX_LENGTH, Value};
-use crate::ledger::DECLARE;
-use crate::mention::mentions;
-use crate::text::joined;
+use super::word_to_files::{Intent, Lookup, Target};
+use crate::embedded_paths::mentions;
+use crate::input_collector::DECLARE;
+use crate::partial_text::joined;
 use crate::tree::{Entry, ProjectPath, Role};
 
 /// What is taken of a folder.

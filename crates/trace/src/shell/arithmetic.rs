@@ -5,8 +5,8 @@ use super::assign::{Binding, Given};
 use super::truth::Truth;
 use super::value::Value;
 use super::variable::Data;
+use crate::partial_text::{GAPS, has_gap};
 use crate::syntax::{Word, name_length};
-use crate::text::{GAPS, has_gap};
 
 const MAX_DEPTH: usize = 64;
 

@@ -11,8 +11,8 @@ use super::state::Setting;
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::{Attribute, Data, Variable};
+use crate::partial_text::{UNKNOWN, has_gap, is_dotted};
 use crate::syntax::{Assign, Assigned, is_name};
-use crate::text::{UNKNOWN, has_gap, is_dotted};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -96,7 +96,7 @@ impl Tracer<'_> {
         let mut options = Vec::new();
         for name in names.texts() {
             let name = name.split('[').next().unwrap_or_default();
-            let (start, end) = (crate::text::known_start(name), crate::text::known_end(name));
+            let (start, end) = (crate::partial_text::known_start(name), crate::partial_text::known_end(name));
             let candidates = if has_gap(name) { self.state.variables.names() } else { vec![name.into()] };
             // With nothing known of the name, it is taken for one of the guest's.
             let fits = |other: &SmolStr| {
@@ -255,7 +255,9 @@ impl Tracer<'_> {
         let fits = |other: &str| {
             names.texts().any(|name| {
                 other == name
-                    || (has_gap(name) && name.len() > 1 && other.starts_with(crate::text::known_start(name)))
+                    || (has_gap(name)
+                        && name.len() > 1
+                        && other.starts_with(crate::partial_text::known_start(name)))
             })
         };
         let mut others = self.state.variables.names();

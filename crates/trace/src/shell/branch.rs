@@ -7,9 +7,9 @@ use super::state::{Setting, State};
 use super::truth::Truth;
 use super::value::Value;
 use super::variable::{Attribute, Data};
+use crate::partial_text::{UNSET, has_gap};
 use crate::pattern::Pattern;
 use crate::syntax::{Arm, ArmEnd, List, Part, Statement, Word};
-use crate::text::{UNSET, has_gap};
 
 /// The variable that a word consists of: `$name` or `"${name}"`.
 pub fn plain_variable(word: &[Part]) -> Option<&str> {

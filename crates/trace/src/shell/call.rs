@@ -14,7 +14,7 @@ use super::state::{Body, Shell, State};
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::Variable;
-use crate::ledger::DECLARE;
+use crate::input_collector::DECLARE;
 
 const MAX_CALLS: usize = 64;
 /// How often code may call itself with new arguments under an undecided condition.

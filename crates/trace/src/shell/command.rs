@@ -8,8 +8,8 @@ use super::fields::{Count, Field};
 use super::flow::{Flow, Status};
 use super::state::{Body, Function};
 use super::truth::Truth;
+use crate::partial_text::{GAPS, has_gap};
 use crate::syntax::{Assign, Command, Word, bare};
-use crate::text::{GAPS, has_gap};
 use crate::tree::Role;
 
 impl Tracer<'_> {

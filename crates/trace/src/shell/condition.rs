@@ -9,9 +9,9 @@ use super::flow::Flow;
 use super::state::Setting;
 use super::truth::Truth;
 use super::value::Value;
+use crate::partial_text::{GAPS, UNSET, has_gap, known_end, known_start};
 use crate::pattern::{Pattern, escaped};
 use crate::syntax::{Condition, Word, bare};
-use crate::text::{GAPS, UNSET, has_gap, known_end, known_start};
 
 /// A match that could take more steps than this counts as undecided.
 pub const MAX_MATCH_COST: usize = 1 << 20;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::Tracer;
 use super::flow::Flow;
 use crate::glob::Rules;
+use crate::partial_text::{dirname, joined};
 use crate::syntax::Directive;
-use crate::text::{dirname, joined};
 use crate::tree::Resolved;
 
 /// What the directives in force have named.
@@ -52,7 +52,7 @@ impl Tracer<'_> {
 
     /// A directive's path is from the root or, failing that, from the script's folder.
     fn spellings(&self, path: &str) -> [String; 2] {
-        let inside = path.strip_prefix("$TMPL_SRC/").or_else(|| crate::text::below(path, self.mount));
+        let inside = path.strip_prefix("$TMPL_SRC/").or_else(|| crate::partial_text::below(path, self.mount));
         let path = inside.unwrap_or(path);
         [path.into(), joined(dirname(&self.collector.site.file), path.trim_start_matches("SCRIPTDIR/"))]
     }

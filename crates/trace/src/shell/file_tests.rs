@@ -2,10 +2,10 @@
 
 use super::Tracer;
 use super::access::Extent;
-use super::lookup::{Intent, Target};
 use super::truth::Truth;
 use super::value::Value;
-use crate::text::{basename, dirname, joined};
+use super::word_to_files::{Intent, Target};
+use crate::partial_text::{basename, dirname, joined};
 use crate::tree::{Entry, Role};
 
 const MAX_PROBES: usize = 4;

@@ -6,9 +6,9 @@ use super::Tracer;
 use super::access::Extent;
 use super::fields::{self, Field};
 use super::flow::Flow;
-use super::lookup::Intent;
 use super::state::{Shell, Stream};
 use super::value::Value;
+use super::word_to_files::Intent;
 use crate::syntax::{Redirect, Redirection, Word};
 
 /// What a command's redirections have displaced.

@@ -10,7 +10,7 @@ use super::flow::{Boundary, Flow, Status};
 use super::state::{Body, Function, Setting, Stream};
 use super::truth::Truth;
 use super::value::Value;
-use crate::ledger::DECLARE;
+use crate::input_collector::DECLARE;
 use crate::syntax::{Command, Joint, Kind, Pipeline, Statement, bare};
 
 /// Calls times nesting could pass what the stack holds, though each is within its own limit.

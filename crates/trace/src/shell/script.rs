@@ -8,16 +8,16 @@ use tmpl_base::error::{Error, Result};
 
 use super::call::Callee;
 use super::fields::Field;
+use super::find_script::Code;
 use super::flow::{Boundary, Flow};
-use super::locate::Code;
-use super::lookup::{Intent, Target};
 use super::truth::Truth;
 use super::value::Value;
+use super::word_to_files::{Intent, Target};
 use super::{FUEL_PER_BYTE, Tracer};
+use crate::input_collector::DECLARE;
 use crate::languages::{Language, Shebang};
-use crate::ledger::DECLARE;
+use crate::partial_text::{HOLE, basename, has_gap};
 use crate::syntax::{Script, parse};
-use crate::text::{HOLE, basename, has_gap};
 use crate::tree::{Entry, ProjectPath, Role, TEXT_LIMIT, Tree, normalised};
 
 /// The names that `/etc/os-release` and `/etc/lsb-release` set, even over a script's own.
@@ -96,7 +96,7 @@ impl Tracer<'_> {
 
     fn is_prose(&self, path: &ProjectPath) -> bool {
         matches!(
-            crate::text::extension(path.as_str()),
+            crate::partial_text::extension(path.as_str()),
             "md" | "txt" | "rst" | "json" | "yml" | "yaml" | "toml"
         )
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::fields::{self, Field};
-use super::table::Table;
+use super::persistent_map::Table;
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::{Data, Variable};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::truth::Truth;
-use crate::text::{DEEP, HOLE, UNKNOWN, UNSET, has_gap, known_end, known_start};
+use crate::partial_text::{DEEP, HOLE, UNKNOWN, UNSET, has_gap, known_end, known_start};
 
 const MAX_TEXTS: usize = 128;
 pub const MAX_LENGTH: usize = 64 << 10;

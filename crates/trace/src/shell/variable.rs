@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::fields::{self, Count, Field};
 use super::truth::Truth;
 use super::value::{Merge, Value};
-use crate::text::{UNSET, has_gap};
+use crate::partial_text::{UNSET, has_gap};
 
 /// An index past this is taken as unknown.
 const MAX_INDEX: usize = 10_000;

@@ -2,10 +2,10 @@
 
 use super::Tracer;
 use super::access::Extent;
-use super::guest::Change;
-use super::lookup::Intent;
+use super::guest_files::Change;
 use super::value::Value;
-use crate::text::{GAPS, below, dirname, has_gap, shown, tidy};
+use super::word_to_files::Intent;
+use crate::partial_text::{GAPS, below, dirname, has_gap, shown, tidy};
 use crate::tree::{Entry, Role};
 
 impl Tracer<'_> {

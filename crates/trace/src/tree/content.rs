@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 
-use super::conversion::OnDisk;
+use super::line_endings::OnDisk;
 use super::unfetched::POINTER_LIMIT;
 use super::{Entry, ProjectPath, Resolved, Tree};
 use crate::syntax::literals;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tmpl_base::digest::Digest;
 
+use super::digest_cache::SETTLED_SECONDS;
 use super::git::Signatures;
-use super::stamps::SETTLED_SECONDS;
 use super::{Memo, ProjectPath, Tree};
 
 /// As `SETTLED_SECONDS`, where times have fractions of a second. They then move with the kernel's tick.

@@ -3,17 +3,17 @@
 //! shown as a fresh clone would have it.
 
 mod content;
-mod conversion;
+mod digest_cache;
 mod file_times;
+mod generated;
 mod git;
+mod ignored;
+mod line_endings;
 mod links;
 mod memo;
-mod omission;
-mod own;
-mod past;
+mod observed_reads;
+mod past_commit;
 mod path;
-mod sightings;
-mod stamps;
 mod stat;
 mod unfetched;
 mod walk;
@@ -28,20 +28,20 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
 
-use self::conversion::Conversion;
+use self::generated::OwnFiles;
 use self::git::{GitView, Tracked};
+use self::line_endings::Conversion;
 use self::memo::Memo;
-use self::own::OwnFiles;
 use self::stat::Stat;
 
 pub use content::{Content, Role, TEXT_LIMIT, normalised};
+pub use digest_cache::CachedDigest;
 pub use file_times::FileTimes;
+pub use ignored::{Omission, is_placeholder};
 pub use links::Resolved;
-pub use omission::{Omission, is_placeholder};
-pub use past::Past;
+pub use observed_reads::ObservedReads;
+pub use past_commit::Past;
 pub use path::ProjectPath;
-pub use sightings::ObservedReads;
-pub use stamps::CachedDigest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
@@ -61,7 +61,7 @@ pub struct Tree {
     linkless: Memo<ProjectPath, bool>,
     bytes: Memo<ProjectPath, Arc<[u8]>>,
     heads: Memo<(ProjectPath, u64), Digest>,
-    digests: stamps::DigestCache,
+    digests: digest_cache::DigestCache,
     identities: file_times::Identities,
     contents: Memo<(ProjectPath, bool), Content>,
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
@@ -88,7 +88,7 @@ impl Tree {
             linkless: Memo::default(),
             bytes: Memo::default(),
             heads: Memo::default(),
-            digests: stamps::DigestCache::default(),
+            digests: digest_cache::DigestCache::default(),
             identities: file_times::Identities::default(),
             contents: Memo::default(),
             derived: Memo::default(),

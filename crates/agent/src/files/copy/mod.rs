@@ -236,7 +236,7 @@ fn make(entry: &Entry, original: &Path, path: &Path) -> io::Result<Option<File>>
         Kind::Symlink(target) => symlink(as_path(target), path),
         Kind::HardLink(_) => hard_link(original, path),
         #[cfg(target_os = "linux")]
-        kind @ (Kind::Fifo | Kind::Socket) => super::exact::make_node(path, kind, mode),
+        kind @ (Kind::Fifo | Kind::Socket) => super::unpack::make_node(path, kind, mode),
         _ => Err(ErrorKind::Unsupported.into()),
     }
     .map(|()| None)

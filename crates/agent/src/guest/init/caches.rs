@@ -7,7 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use super::disk::{describe, unless_gone, walk};
-use crate::files::exact::{Unpacker, set_attributes};
+use crate::files::unpack::{Unpacker, set_attributes};
 use crate::files::{Entry, Kind, Side, as_path, data_parts};
 use crate::{Doing, Reply};
 

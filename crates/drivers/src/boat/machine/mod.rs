@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tmpl_agent::protocol::Request;
 use tmpl_archive::Entry;
-use tmpl_backend::agent::{self, Writing};
+use tmpl_backend::agent_client::{self, Writing};
 use tmpl_backend::{Command, Exit, Io, Machine, ProxyListener, Purpose, SaveOptions, Spec};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result, with_cleanup};
@@ -22,13 +22,13 @@ use tmpl_model::receipt::{Isolation, SnapshotId};
 use tokio::net::UnixStream;
 
 use super::agent::Agent;
-use super::capacity::Kind;
+use super::exec::{ANY_MARK, Shell};
 use super::forks::FORK_INFO;
 use super::lease::Lease;
-use super::name::{Name, Stage};
+use super::quota::Kind;
 use super::sandbox::Sandbox;
-use super::shell::{ANY_MARK, Shell};
-use super::{Account, hold};
+use super::sandbox_name::{Name, Stage};
+use super::{Account, delay_start};
 
 /// Waits for the outcome of `start`, and runs it if systemd has not.
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
@@ -84,7 +84,7 @@ impl BoatMachine {
     /// Returns whether the sandbox is fit for use, which it is not if `start` ran too soon.
     async fn prepare(&mut self, sandbox: Sandbox, restoring: bool) -> Result<bool> {
         let (account, building) = (self.shell.account.clone(), self.spec.purpose == Purpose::Build);
-        let hold = restoring && hold::is_needed(&self.spec);
+        let hold = restoring && delay_start::is_needed(&self.spec);
         self.lease = self.spec.fork_info.is_none().then(|| account.lease(&self.shell.id)).transpose()?;
         self.agent.is_leased.set(self.lease.is_some());
         if hold {
@@ -146,7 +146,7 @@ impl Machine for BoatMachine {
     }
 
     fn time_lost(&self) -> Duration {
-        self.shell.account.api().map_or(Duration::ZERO, |api| api.patience().time_lost())
+        self.shell.account.api().map_or(Duration::ZERO, |api| api.retry_policy().time_lost())
     }
 
     fn boot_command(&self) -> Option<Vec<String>> {
@@ -178,10 +178,10 @@ impl Machine for BoatMachine {
             return self.shell.exec(command, io).await;
         }
         self.agent.has_secrets.update(|has| has || !command.secrets.is_empty());
-        let mut program = agent::program(command, &io);
+        let mut program = agent_client::program(command, &io);
         // This saves the upload that would say so.
         program.has_input &= !io.input.as_ref().is_some_and(|it| it.bytes.is_closed() && it.bytes.is_empty());
-        agent::exec(self, program, io).await
+        agent_client::exec(self, program, io).await
     }
 
     async fn put(&self, folder: &str, tar: File) -> Result<()> {
@@ -189,7 +189,7 @@ impl Machine for BoatMachine {
         let mark =
             (folder == STAGE).then(|| Entry::plain("no-rename".into(), tmpl_archive::Kind::file(0), 0o644));
         let write: Writing = Box::new(|out| {
-            agent::tar::to_records(tar, out)?;
+            agent_client::tar::to_records(tar, out)?;
             mark.map_or(Ok(()), |mark| out.entry(&mark.into()))
         });
         self.upload(Request::Unpack(folder.into()), write).await.map(drop)

@@ -12,8 +12,8 @@ use tmpl_model::guest::boat;
 use tmpl_model::receipt::{Receipt, SnapshotId};
 
 use super::BoatMachine;
-use crate::boat::name::Stage;
-use crate::boat::record::{BUILD_FILE, BuildManifest};
+use crate::boat::receipts::{BUILD_FILE, BuildManifest};
+use crate::boat::sandbox_name::Stage;
 
 impl BoatMachine {
     pub(super) async fn save(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {

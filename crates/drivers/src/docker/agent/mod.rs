@@ -1,8 +1,8 @@
 //! The three ways to a container's agent. The run that started it has the streams of its first process. A later
 //! run has a socket, if the daemon is on this host, and otherwise has the daemon start another agent.
 
+mod forks_without_agent;
 mod socket;
-mod upgrade;
 mod volume;
 
 use std::io::BufReader;
@@ -23,8 +23,8 @@ use tokio::task::JoinHandle;
 
 use super::machine::Container;
 
+pub use forks_without_agent::lacks_agent;
 pub use socket::Handover;
-pub use upgrade::lacks_agent;
 pub use volume::{PROGRAM, is_missing};
 
 /// Podman watches even a stream that is no terminal for keys that detach it. Nothing sends these, one at a time.

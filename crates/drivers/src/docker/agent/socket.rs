@@ -18,7 +18,7 @@ use tmpl_base::fs::{if_present, names_in};
 use tmpl_linux::socket::at_socket;
 
 use crate::docker::Daemon;
-use crate::docker::config::is_sandbox;
+use crate::docker::container_config::is_sandbox;
 
 const FORKS: &str = "forks";
 const SOCKET: &str = "socket";

@@ -12,10 +12,10 @@ use tmpl_base::random::random_id;
 use tmpl_base::target::Arch;
 use tmpl_linux::agent_binary::binary;
 
-use crate::docker::faults::if_found;
+use crate::docker::errors::if_found;
 use crate::docker::files::{header, stat};
 use crate::docker::machine::Container;
-use crate::docker::{Daemon, names};
+use crate::docker::{Daemon, labels};
 
 pub const PROGRAM: &str = "/dev/.tmpl-agent/tmpl-agent";
 const FOLDER: &str = "/dev/.tmpl-agent";
@@ -103,7 +103,7 @@ impl Container {
         }
         if found.is_none() || doubt {
             // The machine's own name is free as yet, and is removed after a kill.
-            let idle = self.create_idle(names::machine(&self.id), mount(PLACE, false)).await?;
+            let idle = self.create_idle(labels::machine(&self.id), mount(PLACE, false)).await?;
             with_cleanup(self.fill_with(program, &idle).await, self.daemon.remove_container(&idle).await)?;
         }
         Ok(mount(FOLDER, true))

@@ -1,10 +1,10 @@
 //! `--mount`, which is always a bind mount, and is refused where that would not be safe.
 
 mod account;
-pub mod guard;
 mod nested;
 mod probe;
-mod writer;
+pub mod setuid_guard;
+mod writer_user;
 
 use std::path::{Path, PathBuf};
 
@@ -18,13 +18,13 @@ use tmpl_backend::{Mount, Spec};
 use tmpl_base::error::{Error, Result};
 
 use super::machine::Container;
-use writer::Handover;
+use writer_user::Handover;
 
 pub use probe::probe_name;
-pub use writer::Writer;
+pub use writer_user::Writer;
 
 /// The container's own mounts, in which its init writes.
-const OWN_FOLDERS: [&str; 4] = ["/tmp", "/run", "/var/run", guard::FOLDER];
+const OWN_FOLDERS: [&str; 4] = ["/tmp", "/run", "/var/run", setuid_guard::FOLDER];
 
 impl Container {
     /// Adds the mounts to what the container is created as. `finish_mounts` must follow its start.

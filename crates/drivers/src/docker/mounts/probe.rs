@@ -10,15 +10,15 @@ use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
 use super::bind;
 use crate::docker::files::stat;
+use crate::docker::labels;
 use crate::docker::machine::Container;
-use crate::docker::names;
 
 const PLACE: &str = "/tmpl-probe";
 const LARGEST_TEXT: u64 = 1 << 24;
 
 /// The name of a machine's auxiliary container, which is removed with the machine.
 pub fn probe_name(machine: &str) -> String {
-    format!("{}-probe", names::machine(machine))
+    format!("{}-probe", labels::machine(machine))
 }
 
 impl Container {
@@ -30,7 +30,7 @@ impl Container {
         let body = ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(vec!["/bin/sh".into()]),
-            labels: Some(self.daemon.names.labels([(names::MACHINE, self.id.clone())])),
+            labels: Some(self.daemon.names.labels([(labels::MACHINE, self.id.clone())])),
             host_config: Some(HostConfig { mounts: Some(vec![mount]), ..Default::default() }),
             ..Default::default()
         };

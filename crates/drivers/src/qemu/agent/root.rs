@@ -52,14 +52,14 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
     system_folders(memory_bytes)?;
     let mut run = RunFolders::mount(Path::new("/run"), MountFlags::empty(), memory_bytes)?;
     // Only a step has a scratch disk, and no step runs `start`.
-    if !boot.scratch {
+    if !boot.work_folder {
         start_log_on_disk(Path::new("/run"), &run.on_disk())?;
         start_log::keep_bounded().context(|| "cannot start a thread")?;
     }
     name_device(&root).context(|| "cannot name the guest's disk")?;
     boot.partitions.boot.map_or(Ok(()), |number| disk(&partition(number), "/boot"))?;
 
-    let others = boot.scratch.then_some("/tmp").into_iter().zip(['b']);
+    let others = boot.work_folder.then_some("/tmp").into_iter().zip(['b']);
     for (folder, letter) in others.chain(boot.caches.iter().map(String::as_str).zip('c'..='z')) {
         disk(&format!("/dev/vd{letter}"), folder)?;
         if_present(fs::remove_dir(Path::new(folder).join("lost+found")))

@@ -15,9 +15,9 @@ use tmpl_model::pin::Reference;
 
 use super::Client;
 use super::credentials::{self, Credentials};
-use super::refusal::{Failure, Refusal, expect};
+use super::errors::{Failure, Refusal, expect};
 use super::transport::{Access, SHORT_PATIENCE, body};
-use crate::net::{Fault, Pace};
+use crate::net::{FetchError, StallTimeout};
 
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"([a-zA-Z_]+)=(?:"([^"]*)"|([^, ]*))"#).expect("a constant"));
@@ -168,7 +168,8 @@ impl Client {
             // Some ask only at their root.
             (None, None) => {
                 let root = self.http(reference)?.get(self.url(reference, "/v2/")?);
-                Challenge::of(&Pace::new(SHORT_PATIENCE).send(root).await?).map(Challenge::without_scope)
+                Challenge::of(&StallTimeout::new(SHORT_PATIENCE).send(root).await?)
+                    .map(Challenge::without_scope)
             }
         };
         self.host(reference, |host| host.session.challenge = challenge.clone().map(Challenge::without_scope));
@@ -188,9 +189,9 @@ impl Client {
             return Ok(());
         };
         if self.url(reference, "")?.scheme() == "https" && realm.scheme() != "https" {
-            return Err(Fault::Refused("the registry asks for a login without TLS".into()).into());
+            return Err(FetchError::Refused("the registry asks for a login without TLS".into()).into());
         }
-        let (http, pace) = (self.http(reference)?, Pace::new(SHORT_PATIENCE));
+        let (http, stall_timeout) = (self.http(reference)?, StallTimeout::new(SHORT_PATIENCE));
         let wanted = with_demanded(scopes, scope.as_deref().unwrap_or_default());
         let mut asked = Url::clone(realm);
         asked.query_pairs_mut().extend_pairs(service.iter().map(|service| ("service", service)));
@@ -207,7 +208,7 @@ impl Client {
                 ])
                 .extend_pairs((!wanted.is_empty()).then(|| ("scope", wanted.join(" "))));
             let post = http.post(realm.clone()).header("content-type", "application/x-www-form-urlencoded");
-            let answer = pace.send(post.body(form.query().unwrap_or_default().to_owned())).await?;
+            let answer = stall_timeout.send(post.body(form.query().unwrap_or_default().to_owned())).await?;
             // Not every service has this way in.
             let is_unknown =
                 matches!(answer.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED);
@@ -220,7 +221,7 @@ impl Client {
                 let get = credentials
                     .iter()
                     .fold(http.get(asked), |it, who| it.basic_auth(&who.user, Some(&who.secret)));
-                pace.send(get).await?
+                stall_timeout.send(get).await?
             }
         };
         if !response.status().is_success() {
@@ -246,7 +247,7 @@ fn with_demanded<'a>(scopes: &'a [String], demanded: &'a str) -> Vec<&'a str> {
     demanded.split_whitespace().filter(is_new).chain(scopes.iter().map(String::as_str)).collect()
 }
 
-fn token_in(answer: &[u8]) -> Result<HeaderValue, Fault> {
+fn token_in(answer: &[u8]) -> Result<HeaderValue, FetchError> {
     #[derive(Default, Deserialize)]
     struct Answer {
         token: Option<String>,
@@ -256,16 +257,16 @@ fn token_in(answer: &[u8]) -> Result<HeaderValue, Fault> {
     let Answer { token, access_token } = serde_json::from_slice(answer).unwrap_or_default();
     // Harbor sends both, and one is empty.
     let token = access_token.into_iter().chain(token).find(|token| !token.is_empty());
-    secret_header("Bearer", &token.ok_or_else(|| Fault::Refused("the login gave no token".into()))?)
+    secret_header("Bearer", &token.ok_or_else(|| FetchError::Refused("the login gave no token".into()))?)
 }
 
 fn encoded(credentials: &Credentials) -> String {
     BASE64_STANDARD.encode(format!("{}:{}", credentials.user, credentials.secret))
 }
 
-fn secret_header(scheme: &str, secret: &str) -> Result<HeaderValue, Fault> {
+fn secret_header(scheme: &str, secret: &str) -> Result<HeaderValue, FetchError> {
     let mut header = HeaderValue::try_from(format!("{scheme} {secret}"))
-        .map_err(|_| Fault::Refused("the login gave a token that cannot be sent".into()))?;
+        .map_err(|_| FetchError::Refused("the login gave a token that cannot be sent".into()))?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -17,9 +17,9 @@ use tmpl_model::pin::Reference;
 use tokio::time::Instant;
 
 use super::Client;
-use super::refusal::{Failure, expect, is_denial};
+use super::errors::{Failure, expect, is_denial};
 use super::transport::{Access, PATIENCE, body};
-use crate::net::{Fault, Pace};
+use crate::net::{FetchError, StallTimeout};
 use crate::oci::documents::Descriptor;
 
 /// A configuration may carry the receipt of a template with very many inputs.
@@ -36,7 +36,7 @@ impl Client {
             let response = self.send(repository, Access::Pull, Method::GET, &path, Ok).await?;
             let bytes = body(expect(response).await?, blob.size.min(MAX_SMALL)).await?;
             let actual = Digest::of(&bytes);
-            if actual == blob.digest.0 { Ok(bytes) } else { Err(Fault::Mismatch(actual).into()) }
+            if actual == blob.digest.0 { Ok(bytes) } else { Err(FetchError::Mismatch(actual).into()) }
         };
         let bytes = self.insist(&repository.pinned(blob.digest.0), "fetch", fetch).await?;
         self.keep(&bytes).await;
@@ -60,11 +60,11 @@ impl Client {
                 (size, hasher) = (0, Sha256::new());
                 file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
             }
-            let mut pace = Pace::new(PATIENCE);
+            let mut stall_timeout = StallTimeout::new(PATIENCE);
             let ended = loop {
-                match pace.chunk(&mut response).await {
+                match stall_timeout.chunk(&mut response).await {
                     Ok(Some(bytes)) if size + bytes.len() as u64 > blob.size => {
-                        return Err(Fault::TooLong.into());
+                        return Err(FetchError::TooLong.into());
                     }
                     Ok(Some(bytes)) => {
                         file.write_all(&bytes).context(doing)?;
@@ -80,7 +80,7 @@ impl Client {
                 // A poor line that keeps making headway is not given up on.
                 (Err(fault), _) if fault.is_headway(size.saturating_sub(furthest)) => furthest = size,
                 (Err(fault), _) => return Err(fault.into()),
-                (Ok(_), actual) => return Err(Fault::Mismatch(actual).into()),
+                (Ok(_), actual) => return Err(FetchError::Mismatch(actual).into()),
             }
         };
         self.insist(&repository.pinned(blob.digest.0), "fetch", &mut append).await?;
@@ -167,14 +167,14 @@ impl Client {
                 )
                 .await
             };
-            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(Fault::Stalled(PATIENCE).into()) };
+            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(FetchError::Stalled(PATIENCE).into()) };
             match outcome {
                 Ok(_) => bar.restart_at(blob.size),
                 Err(_) => self.cancel(repository, Some(place)).await,
             }
             outcome.map(drop).map_err(|failure| match failure.has_status(StatusCode::NOT_FOUND) {
                 // The registry has dropped the upload, and takes a new one.
-                true => Fault::Cut(self.describe(repository, &failure)).into(),
+                true => FetchError::Cut(self.describe(repository, &failure)).into(),
                 false => failure,
             })
         };
@@ -194,10 +194,10 @@ fn empty(request: RequestBuilder) -> Result<RequestBuilder> {
     Ok(request.header(CONTENT_LENGTH, 0))
 }
 
-fn location(response: &Response) -> Result<Url, Fault> {
+fn location(response: &Response) -> Result<Url, FetchError> {
     let header = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
     let url = header.and_then(|header| response.url().join(header).ok());
-    url.ok_or_else(|| Fault::Refused("the registry did not say where to upload".into()))
+    url.ok_or_else(|| FetchError::Refused("the registry did not say where to upload".into()))
 }
 
 /// Reads by position, since an attempt that was given up may still hold the file.

@@ -9,10 +9,10 @@ use tmpl_base::digest::{Digest, OciDigest};
 use tmpl_base::error::{Error, Result};
 use tmpl_model::pin::Reference;
 
-use super::refusal::{Failure, expect};
+use super::errors::{Failure, expect};
 use super::transport::{Access, body};
 use super::{Client, Fetched, MAX_MANIFEST, parse};
-use crate::net::Fault;
+use crate::net::FetchError;
 use crate::oci::documents::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, MANIFEST, Manifest};
 
 /// What a HEAD tells.
@@ -95,7 +95,7 @@ impl Client {
         let bytes = body(expect(response).await?, MAX_MANIFEST).await?;
         let actual = Digest::of(&bytes);
         if reference.digest.is_some_and(|wanted| wanted != actual) {
-            return Err(Fault::Mismatch(actual).into());
+            return Err(FetchError::Mismatch(actual).into());
         }
         self.repository(reference, |repository| repository.holds = Some(actual));
         self.keep(&bytes).await;

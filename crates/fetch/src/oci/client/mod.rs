@@ -1,12 +1,12 @@
 //! A registry, spoken to with no daemon. What may pass is tried again, and what comes is held to its digest.
 
-mod absence;
 mod auth;
 mod blobs;
 mod credentials;
+mod errors;
 mod index;
 mod manifests;
-mod refusal;
+mod not_found;
 mod transport;
 
 use std::cell::RefCell;
@@ -26,11 +26,11 @@ use tmpl_model::pin::Reference;
 use super::config::ConfigFile;
 use super::documents::{Descriptor, Manifest};
 use crate::net::Downloads;
-use refusal::{Failure, expect};
+use errors::{Failure, expect};
 use transport::{Access, Host, Http, body};
 
-pub use absence::Lookup;
 pub use index::other_platform;
+pub use not_found::Lookup;
 
 /// What registries themselves accept.
 const MAX_MANIFEST: u64 = 4 << 20;

@@ -13,8 +13,8 @@ use tmpl_model::pin::{HUB, Reference};
 
 use super::Client;
 use super::auth::{Renewal, Session};
-use super::refusal::{Failure, Refusal, is_denial};
-use crate::net::{self, Fault, Pace};
+use super::errors::{Failure, Refusal, is_denial};
+use crate::net::{self, FetchError, StallTimeout};
 
 /// How long a registry may keep silent over a blob, which a mirror may have to fetch first, or over a write.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -123,7 +123,7 @@ impl Client {
             let sent = self.host(reference, |host| host.session.header(&scopes)).filter(|_| ours);
             let request = self.http(reference)?.request(method.clone(), url);
             let request = sent.iter().fold(request, |request, header| request.header(AUTHORIZATION, header));
-            let response = Pace::new(patience).send(fill(request)?).await?;
+            let response = StallTimeout::new(patience).send(fill(request)?).await?;
             match response.status() {
                 status if is_denial(status) && response.url().origin() == base.origin() => {
                     if matches!(access, Access::Cancel)
@@ -166,7 +166,7 @@ impl Client {
         self.host(reference, |host| act(host.repositories.entry(reference.repository.clone()).or_default()))
     }
 
-    pub(super) fn url(&self, reference: &Reference, path: &str) -> Result<Url, Fault> {
+    pub(super) fn url(&self, reference: &Reference, path: &str) -> Result<Url, FetchError> {
         let plain = reference.plain || (reference.is_loopback() && !self.host(reference, |host| host.tls));
         let host = if reference.host == HUB { "registry-1.docker.io" } else { &reference.host };
         let url = format!("{}://{host}/v2/{}/", if plain { "http" } else { "https" }, reference.repository);
@@ -187,12 +187,12 @@ impl Client {
 }
 
 /// A registry behind a proxy that ends TLS often names itself with `http://`. Nothing goes without TLS for that.
-fn resolve(base: &Url, address: &str) -> Result<Url, Fault> {
-    let bad = || Fault::Refused("the registry gave a bad address".into());
+fn resolve(base: &Url, address: &str) -> Result<Url, FetchError> {
+    let bad = || FetchError::Refused("the registry gave a bad address".into());
     let mut url = base.join(address).map_err(|_| bad())?;
     if base.scheme() == "https" && url.scheme() != "https" {
         if url.host() != base.host() {
-            return Err(Fault::Refused(format!(
+            return Err(FetchError::Refused(format!(
                 "the registry sends tmpl to {} without TLS",
                 net::shown(address)
             )));
@@ -202,8 +202,8 @@ fn resolve(base: &Url, address: &str) -> Result<Url, Fault> {
     Ok(url)
 }
 
-pub async fn body(response: Response, limit: u64) -> Result<Vec<u8>, Fault> {
-    Pace::new(SHORT_PATIENCE).body(response, limit).await
+pub async fn body(response: Response, limit: u64) -> Result<Vec<u8>, FetchError> {
+    StallTimeout::new(SHORT_PATIENCE).body(response, limit).await
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::{fs, io};
 use rustix::mount::{mount, mount_bind};
 use tmpl_base::fs::if_present;
 
-use super::memory;
+use super::memory_limit;
 use super::mounts::{SAFE, make_read_only};
 use crate::local::protocol::{Hierarchy, Layout};
 
@@ -39,7 +39,7 @@ pub fn show(layout: &Layout, joined: &[bool]) -> io::Result<()> {
         |position: Option<usize>| layout.cgroups[position.filter(|&position| joined[position])?].parent();
     let monitored = own(layout.memory_cgroup).is_none().then(|| Monitored {
         limit: layout.memory_bytes.to_string(),
-        events: layout.folder.join(memory::EVENTS),
+        events: layout.folder.join(memory_limit::EVENTS),
     });
     let hierarchies: Vec<_> = layout.hierarchies.iter().map(|each| (each, own(each.own))).collect();
     match hierarchies[..] {

@@ -4,8 +4,8 @@
 
 pub mod binds;
 mod cgroupfs;
-mod confine;
-pub mod memory;
+mod drop_privileges;
+pub mod memory_limit;
 pub mod mounts;
 mod net;
 pub mod run_folders;
@@ -38,7 +38,7 @@ use super::emulator::Registration;
 use super::helper::reply;
 use super::network::{self, proxy};
 use super::protocol::{Layout, Network, Request};
-use memory::Monitor;
+use memory_limit::Monitor;
 use run_folders::RunFolders;
 
 /// A machine that is ready.
@@ -63,7 +63,7 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     let laid_out = begun
         // The first privileged calls are where a host that forbids all this shows it.
         .map_err(|error| error.hint(super::helper::permission_hint(layout.user_xattr)))
-        .and_then(|()| layout.process_ids.map_or(Ok(()), confine::process_ids))
+        .and_then(|()| layout.process_ids.map_or(Ok(()), drop_privileges::process_ids))
         .and_then(|()| mounts::lay_out(layout, rootfs));
     // After a failure too, so that tmpl's message finds a reader, and tmpl then reads the true reason.
     let connected = if network == Network::Given { join_given_network(control) } else { Ok(()) };
@@ -99,7 +99,7 @@ fn enter<'a>(
     mounts::enter(layout, joined, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
     run.note_start()?;
     emulator.iter().try_for_each(Registration::enter)?;
-    confine::this_process(layout, monitor.is_some())?;
+    drop_privileges::this_process(layout, monitor.is_some())?;
     Ok((Guest { layout, lease: None, monitor, setid, run, _emulator: emulator }, socket))
 }
 

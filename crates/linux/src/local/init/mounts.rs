@@ -23,7 +23,7 @@ use super::run_folders::{self, RunFolders};
 use super::tmpfs::Tmpfs;
 use super::{cgroupfs, net};
 use crate::local::protocol::Layout;
-use crate::local::unpack;
+use crate::local::unpack_layer;
 
 pub(super) const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -46,7 +46,7 @@ pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<RunFolders> {
             .hint("TMPL_HOME must be on a local disk such as ext4, xfs or btrfs; in a container, on a volume")
     })?;
     if let Some(tar) = rootfs {
-        unpack::files(&tar, &root)?;
+        unpack_layer::files(&tar, &root)?;
     }
     chdir(&root).context(|| "cannot enter the layers")?;
     system_folders(layout).context(|| "cannot mount /proc, /dev and /tmp")?;

@@ -13,8 +13,8 @@ use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{deep, if_present};
 
 use super::tmpfs::Tmpfs;
-use crate::local::pack::xattrs;
-use crate::local::unpack::set_attributes;
+use crate::local::pack_layer::xattrs;
+use crate::local::unpack_layer::set_attributes;
 
 /// Programs take this folder to mean that systemd is running.
 const BOOTED: &str = "systemd/system";

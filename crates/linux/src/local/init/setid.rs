@@ -17,7 +17,7 @@ use tmpl_base::error::{Context, Result};
 use walkdir::WalkDir;
 
 use super::binds::detached;
-use super::confine;
+use super::drop_privileges;
 use crate::local::protocol::{Layout, Sharing};
 
 /// In the machine's folder: a line for each file that lost its privileges, or could not be made to.
@@ -100,7 +100,7 @@ impl Guard {
 
 /// For confined commands.
 pub fn filter(allows_setgid: bool) -> Result<Vec<Instruction>> {
-    confine::mode_filter(if allows_setgid { libc::S_ISUID } else { BITS })
+    drop_privileges::mode_filter(if allows_setgid { libc::S_ISUID } else { BITS })
         .context(|| "cannot compile the seccomp filter")
 }
 

@@ -21,7 +21,7 @@ use super::cgroup::{CallerCgroups, Cgroup, Limits};
 use super::channel::silent;
 use super::emulator::{self, Emulator};
 use super::helper::Helper;
-use super::init::memory;
+use super::init::memory_limit;
 use super::machine::{SOCKET, Sandbox};
 use super::network::HostNetwork;
 use super::network::proxy::Proxy;
@@ -61,7 +61,7 @@ impl Sandbox {
         }
         // A pasta that fails is not found again, so the second machine has the proxy.
         loop {
-            let mut sandbox = Self::new(store.clone(), store.scratch()?);
+            let mut sandbox = Self::new(store.clone(), store.work_folder()?);
             match sandbox.boot_and_connect(&origin, spec).await {
                 Ok(true) => return Ok(sandbox),
                 Ok(false) => sandbox.remove().await?,
@@ -77,7 +77,7 @@ impl Sandbox {
         let (names, resolv_conf) = resolver.map(|resolver| (resolver.way, resolver.text)).unzip();
         let (lifeline, listener) =
             self.boot(origin, spec, resolv_conf, matches!(pasta, Some(Err(_)))).await?;
-        let folder = &self.scratch.path;
+        let folder = &self.work_folder.path;
         match (pasta, listener, self.init.as_ref().zip(names)) {
             (Some(Ok(program)), _, Some((init, names))) => {
                 let rootless = self.store.identity()?.map.is_some();
@@ -119,7 +119,7 @@ impl Sandbox {
         // First, so that it loads while the rest is made ready.
         let init = self.init.insert(store.start_init()?);
 
-        let folder = &self.scratch.path;
+        let folder = &self.work_folder.path;
         let doing = || format!("cannot prepare {}", folder.display());
         make_folders(folder).context(doing)?;
         let (lowers, source) = match origin {
@@ -145,7 +145,7 @@ impl Sandbox {
             cores: spec.size.cores.min(all_cores),
             processes: spec.purpose.max_processes(),
         };
-        let (cgroups, hierarchies) = callers.create(folder, &self.scratch.id, limits)?;
+        let (cgroups, hierarchies) = callers.create(folder, &self.work_folder.id, limits)?;
         let counted = cgroups.iter().any(|group| group.enforces.contains(&"pids"));
         let (binds, cache_locks) = binds(&store, spec, folder).await?;
         mountpoints::list(folder, &binds)?;
@@ -191,7 +191,7 @@ impl Sandbox {
         };
         let listener = at_socket(folder, SOCKET, UnixListener::bind).context(doing)?;
         let (lifeline, held) = std::io::pipe().context(doing)?;
-        let mut files = vec![listener.as_fd(), held.as_fd(), self.scratch.lock.as_fd()];
+        let mut files = vec![listener.as_fd(), held.as_fd(), self.work_folder.lock.as_fd()];
         files.extend(cache_locks.iter().chain([&source]).map(AsFd::as_fd));
         let unreachable = || "cannot reach the machine";
         init.channel.send(&layout, &files).context(unreachable)?;
@@ -220,7 +220,7 @@ impl Sandbox {
         let has = |limit| cgroups.iter().any(|group| group.enforces.contains(&limit));
         let monitored = !has("memory");
         let events = cgroups.iter().find_map(Cgroup::memory_events);
-        self.memory_events = events.or_else(|| Some(self.scratch.path.join(memory::EVENTS)));
+        self.memory_events = events.or_else(|| Some(self.work_folder.path.join(memory_limit::EVENTS)));
         let optional = [rootless.then_some("user-namespace"), monitored.then_some(MEMORY_MONITOR)];
         let protections =
             ["dropped-capabilities", "seccomp"].into_iter().chain(optional.into_iter().flatten());
@@ -251,7 +251,7 @@ fn make_folders(folder: &Path) -> std::io::Result<()> {
 }
 
 /// Also returns the caches' locks.
-async fn binds(store: &Store, spec: &Spec, scratch: &Path) -> Result<(Vec<Bind>, Vec<File>)> {
+async fn binds(store: &Store, spec: &Spec, work_folder: &Path) -> Result<(Vec<Bind>, Vec<File>)> {
     let (mut binds, mut locks) = (Vec::new(), Vec::new());
     let root = store.identity()?.map.is_none();
     for mount in &spec.mounts {
@@ -260,7 +260,7 @@ async fn binds(store: &Store, spec: &Spec, scratch: &Path) -> Result<(Vec<Bind>,
         binds.push(Bind { source: mount.source.clone(), target: mount.target.clone(), sharing });
     }
     for cache in &spec.caches {
-        let (source, lock) = store.open_cache(cache, scratch).await?;
+        let (source, lock) = store.open_cache(cache, work_folder).await?;
         binds.push(Bind { source, target: cache.path.clone(), sharing: Sharing::Cache });
         locks.push(lock);
     }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::partial_text::has_gap;
 use crate::shell::Tracer;
 use crate::shell::assign::{Binding, Given, split_subscript};
 use crate::shell::fields::{Count, Field};
@@ -13,7 +14,6 @@ use crate::shell::truth::Truth;
 use crate::shell::value::Value;
 use crate::shell::variable::{Attribute, Data, Variable};
 use crate::syntax::{Kind, Part, Word, is_name, parse};
-use crate::text::has_gap;
 
 /// What `declare -f` prints in place of a function's text: a command that defines the function again.
 pub const REDEFINE: &str = "\x05function";

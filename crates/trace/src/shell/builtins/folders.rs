@@ -1,14 +1,14 @@
 //! `cd`, `pushd`, `popd` and `pwd`.
 
+use crate::partial_text::{GAPS, UNSET, joined, tidy};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::programs::Options;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{GAPS, UNSET, joined, tidy};
+use crate::shell::word_to_files::Intent;
 use crate::tree::Entry;
 
 impl Tracer<'_> {

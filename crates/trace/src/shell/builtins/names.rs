@@ -1,15 +1,15 @@
 //! The builtins that ask what a name is: `command -v`, `type`, `which` and `compgen`.
 
+use crate::partial_text::HOLE;
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::programs::Options;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
+use crate::shell::word_to_files::Intent;
 use crate::syntax::{Part, Word};
-use crate::text::HOLE;
 
 impl Tracer<'_> {
     fn is_function(&self, name: &Field) -> bool {

@@ -1,5 +1,6 @@
 //! `echo` and `printf`. A message reads nothing, so these matter only where their output is used.
 
+use crate::partial_text::{NUL, UNKNOWN, has_gap};
 use crate::shell::Tracer;
 use crate::shell::arithmetic::literal;
 use crate::shell::expand::operators::quoted;
@@ -7,7 +8,6 @@ use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
 use crate::shell::value::Value;
 use crate::syntax::{Escapes, unescape};
-use crate::text::{NUL, UNKNOWN, has_gap};
 
 impl Tracer<'_> {
     pub(super) fn echo(&mut self, arguments: &[Field]) -> Flow {

@@ -1,5 +1,6 @@
 //! `read` and `mapfile`. Known input is read line by line; of other input, any line may be the next.
 
+use crate::partial_text::{NUL, UNKNOWN, has_gap};
 use crate::shell::Tracer;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
@@ -7,7 +8,6 @@ use crate::shell::programs::Options;
 use crate::shell::state::Stream;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{NUL, UNKNOWN, has_gap};
 
 /// The lines that `text` may have. One with a gap may be any number of lines.
 pub fn lines(text: &Value, end: char) -> Vec<Field> {

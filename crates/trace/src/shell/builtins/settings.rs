@@ -1,5 +1,6 @@
 //! `set`, `shopt`, `shift`, `getopts` and `trap`.
 
+use crate::partial_text::{GAPS, UNSET, has_gap};
 use crate::shell::Tracer;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
@@ -7,7 +8,6 @@ use crate::shell::programs::Options;
 use crate::shell::state::Setting;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{GAPS, UNSET, has_gap};
 
 /// Holds how far `getopts` has come within a cluster such as `-abc`. No script can spell this name.
 const CLUSTER: &str = "OPTIND cluster";

@@ -12,9 +12,9 @@ use super::state::{Setting, Stream};
 use super::truth::Truth;
 use super::value::Value;
 use crate::braces;
+use crate::partial_text::{DEEP, HOLE, NUL, UNSET, dirname};
 use crate::pattern::{escaped, has_wildcard};
 use crate::syntax::{Kind, Part, Redirection, Statement, Word};
-use crate::text::{DEEP, HOLE, NUL, UNSET, dirname};
 use crate::tree::Role;
 
 /// Past this many words, a list is summed up as any number of them.

@@ -1,10 +1,10 @@
 //! The operators of `${…}` that compute text from text. Where the text has gaps, so has the result.
 
+use crate::partial_text::{DEEP, GAPS, HOLE, NUL, UNKNOWN, has_gap, known_start};
 use crate::pattern::Pattern;
 use crate::shell::condition::MAX_MATCH_COST;
 use crate::shell::value::MAX_LENGTH;
 use crate::syntax::{Escapes, Operator, Reach, unescape};
-use crate::text::{DEEP, GAPS, HOLE, NUL, UNKNOWN, has_gap, known_start};
 
 /// Stands for a quoted `&` in a replacement.
 pub const PLAIN_AMPERSAND: &str = "\x06";

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{Piece, Quoting, operators};
+use crate::partial_text::{GAPS, UNSET, has_gap};
 use crate::shell::Tracer;
 use crate::shell::assign::split_subscript;
 use crate::shell::fields::{self, Count, Field};
@@ -10,7 +11,6 @@ use crate::shell::truth::Truth;
 use crate::shell::value::Value;
 use crate::shell::variable::Data;
 use crate::syntax::{Index, Operator, Parameter, Part, Word, is_name};
-use crate::text::{GAPS, UNSET, has_gap};
 
 /// What a parameter holds before any operator.
 enum Held {

@@ -2,13 +2,13 @@
 
 use super::{Piece, Quoting};
 use crate::glob::Rules;
+use crate::partial_text::{GAPS, HOLE, UNSET, dirname, has_gap, joined, tidy};
 use crate::pattern::{Pattern, escaped, has_wildcard};
 use crate::shell::Tracer;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::state::Setting;
 use crate::shell::truth::Truth;
 use crate::shell::value::{Merge, Value};
-use crate::text::{GAPS, HOLE, UNSET, dirname, has_gap, joined, tidy};
 
 /// Past this many combinations, a word's pieces are joined before they are split.
 const MAX_COMBINATIONS: usize = 128;
@@ -173,7 +173,7 @@ impl Tracer<'_> {
             .glob_words(&(escaped(&start) + tail), Rules { dots: dots.possible(), deep: deep.possible() });
         self.spend(found.len() / 2 + 1);
         let path = tidy(&folder);
-        let changes = |change: &crate::shell::guest::Change| {
+        let changes = |change: &crate::shell::guest_files::Change| {
             change.made || change.edited || (change.visited && !cwd.is_empty())
         };
         let pattern = Pattern::new(&joined(&escaped(&path), tail));

@@ -1,13 +1,13 @@
 //! Programs that pack or unpack. What they make is no input, even where it lands in the project.
 
 use super::Options;
+use crate::partial_text::joined;
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::value::Value;
-use crate::text::joined;
+use crate::shell::word_to_files::Intent;
 
 /// Starts each line of what stands for an archive's bytes: a member's name, a tab, and its path from the root.
 const MEMBER: &str = "\x05member\t";
@@ -53,11 +53,9 @@ impl Tracer<'_> {
             for list in options.values("T files-from") {
                 let lookup = (list.text() != "-").then(|| self.read(list, Extent::Presence, "reads"));
                 let text = if let Some(lookup) = lookup { self.contents(&lookup) } else { self.input_text() };
-                names.push(Field::many(
-                    text.flat_map(|text| {
-                        text.split(['\n', crate::text::NUL]).filter(|name| !name.is_empty())
-                    }),
-                ));
+                names.push(Field::many(text.flat_map(|text| {
+                    text.split(['\n', crate::partial_text::NUL]).filter(|name| !name.is_empty())
+                })));
             }
             for name in names {
                 let paths = name.value.flat_map(|name| {

@@ -1,15 +1,15 @@
 //! Build tools. Their files are in languages of their own, so each takes the whole folder that it works in.
 
 use super::Options;
-use crate::languages::{make, upward};
-use crate::ledger::DECLARE;
+use crate::input_collector::DECLARE;
+use crate::languages::{make, parent_folders};
+use crate::partial_text::{dirname, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::Field;
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::value::Value;
-use crate::text::{dirname, joined};
+use crate::shell::word_to_files::Intent;
 use crate::tree::Entry;
 
 /// The tools that look for their build file in the folders above too.
@@ -102,11 +102,11 @@ impl Tracer<'_> {
 
     /// Takes the settings that `program` finds in the working directory and above it.
     pub(super) fn search_upward(&mut self, program: &str) {
-        if !upward::searches(program) {
+        if !parent_folders::searches(program) {
             return;
         }
         for target in self.find(&".".into(), Intent::Folder).targets.iter().filter(|target| !target.copied) {
-            upward::take_settings(&mut self.collector, program, &target.found.path);
+            parent_folders::take_settings(&mut self.collector, program, &target.found.path);
         }
     }
 
@@ -154,7 +154,7 @@ impl Tracer<'_> {
             }
             self.following(&target, |tracer| {
                 if !target.copied && !target.found.path.is_root() {
-                    upward::take_surroundings(&mut tracer.collector, tool, &target.found.path);
+                    parent_folders::take_surroundings(&mut tracer.collector, tool, &target.found.path);
                 }
                 match target.found.path.is_root() {
                     true if target.copied => {}

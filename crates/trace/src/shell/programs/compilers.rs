@@ -2,13 +2,13 @@
 
 use crate::glob::Rules;
 use crate::languages::c::{self, Compilation, Header};
+use crate::partial_text::{as_glob, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::Field;
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::value::Value;
-use crate::text::{as_glob, has_gap, joined};
+use crate::shell::word_to_files::Intent;
 use crate::tree::{Entry, Role};
 
 /// The options whose value may be attached or the next word. A longer one comes before any that it starts with.
@@ -157,7 +157,7 @@ impl Tracer<'_> {
             .targets
             .into_iter()
             .filter(|target| target.found.entry == Some(Entry::Folder));
-        let spelling = |target: crate::shell::lookup::Target| {
+        let spelling = |target: crate::shell::word_to_files::Target| {
             let spelt = self.absolute(&target.spelt).first().and_then(|path| self.inside(path));
             let spelt =
                 spelt.filter(|path| !target.found.through.is_empty() && !has_gap(path) && !target.copied);

@@ -1,13 +1,13 @@
 //! `curl`, `wget` and `git`. What they fetch is no input, even where it lands in the project.
 
 use super::Options;
+use crate::partial_text::{basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::value::Value;
-use crate::text::{basename, has_gap, joined};
+use crate::shell::word_to_files::Intent;
 
 impl Tracer<'_> {
     pub(super) fn download(&mut self, name: &str, arguments: &[Field]) -> Flow {

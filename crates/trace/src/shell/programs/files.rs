@@ -1,14 +1,14 @@
 //! Programs that copy, link, create or delete files. A copy is remembered, so that it leads to its origin.
 
 use super::Options;
+use crate::partial_text::{basename, dirname, joined, shown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::{Intent, Lookup};
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{basename, dirname, joined, shown};
+use crate::shell::word_to_files::{Intent, Lookup};
 use crate::tree::Entry;
 
 /// Where a copy or a link is put.

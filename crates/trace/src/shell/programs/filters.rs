@@ -1,15 +1,15 @@
 //! Programs that read the files that they are given, and print something of them.
 
 use super::Options;
+use crate::partial_text::{NUL, dirname, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::builtins::read::lines;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::value::Value;
+use crate::shell::word_to_files::Intent;
 use crate::syntax::{Escapes, unescape};
-use crate::text::{NUL, dirname, has_gap, joined};
 use crate::tree::Entry;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,16 +3,16 @@
 use super::Options;
 use super::wrappers::with_placeholder;
 use crate::glob::Rules;
+use crate::partial_text::{DEEP, HOLE, NUL, basename, dirname, joined};
 use crate::pattern::escaped;
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::condition::pattern_match;
 use crate::shell::fields::{Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::{Intent, Target};
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{DEEP, HOLE, NUL, basename, dirname, joined};
+use crate::shell::word_to_files::{Intent, Target};
 use crate::tree::{Entry, Resolved, Role};
 
 /// The tests and options of `find` that take one value.
@@ -275,5 +275,5 @@ impl Tracer<'_> {
 }
 
 fn tidy_target(mount: &str, target: &Target) -> String {
-    crate::text::tidy(&joined(mount, target.found.path.as_str()))
+    crate::partial_text::tidy(&joined(mount, target.found.path.as_str()))
 }

@@ -3,16 +3,16 @@
 use super::Options;
 use crate::languages::python::{self, Program};
 use crate::languages::{Language, Shebang, make, scripting};
+use crate::partial_text::{UNKNOWN, dirname};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
+use crate::shell::find_script::Code;
 use crate::shell::flow::Flow;
-use crate::shell::locate::Code;
-use crate::shell::lookup::{Intent, Target};
 use crate::shell::state::Stream;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{UNKNOWN, dirname};
+use crate::shell::word_to_files::{Intent, Target};
 use crate::tree::{Entry, Role};
 
 impl Tracer<'_> {
@@ -78,7 +78,7 @@ impl Tracer<'_> {
             .flat_map(|folder| self.absolute(folder))
             .filter_map(|folder| self.inside(&folder))
             .collect();
-        let path: Vec<String> = path.iter().map(|folder| crate::text::tidy(folder)).collect();
+        let path: Vec<String> = path.iter().map(|folder| crate::partial_text::tidy(folder)).collect();
         let cwd = self.project_cwds();
         self.exports.remove("PYTHONPATH");
         self.spend(64);

@@ -18,11 +18,11 @@ pub use options::Options;
 
 use super::Tracer;
 use super::fields::{Count, Field};
+use super::find_script::Code;
 use super::flow::Flow;
-use super::locate::Code;
-use super::lookup::Intent;
+use super::word_to_files::Intent;
 use crate::languages::Language;
-use crate::text::{GAPS, UNKNOWN, basename, dirname};
+use crate::partial_text::{GAPS, UNKNOWN, basename, dirname};
 
 /// Runs a program, given its name and its arguments.
 type Model = for<'a> fn(&mut Tracer<'a>, &str, &[Field]) -> Flow;

@@ -1,14 +1,14 @@
 //! Programs that compute paths and names. They read nothing, and from known values their output is known.
 
 use super::Options;
+use crate::partial_text::{DEEP, GAPS, HOLE, UNKNOWN, basename, below, dirname, has_gap, joined, tidy};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
-use crate::text::{DEEP, GAPS, HOLE, UNKNOWN, basename, below, dirname, has_gap, joined, tidy};
+use crate::shell::word_to_files::Intent;
 use crate::tree::{Entry, ProjectPath, Role};
 
 const MAX_SEQUENCE: i64 = 10_000;

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use crate::input_collector::DECLARE;
 use crate::languages::c;
-use crate::ledger::DECLARE;
+use crate::partial_text::{GAPS, extension, has_gap, is_dotted, joined, known_start, shown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::Field;
 use crate::shell::flow::Flow;
-use crate::shell::lookup::{Intent, Target};
 use crate::shell::state::Stream;
 use crate::shell::value::Value;
-use crate::text::{GAPS, extension, has_gap, is_dotted, joined, known_start, shown};
+use crate::shell::word_to_files::{Intent, Target};
 use crate::tree::Entry;
 
 /// Programs whose plain operands are packages, users, services or settings, and never files.

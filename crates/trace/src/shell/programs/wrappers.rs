@@ -1,16 +1,16 @@
 //! Programs that run another: `sudo`, `env`, `timeout`, `su -c`, `xargs` and their kind.
 
 use super::Options;
+use crate::partial_text::{NUL, has_gap};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::builtins::read::lines;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::lookup::Intent;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
+use crate::shell::word_to_files::Intent;
 use crate::syntax::is_name;
-use crate::text::{NUL, has_gap};
 
 /// A wrapper's options that take a value, and how many operands come before the command.
 fn syntax(name: &str) -> Option<(&'static str, usize)> {

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
+use super::batch::Session;
 use super::config::Config;
+use super::dependencies::Sources;
 use super::ignore::Ignore;
 use super::index::{Index, Tracked};
-use super::session::Session;
-use super::sources::Sources;
 use crate::git::{CANNOT_WRITE, CONVERSIONS, Git};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use tmpl_base::error::{Context, Result, with_cleanup};
 
+use super::batch::Session;
 use super::checkout::name_in;
 use super::config::Config;
-use super::session::Session;
-use super::sources::Sources;
+use super::dependencies::Sources;
 use crate::git::{CANNOT_WRITE, Git};
 
 const CHECK: [&str; 5] = ["check-ignore", "--stdin", "-z", "--verbose", "--non-matching"];

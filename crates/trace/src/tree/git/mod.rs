@@ -1,12 +1,12 @@
 //! What git says of the project's paths. Every rule is git's own, and is asked of git. The answers can be kept
 //! for a later run, which starts no git while their sources are the same.
 
+mod batch;
 mod checkout;
 mod config;
+mod dependencies;
 mod ignore;
 mod index;
-mod session;
-mod sources;
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +19,9 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 
+use self::batch::Session;
+use self::dependencies::Sources;
 use self::ignore::Ignore;
-use self::session::Session;
-use self::sources::Sources;
 use super::{Memo, ProjectPath};
 use crate::git::{Git, has_repository, likely_top};
 

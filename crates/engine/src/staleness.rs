@@ -1,0 +1,110 @@
+//! Whether a build is what the checkout describes. A template's bare name stands for the checkout, so
+//! `check`, `export` and `push` take it for the published build only while that is so.
+
+use std::rc::Rc;
+
+use tmpl_base::error::{Error, Result};
+use tmpl_fetch::registry::Seek;
+use tmpl_model::plan::{Plan, Reason};
+use tmpl_model::receipt::Receipt;
+
+use crate::recipe::is_child_of;
+use crate::status::{fits, staleness};
+use crate::{Status, Workspace};
+
+const SHOWN_REASONS: usize = 5;
+
+/// Whose builds of a template's ancestors count.
+#[derive(Clone, Copy)]
+pub enum BuildScope {
+    Machine,
+    /// The registry's too, if there is one.
+    Team,
+}
+
+impl Workspace {
+    /// Why a build is stale, if it is. It asks nothing of what this machine could build.
+    pub async fn why_stale(
+        &self,
+        plan: &Plan,
+        build: &Receipt,
+        scope: BuildScope,
+    ) -> Result<Option<Vec<Reason>>> {
+        if !plan.base.pinned() {
+            return Ok(Some(vec![Reason::Unpinned { image: plan.base.image.name.clone() }]));
+        }
+        let mut parent: Option<Status> = None;
+        for ancestor in plan.parent.iter().flat_map(|parent| parent.lineage()) {
+            let record = match scope {
+                BuildScope::Machine => self.interrupt().guard(self.backend.record(&ancestor.name)).await?,
+                BuildScope::Team => {
+                    self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?
+                }
+            };
+            parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
+        }
+        Ok((!fits(plan, build, parent.as_ref())).then(|| staleness(plan, build, parent.as_ref())))
+    }
+
+    /// Whether `why_stale` would find a reason for the team. While nothing has changed, it reads no input.
+    pub async fn is_stale(&self, build: &Receipt) -> Result<bool> {
+        let recipes = self.recipes(&build.template)?;
+        let Some((own, ancestors)) = recipes.split_last().filter(|(own, _)| own.pinned) else {
+            return Ok(true);
+        };
+        let mut parent: Option<Receipt> = None;
+        for ancestor in ancestors {
+            let mut record =
+                self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?;
+            self.drop_unlimited_proofs(&mut record);
+            let usable =
+                ancestor.usable(&record, |it| parent.as_ref().is_none_or(|parent| is_child_of(it, parent)));
+            let Some(usable) = usable else { return Ok(true) };
+            parent = Some(usable.clone());
+        }
+        Ok(!(own.describes(build) && parent.is_none_or(|parent| is_child_of(build, &parent))))
+    }
+
+    /// `verb` is the command that would take the build.
+    pub async fn refuse_stale(
+        &self,
+        plan: &Plan,
+        build: &Receipt,
+        scope: BuildScope,
+        verb: &str,
+    ) -> Result<()> {
+        let Some(reasons) = self.why_stale(plan, build, scope).await? else { return Ok(()) };
+        let error =
+            Error::failed(format!("`{}` is stale: its published build is not of this checkout", plan.name));
+        let lines = reasons.iter().flat_map(|reason| reason.outline(0)).take(SHOWN_REASONS);
+        let error = lines.fold(error, |error, (depth, text)| error.detail("  ".repeat(depth) + &text));
+        Err(error.hint(next_move(build, verb)))
+    }
+
+    /// For a published build that is about to leave under its template's name: it must be of this checkout,
+    /// and have passed today's checks.
+    pub async fn require_current(&self, build: &Receipt, scope: BuildScope, verb: &str) -> Result<()> {
+        let name = &build.template;
+        let plan = self.quick_plan(name).map_err(|error| {
+            error.hint(format!("or name the build, to {verb} it as it is: {name}@{}", build.build))
+        })?;
+        self.refuse_stale(&plan, build, scope, verb).await?;
+        // The size of this call may not be the one that it was built with.
+        let mut proofs = build.proofs.iter().filter(|proof| proof.is_of(&plan.checks_key));
+        let fault = match build.proof(&plan.checks_key, plan.target.size) {
+            Some(proof) if !proof.passed => "has failed its checks",
+            _ if proofs.any(|proof| proof.passed) => return Ok(()),
+            _ => "has not passed today's checks",
+        };
+        Err(Error::failed(format!("the published build of `{name}` {fault}")).hint(next_move(build, verb)))
+    }
+
+    pub fn quick_plan(&self, name: &str) -> Result<Rc<Plan>> {
+        let plan = self.quick_plans(&[name.to_owned()])?.pop();
+        plan.ok_or_else(|| Error::usage(format!("there is no template `{name}`")))
+    }
+}
+
+fn next_move(Receipt { template, build, .. }: &Receipt, verb: &str) -> String {
+    format!("run `tmpl build {template}`, or name the build to {verb} it as it is: {template}@{build}")
+}

@@ -1,0 +1,135 @@
+//! `gc` and `doctor` for this backend.
+
+use std::io::Seek;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use tmpl_backend::{Finding, Freed, Machine, Origin, Purpose, Spec};
+use tmpl_base::error::{Context, Error, Result, unless_damaged};
+use tmpl_base::fs::names_in;
+use tmpl_base::target::Size;
+use tmpl_model::receipt::Isolation;
+
+use super::helper::Helper;
+use super::machine::Sandbox;
+use super::start::MEMORY_MONITOR;
+use super::{Store, guest_files, pasta};
+use crate::store::build_ids;
+
+impl Store {
+    /// Writes nothing, so that it works on a full disk.
+    pub(super) async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
+        if !dry_run {
+            self.forget_damaged()?;
+        }
+        let layers = self.layers.collect(|| build_ids(&self.context.home.path("local/builds")), dry_run)?;
+        let layers = layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder));
+        let mut freed = self.dispose(layers.collect(), dry_run).await?;
+        freed.extend(self.drop_caches(false, dry_run).await?);
+        Ok(freed)
+    }
+
+    /// Removes the receipts of builds that have lost a layer, so that they hold the others no longer.
+    fn forget_damaged(&self) -> Result<()> {
+        for template in names_in(&self.records.folder)? {
+            for receipt in self.records.read(&template)?.builds {
+                if unless_damaged(self.layers.chain(&receipt.snapshot))?.is_none() {
+                    self.records.remove(&receipt)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn drop_caches(&self, all: bool, dry_run: bool) -> Result<Vec<Freed>> {
+        let mut freed = Vec::new();
+        for cache in self.spare_caches(all)? {
+            let (name, folder, _lock) = cache?;
+            freed.extend(self.dispose(vec![(name, folder)], dry_run).await?);
+        }
+        Ok(freed)
+    }
+
+    async fn dispose(&self, folders: Vec<(String, PathBuf)>, dry_run: bool) -> Result<Vec<Freed>> {
+        let mut freed = Vec::new();
+        for (what, folder) in folders {
+            freed.push(Freed { what, bytes: guest_files::measure(self.identity()?, &folder).await? });
+            if !dry_run {
+                guest_files::remove_tree(self.identity()?, &folder).await?;
+            }
+        }
+        Ok(freed)
+    }
+
+    /// Stops at the first need that fails, since each later one stands on it.
+    pub(super) async fn diagnose(self: &Rc<Self>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut add = |subject: &str, optional, outcome: Result<String>| {
+            let passed = outcome.is_ok();
+            findings.push(Finding { subject: subject.into(), outcome, optional });
+            passed
+        };
+        let identity = self.identity();
+        let who = identity.clone().map(|identity| match identity.map {
+            Some(_) => "an ordinary user with subordinate ids".to_owned(),
+            None => "root".to_owned(),
+        });
+        if let (true, Ok(identity)) = (add("user", false, who), identity)
+            && add(
+                "namespaces",
+                false,
+                Helper::start(libc::CLONE_NEWNS, identity.map.as_ref()).map(|_| "can be made".into()),
+            )
+        {
+            let trial = self.trial(false).await;
+            add(
+                "overlay and seccomp",
+                false,
+                trial.clone().map(|had| format!("a machine starts on Linux {}", had.kernel)),
+            );
+            if let Ok(had) = trial {
+                add("cgroups", true, limits(&had));
+                add("pasta", true, self.trial(true).await.and_then(|_| network()));
+            }
+        }
+        findings
+    }
+
+    /// Starts a machine with an empty root.
+    async fn trial(self: &Rc<Self>, network: bool) -> Result<Isolation> {
+        let mut tar =
+            tar::Builder::new(self.context.home.spool()?).into_inner().context(|| "cannot write a file")?;
+        tar.rewind().context(|| "cannot write a file")?;
+        let spec = Spec { network, ..Spec::new("doctor", Purpose::Check, Size::new(1, 1)) };
+        let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
+        let had = machine.isolation();
+        machine.discard().await.map(|()| had)
+    }
+}
+
+fn limits(had: &Isolation) -> Result<String> {
+    let monitored = had.protections.iter().any(|name| name == MEMORY_MONITOR);
+    let limits = [
+        ("memory", !monitored),
+        ("swap", had.swap_limited && !monitored),
+        ("cores", had.cores.is_some()),
+        ("processes", had.processes.is_some()),
+    ];
+    let missing: Vec<_> = limits.iter().filter(|(_, had)| !had).map(|(name, _)| *name).collect();
+    if missing.is_empty() {
+        return Ok("memory, swap, cores and processes are limited".into());
+    }
+    let instead = if monitored { "; tmpl limits memory by measuring it, which is less exact" } else { "" };
+    Err(Error::failed(format!("no cgroup limits {}{instead}", missing.join(", "))).hint(
+        "run tmpl in a unit with `Delegate=yes`, as by `systemd-run --scope -p Delegate=yes`, with `--user` unless \
+         you are root; for a container, see Limits in docs/local.md",
+    ))
+}
+
+/// After a trial, which has found out whether pasta works.
+fn network() -> Result<String> {
+    pasta::find().map(|_| "guests get a network of their own".into()).map_err(|error| {
+        let instead = format!("guests get only HTTP and HTTPS, through tmpl's proxy: {error}");
+        error.report().hints.iter().fold(Error::failed(instead), Error::hint)
+    })
+}
