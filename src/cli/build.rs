@@ -105,19 +105,19 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
 
 async fn rehearse(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
-    let (forecasts, remarks) = tmpl_engine::dry_run(workspace, names, options).await?;
-    for forecast in forecasts {
-        let work = match forecast.state {
+    let (dry_runs, remarks) = tmpl_engine::dry_run(workspace, names, options).await?;
+    for dry_run in dry_runs {
+        let work = match dry_run.state {
             State::Withheld => "withheld".to_owned(),
-            _ if forecast.work.is_empty() => "nothing to do".to_owned(),
-            _ => format!("would {}", forecast.work.join(", ")),
+            _ if dry_run.work.is_empty() => "nothing to do".to_owned(),
+            _ => format!("would {}", dry_run.work.join(", ")),
         };
-        lines.push(format!("{}: {work}", forecast.name));
-        let reasons: Vec<_> = forecast.reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
+        lines.push(format!("{}: {work}", dry_run.name));
+        let reasons: Vec<_> = dry_run.reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
         lines.extend(reasons.iter().map(|reason| format!("  {}", reason.to_string().replace('\n', "\n  "))));
-        lines.extend(forecast.steps.iter().map(|step| format!("  run: {step}")));
+        lines.extend(dry_run.steps.iter().map(|step| format!("  run: {step}")));
         let reasons = super::status::reasons_json(&reasons);
-        templates.push(json!({ "name": forecast.name, "state": forecast.state, "work": forecast.work, "steps": forecast.steps, "reasons": reasons }));
+        templates.push(json!({ "name": dry_run.name, "state": dry_run.state, "work": dry_run.work, "steps": dry_run.steps, "reasons": reasons }));
     }
     app.result(&json!({ "templates": templates, "remarks": remarks }), lines.iter().chain(&remarks))?;
     Ok(0)

@@ -155,8 +155,7 @@ async fn check_running(
             .hint(format!("add a [[check]] to templates/{name}.toml")));
     }
     let (found, log_folder) =
-        tmpl_engine::check_running_fork(workspace, &plan, &*workspace.backend.attach(&id).await?, build)
-            .await?;
+        tmpl_engine::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
     tally.add(&plan, build, Some(&id), found, &log_folder)
 }
 

@@ -188,7 +188,7 @@ impl Launch {
         let machine = machine?;
         let booted = match &self.preparation {
             Preparation::Boot(fork) => {
-                workspace.interrupt().guard(tmpl_engine::start_fork(&*machine, spec, fork)).await
+                workspace.interrupt().guard(tmpl_engine::boot(&*machine, spec, fork)).await
             }
             Preparation::Restore(state) => workspace
                 .interrupt()

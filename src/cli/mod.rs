@@ -105,7 +105,7 @@ enum Command {
     Rollback(promote::RollbackArgs),
     /// Remove what is no longer needed, and say what that freed
     Gc(gc::Args),
-    /// Try each thing that tmpl needs, and say how to mend what fails
+    /// Try each thing that tmpl needs, and say how to fix what fails
     Doctor(doctor::Args),
     /// Write a build as an image, a root file system or a bill of materials
     Export(export::Args),

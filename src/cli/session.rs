@@ -134,7 +134,7 @@ pub fn report(app: &App, outcome: Result<Outcome>) -> Result<Code> {
             app.ui.warn(format!("the command timed out after {}", seconds(timeout.unwrap_or_default())))
         }
         _ if out_of_memory => {
-            app.ui.warn("the command was killed for want of memory; give a larger `--size`")
+            app.ui.warn("the command ran out of memory and was killed; give a larger `--size`")
         }
         _ => {}
     }

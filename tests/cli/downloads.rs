@@ -97,16 +97,16 @@ fn a_line_that_keeps_breaking_still_gets_there() {
 
 #[test]
 fn the_next_run_resumes_what_this_one_gave_up() {
-    let mended = Arc::new(AtomicBool::new(false));
-    let is_mended = mended.clone();
+    let fixed = Arc::new(AtomicBool::new(false));
+    let is_fixed = fixed.clone();
     let server = Server::start(move |request| match request.header("range") {
         None => Reply::ok(BODY).cut_at(10),
-        Some(_) if is_mended.load(SeqCst) => Reply::ranged(request, BODY),
+        Some(_) if is_fixed.load(SeqCst) => Reply::ranged(request, BODY),
         Some(_) => Reply::status(502).header("Retry-After", "0"),
     });
     let project = wanting(&server.url);
     project.tmpl("build app").exits(1).says("502");
-    mended.store(true, SeqCst);
+    fixed.store(true, SeqCst);
     assert_builds(&project);
     assert_eq!(ranges(&server).iter().filter(|range| *range == "all").count(), 1);
 }

@@ -14,7 +14,7 @@ fn stored(version: u32) -> Project {
     fs::create_dir(&project.home).unwrap();
     shell(&project.folder, &format!("cp -R '{fixture}/project/.' ."));
     shell(&project.home, &format!("tar --xattrs --xattrs-include '*' -xpf '{fixture}/store.tar.gz'"));
-    // The base's one program is left out of the fixture, and with it that layer's census.
+    // The base's one program is left out of the fixture, and with it that layer's checksum.
     shell(&project.home, "cp /bin/busybox \"$(dirname local/layers/*/fs/bin/sh)\"");
     project
 }

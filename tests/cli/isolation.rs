@@ -81,12 +81,12 @@ fn limits_hold() {
     project
         .tmpl("run app --size 1x1 -- dd if=/dev/zero of=/dev/null bs=1500M count=1")
         .exits(137)
-        .says("want of memory");
+        .says("out of memory");
     let count = project.in_fork("(i=0; while [ $i -lt 700 ]; do sleep 600 & i=$((i+1)); done) 2>/dev/null || :; set -- /proc/[0-9]*; echo $#");
     assert!((500..=512).contains(&count.trim().parse::<u32>().unwrap()), "{count}");
 
     project.app("size = '1x1'\nstep = [{ run = 'dd if=/dev/zero of=/dev/null bs=1500M count=1' }]");
-    project.tmpl("build app").exits(1).says("killed for want of memory").says("larger `size`");
+    project.tmpl("build app").exits(1).says("ran out of memory").says("larger `size`");
 }
 
 #[test]

@@ -241,7 +241,7 @@ pub enum Exit {
     /// As a shell reports it: 128 and the number, for a signal.
     Code(u8),
     TimedOut,
-    /// It failed with this code after the kernel had killed some process for want of memory.
+    /// It failed with this code after the kernel's out-of-memory killer had ended some process.
     OutOfMemory(u8),
 }
 

@@ -28,7 +28,7 @@ impl DryRun {
 }
 
 /// Also returns what the backend has to say of the work, and fails if it would refuse it.
-pub async fn forecast(
+pub async fn dry_run(
     workspace: &Workspace,
     names: &[String],
     options: Options,
@@ -45,11 +45,11 @@ pub(super) async fn admit(
     statuses: &[Status],
     options: Options,
 ) -> Result<(Vec<DryRun>, Vec<String>)> {
-    let mut forecasts: Vec<DryRun> = Vec::new();
+    let mut dry_runs: Vec<DryRun> = Vec::new();
     for (plan, status) in plans.iter().zip(statuses) {
         let parent =
             plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
-        let uprooted = parent.is_some_and(|index| forecasts[index].work.contains(&"build"));
+        let uprooted = parent.is_some_and(|index| dry_runs[index].work.contains(&"build"));
         let forced = options.force && (names.is_empty() || names.contains(&plan.name));
         let kept = status.usable.as_ref().filter(|_| !forced && !uprooted);
         let proved = kept
@@ -82,7 +82,7 @@ pub(super) async fn admit(
             };
             steps.extend(plan.steps[cached..].iter().map(|step| step.name().to_owned()));
         }
-        forecasts.push(DryRun {
+        dry_runs.push(DryRun {
             name: plan.name.clone(),
             state: status.state,
             reasons: status.reasons.clone(),
@@ -90,17 +90,17 @@ pub(super) async fn admit(
             steps,
         });
     }
-    let work = plans.iter().zip(&forecasts).map(|(plan, forecast)| PlannedWork {
+    let work = plans.iter().zip(&dry_runs).map(|(plan, dry_run)| PlannedWork {
         template: plan.name.clone(),
         size: plan.target.size,
-        build: forecast.work.contains(&"build"),
-        verify: forecast.work.contains(&"verify"),
+        build: dry_run.work.contains(&"build"),
+        verify: dry_run.work.contains(&"verify"),
         network_checks: plan.checks.iter().any(|check| check.network),
-        renew: forecast.work.contains(&"renew"),
+        renew: dry_run.work.contains(&"renew"),
     });
     let work: Vec<_> = work.filter(|work| work.build || work.verify || work.renew).collect();
     let remarks = workspace.interrupt().guard(workspace.backend.admit(&work)).await?;
-    Ok((forecasts, remarks))
+    Ok((dry_runs, remarks))
 }
 
 /// How many of a plan's first steps have a layer.

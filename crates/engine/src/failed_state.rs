@@ -129,7 +129,7 @@ impl Run<'_> {
             }
             Some(_) if error.report().hints.is_empty() => {
                 error = error
-                    .hint("mend it and run again; to look around in the failed state, add `--keep-failed`");
+                    .hint("fix it and run again; to look around in the failed state, add `--keep-failed`");
             }
             _ => {}
         }

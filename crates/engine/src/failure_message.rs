@@ -94,7 +94,7 @@ pub fn ending(exit: Exit, timeout: Duration) -> String {
     match exit {
         Exit::Code(code) => format!("failed with exit code {code}"),
         Exit::TimedOut => format!("timed out after {}", seconds(timeout)),
-        Exit::OutOfMemory(_) => "was killed for want of memory".to_owned(),
+        Exit::OutOfMemory(_) => "ran out of memory and was killed".to_owned(),
     }
 }
 

@@ -49,7 +49,7 @@ use input_copies::InputCopies;
 use outcome::timed;
 
 pub use check_running_fork::inspect;
-pub use dry_run::forecast;
+pub use dry_run::dry_run;
 pub use failed_state::FailedState;
 pub use journal::Journal;
 pub use outcome::{Action, Outcome, Phases};
@@ -111,9 +111,9 @@ pub async fn build(
 
     let mut copies = InputCopies::default();
     if options.force || options.audit || statuses.iter().any(Status::needs_work) {
-        let (forecasts, _) = dry_run::admit(workspace, names, &plans, &statuses, options).await?;
-        let pushed = forecasts.iter().filter(|forecast| !options.experiment && forecast.pushes());
-        workspace.admit_pushes(pushed.map(|forecast| forecast.name.as_str())).await?;
+        let (dry_runs, _) = dry_run::admit(workspace, names, &plans, &statuses, options).await?;
+        let pushed = dry_runs.iter().filter(|dry_run| !options.experiment && dry_run.pushes());
+        workspace.admit_pushes(pushed.map(|dry_run| dry_run.name.as_str())).await?;
         let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
         wanted.into_iter().try_for_each(|(plan, _)| copies.copy_plan(workspace, plan))?;
     }
@@ -191,7 +191,7 @@ impl<'a> Run<'a> {
             Ok(_) => {}
             Err(error) => outcome.errors.push(error),
         }
-        // The last good build must outlive a fault that takes weeks to mend.
+        // The last good build must outlive a fault that takes weeks to fix.
         if outcome.errors.iter().all(|error| error.kind() == Kind::Failed)
             && let Some(published) = status.record.published().filter(|it| self.workspace.is_due(it))
             && status.due.as_ref().is_none_or(|renewed| renewed.build != published.build)
@@ -207,7 +207,7 @@ impl<'a> Run<'a> {
     async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
         let Self { workspace, plan, options, .. } = *self;
         let _lock = workspace.lock_template(&plan.name).await?;
-        // Whoever had the turn before may have done the work.
+        // Another process may have built it while we waited for the lock.
         let mut status = workspace.observe(plan, parent).await?;
         *outcome = Outcome::new(plan, Action::Current, &status);
         if let Some(receipt) = status.due.as_ref().filter(|_| !options.force) {

@@ -76,7 +76,7 @@ impl Run<'_> {
     pub(super) async fn offer(&self, receipt: &mut Receipt, seen: &Record) -> Result<bool> {
         let Self { workspace, plan, .. } = *self;
         workspace.share(receipt).await?;
-        // This home's turn keeps out no other runner, and the steps and the upload may have taken an hour.
+        // This home's lock keeps out no other runner, and the steps and the upload may have taken an hour.
         let record = match workspace.shares_names() {
             true => &workspace.record(&plan.name, Seek::Build(receipt.build.as_str())).await?,
             false => seen,

@@ -44,7 +44,7 @@ impl StagingTar {
         self.tar.append_data(&mut header, path, io::empty())
     }
 
-    /// Adds what the shipment has at and below `from`, as `to`.
+    /// Adds what the input set has at and below `from`, as `to`.
     pub fn inputs(
         &mut self,
         input_set: &InputSet,

@@ -20,7 +20,7 @@ BASE = Path(__file__).parent.parent / "base"
 SHIPPED = BASE.parents[2] / "guest-scripts"
 REQUIREMENTS = {f"{path.parent.name}.txt": path for path in sorted(SHIPPED.glob("*/requirements.txt"))}
 # Outlives the tests, so that the small base is bootstrapped once.
-WORKSHOP = Path(f"/var/tmp/tmpl-boat-look-alike-{os.getuid()}")
+BUILD_FOLDER = Path(f"/var/tmp/tmpl-boat-look-alike-{os.getuid()}")
 
 # Root in a sandbox has every capability, as on boat, which a `local` fork would not give it.
 AS_ROOT = ["unshare", *(["--map-auto", "--map-root-user"] if os.getuid() else [])]
@@ -83,18 +83,18 @@ class Base:
 
     def __init__(self, tmpl: str, template: str) -> None:
         self.template = template
-        self.workshop = Path(os.environ["SHARED_BOAT_BASE"]) if template == "full" else WORKSHOP
-        self.command = [tmpl, "-C", str(self.workshop / "project"), "--backend", "local", "--quiet"]
+        self.build_folder = Path(os.environ["SHARED_BOAT_BASE"]) if template == "full" else BUILD_FOLDER
+        self.command = [tmpl, "-C", str(self.build_folder / "project"), "--backend", "local", "--quiet"]
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("TMPL_")}
-        self.environment |= {"TMPL_HOME": str(self.workshop / "home"), "TMPL_APT_SNAPSHOT": "off"}
-        self.workshop.mkdir(exist_ok=True)
-        with (self.workshop / "lock").open("w") as lock:
+        self.environment |= {"TMPL_HOME": str(self.build_folder / "home"), "TMPL_APT_SNAPSHOT": "off"}
+        self.build_folder.mkdir(exist_ok=True)
+        with (self.build_folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self.folder = None if template == "full" else self.unpack()
             self.image = None if self.folder else self.import_image()
 
     def build(self) -> None:
-        project = self.workshop / "project"
+        project = self.build_folder / "project"
         shutil.copytree(BASE, project, copy_function=copy_if_changed, dirs_exist_ok=True)
         (project / "requirements").mkdir(exist_ok=True)
         for name, path in REQUIREMENTS.items():
@@ -109,18 +109,18 @@ class Base:
         """Named for its sources and not by its fingerprint, so that a change to tmpl does not cost a new one."""
         own = sorted(path for path in BASE.rglob("*") if path.is_file() and path.name != "small.toml")
         sources = [*own, *REQUIREMENTS.values()]
-        digest = hashlib.sha256(b"\0".join([bytes(self.workshop), *map(Path.read_bytes, sources)]))
+        digest = hashlib.sha256(b"\0".join([bytes(self.build_folder), *map(Path.read_bytes, sources)]))
         image = f"tmpl-boat-look-alike:{digest.hexdigest()[:16]}"
         if not subprocess.check_output(["docker", "image", "ls", "--quiet", image]):
             self.build()
-            label = f"LABEL tmpl-boat-base={json.dumps(str(self.workshop))}"
+            label = f"LABEL tmpl-boat-base={json.dumps(str(self.build_folder))}"
             subprocess.run(["docker", "tag", self.export_to("docker", "import", "-c", label, "-"), image], check=True)
         return image
 
     def unpack(self) -> Path:
         self.build()
         fingerprint = subprocess.check_output([*self.command, "fingerprint", self.template], env=self.environment)
-        folder = self.workshop / "roots" / fingerprint.decode().strip()[-16:]
+        folder = self.build_folder / "roots" / fingerprint.decode().strip()[-16:]
         if not folder.exists():
             self.export_to(*AS_ROOT, "sh", "-ec", UNPACK, str(folder))
             folder.with_suffix(".part").rename(folder)

@@ -13,8 +13,8 @@ fn the_whole_plan_must_fit_before_the_first_start() {
     project.write("templates/child.toml", "from = 'app'\nsize = '3x6'");
     boat.costs(0, &project, "build").exits(75).says("this needs 4 starts, and 3 of the plan's 3");
     boat.turn(json!({ "wallet": true }));
-    let forecast = boat.costs(0, &project, "build --dry-run").ok().says("4 starts needed");
-    forecast.says("child: 2 starts on `default` (4x8), at $0.036 an hour").says("charges for the other 1");
+    let dry_run = boat.costs(0, &project, "build --dry-run").ok().says("4 starts needed");
+    dry_run.says("child: 2 starts on `default` (4x8), at $0.036 an hour").says("charges for the other 1");
 
     boat.turn(json!({ "wallet": false, "starts": { "day": 4 }, "at_once": 1 }));
     project.other_runner().tmpl("build app --no-publish").ok();

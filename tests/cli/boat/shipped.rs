@@ -9,8 +9,8 @@ use crate::support::boat::Boat;
 fn the_shipped_templates_fit_a_trial_account() {
     let boat = Boat::start(json!({ "plan": "trial" }));
     let project = boat.shipped();
-    let forecast = boat.costs(0, &project, "build --dry-run --accept android-sdk").ok();
-    forecast
+    let dry_run = boat.costs(0, &project, "build --dry-run --accept android-sdk").ok();
+    dry_run
         .says("8 starts needed")
         .says("run: boat's machine")
         .never_says("Docker and sshd")

@@ -120,10 +120,13 @@ fn somebody_elses_latest_is_never_replaced() {
     refused("was not made by tmpl");
 
     // Another project's, which has published for another backend or architecture.
-    let rival = Project::new();
-    rival.write("tmpl.toml", format!("registry = '{}/team'\n{}", registry.host, rival.read("tmpl.toml")));
+    let other_project = Project::new();
+    other_project.write(
+        "tmpl.toml",
+        format!("registry = '{}/team'\n{}", registry.host, other_project.read("tmpl.toml")),
+    );
     registry.untag("team/app", "latest");
-    build(&rival, "two", "");
+    build(&other_project, "two", "");
     registry.untag("team/app", &format!("local-{ARCH}"));
     refused("belongs to the project");
 }

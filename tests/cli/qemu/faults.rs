@@ -36,7 +36,7 @@ fn no_fault_leaves_a_qemu_or_moves_the_name() {
     configure(&project, "");
 
     for (victim, message) in
-        [("qemu-system-x86_64", "QEMU was killed by signal 9"), ("tmpl-keeper", "ended unexpectedly")]
+        [("qemu-system-x86_64", "QEMU was killed by signal 9"), ("tmpl-supervisor", "ended unexpectedly")]
     {
         let build = under_way(&project);
         let (pid, _) = tiny::processes(&project).into_iter().find(|(_, name)| name == victim).unwrap();

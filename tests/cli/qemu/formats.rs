@@ -34,14 +34,14 @@ fn stored() -> Project {
 #[test]
 fn a_store_of_format_1_opens_whole() {
     let project = stored();
-    // A fork runs for as long as its keeper holds this.
-    let keeper = File::open(project.home.join(format!("qemu/machines/{FORK}.lock"))).unwrap();
-    keeper.lock().unwrap();
+    // A fork runs for as long as its supervisor holds this.
+    let supervisor = File::open(project.home.join(format!("qemu/machines/{FORK}.lock"))).unwrap();
+    supervisor.lock().unwrap();
     let fork = project.tmpl("ps --json").ok().json()["forks"][0].clone();
     assert_eq!((fork["id"].as_str(), fork["build"].as_str()), (Some(FORK), Some("116c2e18e729")), "{fork}");
     project.tmpl("gc").ok();
     assert!(tiny::names(&project, "machines").contains(&FORK.to_owned()));
-    drop(keeper);
+    drop(supervisor);
     assert_eq!(project.tmpl("ps").ok().stdout, "");
 
     assert_upgraded(&project, "app");

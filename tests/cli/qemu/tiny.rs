@@ -14,8 +14,8 @@ use crate::support::{Project, busybox};
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("qemu");
     fs::create_dir_all(&folder).unwrap();
-    let turn = File::create(folder.join("lock")).unwrap();
-    turn.lock().unwrap();
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
     if !folder.join("kernel").exists() {
         shell(&folder, concat!("'", env!("CARGO_MANIFEST_DIR"), "/scripts/fetch-kernel' kernel"));
     }

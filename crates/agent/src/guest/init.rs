@@ -114,7 +114,7 @@ impl Init {
             let init = self.clone();
             let serve = move || {
                 for stream in listener.incoming() {
-                    // It fails for want of descriptors or memory, which may pass.
+                    // It fails when descriptors or memory have run out, which may pass.
                     stream.map_or_else(
                         |_| thread::sleep(Duration::from_millis(10)),
                         |stream| init.accept(stream),

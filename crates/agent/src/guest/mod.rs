@@ -33,7 +33,7 @@ pub use users::{look_up, read_plain};
 
 pub struct Agent {
     pub children: Children,
-    /// Files of which one may count the kernel's kills for want of memory.
+    /// Files of which one may count the kernel's out-of-memory kills.
     memory_events: &'static [&'static str],
 }
 

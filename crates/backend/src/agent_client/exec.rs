@@ -176,8 +176,8 @@ impl Relay<'_> {
         self.unsent.extend(protocol::message(&control).unwrap_or_default());
     }
 
-    fn give_up_after(&mut self, patience: Duration, exit: Option<Exit>) {
-        let later = Instant::now().checked_add(patience).map(|when| (when, exit));
+    fn give_up_after(&mut self, delay: Duration, exit: Option<Exit>) {
+        let later = Instant::now().checked_add(delay).map(|when| (when, exit));
         self.give_up = self.give_up.into_iter().chain(later).min_by_key(|(when, _)| *when);
     }
 }

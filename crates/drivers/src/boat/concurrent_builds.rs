@@ -11,7 +11,7 @@ use super::api::Pace;
 use super::saved_snapshots::sandbox_of;
 
 /// A rival that is alive needs only a few calls to publish or to give way.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Account {
     pub async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
@@ -38,7 +38,7 @@ impl Account {
                 return Ok(Some(winner.clone()));
             }
             // The younger one either saw ours and will give way, or did not and will publish.
-            if pace.elapsed() > PATIENCE {
+            if pace.elapsed() > TIMEOUT {
                 return Ok(None);
             }
             pace.pause().await;

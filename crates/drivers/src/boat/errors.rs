@@ -7,7 +7,7 @@ use reqwest::Response;
 use serde_json::Value;
 use tmpl_base::error::Error;
 use tmpl_base::ui::seconds;
-use tmpl_fetch::net::Fault;
+use tmpl_fetch::net::FetchError;
 
 pub type Answer<T> = Result<T, Refusal>;
 
@@ -69,11 +69,11 @@ impl Refusal {
         refusal
     }
 
-    pub fn lost(call: &str, fault: impl Into<Fault>) -> Self {
+    pub fn lost(call: &str, fault: impl Into<FetchError>) -> Self {
         let fault = fault.into();
         let code = match fault {
-            Fault::Unreachable(_) => "unsent",
-            Fault::Cut(_) | Fault::Stalled(_) => "cut",
+            FetchError::Unreachable(_) => "unsent",
+            FetchError::Cut(_) | FetchError::Stalled(_) => "cut",
             _ => "unusable",
         };
         Self::new(call, 0, code, fault.to_string())

@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::json;
 use tmpl_base::error::{Error, Result};
-use tmpl_fetch::net::{Fault, Pace};
+use tmpl_fetch::net::{FetchError, StallTimeout};
 
 use super::errors::{Answer, Refusal};
 use super::exec::Shell;
@@ -48,16 +48,16 @@ impl Shell {
         'attempt: loop {
             let sent =
                 tokio::time::timeout(SILENCE, send(self.sign(Method::GET, "download", path).await?, CALL));
-            let mut response = match sent.await.map_err(|_| lost(Fault::Stalled(SILENCE))).flatten() {
+            let mut response = match sent.await.map_err(|_| lost(FetchError::Stalled(SILENCE))).flatten() {
                 Ok(response) => response,
                 Err(refusal) => {
                     tries.again(refusal).await?;
                     continue;
                 }
             };
-            let (mut pace, mut file) = (Pace::new(SILENCE), Vec::new());
+            let (mut stall_timeout, mut file) = (StallTimeout::new(SILENCE), Vec::new());
             loop {
-                match pace.chunk(&mut response).await.map_err(lost) {
+                match stall_timeout.chunk(&mut response).await.map_err(lost) {
                     Ok(Some(bytes)) if file.len() + bytes.len() > limit => {
                         return Err(Refusal::garbled(CALL).into());
                     }

@@ -147,7 +147,7 @@ impl Account {
         self.context.interrupt.guard(tokio::time::sleep(pause).map(Ok)).await
     }
 
-    /// `None` if boat cancelled it for want of a machine.
+    /// `None` if boat cancelled it because no machine was free.
     async fn booted(&self, id: &str) -> Result<Option<Sandbox>> {
         // A start has been spent, and the sandbox outlasts an outage for as long as its lease.
         self.api()?.retry_policy().hold_work(self.settings.lease());

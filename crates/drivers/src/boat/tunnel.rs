@@ -107,8 +107,8 @@ async fn send(shell: &Shell, spool: &Spool, mut reader: ReadHalf<'_>, sent: &Not
     for index in 0.. {
         let (mut piece, mut reader) = (Vec::new(), (&mut reader).take(PIECE as u64));
         while reader.limit() > 0 {
-            let timeout = if piece.is_empty() { Duration::MAX } else { GATHERING };
-            match timeout(timeout, reader.read_buf(&mut piece)).await {
+            let wait = if piece.is_empty() { Duration::MAX } else { GATHERING };
+            match timeout(wait, reader.read_buf(&mut piece)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => return Ok(()),
                 Err(_) => break,
@@ -220,7 +220,7 @@ impl Log {
                 "boat cannot keep the output in the guest's /home/user: No space left on device",
             )
             .hint("free some space there; a command that does so still runs"),
-            Exit::OutOfMemory(_) => Error::failed("the guest's agent was killed for want of memory")
+            Exit::OutOfMemory(_) => Error::failed("the guest's agent ran out of memory and was killed")
                 .hint("give a larger `--size`"),
             _ if said.is_empty() => {
                 Error::failed(format!("the guest's agent ended too soon, with exit code {}", exit.code()))

@@ -9,7 +9,7 @@ use super::Daemon;
 
 const TICK: Duration = Duration::from_secs(1);
 /// In ticks, so that a stall of this process does not count against the daemon.
-const PATIENCE: u32 = 25;
+const MAX_TICKS: u32 = 25;
 /// After Ctrl-C, and for the clean-up after a hang.
 const SHORT_TIMEOUT: u32 = 2;
 
@@ -42,7 +42,7 @@ impl Daemon {
     /// Any answer will do, even a refusal.
     async fn ping(&self) -> Result<()> {
         let (mut ping, endpoint) = (Box::pin(self.engine.api.ping()), &self.engine.endpoint);
-        for ticks in 1..=PATIENCE {
+        for ticks in 1..=MAX_TICKS {
             if tokio::time::timeout(TICK, &mut ping).await.is_ok() {
                 return Ok(());
             }

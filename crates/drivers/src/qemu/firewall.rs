@@ -1,5 +1,5 @@
 //! Keeps a guest off the host's loopback. QEMU's user-mode network leads there by several addresses and has
-//! no option against it, and a guest's root can undo any rule inside. So the keeper sees each frame first.
+//! no option against it, and a guest's root can undo any rule inside. So the supervisor sees each frame first.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};

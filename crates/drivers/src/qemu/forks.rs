@@ -1,4 +1,4 @@
-//! What is kept of a fork that outlives tmpl. Its keeper holds its lock.
+//! What is kept of a fork that outlives tmpl. Its supervisor holds its lock.
 
 use std::rc::Rc;
 

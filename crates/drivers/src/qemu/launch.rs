@@ -141,9 +141,9 @@ impl Store {
         };
         let kernel = format!("{}/{}", boot_disks.kernel, kernel::IMAGE);
         let hardware = Hardware { cores, mebibytes, memory, kernel, disks, network: spec.network };
-        let patience = (self.settings.silence_timeout() * host::slowdown()).as_secs().max(2);
+        let silence_timeout = (self.settings.silence_timeout() * host::slowdown()).as_secs().max(2);
         let (program, arguments) = (host::QEMU.find()?, hardware.arguments());
-        process.start(&QemuCommand { program, arguments, network: spec.network, patience }, &held)
+        process.start(&QemuCommand { program, arguments, network: spec.network, silence_timeout }, &held)
     }
 }
 

@@ -64,7 +64,7 @@ struct Store {
     examined: RefCell<BTreeSet<String>>,
 }
 
-/// If this process was started as a keeper, or in a guest, does that work and returns how to exit.
+/// If this process was started as a supervisor, or in a guest, does that work and returns how to exit.
 pub fn play_part_if_asked() -> Option<ExitCode> {
     let played = match std::env::args_os().next()?.to_str()? {
         supervisor::NAME => supervisor::run().context(|| "cannot keep QEMU"),

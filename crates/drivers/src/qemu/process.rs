@@ -162,7 +162,7 @@ impl Process {
         }
     }
 
-    /// The error for a stream that ended too soon. The keeper closes none before it has written the ending.
+    /// The error for a stream that ended too soon. The supervisor closes none before it has written the ending.
     pub fn lost(&self) -> Error {
         // The file is there from the start, so only `tmpl rm` can have taken it.
         self.explain(

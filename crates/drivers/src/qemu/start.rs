@@ -152,7 +152,7 @@ impl Store {
         spec: &Spec,
         snapshot: &Path,
     ) -> Result<bool> {
-        let _lock = self.turn(snapshot).await?;
+        let _lock = self.lock_snapshot(snapshot).await?;
         if !memory_snapshot::exists(snapshot)? {
             let bare =
                 Spec { console: spec.console.clone(), ..Spec::new(&spec.template, Purpose::Fork, spec.size) };
@@ -161,7 +161,7 @@ impl Store {
         memory_snapshot::exists(snapshot)
     }
 
-    async fn turn(&self, snapshot: &Path) -> Result<File> {
+    async fn lock_snapshot(&self, snapshot: &Path) -> Result<File> {
         // Few locks serve all snapshots.
         let name = format!("memory-{}", &snapshot.extension().unwrap_or_default().to_string_lossy()[..2]);
         self.context.interrupt.guard(wait_for_lock(&self.context.home, &name, || ())).await

@@ -25,7 +25,7 @@ use super::firewall::Firewall;
 use super::process::STREAMS;
 use super::protocol::Request;
 
-pub const NAME: &str = "tmpl-keeper";
+pub const NAME: &str = "tmpl-supervisor";
 /// Files in the machine's folder: why it ended, and what QEMU itself said.
 pub const ENDING: &str = "ending.json";
 pub const COMPLAINTS: &str = "qemu.log";
@@ -40,7 +40,7 @@ pub struct QemuCommand {
     /// Whether they have the netdev that `Firewall` guards.
     pub network: bool,
     /// How many seconds a guest that has spoken may be silent.
-    pub patience: u64,
+    pub silence_timeout: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,8 +98,9 @@ pub fn run() -> io::Result<()> {
     drop((command, their_ends));
     let ending = match spawned {
         Ok(mut qemu) => {
-            let watched = connect(&control, port, monitor, sockets, firewall.map(Arc::new))
-                .and_then(|(channel, events)| watch(&mut qemu, &channel, &events, qemu_command.patience));
+            let watched = connect(&control, port, monitor, sockets, firewall.map(Arc::new)).and_then(
+                |(channel, events)| watch(&mut qemu, &channel, &events, qemu_command.silence_timeout),
+            );
             qemu.kill().and_then(|()| qemu.wait())?;
             watched
         }
@@ -148,7 +149,7 @@ fn connect(
         }
     }))?;
     spawn(Box::new(move |_| {
-        // A guest that was restored may remember the numbers of another keeper.
+        // A guest that was restored may remember the numbers of another supervisor.
         let mut number = getrandom::u32().map_err(io::Error::other)?;
         loop {
             number = number.wrapping_add(1);
@@ -218,7 +219,7 @@ fn watch(
     qemu: &mut Child,
     channel: &Mux,
     events: &mpsc::Receiver<Event>,
-    patience: u64,
+    timeout: u64,
 ) -> io::Result<Ending> {
     let (mut lease, mut stopped, mut closed) = (None, false, false);
     // Counted in ticks, so that a host that sleeps or stalls does not count against the guest.
@@ -238,19 +239,19 @@ fn watch(
         }
         if lease.is_some_and(|end| end <= Timestamp::now()) {
             // A guest that does not answer ends all the same, and nobody is there to tell.
-            _ = flush(Duration::from_secs(patience));
+            _ = flush(Duration::from_secs(timeout));
             return Ok(Ending::Asked);
         }
-        if !stopped && !closed && silence.is_some_and(|ticks| ticks >= patience) {
-            return Ok(Ending::Silent(patience));
+        if !stopped && !closed && silence.is_some_and(|ticks| ticks >= timeout) {
+            return Ok(Ending::Silent(timeout));
         }
     }
 }
 
 /// Has the guest write out what its caches still lack.
-fn flush(patience: Duration) -> io::Result<Value> {
+fn flush(timeout: Duration) -> io::Result<Value> {
     let mut stream = UnixStream::connect(STREAMS)?;
-    stream.set_read_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(timeout))?;
     stream.write_all(&protocol::message(&Request::Sync)?)?;
     protocol::receive(stream)
 }

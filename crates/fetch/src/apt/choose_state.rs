@@ -17,7 +17,7 @@ use crate::net::{FetchError, origin, shown};
 /// The most updates that are left out for the sake of a state that is known to last.
 const LONGEST_LAG: SignedDuration = SignedDuration::from_hours(24);
 /// A lock that the mirrors can serve does not wait longer for the snapshot archive.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A suite's index, not yet trusted.
 pub(super) struct Offer {
@@ -92,8 +92,8 @@ impl Archives {
         if !self.has_history(source) || offer.server == shown(&server) {
             return Ok(offer);
         }
-        let probe = tokio::time::timeout(PATIENCE, self.probe(source, now)).await;
-        let doubt = match probe.unwrap_or(Ok(Probe::Failed(FetchError::Stalled(PATIENCE))))? {
+        let probe = tokio::time::timeout(TIMEOUT, self.probe(source, now)).await;
+        let doubt = match probe.unwrap_or(Ok(Probe::Failed(FetchError::Stalled(TIMEOUT))))? {
             Probe::Found(kept) if kept.sha256() == release.sha256() || kept.date > release.date => {
                 return Ok(offer);
             }

@@ -9,7 +9,7 @@ pub const MAX_MESSAGE: usize = u16::MAX as usize;
 /// How many of a guest's questions may be under way at once.
 pub const AT_ONCE: usize = 8;
 /// For each server. A guest's resolver waits 5 s for us.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 /// glibc and musl ignore any more.
 const MAX_SERVERS: usize = 3;
 
@@ -46,7 +46,7 @@ impl ResolvConf {
             let any: IpAddr =
                 if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
             let socket = UdpSocket::bind((any, 0))?;
-            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.set_read_timeout(Some(TIMEOUT))?;
             socket.connect(server)?;
             socket.send(question)?;
             let mut answer = vec![0; MAX_MESSAGE];
@@ -59,10 +59,10 @@ impl ResolvConf {
 
     /// Answers a client over TCP, which it turns to for long answers, until it leaves or falls silent.
     pub fn converse(&self, client: &TcpStream) -> io::Result<()> {
-        let server = self.servers().find_map(|server| TcpStream::connect_timeout(&server, PATIENCE).ok());
+        let server = self.servers().find_map(|server| TcpStream::connect_timeout(&server, TIMEOUT).ok());
         let server = server.ok_or(io::ErrorKind::ConnectionRefused)?;
         for stream in [client, &server] {
-            stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)))?;
+            stream.set_read_timeout(Some(TIMEOUT)).and(stream.set_write_timeout(Some(TIMEOUT)))?;
         }
         loop {
             pass_message(client, &server)?;

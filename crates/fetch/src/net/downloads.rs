@@ -21,7 +21,7 @@ use super::rate_limit::Throttle;
 use super::{FetchError, StallTimeout, origin, shown};
 
 /// How long a server may stay silent. A transfer that keeps moving has no limit here.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl Downloads {
             if from > 0 {
                 request = request.header(RANGE, format!("bytes={from}-"));
             }
-            let response = StallTimeout::new(PATIENCE).send(request).await?;
+            let response = StallTimeout::new(TIMEOUT).send(request).await?;
             // reqwest drops the proxy's password when it follows a redirect to another plain HTTP server.
             let reached = response.url().to_string();
             let is_refused = response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED;
@@ -142,7 +142,7 @@ impl Downloads {
         resumed: &mut bool,
     ) -> Result<(), FetchError> {
         let mut size = part.size()?;
-        let (mut response, mut stall_timeout) = (self.get(url, size).await?, StallTimeout::new(PATIENCE));
+        let (mut response, mut stall_timeout) = (self.get(url, size).await?, StallTimeout::new(TIMEOUT));
         let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
         let follows = range.is_some_and(|range| range.starts_with(&format!("bytes {size}-")));
         match response.status() {
@@ -199,7 +199,7 @@ impl Downloads {
         if response.status() != StatusCode::OK {
             return Err(FetchError::of_status(&response));
         }
-        StallTimeout::new(PATIENCE).body(response, limit).await
+        StallTimeout::new(TIMEOUT).body(response, limit).await
     }
 
     pub async fn cached(&self, sha256: Digest) -> Result<Option<PathBuf>> {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::FetchError;
 
 /// How long a server may refuse without a break.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -46,11 +46,11 @@ impl Throttle {
                 Some(held) => held,
                 none => none.insert(self.turn.lock().await),
             };
-            if until > *deadline.get_or_insert(Instant::now() + PATIENCE) {
+            if until > *deadline.get_or_insert(Instant::now() + TIMEOUT) {
                 let span = |wait: Duration| humantime::format_duration(Duration::from_secs(wait.as_secs()));
-                given_up.get_or_insert(match asked > PATIENCE {
+                given_up.get_or_insert(match asked > TIMEOUT {
                     true => format!("{why}, and asks to be left alone for {}", span(asked)),
-                    false => format!("{why}, and {} of waiting would not get past that", span(PATIENCE)),
+                    false => format!("{why}, and {} of waiting would not get past that", span(TIMEOUT)),
                 });
             }
             if let Some(why) = &**given_up {

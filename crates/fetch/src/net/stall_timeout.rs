@@ -7,34 +7,34 @@ use reqwest::{RequestBuilder, Response};
 
 use super::FetchError;
 
-/// Fewer bytes than this in a whole spell of patience count as silence.
+/// Fewer bytes than this in one whole timeout count as silence.
 pub(super) const LEAST: u64 = 16 << 10;
 
 /// Only the time that is spent waiting for the server counts.
 pub struct StallTimeout {
-    patience: Duration,
+    timeout: Duration,
     waited: Duration,
     received: u64,
 }
 
 impl StallTimeout {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, waited: Duration::ZERO, received: 0 }
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, waited: Duration::ZERO, received: 0 }
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, FetchError> {
-        let answer = tokio::time::timeout(self.patience, request.send()).await;
-        Ok(answer.map_err(|_| FetchError::Stalled(self.patience))??)
+        let answer = tokio::time::timeout(self.timeout, request.send()).await;
+        Ok(answer.map_err(|_| FetchError::Stalled(self.timeout))??)
     }
 
     pub async fn chunk(&mut self, response: &mut Response) -> Result<Option<Bytes>, FetchError> {
         let started = Instant::now();
-        let chunk = tokio::time::timeout(self.patience.saturating_sub(self.waited), response.chunk()).await;
-        let chunk = chunk.map_err(|_| FetchError::Stalled(self.patience))??;
+        let chunk = tokio::time::timeout(self.timeout.saturating_sub(self.waited), response.chunk()).await;
+        let chunk = chunk.map_err(|_| FetchError::Stalled(self.timeout))??;
         self.waited += started.elapsed();
         self.received += chunk.as_ref().map_or(0, |bytes| bytes.len() as u64);
         if self.received >= LEAST {
-            *self = Self::new(self.patience);
+            *self = Self::new(self.timeout);
         }
         Ok(chunk)
     }

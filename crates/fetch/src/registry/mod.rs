@@ -53,7 +53,7 @@ pub struct Registry {
     /// Why it could not be read. Its retries are then not waited for again.
     down: OnceCell<Error>,
     /// What is left of `HURRY`, once there is one.
-    patience: Cell<Option<Duration>>,
+    timeout: Cell<Option<Duration>>,
     /// The repositories that were denied whole and are taken for new ones, each with its denial.
     hidden: RefCell<HashMap<String, Error>>,
 }
@@ -77,13 +77,13 @@ pub struct RepositoryView {
 impl Registry {
     pub fn new(name: RegistryName, kind: BackendKind, context: BackendContext) -> Self {
         let client = Client::new(&context.home, &context.ui);
-        let (down, patience, hidden) = Default::default();
-        Self { name, kind, context, client, down, patience, hidden }
+        let (down, timeout, hidden) = Default::default();
+        Self { name, kind, context, client, down, timeout, hidden }
     }
 
     /// Whether the reads from here on are of a build that this machine can use without them.
     pub fn set_hurry(&self, hurry: bool) {
-        self.patience.set(hurry.then_some(HURRY));
+        self.timeout.set(hurry.then_some(HURRY));
     }
 
     fn refuse_if_down(&self) -> Result<()> {
@@ -127,9 +127,9 @@ impl Registry {
             Error::failed(format!("{what} did not answer within {} s", HURRY.as_secs()))
                 .hint("try again later, or do without it with `--registry off`")
         };
-        let read = within(self.patience.get().unwrap_or(Duration::MAX), Box::pin(read), late);
+        let read = within(self.timeout.get().unwrap_or(Duration::MAX), Box::pin(read), late);
         let holdings = announced(&self.context.ui, what.clone(), read).await;
-        self.patience.set(self.patience.get().map(|left| left.saturating_sub(started.elapsed())));
+        self.timeout.set(self.timeout.get().map(|left| left.saturating_sub(started.elapsed())));
         holdings.inspect_err(|error| _ = self.down.set(error.clone()))
     }
 

@@ -91,9 +91,9 @@ impl Registry {
         {
             return Ok((blob, diff_id));
         }
-        let (file, turn) = (self.context.home.spool()?, packing.lock().await);
+        let (file, lock) = (self.context.home.spool()?, packing.lock().await);
         let (blob, diff_id) = compress(layer, &file).await?;
-        drop(turn);
+        drop(lock);
         if !self.client.has(repository, &blob, source).await? {
             self.client.upload(repository, &blob, file).await?;
         }

@@ -43,7 +43,7 @@ pub enum Depth {
     Thorough,
 }
 
-/// A store whose layers each have a census.
+/// A store whose layers each have a checksum.
 #[async_trait(?Send)]
 pub trait ChecksummedLayers {
     fn layers(&self) -> &Layers;
@@ -77,7 +77,7 @@ pub trait ChecksummedLayers {
         let layer = self.layers().path(id);
         let kept = if_present(fs::read(layer.join(FILE)))
             .context(|| format!("cannot examine {}", layer.display()))?;
-        // A layer from before there was a census can only be trusted.
+        // A layer from before there were checksums can only be trusted.
         let Some(kept) = kept else { return Ok(true) };
         let compare = async {
             let Ok(kept) = serde_json::from_slice::<LayerChecksum>(&kept) else { return Ok(false) };

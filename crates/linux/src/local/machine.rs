@@ -106,10 +106,10 @@ impl Sandbox {
         } else if !self.work_folder.take_over()? {
             // Its lease may end in this very moment, which serves as well.
             let asked = self.ask_to_end().await;
-            let mut patience = 30_000;
+            let mut tries_left = 30_000;
             while !self.work_folder.take_over()? {
-                patience -= 1;
-                if patience == 0 {
+                tries_left -= 1;
+                if tries_left == 0 {
                     return asked
                         .and(Err(Error::failed(format!("the fork {} does not end", self.work_folder.id))));
                 }

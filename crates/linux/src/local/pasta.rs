@@ -18,7 +18,7 @@ use super::network::resolver::{self, STAND_IN, Way};
 use super::network::{dialer, filter};
 use super::protocol::{Role, SocketKind};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const INTERFACE: &str = "eth0";
 /// In the machine's folder.
 const PID_FILE: &str = "pasta.pid";
@@ -96,10 +96,10 @@ pub async fn ready(tether: &Helper, folder: &Path) -> Result<()> {
     // It writes its id once the namespace is configured.
     let configured = async {
         let started = Instant::now();
-        while is_silent() && started.elapsed() < PATIENCE {
+        while is_silent() && started.elapsed() < TIMEOUT {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        started.elapsed() < PATIENCE
+        started.elapsed() < TIMEOUT
     };
     let connected = tokio::select! {
         configured = configured => configured,

@@ -19,7 +19,7 @@ pub enum Role {
     Copy(PathBuf, PathBuf),
     /// Answered with the bytes on disk.
     Measure(PathBuf),
-    /// Answered with the census of this folder, and if asked, of its files' bytes.
+    /// Answered with the checksum of this folder, and if asked, of its files' bytes.
     LayerChecksum(PathBuf, bool),
     /// Answered with the name of a secret and a file that holds it, if there is one.
     Seek(PathBuf, Secrets),

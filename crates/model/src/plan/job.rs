@@ -170,7 +170,7 @@ impl Scope<'_> {
         if let Some(name) = name {
             job.section.name.clone_from(name);
         }
-        // Of data, a trace adds only reasons to what the shipment has, and they take most of a plan's memory.
+        // Of data, a trace adds only reasons to what the input set has, and they take most of a plan's memory.
         if self.trace_cache.is_some() {
             let items = &job.input_set.items;
             job.trace.inputs.retain(|path, input| input.role > Role::Data || !items.contains_key(path));

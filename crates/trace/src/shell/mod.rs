@@ -182,7 +182,7 @@ impl<'a> Tracer<'a> {
         });
     }
 
-    /// The ledger, and the files whose `-x` test was decided wrongly because the step also runs them.
+    /// The inputs so far, and the files whose `-x` test was decided wrongly because the step also runs them.
     pub fn finish(mut self) -> (InputCollector<'a>, BTreeSet<ProjectPath>) {
         self.warn_of_handed_over_folders();
         self.not_executable.retain(|path| self.collector.role(path) == Some(Role::Run));

@@ -110,7 +110,7 @@ impl Tracer<'_> {
         if let Some(folder) = folder {
             self.collector.site.line = fault.line;
             let because = format!("the script does not parse: {}", fault.message);
-            let hint = "mend it, or set `trace = false` on the step and list its `inputs`";
+            let hint = "fix it, or set `trace = false` on the step and list its `inputs`";
             // Code that is only nested too deep is valid, and may name anything.
             if folder.is_root() || fault.too_deep {
                 self.collector.take_everything(&because, hint);

@@ -27,7 +27,7 @@ pub fn literals(text: &str) -> Vec<Range<usize>> {
 fn script(parser: &mut Parser) -> Script {
     let (mut body, mut salvage, mut fault, mut fault_at) = (Vec::new(), Vec::new(), None, None);
     // Each fault starts the parser again one command further on, which must not make the whole quadratic.
-    let mut patience = parser.text.len() * 4 + (1 << 16);
+    let mut budget = parser.text.len() * 4 + (1 << 16);
     loop {
         let lead = parser.blank_lines();
         let start = parser.at;
@@ -42,8 +42,8 @@ fn script(parser: &mut Parser) -> Script {
                 let too_deep = found.too_deep;
                 fault_at.get_or_insert(start);
                 fault.get_or_insert(found).too_deep |= too_deep;
-                let Some(left) = patience.checked_sub(parser.furthest.max(parser.at) - start) else { break };
-                patience = left;
+                let Some(left) = budget.checked_sub(parser.furthest.max(parser.at) - start) else { break };
+                budget = left;
                 parser.documents.clear();
                 parser.at = start;
                 parser.skip_to_next_command();

@@ -64,7 +64,7 @@ impl Daemon {
     }
 }
 
-/// Whether a container did not start for want of the program or its volume. Every runtime's message names one of them.
+/// Whether a container did not start because the program or its volume is missing. Every runtime's message names one of them.
 pub fn is_missing(error: &Error) -> bool {
     let Report { message, details, .. } = error.report();
     details.iter().chain([message]).any(|text| text.contains(PROGRAM) || text.contains(PREFIX))

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::Client;
 use super::errors::{Failure, expect, is_denial};
-use super::transport::{Access, PATIENCE, body};
+use super::transport::{Access, TIMEOUT, body};
 use crate::net::{FetchError, StallTimeout};
 use crate::oci::documents::Descriptor;
 
@@ -60,7 +60,7 @@ impl Client {
                 (size, hasher) = (0, Sha256::new());
                 file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
             }
-            let mut stall_timeout = StallTimeout::new(PATIENCE);
+            let mut stall_timeout = StallTimeout::new(TIMEOUT);
             let ended = loop {
                 match stall_timeout.chunk(&mut response).await {
                     Ok(Some(bytes)) if size + bytes.len() as u64 > blob.size => {
@@ -144,7 +144,7 @@ impl Client {
             let watch = async {
                 let (mut seen, mut since) = (0, Instant::now());
                 // A registry may take long to file what it has been sent.
-                while since.elapsed() < PATIENCE * if seen == blob.size { 5 } else { 1 } {
+                while since.elapsed() < TIMEOUT * if seen == blob.size { 5 } else { 1 } {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let now = sent.load(Ordering::Relaxed);
                     if now != seen {
@@ -167,7 +167,7 @@ impl Client {
                 )
                 .await
             };
-            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(FetchError::Stalled(PATIENCE).into()) };
+            let outcome = tokio::select! { outcome = put => outcome, () = watch => Err(FetchError::Stalled(TIMEOUT).into()) };
             match outcome {
                 Ok(_) => bar.restart_at(blob.size),
                 Err(_) => self.cancel(repository, Some(place)).await,

@@ -58,7 +58,7 @@ pub async fn find(host: &str, ui: &Ui) -> Result<Option<Credentials>> {
     let Some(bytes) = bytes.filter(|bytes| !bytes.trim_ascii().is_empty()) else { return Ok(None) };
     let damaged = |how: String| {
         Error::usage(format!("{source} is damaged: {how}"))
-            .hint(format!("mend it, and run `docker login {host}`"))
+            .hint(format!("fix it, and run `docker login {host}`"))
     };
     let config: Config = serde_json::from_slice(&bytes)
         .map_err(|error| damaged(format!("line {} is not what Docker writes", error.line())))?;

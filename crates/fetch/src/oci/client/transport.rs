@@ -17,7 +17,7 @@ use super::errors::{Failure, Refusal, is_denial};
 use crate::net::{self, FetchError, StallTimeout};
 
 /// How long a registry may keep silent over a blob, which a mirror may have to fetch first, or over a write.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// The same for a manifest, a list of tags or a token.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(25);
 
@@ -99,20 +99,20 @@ impl Client {
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response, Failure> {
         let is_short = matches!(method, Method::GET | Method::HEAD) && !path.starts_with("blobs/");
-        let patience = if is_short { SHORT_PATIENCE } else { PATIENCE };
+        let timeout = if is_short { SHORT_PATIENCE } else { TIMEOUT };
         // Boxed, or each of its many callers would hold all the state of a login.
-        let exchange = Box::pin(self.exchange(reference, access, method, path, patience, fill));
+        let exchange = Box::pin(self.exchange(reference, access, method, path, timeout, fill));
         announced(&self.ui, format!("the registry {}", reference.host), exchange).await
     }
 
-    /// `send`, in which each request may take `patience`.
+    /// `send`, in which each request may take `timeout`.
     pub(super) async fn exchange(
         &self,
         reference: &Reference,
         access: Access<'_>,
         method: Method,
         path: &str,
-        patience: Duration,
+        timeout: Duration,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response, Failure> {
         let (scopes, mut renewal) = (self.scopes(reference, access), Renewal::default());
@@ -123,7 +123,7 @@ impl Client {
             let sent = self.host(reference, |host| host.session.header(&scopes)).filter(|_| ours);
             let request = self.http(reference)?.request(method.clone(), url);
             let request = sent.iter().fold(request, |request, header| request.header(AUTHORIZATION, header));
-            let response = StallTimeout::new(patience).send(fill(request)?).await?;
+            let response = StallTimeout::new(timeout).send(fill(request)?).await?;
             match response.status() {
                 status if is_denial(status) && response.url().origin() == base.origin() => {
                     if matches!(access, Access::Cancel)

@@ -106,19 +106,19 @@ pub async fn remove_listed(folder: &Path) -> Result<()> {
         if_present(fs::read_to_string(folder.join(LIST))).context(|| "cannot read the list of cgroups")?;
     for path in list.unwrap_or_default().lines().map(Path::new).filter(|path| path.exists()) {
         // The kernel takes a moment to notice that a cgroup's last process has gone.
-        let mut patience = 2_000;
+        let mut tries_left = 2_000;
         while let Err(error) = if_present(fs::remove_dir(path)) {
-            if error.kind() != io::ErrorKind::ResourceBusy || patience == 0 {
+            if error.kind() != io::ErrorKind::ResourceBusy || tries_left == 0 {
                 return Err(error).context(|| format!("cannot remove the cgroup {}", path.display()));
             }
-            patience -= 1;
+            tries_left -= 1;
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
     Ok(())
 }
 
-/// How many processes the kernel has killed for want of memory.
+/// How many processes the out-of-memory killer has ended.
 pub fn memory_kills(events: &Path) -> u64 {
     let text = fs::read_to_string(events).unwrap_or_default();
     text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
