@@ -1,43 +1,77 @@
-//! Joins the engine to the backends, which it knows only by their traits.
+//! Joins the engine to the backends and the registry, which it knows only by their traits.
 
+use std::rc::Rc;
+
+use jiff::Timestamp;
 use tmpl_backend::{Backend, BackendContext};
 use tmpl_base::error::Result;
-use tmpl_base::target::BackendKind;
+use tmpl_base::fs::is_present;
+use tmpl_base::target::{Arch, BackendKind};
 use tmpl_drivers::{boat, docker};
 use tmpl_engine::{Parts, Workspace};
+use tmpl_fetch::registry::Registry;
 use tmpl_model::project::Project;
+use tmpl_model::receipt::BuildId;
 
-#[cfg(target_os = "linux")]
-use tmpl_drivers::qemu;
-#[cfg(target_os = "linux")]
-use tmpl_linux::local;
+/// The backends whose builds are in the home, each in a folder of its name.
+const STORES: [BackendKind; 2] = [BackendKind::Local, BackendKind::Qemu];
 
-/// Opening is cheap and changes nothing.
-pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Box<dyn Backend>> {
+pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Backend> {
+    let settings = &project.settings;
     match kind {
         #[cfg(target_os = "linux")]
-        BackendKind::Local => Ok(Box::new(local::Local::new(context))),
+        BackendKind::Local => Ok(tmpl_linux::local::backend(context)),
         #[cfg(target_os = "linux")]
-        BackendKind::Qemu => Ok(Box::new(qemu::Qemu::new(context, project.settings.qemu.clone()))),
-        BackendKind::Boat => Ok(Box::new(boat::Boat::new(project, context))),
-        BackendKind::Docker => Ok(Box::new(docker::Docker::new(context, project.settings.docker.clone()))),
+        BackendKind::Qemu => Ok(tmpl_drivers::qemu::backend(context, settings.qemu.clone())),
+        BackendKind::Boat => Ok(boat::backend(context, settings.boat.clone())),
+        BackendKind::Docker => Ok(docker::backend(context, settings.docker.clone())),
         #[cfg(not(target_os = "linux"))]
         other => Err(tmpl_base::error::Error::usage(format!("the {other} backend needs Linux"))
             .hint("use `--backend docker`")),
     }
 }
 
+/// One `tmpl.toml` serves all backends, so one that has no layers to share goes without the project's registry.
+pub fn registry(project: &Project, backend: &Backend, context: &BackendContext) -> Option<Registry> {
+    let name = project.settings.registry.as_ref().filter(|name| !name.is_off())?;
+    Some(Registry::new(name.clone(), backend.kind, backend.layers.clone()?, context.clone()))
+}
+
 pub fn workspace(project: Project, kind: Option<BackendKind>, context: BackendContext) -> Result<Workspace> {
     let kind = kind.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
+    let backend = open(kind, &project, context.clone())?;
+    let installer =
+        backend.disks.as_ref().map(|_| open(BackendKind::Local, &project, context.clone())).transpose()?;
     let parts = Parts {
-        backend: open(kind, &project, context.clone())?,
+        registry: registry(&project, &backend, &context).map(|registry| Rc::new(registry) as _),
         image_builder: Box::new(docker::DockerfileBuilder::new(
             context.clone(),
             project.settings.docker.clone(),
         )),
-        installer: (kind == BackendKind::Qemu)
-            .then(|| open(BackendKind::Local, &project, context.clone()))
-            .transpose()?,
+        installer: installer.map(|local| local.runtime),
+        clock: Box::new(Timestamp::now),
+        build_ids: Box::new(BuildId::new),
+        backend,
     };
-    Ok(Workspace::new(project, kind, context, parts))
+    Ok(Workspace::new(project, context, parts))
+}
+
+/// The project on each backend and architecture, but the chosen one, that has something in the home.
+pub fn other_stores(chosen: &Workspace) -> Result<Vec<Workspace>> {
+    let mut others = Vec::new();
+    for kind in STORES {
+        for arch in [Arch::Amd64, Arch::Arm64] {
+            let folder = match arch == Arch::HOST {
+                true => format!("{kind}/layers"),
+                false => format!("{kind}/builds/{}/{arch}", chosen.project.name),
+            };
+            if (kind, arch) != (chosen.backend.kind, chosen.context.arch)
+                && is_present(&chosen.home().path(folder))?
+            {
+                let context = BackendContext { arch, ..chosen.context.clone() };
+                others.push(workspace(Project::find(&chosen.project.folder)?, Some(kind), context)?);
+            }
+        }
+    }
+    Ok(others)
 }

@@ -13,7 +13,7 @@ mod stdio;
 pub fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
     if let Some(exit) =
-        tmpl_linux::local::become_helper_if_asked().or_else(tmpl_drivers::qemu::play_part_if_asked)
+        tmpl_linux::local::become_helper_if_asked().or_else(tmpl_drivers::qemu::become_helper_if_asked)
     {
         return exit;
     }

@@ -109,6 +109,11 @@ impl App {
             let wrong = |why| Error::usage(why).hint("correct `--registry` or TMPL_REGISTRY");
             project.settings.registry = Some(name.try_into().map_err(wrong)?);
         }
+        self.open(project)
+    }
+
+    /// With the registry that the project itself has.
+    pub fn open(&self, project: Project) -> Result<Workspace> {
         let remote = self.globals.backend.or(project.settings.backend) == Some(BackendKind::Boat);
         let context = BackendContext {
             project: project.name.clone(),

@@ -56,7 +56,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         experiment: false,
     };
     if dry_run {
-        return rehearse(app, &workspace, &names, options).await;
+        return print_dry_run(app, &workspace, &names, options).await;
     }
     let _listening = app.catch_signals()?;
     let (outcomes, shared) = tmpl_engine::build(&workspace, &names, options).await?;
@@ -103,21 +103,21 @@ fn summary(outcomes: &[Outcome], shared: Phases, elapsed: Duration) -> String {
     format!("took {}: {}", seconds(elapsed), phases.join(", "))
 }
 
-async fn rehearse(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
+async fn print_dry_run(app: &App, workspace: &Workspace, names: &[String], options: Options) -> Result<Code> {
     let (mut lines, mut templates) = (Vec::new(), Vec::new());
     let (dry_runs, remarks) = tmpl_engine::dry_run(workspace, names, options).await?;
     for dry_run in dry_runs {
         let work = match dry_run.state {
             State::Withheld => "withheld".to_owned(),
             _ if dry_run.work.is_empty() => "nothing to do".to_owned(),
-            _ => format!("would {}", dry_run.work.join(", ")),
+            _ => format!("would {}", dry_run.work.names().join(", ")),
         };
         lines.push(format!("{}: {work}", dry_run.name));
         let reasons: Vec<_> = dry_run.reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
         lines.extend(reasons.iter().map(|reason| format!("  {}", reason.to_string().replace('\n', "\n  "))));
         lines.extend(dry_run.steps.iter().map(|step| format!("  run: {step}")));
         let reasons = super::status::reasons_json(&reasons);
-        templates.push(json!({ "name": dry_run.name, "state": dry_run.state, "work": dry_run.work, "steps": dry_run.steps, "reasons": reasons }));
+        templates.push(json!({ "name": dry_run.name, "state": dry_run.state, "work": dry_run.work.names(), "steps": dry_run.steps, "reasons": reasons }));
     }
     app.result(&json!({ "templates": templates, "remarks": remarks }), lines.iter().chain(&remarks))?;
     Ok(0)

@@ -5,13 +5,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tmpl_backend::Sweep;
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 use tmpl_base::ui::count;
-use tmpl_engine::{BuildScope, Findings, Options, State, Status, Workspace};
+use tmpl_engine::{BuildRef, Findings, Options, State, Status, Workspace};
 use tmpl_model::plan::Plan;
-use tmpl_model::receipt::{BuildId, Receipt};
+use tmpl_model::receipt::BuildId;
 
-use super::build_ref::{BuildRef, find_fork};
 use super::{App, Code};
 use crate::report::junit::{self, Suite};
 
@@ -80,7 +80,7 @@ async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> R
                 chosen.push((plan, build_ref.receipt(workspace).await?));
                 continue;
             }
-            match build_of_checkout(workspace, build_ref, plan, status).await {
+            match workspace.build_of_checkout(build_ref, plan, status).await {
                 Ok(receipt) => chosen.push((plan, receipt)),
                 Err(error) if error.kind() == Kind::Interrupted => return Err(error),
                 Err(error) => tally.refuse(plan, status, error),
@@ -90,7 +90,7 @@ async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> R
     if chosen.is_empty() && tally.errors.is_empty() {
         return Err(Error::usage("there is no template to check").hint("`tmpl status` says why"));
     }
-    workspace.backend.sweep().await?;
+    workspace.backend.runtime.sweep(Sweep::Now).await?;
 
     for (plan, mut receipt) in chosen {
         let options = Options { keep_failed: args.keep_failed, ..Options::default() };
@@ -101,42 +101,13 @@ async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> R
     Ok(())
 }
 
-/// The build that a bare name stands for. There is none while the published one is stale.
-async fn build_of_checkout(
-    workspace: &Workspace,
-    build_ref: &BuildRef,
-    plan: &Plan,
-    status: &Status,
-) -> Result<Receipt> {
-    match (status.record.published(), &status.usable) {
-        // A first build that failed its checks has no name yet, but is the one that is meant.
-        (None, Some(usable)) => Ok(usable.clone()),
-        (Some(published), Some(usable)) if published.build == usable.build => Ok(usable.clone()),
-        _ if status.state == State::Failed => {
-            let error = Error::failed(format!("the last build of `{}` failed", plan.name));
-            let error = status.reasons.first().iter().fold(error, |error, why| error.detail(why.to_string()));
-            let other = status.record.published.iter().map(|build| {
-                format!(", or name the published build to check it as it is: {}@{build}", plan.name)
-            });
-            Err(error.hint(format!("fix it and run `tmpl build {}`{}", plan.name, String::from_iter(other))))
-        }
-        _ => {
-            let published = build_ref.among(&status.record)?;
-            workspace
-                .refuse_stale(plan, published, BuildScope::Team, "check")
-                .await
-                .map(|()| published.clone())
-        }
-    }
-}
-
 async fn check_running(
     workspace: &Workspace,
     id: &str,
     build_refs: &[BuildRef],
     tally: &mut Tally,
 ) -> Result<()> {
-    let (id, fork_info) = find_fork(workspace, id).await?;
+    let (id, fork_info) = workspace.find_fork(id).await?;
     let name = &fork_info.template;
     let Some(build) = fork_info.build.as_ref().filter(|_| workspace.project.require_declared(name).is_ok())
     else {
@@ -154,8 +125,13 @@ async fn check_running(
         return Err(Error::usage(format!("`{name}` has no checks to run in fork {id}"))
             .hint(format!("add a [[check]] to templates/{name}.toml")));
     }
-    let (found, log_folder) =
-        tmpl_engine::inspect(workspace, &plan, &*workspace.backend.attach(&id).await?, build).await?;
+    let (found, log_folder) = tmpl_engine::check_running_fork(
+        workspace,
+        &plan,
+        &*workspace.backend.runtime.attach(&id).await?,
+        build,
+    )
+    .await?;
     tally.add(&plan, build, Some(&id), found, &log_folder)
 }
 

@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use rustix::fs::Mode;
 use serde_json::json;
 use tmpl_agent::files::{self, Receiver, Side};
-use tmpl_agent::protocol::{Destination, Request};
+use tmpl_agent::protocol::Destination;
 use tmpl_archive::{Entry, Kind, Repack, repack};
-use tmpl_backend::Machine;
+use tmpl_backend::UploadTarget;
 use tmpl_backend::agent_client::{Reading, Writing, tar};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::home::Home;
 
-use super::build_ref::find_fork;
 use super::{App, Code};
 use crate::stdio::Blocking;
 
@@ -42,13 +41,13 @@ pub async fn run(app: &App, Args { source, destination }: Args) -> Result<Code> 
     // Before Ctrl-C is caught, since this may wait for ever.
     let archive = (inward && local == STREAM).then(|| tar_on_stdin(workspace.home())).transpose()?;
     let _listening = app.catch_signals()?;
-    let (id, fork) = find_fork(&workspace, id).await?;
+    let (id, fork) = workspace.find_fork(id).await?;
     let path = if path.starts_with('/') {
         path.to_owned()
     } else {
         format!("{}/{path}", fork.cwd.as_deref().unwrap_or(""))
     };
-    let (machine, here) = (workspace.backend.attach(&id).await?, app.folder()?.join(local));
+    let (machine, here) = (workspace.backend.runtime.attach(&id).await?, app.folder()?.join(local));
     let copy = async {
         if !inward {
             return machine
@@ -66,7 +65,11 @@ pub async fn run(app: &App, Args { source, destination }: Args) -> Result<Code> 
                 }) as Writing,
             ),
         };
-        copy_in(&*machine, Destination { path, name: name.into(), umask: umask(), owner: fork.user }, write)
+        machine
+            .upload(
+                UploadTarget::Copy(Destination { path, name: name.into(), umask: umask(), owner: fork.user }),
+                write,
+            )
             .await
     };
     app.interrupt.guard(copy).await?.into_iter().for_each(|warning| app.ui.warn(warning));
@@ -101,11 +104,6 @@ fn umask() -> u32 {
     let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
     rustix::process::umask(umask);
     umask.as_raw_mode() as libc::c_uint
-}
-
-async fn copy_in(machine: &dyn Machine, mut destination: Destination, write: Writing) -> Result<Vec<String>> {
-    destination.owner = machine.owner_for(destination.owner.as_deref());
-    machine.upload(Request::Copy(destination), write).await
 }
 
 /// All of it is read first, so one that is damaged or unsafe changes nothing.

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use tmpl_base::error::Result;
-use tmpl_engine::Workspace;
+use tmpl_engine::{BuildRef, Workspace};
 use tmpl_model::plan::{Reason, differences};
 use tmpl_model::receipt::{Parent, Receipt, Record};
 
-use super::build_ref::BuildRef;
 use super::status::reasons_json;
 use super::{App, Code};
 
@@ -56,7 +55,7 @@ async fn recipe_changes(workspace: &Workspace, old: &Receipt, new: &Receipt) -> 
         _ => None,
     });
     if let (Some(inner), Some(then), Some(now)) = (inner, &old.parent, &new.parent) {
-        let record = workspace.backend.record(&now.template).await?;
+        let record = workspace.own_record(&now.template).await?;
         let kept = |parent: &Parent| record.builds.iter().find(|receipt| receipt.build == parent.build);
         if let Some((then, now)) = kept(then).zip(kept(now)) {
             *inner = Box::pin(recipe_changes(workspace, then, now)).await?;

@@ -5,11 +5,11 @@ use std::io::IsTerminal;
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
-use tmpl_backend::{Finding, Rehearsal};
+use tmpl_backend::optional::Rehearsal;
+use tmpl_backend::{Catalog, Finding, Query, Remote};
 use tmpl_base::error::{Context, Error, Kind, Result};
 use tmpl_base::target::BackendKind;
 use tmpl_engine::Workspace;
-use tmpl_fetch::registry::Seek;
 use tmpl_model::project::{Project, Source};
 
 use super::{App, Code};
@@ -63,9 +63,10 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     }
     doctor.try_registry(&workspace).await?;
     // Without `--backend` the others are tried too, as things that one could use.
-    let others =
-        BackendKind::ALL.iter().filter(|&&kind| kind != workspace.kind && app.globals.backend.is_none());
-    for &kind in [&workspace.kind].into_iter().chain(others) {
+    let others = BackendKind::ALL
+        .iter()
+        .filter(|&&kind| kind != workspace.backend.kind && app.globals.backend.is_none());
+    for &kind in [&workspace.backend.kind].into_iter().chain(others) {
         if app.interrupt.check().is_ok() {
             doctor.try_backend(&workspace, kind).await?;
         }
@@ -88,8 +89,9 @@ impl Doctor<'_> {
 
     async fn try_registry(&mut self, workspace: &Workspace) -> Result<()> {
         let templates: Vec<_> = workspace.project.templates.keys().map(String::as_str).collect();
-        let Some((registry, template)) = workspace.registry().zip(templates.first()) else { return Ok(()) };
-        let read = self.app.interrupt.guard(registry.read(template, Seek::Nothing, &[])).await;
+        let registry = crate::backends::registry(&workspace.project, &workspace.backend, &workspace.context);
+        let Some((registry, template)) = registry.as_ref().zip(templates.first()) else { return Ok(()) };
+        let read = registry.read(template, Query::default()).await;
         let seen = match registry.denial(template) {
             Some(_) => format!("accepts the credentials, and shows them no repository for `{template}`"),
             None => "can be read".into(),
@@ -103,7 +105,7 @@ impl Doctor<'_> {
     }
 
     async fn try_backend(&mut self, workspace: &Workspace, kind: BackendKind) -> Result<()> {
-        let (service, unused) = (kind.to_string(), kind != workspace.kind);
+        let (service, unused) = (kind.to_string(), kind != workspace.backend.kind);
         let failed = |subject: &str, error| {
             vec![Finding { subject: subject.into(), outcome: Err(error), optional: false }]
         };
@@ -114,13 +116,12 @@ impl Doctor<'_> {
                 return Ok(());
             }
         };
-        let found = backend.diagnose().await;
+        let found = backend.runtime.diagnose().await;
         let sound = found.iter().all(|finding| finding.outcome.is_ok() || finding.optional);
         self.add(&service, unused, found);
-        if sound && !unused {
+        if let Some(backend) = backend.rehearse.as_ref().filter(|_| sound && !unused) {
             match backend.rehearsal(workspace.size).await {
-                Ok(Some(rehearsal)) => self.offer(&service, rehearsal).await?,
-                Ok(None) => {}
+                Ok(rehearsal) => self.offer(&service, rehearsal).await?,
                 Err(error) => self.add(&service, false, failed("rehearsal", error)),
             }
         }

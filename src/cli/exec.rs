@@ -3,10 +3,10 @@
 use serde_json::json;
 use tmpl_backend::{Command, ForkInfo};
 use tmpl_base::error::Result;
+use tmpl_engine::RunAs;
 
-use super::build_ref::find_fork;
-use super::launch::RunAs;
-use super::session::{Outcome, Session, SessionArgs, report};
+use super::fork_flags::{CommandFlags, RunAsFlags};
+use super::session::{Outcome, report};
 use super::{App, Code};
 
 #[derive(clap::Args)]
@@ -14,9 +14,9 @@ pub struct Args {
     /// A fork's id, or the start of it
     id: String,
     #[command(flatten)]
-    run_as: RunAs,
+    run_as: RunAsFlags,
     #[command(flatten)]
-    session: SessionArgs,
+    command: CommandFlags,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
@@ -25,12 +25,12 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 
 async fn find_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.catch_signals()?;
-    let session = Session::prepare(app, args.session).await?;
+    let session = args.command.into_session(app).await?;
     let workspace = app.workspace_for_forks()?;
     let (id, ForkInfo { template, build, user, cwd, env, confined, .. }) =
-        find_fork(&workspace, &args.id).await?;
+        workspace.find_fork(&args.id).await?;
     let mut command = Command { user, cwd, env, confined, ..Command::default() };
-    args.run_as.apply(&mut command);
+    RunAs::from(args.run_as).apply(&mut command);
     let origin = json!({ "name": template, "build": build });
-    session.run(app, &*workspace.backend.attach(&id).await?, command, origin, listening).await
+    session.run(app, &*workspace.backend.runtime.attach(&id).await?, command, origin, listening).await
 }

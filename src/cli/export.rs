@@ -6,16 +6,15 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
+use tmpl_backend::Query;
 use tmpl_base::digest::{Digest, OciDigest};
 use tmpl_base::error::{Context, Error, Result};
-use tmpl_engine::{BuildScope, Workspace};
+use tmpl_engine::{BuildRef, BuildScope, Workspace};
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_fetch::oci::{self, Packing};
-use tmpl_fetch::registry::Seek;
 use tmpl_model::pin::Reference;
 use tmpl_model::receipt::Receipt;
 
-use super::build_ref::BuildRef;
 use super::output_file::{Draft, is_stdout};
 use super::{App, Code};
 
@@ -105,18 +104,29 @@ async fn write(
     args: &Args,
     mut out: &File,
 ) -> Result<Option<Digest>> {
-    let backend = &*workspace.backend;
+    let layers = || {
+        workspace.backend.layers.as_deref().filter(|layers| layers.are_an_image()).ok_or_else(|| {
+            Error::usage("this backend's builds are not made of OCI layers")
+                .hint("build the template with `--backend local` or `--backend docker`")
+        })
+    };
     match args.format {
         Format::Oci => {
             let usual =
                 || Reference::below(&format!("docker.io/{}", workspace.project.name), &receipt.template);
             let name = args.tag.clone().map_or_else(usual, Ok).map_err(Error::usage)?;
-            return oci::write_archive(backend, receipt, &name, out, workspace.ui()).await.map(Some);
+            return oci::write_archive(layers()?, receipt, &name, out, workspace.ui()).await.map(Some);
         }
         Format::Rootfs => {
-            oci::write_rootfs(backend, receipt, Packing::for_name(&args.output), out).await?;
+            oci::write_rootfs(layers()?, receipt, Packing::for_name(&args.output), out).await?;
         }
-        Format::Qcow2 => backend.export_disk(receipt, out).await?,
+        Format::Qcow2 => {
+            let disks = workspace.backend.disks.as_ref().ok_or_else(|| {
+                Error::usage("only a build of the qemu backend can become a disk")
+                    .hint("build and export it with `--backend qemu`")
+            })?;
+            disks.export(receipt, out).await?;
+        }
         Format::Sbom => {
             let sbom = oci::sbom(receipt, &ancestors(workspace, receipt).await?);
             out.write_all(format!("{sbom:#}\n").as_bytes())
@@ -130,7 +140,7 @@ async fn write(
 async fn ancestors(workspace: &Workspace, receipt: &Receipt) -> Result<Vec<Receipt>> {
     let mut line: Vec<Receipt> = Vec::new();
     while let Some(parent) = line.first().unwrap_or(receipt).parent.clone() {
-        let record = workspace.record_at_hand(&parent.template, Seek::Build(parent.build.as_str())).await?;
+        let record = workspace.record_or_own(&parent.template, Query::build(parent.build.as_str())).await?;
         match record.builds.into_iter().find(|kept| kept.build == parent.build) {
             Some(kept) if line.iter().all(|known| known.build != kept.build) => line.insert(0, kept),
             _ => {

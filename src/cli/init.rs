@@ -63,7 +63,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     }
     let workspace = app.workspace_of(Project::find(&folder)?)?;
     if let Some(forge) = args.ci {
-        let (draft, todo) = pipeline::draft(forge, &workspace.project, workspace.kind)?;
+        let (draft, todo) = pipeline::draft(forge, &workspace.project, workspace.backend.kind)?;
         scaffold::write(std::slice::from_ref(&draft), "move it aside, then merge the two by hand")?;
         report.lines.push(format!("wrote {}", draft.path.display()));
         report.files.push(draft.path);

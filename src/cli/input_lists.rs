@@ -83,7 +83,7 @@ impl List {
             .globals
             .backend
             .or_else(|| BackendKind::named(&stated?.0.to_lowercase()))
-            .unwrap_or(workspace.kind);
+            .unwrap_or(workspace.backend.kind);
         let arch = app
             .globals
             .arch

@@ -8,10 +8,10 @@ use serde_json::json;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::names_in;
 use tmpl_base::ui::plain;
+use tmpl_engine::BuildRef;
 use tmpl_model::project::name_from;
 
 use super::app::print;
-use super::build_ref::BuildRef;
 use super::{App, Code};
 
 #[derive(clap::Args)]

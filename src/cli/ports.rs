@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::net::Ipv4Addr;
-use std::str::FromStr;
 
 use futures_util::StreamExt;
 use futures_util::future::select_all;
@@ -11,26 +10,15 @@ use tmpl_agent::Failure;
 use tmpl_agent::files::Receiver;
 use tmpl_backend::Machine;
 use tmpl_backend::agent_client::Reading;
+use tmpl_backend::machine_abilities::Ports;
 use tmpl_base::error::{Context, Error, Kind, Result};
 use tmpl_base::ui::Ui;
 use tokio::net::{TcpListener, TcpStream};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Port {
-    host: u16,
-    guest: u16,
-}
-
-impl FromStr for Port {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (host, guest) = text.split_once(':').unwrap_or((text, text));
-        match (host.parse(), guest.parse()) {
-            (Ok(host), Ok(guest @ 1..)) => Ok(Self { host, guest }),
-            _ => Err("write PORT or HOST_PORT:GUEST_PORT; ports are opened on 127.0.0.1 only".into()),
-        }
-    }
+    pub host: u16,
+    pub guest: u16,
 }
 
 /// The host's side. It is bound before a machine is started, so that a taken port costs nothing.
@@ -56,8 +44,8 @@ impl Forwards {
     /// Says where each port is, and returns those addresses. A guest names the page to open, such as
     /// one with its password, in `/run/tmpl-port-PORT`.
     pub async fn announce(&self, machine: &dyn Machine, ui: &Ui) -> Result<Vec<String>> {
-        if !self.is_empty() && !machine.forwards_ports() {
-            return Err(Error::usage("this backend cannot forward ports").hint("leave out `-p`"));
+        if !self.is_empty() {
+            ports_of(machine)?;
         }
         let mut urls = Vec::new();
         for (listener, guest) in &self.0 {
@@ -91,6 +79,13 @@ impl Forwards {
     }
 }
 
+fn ports_of(machine: &dyn Machine) -> Result<&dyn Ports> {
+    machine
+        .abilities()
+        .ports
+        .ok_or_else(|| Error::usage("this backend cannot forward ports").hint("leave out `-p`"))
+}
+
 async fn page_of(machine: &dyn Machine, port: u16) -> Result<String> {
     let read: Reading = Box::new(|input| {
         let (mut records, mut text) = (Receiver::new(input), Vec::new());
@@ -106,7 +101,7 @@ async fn page_of(machine: &dyn Machine, port: u16) -> Result<String> {
 }
 
 async fn relay(machine: &dyn Machine, mut outside: TcpStream, port: u16) -> Result<()> {
-    let mut inside = machine.connect(port).await?;
+    let mut inside = ports_of(machine)?.connect(port).await?;
     // Either side may hang up as it likes.
     _ = outside.set_nodelay(true);
     _ = tokio::io::copy_bidirectional(&mut outside, &mut inside).await;

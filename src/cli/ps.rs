@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use tmpl_backend::Sweep;
 use tmpl_base::error::Result;
 
 use super::{App, Code};
 
 pub async fn run(app: &App) -> Result<Code> {
     let workspace = app.workspace_for_forks()?;
-    workspace.backend.sweep().await?;
-    let mut forks = workspace.backend.forks(&|_| true).await?;
+    workspace.backend.runtime.sweep(Sweep::Now).await?;
+    let mut forks = workspace.backend.runtime.forks(&|_| true).await?;
     forks.sort_by_key(|(_, fork)| fork.created);
 
     let width = forks.iter().map(|(_, fork)| fork.template.len()).max().unwrap_or(0);

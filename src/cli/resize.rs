@@ -3,7 +3,6 @@
 use serde_json::json;
 use tmpl_base::error::{Error, Result};
 
-use super::build_ref::find_fork;
 use super::{App, Code};
 
 #[derive(clap::Args)]
@@ -19,8 +18,11 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         .ok_or_else(|| Error::usage("`resize` needs a size").hint("give one, as in `--size large`"))?;
     let _listening = app.catch_signals()?;
     // A fork that an earlier `resize` left stopped is not listed, and needs its whole id.
-    let id = find_fork(&workspace, &args.id).await.map_or(args.id, |(id, _)| id);
-    let size = workspace.backend.resize(&id, asked).await?;
+    let id = workspace.find_fork(&args.id).await.map_or(args.id, |(id, _)| id);
+    let backend = workspace.backend.resize.as_ref().ok_or_else(|| {
+        Error::usage("this backend cannot resize a fork").hint("make a new one with `tmpl fork --size`")
+    })?;
+    let size = backend.resize(&id, asked).await?;
     app.result(&json!({ "id": id, "size": size }), [format!("{id}: {size}")])?;
     Ok(0)
 }

@@ -1,14 +1,10 @@
 //! `tmpl resolve`
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 use tmpl_base::error::Result;
-use tmpl_fetch::registry::Entry;
+use tmpl_engine::BuildRef;
 use tmpl_model::project::{Project, check_name};
-use tmpl_model::receipt::Record;
 
-use super::build_ref::BuildRef;
 use super::{App, Code};
 
 #[derive(clap::Args)]
@@ -27,23 +23,12 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         None => app.workspace()?,
     };
     check_name(&args.build_ref.name)?;
-    // What others fork is in the registry, and reading that needs neither a store nor a daemon.
-    let (record, images) = match workspace.registry() {
-        Some(registry) => {
-            let held = registry.read(&args.build_ref.name, args.build_ref.seek(), &[]).await?;
-            let image =
-                |entry: &Entry| Ok((entry.receipt.build.clone(), registry.reference(entry)?.to_string()));
-            let images = held.entries.iter().map(image).collect::<Result<_>>()?;
-            (held.joined(Record::default()), images)
-        }
-        None => (workspace.backend.record(&args.build_ref.name).await?, BTreeMap::new()),
-    };
+    let record = workspace.shared_record(&args.build_ref.name, args.build_ref.query()).await?;
     if record.builds.is_empty() && args.project.is_none() {
         workspace.project.require_declared(&args.build_ref.name)?;
     }
     let receipt = args.build_ref.among(&record)?;
-    let reference =
-        images.get(&receipt.build).cloned().unwrap_or_else(|| workspace.backend.reference(receipt));
+    let reference = workspace.reference(receipt);
     let ready: Vec<_> = receipt.fork.stages.iter().filter_map(|stage| stage.ready.as_ref()).collect();
     let value = json!({
         "name": receipt.template,
@@ -56,7 +41,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         "user": receipt.fork.user.as_deref().unwrap_or("root"),
         "ready": "test -e /run/tmpl-ready",
         "conditions": ready,
-        "expires": workspace.backend.expiry(receipt),
+        "expires": workspace.expiry(receipt),
         "facts": receipt.facts,
     });
     app.result(&value, [reference])?;

@@ -3,17 +3,18 @@
 use serde_json::json;
 use tmpl_backend::Command;
 use tmpl_base::error::{Result, with_cleanup};
+use tmpl_engine::Launch;
 
-use super::launch::{Launch, LaunchArgs};
-use super::session::{Outcome, Session, SessionArgs, report};
+use super::fork_flags::{CommandFlags, ForkFlags};
+use super::session::{Outcome, report};
 use super::{App, Code};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    launch: LaunchArgs,
+    fork: ForkFlags,
     #[command(flatten)]
-    session: SessionArgs,
+    command: CommandFlags,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
@@ -22,11 +23,12 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 
 async fn fork_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.catch_signals()?;
-    let session = Session::prepare(app, args.session).await?;
-    let mut launch = Launch::prepare(app, args.launch).await?;
+    let session = args.command.into_session(app).await?;
+    let (workspace, request) = args.fork.into_request(app)?;
+    let mut launch = Launch::prepare(&workspace, request).await?;
     let machine = launch.start().await?;
     let origin = json!({ "name": launch.spec.template, "build": launch.build, "stale": launch.stale });
-    let command = Command { is_last: true, ..launch.command };
+    let command = Command { is_last: true, ..launch.command.clone() };
     match session.run(app, &*machine, command, origin, listening).await {
         Ok(outcome) => Ok(outcome.with_cleanup(machine.discard().await)),
         failed => with_cleanup(failed, machine.discard().await),

@@ -9,12 +9,10 @@ use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Command, Exit, Machine, Stream};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_base::ui::seconds;
-use tmpl_model::project::duration;
 use tmpl_model::receipt::Isolation;
 
 use super::attach::{Attachment, attach};
-use super::ports::{Forwards, Port};
-use super::variables::Variables;
+use super::ports::Forwards;
 use super::{App, Code};
 use crate::cli::signals::{Listening, stop_catching};
 use crate::stdio::readiness;
@@ -25,46 +23,21 @@ const KEPT_BYTES: usize = 4 << 20;
 /// As Docker's: tmpl or the fork failed, and not the command.
 const FAILED: Code = 125;
 
-#[derive(clap::Args)]
-pub struct SessionArgs {
-    #[command(flatten)]
-    variables: Variables,
-    /// Open a guest's port on 127.0.0.1 while the command runs
-    #[arg(short, long, value_name = "[HOST_PORT:]PORT")]
-    publish: Vec<Port>,
-    /// Kill the command after this long, and exit 124
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// [default: a shell]
-    #[arg(last = true, value_name = "COMMAND")]
-    command: Vec<String>,
-}
-
 pub struct Session {
-    argv: Vec<String>,
-    variables: Secrets,
-    forwards: Forwards,
-    timeout: Option<Duration>,
+    pub argv: Vec<String>,
+    pub variables: Secrets,
+    pub forwards: Forwards,
+    pub timeout: Option<Duration>,
 }
 
 impl Session {
-    /// Finds what is wrong with the call before a machine is needed.
-    pub async fn prepare(app: &App, args: SessionArgs) -> Result<Self> {
-        Ok(Self {
-            variables: args.variables.read(&app.folder()?)?,
-            forwards: Forwards::bind(&args.publish).await?,
-            argv: args.command,
-            timeout: args.timeout,
-        })
-    }
-
     /// From here on signals are the command's, so this ends `listening`. `origin` has the report's keys
     /// that say what the machine is a fork of.
     pub async fn run(
         self,
         app: &App,
         machine: &dyn Machine,
-        run_as: Command,
+        defaults: Command,
         origin: Value,
         listening: Listening,
     ) -> Result<Outcome> {
@@ -77,9 +50,9 @@ impl Session {
             }
             _ => ["/bin/sh", "-c", SHELL].map(String::from).into(),
         };
-        let mut secrets = run_as.secrets.clone();
+        let mut secrets = defaults.secrets.clone();
         secrets.extend(&self.variables);
-        let command = Command { argv, secrets, timeout: self.timeout, ..run_as };
+        let command = Command { argv, secrets, timeout: self.timeout, ..defaults };
 
         let mut kept = <[Kept; 2]>::default();
         let mut keep = |stream: Stream, bytes: &[u8]| kept[stream as usize].push(bytes);

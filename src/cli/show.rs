@@ -7,10 +7,10 @@ use indicatif::HumanBytes;
 use serde_json::json;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::home::Home;
+use tmpl_engine::BuildRef;
 use tmpl_model::receipt::{Isolation, Receipt, Record};
 
 use super::app::print;
-use super::build_ref::BuildRef;
 use super::output_file::{Draft, is_stdout};
 use super::{App, Code};
 use crate::report::page::{self, Summary, time};

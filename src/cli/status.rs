@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
 use tmpl_engine::since::{self, Given};
 use tmpl_engine::{State, Status, Workspace};
-use tmpl_fetch::registry::Seek;
 use tmpl_model::plan::{Plan, Reason};
 use tmpl_model::project::check_name;
 
@@ -71,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
             for name in broken.keys() {
                 published.push(match check_name(name) {
                     Ok(()) => {
-                        workspace.record(name, Seek::Nothing).await?.published().map(|it| it.build.clone())
+                        workspace.record(name, Query::default()).await?.published().map(|it| it.build.clone())
                     }
                     Err(_) => None,
                 });
@@ -104,9 +104,11 @@ fn compare(
         accepted: &app.licences().collect(),
     };
     let comparison = since::compare(&workspace.project, plans, revision, &given)?;
-    let rows = plans.iter().zip(&comparison.standings).filter(|(_, (state, _))| *state != State::Current);
-    let mut rows: Vec<_> =
-        rows.map(|(plan, (state, reasons))| Row::foreseen(plan, *state, reasons)).collect();
+    let rows =
+        plans.iter().zip(&comparison.standings).filter(|(_, (decision, _))| decision.state != State::Current);
+    let mut rows: Vec<_> = rows
+        .map(|(plan, (decision, reasons))| Row::new(plan, decision.state, decision.work, reasons))
+        .collect();
     rows.extend(broken.iter().map(|(name, error)| Row::broken(name, error, None)));
     let has_work = rows.iter().any(|row| row.due.is_some());
     let since = Since { commit: &comparison.commit, removed: &comparison.removed };

@@ -12,31 +12,19 @@ use tmpl_model::project::Env;
 const HOSTS_OWN: [&str; 9] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "TMPDIR", "BASH_ENV"];
 
-#[derive(clap::Args)]
-pub struct Variables {
-    /// Pass on a variable of yours (NAME), all that match ('AWS_*'), or set one (NAME=VALUE)
-    #[arg(short, long, value_name = "VARIABLE")]
-    env: Vec<String>,
-    /// Set variables from a file of NAME=VALUE lines
-    #[arg(long, value_name = "FILE")]
-    env_file: Vec<PathBuf>,
-}
-
-impl Variables {
-    pub fn read(&self, folder: &Path) -> Result<Secrets> {
-        let mut env = Env::new();
-        for file in &self.env_file {
-            let text = std::fs::read_to_string(folder.join(file)).map_err(|error| {
-                Error::usage(format!("cannot read {}: {error}", file.display()))
-                    .hint("give `--env-file` a UTF-8 text file")
-            })?;
-            for (place, entry) in env_file::parse(&file.display().to_string(), &text)? {
-                add(&mut env, &entry).map_err(|error| error.at(&place))?;
-            }
+pub fn read(items: &[String], files: &[PathBuf], folder: &Path) -> Result<Secrets> {
+    let mut env = Env::new();
+    for file in files {
+        let text = std::fs::read_to_string(folder.join(file)).map_err(|error| {
+            Error::usage(format!("cannot read {}: {error}", file.display()))
+                .hint("give `--env-file` a UTF-8 text file")
+        })?;
+        for (place, entry) in env_file::parse(&file.display().to_string(), &text)? {
+            add(&mut env, &entry).map_err(|error| error.at(&place))?;
         }
-        self.env.iter().try_for_each(|item| add(&mut env, item))?;
-        Ok(env.into())
     }
+    items.iter().try_for_each(|item| add(&mut env, item))?;
+    Ok(env.into())
 }
 
 fn add(env: &mut Env, item: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::if_present;
 use tmpl_base::ui::plain;
-use tmpl_engine::{State, Status};
+use tmpl_engine::{State, Status, Work};
 use tmpl_model::plan::{Plan, Reason};
 use tmpl_model::project::name_from;
 use tmpl_model::receipt::{BuildId, CheckRecord};
@@ -34,7 +34,7 @@ pub struct Row<'a> {
     pub expires: Option<jiff::Timestamp>,
 }
 
-/// The first thing that `build` would do to a template.
+/// The main thing that `build` would do to a template.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Due {
@@ -46,25 +46,18 @@ pub enum Due {
 
 impl<'a> Row<'a> {
     pub fn of(plan: &'a Plan, status: &'a Status) -> Self {
-        let due = match &status.usable {
-            _ if !status.needs_work() => None,
-            _ if status.held => Some(Due::Renew),
-            None => Some(Due::Build),
-            Some(_) if matches!(status.state, State::Unverified | State::Failed) => Some(Due::Verify),
-            Some(_) if status.state == State::Current => Some(Due::Renew),
-            Some(_) => Some(Due::Publish),
-        };
         let build = status.record.published().map(|receipt| &receipt.build);
-        Self { build, due, expires: status.expires, ..Self::foreseen(plan, status.state, &status.reasons) }
+        Self { build, expires: status.expires, ..Self::new(plan, status.state, status.work, &status.reasons) }
     }
 
-    /// For a state that no backend was asked about.
-    pub fn foreseen(plan: &'a Plan, state: State, reasons: &[Reason]) -> Self {
-        let due = match state {
-            State::Current | State::Withheld => None,
-            State::Unverified => Some(Due::Verify),
-            _ => Some(Due::Build),
-        };
+    pub fn new(plan: &'a Plan, state: State, work: Work, reasons: &[Reason]) -> Self {
+        let all = [
+            (work.build, Due::Build),
+            (work.verify, Due::Verify),
+            (work.publish, Due::Publish),
+            (work.renew, Due::Renew),
+        ];
+        let due = all.into_iter().find_map(|(is_due, due)| is_due.then_some(due));
         let reasons = reasons.iter().map(|reason| reason.abridged(ANCESTORS)).collect();
         Self { name: &plan.name, plan: Some(plan), state, reasons, build: None, due, expires: None }
     }

@@ -204,13 +204,13 @@ fn a_busy_or_flaky_registry_is_tried_again() {
     registry.spoil("PUT /blobs/", 1, Mishap::Answer(404));
     registry.spoil("PUT /manifests/", 2, Mishap::Answer(503));
     project.tmpl("build").ok();
-    assert!(registry.restore());
+    assert!(registry.stop_spoiling());
 
     // More often than tmpl would try in vain, so it must be resuming.
     let base = registry.manifest("team/app", NAME)["layers"][0]["digest"].clone();
     registry.spoil(&format!("GET {}", base.as_str().unwrap()), 6, Mishap::Cut(50_000));
     assert_eq!(project.on_another_runner().in_fork("cat /opt/value"), "one\n");
-    assert!(registry.restore());
+    assert!(registry.stop_spoiling());
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn a_push_that_fails_leaves_the_name_and_is_finished_by_the_next_build() {
     {
         registry.spoil(words, usize::MAX, Mishap::Answer(status));
         project.tmpl("build").exits(code).says(message);
-        registry.restore();
+        registry.stop_spoiling();
         assert_eq!(project.tmpl("resolve app").ok().stdout, before);
         assert_eq!(project.tmpl("run app --registry off -- cat /opt/value").ok().stdout, "one\n");
     }

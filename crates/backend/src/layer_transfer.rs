@@ -5,7 +5,7 @@ use std::fs::File;
 
 use async_trait::async_trait;
 use tmpl_base::digest::Digest;
-use tmpl_base::error::{Error, Result};
+use tmpl_base::error::Result;
 
 #[async_trait(?Send)]
 pub trait OutgoingLayer {
@@ -32,9 +32,4 @@ pub trait IncomingLayer {
     /// Downloads the layer, so call it only for one that is missing. The tar is rewound, has that
     /// digest, and has no entry that leaves the root.
     async fn fetch(&self) -> Result<File>;
-}
-
-pub fn unsupported() -> Error {
-    Error::usage("this backend's builds are not made of OCI layers")
-        .hint("build the template with `--backend local` or `--backend docker`")
 }

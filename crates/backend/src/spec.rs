@@ -34,19 +34,11 @@ pub struct Spec {
     pub template: String,
     pub purpose: Purpose,
     pub size: Size,
-    pub network: bool,
+    pub sandbox: SandboxOptions,
     pub kvm: bool,
-    pub caches: Vec<Cache>,
-    pub mounts: Vec<Mount>,
-    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed.
-    pub read_only: bool,
     /// A template's `start` or `ready` will run in it.
     pub has_start: bool,
-    /// The user has let commands have and gain privileges.
-    pub sudo: bool,
-    /// The isolation that the user named, such as `runsc`.
-    pub runtime: Option<String>,
-    /// Only Docker is ever given any.
+    /// Only for a backend that `has_compose`.
     pub compose: Option<Services>,
     /// The file to keep its console in, if it has one.
     pub console: Option<PathBuf>,
@@ -60,19 +52,38 @@ impl Spec {
             template: template.to_owned(),
             purpose,
             size,
-            network: false,
+            sandbox: SandboxOptions::default(),
             kvm: false,
-            caches: Vec::new(),
-            mounts: Vec::new(),
-            read_only: false,
             has_start: false,
-            sudo: false,
-            runtime: None,
             compose: None,
             console: None,
             fork_info: None,
         }
     }
+
+    pub fn with_network(mut self, network: bool) -> Self {
+        self.sandbox.network = network;
+        self
+    }
+
+    pub fn with_caches(mut self, caches: Vec<Cache>) -> Self {
+        self.sandbox.caches = caches;
+        self
+    }
+}
+
+/// What a guest may reach. The flags of `run` and `fork` arrive at a backend as this one value.
+#[derive(Clone, Debug, Default)]
+pub struct SandboxOptions {
+    pub network: bool,
+    pub caches: Vec<Cache>,
+    pub mounts: Vec<Mount>,
+    /// Nothing but `/tmp`, `/run`, caches and writable mounts can be changed.
+    pub read_only: bool,
+    /// The user has let commands have and gain privileges.
+    pub sudo: bool,
+    /// The isolation that the user named, such as `runsc`.
+    pub runtime: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use tmpl_backend::{Machine, Origin, Purpose, Spec};
+use tmpl_backend::{Machine, Origin, Purpose};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_model::plan::{Inherited, InputSet, Item, Job};
 use tmpl_model::project::name_from;
@@ -13,7 +13,14 @@ use tmpl_trace::tree::{ProjectPath, Role, Tree};
 use crate::input_copies::InputCopies;
 use crate::job::{JobKind, PreparedJob};
 use crate::job_log::Log;
-use crate::{Run, boot};
+use crate::{Run, Workspace, boot};
+
+impl Workspace {
+    pub(super) fn cannot_audit(&self) -> Error {
+        Error::usage(format!("{} cannot record what a step opens", self.backend.kind))
+            .hint("audit with `--backend local`")
+    }
+}
 
 impl<'a> Run<'a> {
     /// Returns a line for each file that the step opened but would not be given.
@@ -26,8 +33,8 @@ impl<'a> Run<'a> {
         if !job.runs_code() {
             return Ok(Vec::new());
         }
-        let spec = Spec { network: job.network, caches: job.caches.clone(), ..self.spec(Purpose::Build) };
-        let machine = self.workspace.backend.start(Origin::Snapshot(beneath), &spec).await?;
+        let spec = self.spec(Purpose::Build).with_network(job.network).with_caches(job.caches.clone());
+        let machine = self.workspace.backend.runtime.start(Origin::Snapshot(beneath), &spec).await?;
         let missed = self
             .workspace
             .interrupt()
@@ -39,8 +46,9 @@ impl<'a> Run<'a> {
     pub(super) async fn audit_checks(&self, receipt: &Receipt) -> Result<()> {
         let mut missed = Vec::new();
         for (network, checks) in self.forks().into_iter().filter(|(_, checks)| !checks.is_empty()) {
-            let spec = Spec { network, ..self.spec(Purpose::Check) };
-            let machine = self.workspace.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+            let spec = self.spec(Purpose::Check).with_network(network);
+            let machine =
+                self.workspace.backend.runtime.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
             let work = self.workspace.interrupt().guard(async {
                 boot(&*machine, &spec, &receipt.fork).await?;
                 for (_, check) in checks {
@@ -77,6 +85,7 @@ impl<'a> Run<'a> {
         build: &BuildId,
         base: Inherited,
     ) -> Result<Vec<String>> {
+        let watch = machine.abilities().watch.ok_or_else(|| self.workspace.cannot_audit())?;
         let (tree, ui) = (&self.workspace.tree, self.workspace.ui());
         let whole = whole_project(tree, &job.input_set)?;
         let mut copies = InputCopies::default();
@@ -93,13 +102,13 @@ impl<'a> Run<'a> {
         let in_guest = |path: &ProjectPath| {
             if path.is_root() { job.mount.clone() } else { format!("{}/{path}", job.mount) }
         };
-        machine.watch(&folders.iter().map(in_guest).collect::<Vec<_>>()).await?;
+        watch.watch(&folders.iter().map(in_guest).collect::<Vec<_>>()).await?;
         match self.guarding_caches(machine, &prepared, self.execute(machine, &prepared, &mut log)).await {
             // The real run follows, and will say more.
             Err(error) if error.kind() == Kind::Failed => ui.warn(format!("the audit is partial: {error}")),
             other => drop(other?),
         }
-        let opened = machine.opened().await?;
+        let opened = watch.opened().await?;
 
         let (mut missed, mut unread) = (Vec::new(), Vec::new());
         for (path, _) in whole.files() {

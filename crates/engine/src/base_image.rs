@@ -10,7 +10,6 @@ use tmpl_model::guest::{self, INTERNAL_TIMEOUT};
 use tmpl_model::plan::Inherited;
 use tmpl_model::project::Source;
 
-use crate::job::run_internal;
 use crate::job_log::Log;
 use crate::{Run, failure_message};
 
@@ -73,8 +72,7 @@ impl Run<'_> {
         }
         let argv = ["/bin/sh", "-c", ":"].map(String::from).into();
         let command = Command { argv, timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
-        let exit =
-            self.workspace.interrupt().guard(machine.exec(&command, Io::capture(&mut |_, _| Ok(())))).await?;
+        let (exit, _) = self.workspace.interrupt().guard(machine.capture(&command)).await?;
         Ok(exit == Exit::Code(127))
     }
 
@@ -82,28 +80,22 @@ impl Run<'_> {
         let image = &self.plan.base.image;
         // A base that boots may have been installed on its way to the disk.
         let installed = async || {
-            run_internal(machine, ["test", "!", "-e", "/tmpl/debs"].map(String::from).into()).await.is_ok()
+            machine.run_internal(["test", "!", "-e", "/tmpl/debs"].map(String::from).into()).await.is_ok()
         };
         if matches!(image.source, Source::Bootstrap(_)) && !(self.boots() && installed().await) {
             let timeout = INTERNAL_TIMEOUT * 6 * machine.slowdown();
-            let command = Command {
-                argv: guest::BOOTSTRAP.argv([""; 0]),
-                env: guest::plain_env(),
-                timeout: Some(timeout),
-                ..Command::default()
-            };
-            let exit = machine.exec(&command, Io::capture(&mut |_, bytes| log.write(bytes))).await?;
+            let command =
+                Command { timeout: Some(timeout), ..Command::internal(guest::BOOTSTRAP.argv([""; 0])) };
+            let exit = machine.exec(&command, Io::output_to(&mut |_, bytes| log.write(bytes))).await?;
             if !exit.passed() {
-                let error = Error::failed(format!(
-                    "installing image `{}` {}",
-                    image.name,
-                    failure_message::ending(exit, timeout)
-                ));
+                let error =
+                    Error::failed(format!("installing image `{}` {}", image.name, exit.describe(timeout)));
                 return Err(failure_message::with_output(error.at(&image.place), &log.tail()?)
                     .detail(format!("log: {}", log.path.display())));
             }
             if self.boots() {
-                run_internal(machine, guest::qemu::MACHINE.argv([""; 0]))
+                machine
+                    .run_internal(guest::qemu::MACHINE.argv([""; 0]))
                     .await
                     .map_err(|error| error.at(&image.place))?;
             }
@@ -115,7 +107,7 @@ impl Run<'_> {
             self.pin_provider(machine).await.map_err(|error| error.at(&image.place))?;
         }
         // On any base, this also shows that it has what the steps will need.
-        run_internal(machine, guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
+        machine.run_internal(guest::TIDY.argv([""])).await.map(drop).map_err(|error| error.at(&image.place))
     }
 
     /// Adds the `[fork]` of a base that tmpl made to what its configuration gave.
@@ -130,7 +122,7 @@ impl Run<'_> {
         }
         let configured = inherited.take().unwrap_or_default();
         let printed =
-            run_internal(machine, guest::INHERIT.argv([configured.cwd.as_deref().unwrap_or("/")])).await;
+            machine.run_internal(guest::INHERIT.argv([configured.cwd.as_deref().unwrap_or("/")])).await;
         let printed = printed.map_err(|error| error.at(&base.image.place))?;
         *inherited = Some(configured.with_baked(&printed, base.has_config()).ok_or_else(|| {
             Error::failed("this image's /etc/tmpl is not as tmpl wrote it")

@@ -3,15 +3,13 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
-use tmpl_backend::{Command, DiskSource, Io, Machine, Origin, Purpose, Spec, Stream};
+use tmpl_backend::{Command, DiskSource, Io, Machine, Origin, Purpose, Spec, Stream, Sweep};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
-use tmpl_base::target::BackendKind;
 use tmpl_fetch::apt;
 use tmpl_model::guest;
 use tmpl_model::pin::{Bootstrap, Lock};
 use tmpl_model::project::{Cloud, Source};
 
-use crate::job::run_internal;
 use crate::job_log::Log;
 use crate::{Run, failure_message};
 
@@ -21,7 +19,7 @@ const PACK: &str = "tar --create --directory / --numeric-owner --xattrs --xattrs
 
 impl Run<'_> {
     pub(super) fn boots(&self) -> bool {
-        self.plan.target.backend == BackendKind::Qemu
+        self.workspace.backend.disks.is_some()
     }
 
     /// What a bootstrapped base has beyond the essential.
@@ -38,7 +36,7 @@ impl Run<'_> {
     pub(super) async fn settle_cloud(&self, machine: &dyn Machine, log: &mut Log) -> Result<()> {
         let pin = self.plan.base.lock.as_ref().and_then(Lock::apt);
         let arguments = pin.into_iter().flat_map(|pin| [pin.archive.suite.clone(), apt::sources(pin)]);
-        log.write(run_internal(machine, guest::qemu::CLOUD.argv(arguments)).await?.as_bytes())
+        log.write(machine.run_internal(guest::qemu::CLOUD.argv(arguments)).await?.as_bytes())
     }
 
     /// Gives a root file system a disk, where the backend needs one.
@@ -58,12 +56,12 @@ impl Run<'_> {
     /// there are none to be had, it returns the tar as it is, for the guest to install.
     async fn install_natively(&self, tar: File, log: &mut Log) -> Result<File> {
         let workspace = self.workspace;
-        let Some(local) = &workspace.installer else { return Ok(tar) };
+        let Some(installer) = &workspace.installer else { return Ok(tar) };
         let spec = Spec::new(&self.plan.name, Purpose::Build, self.plan.target.size);
         let origin = Origin::Rootfs(tar.try_clone().context(|| "cannot read the base")?);
         let machine = match async {
-            local.sweep().await?;
-            local.start(origin, &spec).await
+            installer.sweep(Sweep::Now).await?;
+            installer.start(origin, &spec).await
         }
         .await
         {
@@ -92,7 +90,7 @@ async fn pack(machine: &dyn Machine, mut tar: File, log: &mut Log) -> Result<Fil
         Stream::Out => tar.write_all(bytes).context(doing),
         Stream::Err => log.write(bytes),
     };
-    if !machine.exec(&command, Io::capture(&mut output)).await?.passed() {
+    if !machine.exec(&command, Io::output_to(&mut output)).await?.passed() {
         return Err(failure_message::with_output(
             Error::failed("cannot pack the installed base"),
             &log.tail()?,

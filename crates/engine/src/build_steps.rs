@@ -45,7 +45,7 @@ pub(super) fn would_time_out(timeout: Duration, seconds: f64, timeout_then: Opti
 }
 
 impl<'a> Run<'a> {
-    pub(super) async fn construct(&self, build: BuildId, parent: Option<&Receipt>) -> Result<Receipt> {
+    pub(super) async fn build_steps(&self, build: BuildId, parent: Option<&Receipt>) -> Result<Receipt> {
         let Self { workspace, plan, options, .. } = *self;
         let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
         let units = jobs.zip(layer_keys(workspace, plan)).enumerate().map(|(number, (job, key))| Unit {
@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
             job,
         });
         let units: Vec<_> = units.skip(usize::from(parent.is_some())).collect();
-        let per_layer = match workspace.backend.capabilities().checkpoints {
+        let per_layer = match workspace.backend.capabilities.checkpoints {
             Checkpoints::EveryStep => 1,
             Checkpoints::EndOnly => units.len(),
         };
@@ -80,7 +80,10 @@ impl<'a> Run<'a> {
             let cached = match options.force && runs {
                 true => None,
                 false => {
-                    workspace.interrupt().guard(workspace.backend.cached(top.as_ref(), &last.key)).await?
+                    workspace
+                        .interrupt()
+                        .guard(workspace.backend.snapshots.lookup(top.as_ref(), &last.key))
+                        .await?
                 }
             };
             let cached = cached.filter(|it| {
@@ -196,15 +199,16 @@ impl<'a> Run<'a> {
     ) -> Result<SnapshotId> {
         let jobs = || group.iter().filter_map(|unit| unit.job);
         let spec = Spec {
-            network: jobs().any(|job| job.network),
-            caches: jobs().flat_map(|job| job.caches.iter().cloned()).collect(),
             console: Some(
                 self.workspace
                     .home()
                     .path(self.log_file(group[0], &receipt.build))
                     .with_extension("console.log"),
             ),
-            ..self.spec(Purpose::Build)
+            ..self
+                .spec(Purpose::Build)
+                .with_network(jobs().any(|job| job.network))
+                .with_caches(jobs().flat_map(|job| job.caches.iter().cloned()).collect())
         };
         let mut secrets = Secrets::default();
         prepared_jobs.iter().flatten().for_each(|prepared| secrets.extend(&prepared.secrets));
@@ -229,7 +233,7 @@ impl<'a> Run<'a> {
         let mut log = Some(log);
         self.workspace.interrupt().check()?;
         let place = group[0].job.map_or(&self.plan.base.image.place, |job| &job.place);
-        let machine = self.workspace.backend.start(origin, &spec).await.map_err(|error| {
+        let machine = self.workspace.backend.runtime.start(origin, &spec).await.map_err(|error| {
             match self.boots() && error.kind() != Kind::Interrupted {
                 true => error.at(place),
                 false => error,
@@ -317,8 +321,7 @@ impl<'a> Run<'a> {
             self.workspace.interrupt().guard(self.finish_base(machine, log)).await?;
             return self.workspace.interrupt().guard(self.inherit(machine, &mut notes.inherited)).await;
         };
-        let shared = self.shares_machine();
-        let mut retries = if shared { prepared.job.retries } else { 0 };
+        let mut retries = if self.shares_machine() { prepared.job.retries } else { 0 };
         *old = self.old_text(machine, &prepared.secrets).await?;
         loop {
             let done = self.guarding_caches(machine, prepared, self.perform(machine, prepared, log)).await;
@@ -327,7 +330,7 @@ impl<'a> Run<'a> {
                 done => done.ok(),
             };
             self.tidy(machine, prepared.job).await?;
-            if shared {
+            if let Some(machine) = machine.abilities().many_steps {
                 let settled = self.workspace.interrupt().guard(machine.settle()).await;
                 settled.map_err(|error| failure_message::placed(error, prepared.job))?;
             }

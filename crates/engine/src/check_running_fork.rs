@@ -11,12 +11,12 @@ use tmpl_model::plan::Plan;
 use tmpl_model::receipt::{BuildId, CheckRecord};
 
 use crate::input_copies::InputCopies;
-use crate::job::{JobKind, run_internal};
+use crate::job::JobKind;
 use crate::verify::Findings;
 use crate::{Journal, Options, Run, Workspace, evidence};
 
 /// Returns, beside what was found, the folder of the logs and the evidence.
-pub async fn inspect(
+pub async fn check_running_fork(
     workspace: &Workspace,
     plan: &Plan,
     machine: &dyn Machine,
@@ -24,7 +24,7 @@ pub async fn inspect(
 ) -> Result<(Findings, PathBuf)> {
     let mut copies = InputCopies::default();
     copies.copy_jobs(workspace, &plan.checks)?;
-    let name = format!("{}+{}+{}+fork", workspace.project.name, plan.name, workspace.kind);
+    let name = format!("{}+{}+{}+fork", workspace.project.name, plan.name, workspace.backend.kind);
     let _lock = workspace.lock(&name, &format!("a fork of `{}`", plan.name)).await?;
     let journal: Journal = workspace.journal(&plan.name).of_forks();
     journal.keep_only(&BTreeSet::from([build]))?;
@@ -33,7 +33,7 @@ pub async fn inspect(
     evidence::clear(&log_folder)?;
 
     // A fork may outlive its build's receipt.
-    let builds = workspace.interrupt().guard(workspace.backend.record(&plan.name)).await?.builds;
+    let builds = workspace.interrupt().guard(workspace.own_record(&plan.name)).await?.builds;
     let receipt = builds.iter().find(|kept| kept.build == *build).or(builds.first());
     let base = receipt.map(|receipt| receipt.fork.base()).unwrap_or_default();
 
@@ -58,7 +58,7 @@ pub async fn inspect(
         let prepared = run.prepared(check, JobKind::Check, base.clone()).await?;
         let ran = run.run_check(machine, build, number, &prepared, &mut findings).await;
         // The fork lives on, so it is tidied even after Ctrl-C.
-        with_cleanup(ran, run_internal(machine, guest::TIDY.argv([&check.mount])).await.map(drop))?;
+        with_cleanup(ran, machine.run_internal(guest::TIDY.argv([&check.mount])).await.map(drop))?;
     }
     Ok((findings, log_folder))
 }

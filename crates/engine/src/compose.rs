@@ -2,14 +2,13 @@
 
 use tmpl_backend::{Obstacle, Services};
 use tmpl_base::error::{Error, Result};
-use tmpl_base::target::BackendKind;
 use tmpl_model::plan::Fork;
 
 use crate::Workspace;
 
 impl Workspace {
     pub(super) fn obstacle_to_services(&self, fork: &Fork) -> Option<Obstacle> {
-        fork.compose.as_ref().filter(|_| self.kind != BackendKind::Docker).map(|file| Obstacle {
+        fork.compose.as_ref().filter(|_| !self.backend.capabilities.has_compose).map(|file| Obstacle {
             problem: format!("the services of {file} need Docker"),
             remedy: "use `--backend docker`".into(),
         })

@@ -2,29 +2,22 @@
 
 use std::rc::Rc;
 
-use tmpl_backend::PlannedWork;
+use tmpl_backend::optional::PlannedWork;
 use tmpl_base::error::Result;
-use tmpl_base::target::BackendKind;
 use tmpl_model::plan::{Plan, Reason, check_image_layers};
 use tmpl_model::receipt::SnapshotId;
 
 use crate::build_steps::layer_keys;
+use crate::decide::{Decision, Work, decide};
 use crate::{Options, State, Status, Workspace};
 
 pub struct DryRun {
     pub name: String,
     pub state: State,
     pub reasons: Vec<Reason>,
-    /// Of "lock", "build", "renew", "verify" and "publish".
-    pub work: Vec<&'static str>,
+    pub work: Work,
     /// The steps that no layer holds.
     pub steps: Vec<String>,
-}
-
-impl DryRun {
-    pub(super) fn pushes(&self) -> bool {
-        self.work.iter().any(|work| ["build", "publish"].contains(work))
-    }
 }
 
 /// Also returns what the backend has to say of the work, and fails if it would refuse it.
@@ -45,40 +38,25 @@ pub(super) async fn admit(
     statuses: &[Status],
     options: Options,
 ) -> Result<(Vec<DryRun>, Vec<String>)> {
-    let mut dry_runs: Vec<DryRun> = Vec::new();
+    let (mut decisions, mut dry_runs): (Vec<Decision>, _) = (Vec::new(), Vec::new());
     for (plan, status) in plans.iter().zip(statuses) {
         let parent =
             plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
-        let uprooted = parent.is_some_and(|index| dry_runs[index].work.contains(&"build"));
-        let forced = options.force && (names.is_empty() || names.contains(&plan.name));
-        let kept = status.usable.as_ref().filter(|_| !forced && !uprooted);
-        let proved = kept
-            .and_then(|receipt| receipt.proof(&plan.checks_key, plan.target.size))
-            .is_some_and(|p| p.passed);
-        let published = kept.is_some_and(|receipt| status.record.published.as_ref() == Some(&receipt.build));
-        let work = [
-            ("lock", status.state == State::Unpinned),
-            ("build", kept.is_none()),
-            ("renew", status.due.is_some() && !forced && (status.held || !uprooted)),
-            ("verify", !proved),
-            ("publish", !published && !options.no_publish && !workspace.is_behind(&status.record)?),
-        ];
-        let work = work.into_iter().filter(|&(name, needed)| {
-            needed && status.state != State::Withheld && (forced || !status.held || name == "renew")
-        });
-        let work: Vec<_> = work.map(|(name, _)| name).collect();
+        let parent_is_rebuilt = parent.is_some_and(|index| decisions[index].work.build);
+        let known = status
+            .known
+            .after_parent(parent_is_rebuilt, parent.is_some_and(|index| decisions[index].hold.is_some()));
+        let options = options.for_template(&plan.name, names);
+        let decision @ Decision { mut work, .. } = decide(&known, &options);
+        decisions.push(decision);
+        work.publish = work.publish && !workspace.is_behind(&status.record)?;
+
         let mut steps = Vec::new();
-        if work.contains(&"build") {
-            // A disk travels in a number of layers that its steps do not decide.
-            if workspace.registry().is_some() && !options.experiment && workspace.kind != BackendKind::Qemu {
-                let template = workspace.project.template(&plan.name)?;
-                check_image_layers(&plan.name, plan.layers()).map_err(|error| error.at(template.place()))?;
-            }
-            let fresh = forced || uprooted || status.state == State::Unpinned;
-            let cached = if fresh {
-                0
-            } else {
-                cached_steps(workspace, plan, parent.map(|index| &statuses[index])).await?
+        if work.build {
+            refuse_too_many_layers(workspace, plan, options)?;
+            let cached = match options.force || parent_is_rebuilt || work.lock {
+                true => 0,
+                false => cached_steps(workspace, plan, parent.map(|index| &statuses[index])).await?,
             };
             steps.extend(plan.steps[cached..].iter().map(|step| step.name().to_owned()));
         }
@@ -90,17 +68,32 @@ pub(super) async fn admit(
             steps,
         });
     }
-    let work = plans.iter().zip(&dry_runs).map(|(plan, dry_run)| PlannedWork {
+    let remarks = ask_quota(workspace, plans, &dry_runs).await?;
+    Ok((dry_runs, remarks))
+}
+
+/// For a build that is to go to a registry as an image.
+fn refuse_too_many_layers(workspace: &Workspace, plan: &Plan, options: Options) -> Result<()> {
+    let is_image = workspace.backend.layers.as_ref().is_some_and(|layers| layers.are_an_image());
+    if !is_image || workspace.registry().is_none() || options.experiment {
+        return Ok(());
+    }
+    let template = workspace.project.template(&plan.name)?;
+    check_image_layers(&plan.name, plan.layers()).map_err(|error| error.at(template.place()))
+}
+
+async fn ask_quota(workspace: &Workspace, plans: &[Rc<Plan>], dry_runs: &[DryRun]) -> Result<Vec<String>> {
+    let Some(quota) = &workspace.backend.quota else { return Ok(Vec::new()) };
+    let planned = plans.iter().zip(dry_runs).map(|(plan, DryRun { work, .. })| PlannedWork {
         template: plan.name.clone(),
         size: plan.target.size,
-        build: dry_run.work.contains(&"build"),
-        verify: dry_run.work.contains(&"verify"),
+        build: work.build,
+        verify: work.verify,
         network_checks: plan.checks.iter().any(|check| check.network),
-        renew: dry_run.work.contains(&"renew"),
+        renew: work.renew,
     });
-    let work: Vec<_> = work.filter(|work| work.build || work.verify || work.renew).collect();
-    let remarks = workspace.interrupt().guard(workspace.backend.admit(&work)).await?;
-    Ok((dry_runs, remarks))
+    let planned: Vec<_> = planned.filter(|work| work.build || work.verify || work.renew).collect();
+    workspace.interrupt().guard(quota.admit(&planned)).await
 }
 
 /// How many of a plan's first steps have a layer.
@@ -108,7 +101,7 @@ async fn cached_steps(workspace: &Workspace, plan: &Plan, parent: Option<&Status
     let mut top: Option<SnapshotId> =
         parent.and_then(|parent| Some(parent.usable.as_ref()?.snapshot.clone()));
     for (index, key) in layer_keys(workspace, plan).iter().enumerate().skip(usize::from(parent.is_some())) {
-        match workspace.backend.cached(top.as_ref(), key).await? {
+        match workspace.backend.snapshots.lookup(top.as_ref(), key).await? {
             Some(layer) => top = Some(layer.snapshot),
             None => return Ok(index.saturating_sub(1)),
         }

@@ -22,7 +22,7 @@ use tmpl_model::project::Env;
 use tmpl_model::receipt::{LayerNotes, SnapshotId};
 use tmpl_trace::DEFAULT_MOUNT;
 
-use crate::job::{PreparedJob, run_internal};
+use crate::job::PreparedJob;
 use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace};
 
@@ -64,7 +64,7 @@ impl FailedState {
     pub(super) fn of_start(fork: &Fork, spec: &Spec) -> Self {
         let given = [("TMPL_SRC".into(), fork.inputs_folder()), ("TMPL_SIZE".into(), spec.size.to_string())];
         let env = fork.env.clone().into_iter().chain(given).collect();
-        Self { env, network: spec.network, folders: vec![TMP.into()], ..Self::default() }
+        Self { env, network: spec.sandbox.network, folders: vec![TMP.into()], ..Self::default() }
     }
 
     /// All but its words. The secrets come from this process's variables, as they do for a build.
@@ -88,25 +88,25 @@ impl FailedState {
         machine: &dyn Machine,
         spec: &Spec,
     ) -> Result<Option<Proxy>> {
-        let mounts = spec.mounts.iter().map(|mount| &mount.target);
+        let mounts = spec.sandbox.mounts.iter().map(|mount| &mount.target);
         let taken: Vec<_> =
-            mounts.chain(spec.caches.iter().map(|cache| &cache.path)).map(Path::new).collect();
-        for folder in self.folders.iter().filter(|folder| !spec.read_only || *folder == TMP) {
+            mounts.chain(spec.sandbox.caches.iter().map(|cache| &cache.path)).map(Path::new).collect();
+        for folder in self.folders.iter().filter(|folder| !spec.sandbox.read_only || *folder == TMP) {
             if !taken.iter().any(|path| path.starts_with(folder) || Path::new(folder).starts_with(path)) {
-                run_internal(machine, FAILED.argv(["restore", &copy_of(folder), folder])).await?;
+                machine.run_internal(FAILED.argv(["restore", &copy_of(folder), folder])).await?;
             }
         }
-        if !self.network || spec.read_only || spec.fork_info.is_some() {
+        if !self.network || spec.sandbox.read_only || spec.fork_info.is_some() {
             return Ok(None);
         }
         // The state's apt is set to a proxy that ended with the build.
-        let file = workspace.project.lineage(&spec.template, workspace.kind)?.0.lock_file();
+        let file = workspace.project.lineage(&spec.template, workspace.backend.kind)?.0.lock_file();
         let lock = Lock::read(&workspace.project.folder.join(&file), &file)?;
         let Some(pin) = lock.as_ref().and_then(Lock::apt) else { return Ok(None) };
-        let mut stage = StagingTar::new(workspace.home().spool()?);
+        let mut stage = StagingTar::at(workspace.home().spool()?, workspace.now().as_second().unsigned_abs());
         let proxy = workspace.serve_apt(machine, pin, &mut stage).await?;
         machine.put(guest::STAGE, stage.finish().context(|| "cannot pack apt's settings")?).await?;
-        run_internal(machine, guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
+        machine.run_internal(guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
     }
 }
 
@@ -191,7 +191,7 @@ impl Run<'_> {
         let (home, doing) = (self.workspace.home(), || "cannot copy it");
         let (mut whole, mut left_out) = (home.spool()?, BTreeSet::new());
         if folder == TMP {
-            run_internal(machine, FAILED.argv(["gather", GATHERED])).await?;
+            machine.run_internal(FAILED.argv(["gather", GATHERED])).await?;
         }
         machine
             .get(if folder == TMP { GATHERED } else { folder }, whole.try_clone().context(doing)?, u64::MAX)
@@ -209,7 +209,7 @@ impl Run<'_> {
             // It may have filled the disk.
             Err(why) => with_cleanup(
                 Err(why),
-                run_internal(machine, vec!["rm".into(), "-rf".into(), copy]).await.map(drop),
+                machine.run_internal(vec!["rm".into(), "-rf".into(), copy]).await.map(drop),
             ),
         }
     }

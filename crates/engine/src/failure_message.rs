@@ -1,15 +1,12 @@
 //! Words a job's failure: the script and line, the last of its output, the log, and the next move.
 
-use std::time::Duration;
-
 use tmpl_backend::{Exit, Machine};
 use tmpl_base::error::{Error, Kind, Place, Result};
-use tmpl_base::ui::seconds;
 use tmpl_model::plan::{Fork, Job};
 use tmpl_trace::explain::unshipped_mentions;
 use tmpl_trace::tree::ProjectPath;
 
-use crate::job::{INLINE, PreparedJob, run_internal};
+use crate::job::{INLINE, PreparedJob};
 use crate::job_log::Log;
 use crate::{Run, sandbox_refusal};
 
@@ -30,14 +27,14 @@ impl Run<'_> {
         if let (true, Exit::Code(code)) = (job.runs_code(), exit) {
             // The job may have wrecked the guest. Its failure must be told all the same, with no line.
             let noted =
-                run_internal(machine, ["tail", "-n", "40", "/tmpl/failures"].map(String::from).into()).await;
+                machine.run_internal(["tail", "-n", "40", "/tmpl/failures"].map(String::from).into()).await;
             stack = call_stack(job, &noted.unwrap_or_default(), code);
             stack.extend(stack.is_empty().then(|| complaint(job, &output)).flatten());
         }
 
         let timeout = job.timeout * machine.slowdown();
         let what =
-            format!("{} `{}` of {} {}", prepared.kind, job.name(), self.plan.name, ending(exit, timeout));
+            format!("{} `{}` of {} {}", prepared.kind, job.name(), self.plan.name, exit.describe(timeout));
         let mut error = Error::verdict(what).at(stack.first().unwrap_or(&job.place));
         for place in stack.iter().skip(1) {
             error = error.detail(format!("called from {place}"));
@@ -87,14 +84,6 @@ impl Run<'_> {
             };
             error.hint(format!("`{path}` is in the project, but was not shipped to this {kind}; {remedy}"))
         })
-    }
-}
-
-pub fn ending(exit: Exit, timeout: Duration) -> String {
-    match exit {
-        Exit::Code(code) => format!("failed with exit code {code}"),
-        Exit::TimedOut => format!("timed out after {}", seconds(timeout)),
-        Exit::OutOfMemory(_) => "ran out of memory and was killed".to_owned(),
     }
 }
 

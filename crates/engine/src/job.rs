@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tmpl_archive::{Repack, repack};
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{Command, Exit, Io, Machine};
-use tmpl_base::error::{Context, Error, Result, with_cleanup};
+use tmpl_backend::{Command, Io, Machine};
+use tmpl_base::error::{Context, Result, with_cleanup};
 use tmpl_fetch::apt::{self, Proxy};
-use tmpl_model::guest::{self, INTERNAL_TIMEOUT, STAGE};
+use tmpl_model::guest::{self, STAGE};
 use tmpl_model::pin::AptPin;
 use tmpl_model::plan::{Fork, Inherited, InputSet, Job, Work};
 use tmpl_model::project::Env;
@@ -116,11 +116,11 @@ impl<'a> Run<'a> {
             self.finish_download(machine, download).await?;
         }
         if proxy.is_some() || prepared.user.is_some() || job.mount != DEFAULT_MOUNT {
-            run_internal(
-                machine,
-                guest::PREPARE.argv([job.mount.as_str(), prepared.user.as_deref().unwrap_or("")]),
-            )
-            .await?;
+            machine
+                .run_internal(
+                    guest::PREPARE.argv([job.mount.as_str(), prepared.user.as_deref().unwrap_or("")]),
+                )
+                .await?;
         }
         Ok(proxy)
     }
@@ -166,8 +166,10 @@ impl<'a> Run<'a> {
             env.entry("APT_CONFIG".into()).or_insert(apt::GUEST_CONFIG.into());
         }
         prepared.certificates.name_in(&mut env);
-        let (started, lost, mut printed) = (Instant::now(), machine.time_lost(), Vec::new());
-        let spent = || started.elapsed().saturating_sub(machine.time_lost().saturating_sub(lost));
+        let time_lost =
+            || machine.abilities().provider.map_or(Duration::ZERO, |provider| provider.time_lost());
+        let (started, lost, mut printed) = (Instant::now(), time_lost(), Vec::new());
+        let spent = || started.elapsed().saturating_sub(time_lost().saturating_sub(lost));
         for (script, argv) in commands(prepared) {
             let command = Command {
                 argv,
@@ -182,7 +184,7 @@ impl<'a> Run<'a> {
             let exit = machine
                 .exec(
                     &command,
-                    Io::capture(&mut |_, bytes| {
+                    Io::output_to(&mut |_, bytes| {
                         if matches!(job.work, Work::Seal(_)) {
                             printed.extend_from_slice(bytes);
                         }
@@ -206,11 +208,13 @@ impl<'a> Run<'a> {
     ) -> Result<(String, BTreeSet<String>)> {
         let job = prepared.job;
         let work = async {
-            // tmpl's own jobs only place files, and a switch may restart the guest's services.
-            if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
-                machine.set_network(job.network).await?;
+            if let Some(machine) = machine.abilities().many_steps {
+                // tmpl's own jobs only place files, and a switch may restart the guest's services.
+                if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
+                    machine.set_network(job.network).await?;
+                }
+                machine.set_caches(&job.caches).await?;
             }
-            machine.set_caches(&job.caches).await?;
             let proxy = self.ship(machine, prepared).await?;
             let pinned = proxy.is_some() || self.plan.base.provider().is_some();
             let printed = self.execute(machine, prepared, log).await;
@@ -236,7 +240,7 @@ impl<'a> Run<'a> {
     pub(super) async fn tidy(&self, machine: &dyn Machine, job: &Job) -> Result<()> {
         // The scripts of the other kinds clean up after themselves.
         if job.runs_code() || matches!(job.work, Work::Packages(_)) {
-            self.workspace.interrupt().guard(run_internal(machine, guest::TIDY.argv([&job.mount]))).await?;
+            self.workspace.interrupt().guard(machine.run_internal(guest::TIDY.argv([&job.mount]))).await?;
         }
         Ok(())
     }
@@ -250,43 +254,13 @@ impl Workspace {
         pin: &AptPin,
         stage: &mut StagingTar,
     ) -> Result<Option<Proxy>> {
-        let Some(socket) = machine.listen().await? else { return Ok(None) };
+        let Some(machine) = machine.abilities().host_proxy else { return Ok(None) };
+        let socket = machine.listen().await?;
         let proxy =
             self.archives().serve(pin, self.context.arch, socket.listener, machine.route().await?.into())?;
         for (name, mode, text) in proxy.guest_files(&socket.url) {
             stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
         }
         Ok(Some(proxy))
-    }
-}
-
-/// Runs one of tmpl's own short commands as root, and returns its output.
-pub async fn run_internal(machine: &dyn Machine, argv: Vec<String>) -> Result<String> {
-    let command =
-        Command { argv, env: guest::plain_env(), timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
-    let mut printed = Vec::new();
-    let exit = machine
-        .exec(
-            &command,
-            Io::capture(&mut |_, bytes| {
-                printed.extend_from_slice(
-                    &bytes[..bytes.len().min((1_usize << 20).saturating_sub(printed.len()))],
-                );
-                Ok(())
-            }),
-        )
-        .await?;
-    let printed = String::from_utf8_lossy(&printed).into_owned();
-    match exit {
-        Exit::Code(0) => Ok(printed),
-        Exit::Code(127) => {
-            Err(Error::failed(printed.trim())
-                .hint("a base needs /bin/sh and the usual tools; BusyBox will do"))
-        }
-        _ if printed.trim().is_empty() => Err(Error::failed(format!(
-            "a command of tmpl's own {}",
-            failure_message::ending(exit, INTERNAL_TIMEOUT)
-        ))),
-        _ => Err(Error::failed(printed.trim())),
     }
 }

@@ -17,7 +17,7 @@ impl Run<'_> {
             backend: plan.target.backend,
             arch: plan.target.arch,
             size: plan.target.size,
-            created: jiff::Timestamp::now(),
+            created: self.workspace.now(),
             fingerprint: plan.fingerprint,
             manifest: plan.manifest.clone(),
             parent: parent

@@ -5,7 +5,6 @@ use std::io::Seek;
 
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Kind, Result};
-use tmpl_base::target::BackendKind;
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_fetch::oci::builder::{BaseImage, BuildRequest, suggest_daemon};
 use tmpl_fetch::oci::layer::{APT_LISTS, Flat};
@@ -21,7 +20,7 @@ use crate::{Run, Workspace, failure_message};
 impl Workspace {
     /// What `kept` has of an `oci` base stays as it is.
     pub(super) async fn lock_image(&self, source: &OciSource, kept: Option<&Lock>) -> Result<Lock> {
-        let pin = self.pin_image(&source.name, kept, self.kind == BackendKind::Docker).await?;
+        let pin = self.pin_image(&source.name, kept, self.backend.capabilities.has_daemon_images).await?;
         self.lock_with_apt(vec![pin], Some(&source.name), &source.apt, kept).await
     }
 
@@ -124,8 +123,10 @@ impl Run<'_> {
             images.push(BaseImage { pin, offer });
         }
         let context = |prefix: &str| {
-            let (mut stage, mut sent) =
-                (StagingTar::new(workspace.home().spool()?), self.plan.base.input_set.clone());
+            let (mut stage, mut sent) = (
+                StagingTar::at(workspace.home().spool()?, workspace.now().as_second().unsigned_abs()),
+                self.plan.base.input_set.clone(),
+            );
             sent.items.retain(|path, _| dockerfile.sent.contains(path));
             let text = dockerfile.reading.text(prefix);
             let packed = stage

@@ -8,13 +8,13 @@ use crate::Workspace;
 impl Workspace {
     /// Forgets the template's surplus builds, and their logs. `ours` stays whatever its state.
     pub async fn prune(&self, template: &str, keep: usize, ours: Option<&BuildId>) -> Result<()> {
-        let record = self.backend.record(template).await?;
+        let record = self.own_record(template).await?;
         let surplus = surplus(&record, keep, ours);
         if !surplus.is_empty() && self.foreign_name(&record)?.is_some() {
             return Ok(());
         }
         for receipt in &surplus {
-            self.backend.forget(receipt).await?;
+            self.backend.catalog.forget(receipt).await?;
         }
         let kept =
             record.builds.iter().filter(|receipt| surplus.iter().all(|gone| gone.build != receipt.build));

@@ -1,8 +1,7 @@
 //! Moves a template's name, and knows when `build` may not.
 
+use tmpl_backend::{Catalog, Change, Query};
 use tmpl_base::error::Result;
-use tmpl_base::target::BackendKind;
-use tmpl_fetch::registry::Seek;
 use tmpl_model::receipt::{Receipt, Record, time_after};
 
 use crate::{Run, Workspace};
@@ -10,12 +9,7 @@ use crate::{Run, Workspace};
 impl Workspace {
     /// Whether other people go by the names: those of a registry, a daemon or an account.
     pub fn shares_names(&self) -> bool {
-        self.registry().is_some() || self.backend_is_shared()
-    }
-
-    /// Whether runs from other homes see its builds and forks.
-    pub fn backend_is_shared(&self) -> bool {
-        matches!(self.kind, BackendKind::Docker | BackendKind::Boat)
+        self.registry().is_some() || self.backend.capabilities.is_shared
     }
 
     /// Whether this checkout is at an ancestor of the commit that a shared name was published from.
@@ -25,32 +19,34 @@ impl Workspace {
         self.history()?.map_or(Ok(false), |history| history.precedes(&history.head, commit))
     }
 
-    /// Gives a build the name that `record` shows. If the registry fails, it has not moved here either.
-    pub async fn publish(&self, receipt: &mut Receipt, record: &Record) -> Result<()> {
+    /// The catalogs that have or should have a build. The registry comes first: if it fails, nothing has changed here.
+    fn catalogs_of(&self, receipt: &Receipt) -> impl Iterator<Item = &dyn Catalog> + use<'_> {
+        let shared = self.registry().map(|registry| registry as &dyn Catalog);
+        shared.into_iter().chain(receipt.is_here().then_some(&*self.backend.catalog))
+    }
+
+    /// Gives a build the name that `record` shows.
+    pub(super) async fn publish(&self, receipt: &mut Receipt, record: &Record) -> Result<()> {
         let times = record.builds.iter().chain([&*receipt]).filter_map(|receipt| receipt.published_at);
-        (receipt.published_at, receipt.rejected) = (Some(time_after(times)), false);
-        let Some(registry) = self.registry() else { return self.name_here(receipt, record).await };
-        self.interrupt().guard(registry.publish(&*self.backend, receipt)).await?;
-        if receipt.is_here() {
-            self.name_here(receipt, &self.backend.record(&receipt.template).await?).await?;
+        (receipt.published_at, receipt.rejected) = (Some(time_after(self.now(), times)), false);
+        // The list is of the backend's name. A registry keeps that of its own.
+        receipt.earlier = Some(match self.registry.is_some() && receipt.is_here() {
+            true => self.own_record(&receipt.template).await?.succession_for(&receipt.build),
+            false => record.succession_for(&receipt.build),
+        });
+        for catalog in self.catalogs_of(receipt) {
+            catalog.publish(receipt).await?;
         }
         Ok(())
     }
 
-    /// Moves the backend's own name, which `own` shows.
-    pub(super) async fn name_here(&self, receipt: &mut Receipt, own: &Record) -> Result<()> {
-        receipt.earlier = Some(own.succession_for(&receipt.build));
-        self.backend.keep(receipt).await?;
-        self.backend.publish(receipt).await
-    }
-
     /// Marks a build as rolled back from, wherever it is.
-    pub async fn reject(&self, receipt: &Receipt) -> Result<()> {
+    pub(super) async fn reject(&self, receipt: &Receipt) -> Result<()> {
         let receipt = Receipt { rejected: true, ..receipt.clone() };
-        if let Some(registry) = self.registry() {
-            self.interrupt().guard(registry.reject(&receipt)).await?;
+        for catalog in self.catalogs_of(&receipt) {
+            catalog.store(&receipt, Change::RolledBack).await?;
         }
-        if receipt.is_here() { self.backend.keep(&receipt).await } else { Ok(()) }
+        Ok(())
     }
 }
 
@@ -67,18 +63,18 @@ impl Run<'_> {
             workspace.refuse_foreign_name(record)?;
         }
         match workspace.registry().filter(|_| builds && !options.experiment) {
-            Some(registry) => workspace.interrupt().guard(registry.refuse_foreign(&plan.name)).await,
+            Some(registry) => registry.refuse_foreign(&plan.name).await,
             None => Ok(()),
         }
     }
 
     /// Publishes a proved build unless that would undo somebody's work, and returns whether it has the name.
-    pub(super) async fn offer(&self, receipt: &mut Receipt, seen: &Record) -> Result<bool> {
+    pub(super) async fn try_publish(&self, receipt: &mut Receipt, seen: &Record) -> Result<bool> {
         let Self { workspace, plan, .. } = *self;
         workspace.share(receipt).await?;
         // This home's lock keeps out no other runner, and the steps and the upload may have taken an hour.
         let record = match workspace.shares_names() {
-            true => &workspace.record(&plan.name, Seek::Build(receipt.build.as_str())).await?,
+            true => &workspace.record(&plan.name, Query::build(receipt.build.as_str())).await?,
             false => seen,
         };
         let (name, build) = (&plan.name, receipt.build.clone());

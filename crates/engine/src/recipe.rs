@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::target::Size;
 use tmpl_model::plan::Plan;
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::Receipt;
 
 use crate::build_steps::would_time_out;
 
@@ -15,8 +15,8 @@ pub(super) struct Recipe {
     pub name: String,
     pub pinned: bool,
     pub fingerprint: Digest,
-    checks_key: Digest,
-    size: Size,
+    pub checks_key: Digest,
+    pub size: Size,
     /// Each step's.
     timeouts: Vec<Duration>,
 }
@@ -39,21 +39,6 @@ impl Recipe {
         let mut steps = self.timeouts.iter().rev().zip(receipt.steps.iter().rev());
         receipt.fingerprint == self.fingerprint
             && !steps.any(|(&timeout, then)| would_time_out(timeout, then.seconds, then.timeout_seconds))
-    }
-
-    /// Of the builds that fit: the published one, else the newest that is proved, else the newest.
-    /// A rejected one comes last.
-    pub fn usable<'a>(
-        &self,
-        record: &'a Record,
-        has_right_parent: impl Fn(&Receipt) -> bool,
-    ) -> Option<&'a Receipt> {
-        let fits = |receipt: &&Receipt| self.describes(receipt) && has_right_parent(receipt);
-        let proved =
-            |receipt: &&Receipt| receipt.proof(&self.checks_key, self.size).is_some_and(|p| p.passed);
-        let best =
-            record.builds.iter().filter(fits).min_by_key(|receipt| (receipt.rejected, !proved(receipt)));
-        record.published().filter(fits).or(best)
     }
 }
 

@@ -61,7 +61,7 @@ impl Workspace {
 
     fn cached_recipes(&self, name: &str) -> Option<Cached> {
         let cached: Cached = cache_file::read(&self.recipe_file(name))?;
-        let (image, _) = self.project.lineage(name, self.kind).ok()?;
+        let (image, _) = self.project.lineage(name, self.backend.kind).ok()?;
         let file = image.lock_file();
         let lock = match image.source.needs_lock() {
             true => Some(Lock::read(&self.project.folder.join(&file), &file).ok()??),
@@ -73,13 +73,15 @@ impl Workspace {
 
     fn key_of_plans(&self, name: &str, lock: Option<&Lock>) -> Option<Digest> {
         let project = &self.project;
-        let lineage = project.lineage(name, self.kind).ok()?;
+        let lineage = project.lineage(name, self.backend.kind).ok()?;
         Some(Digest::of(format!("{:?}", (&project.root, &project.settings, lineage, lock))))
     }
 
     fn recipe_file(&self, name: &str) -> PathBuf {
-        let call =
-            format!("summary {:?}", (&self.project.folder, name, self.kind, self.context.arch, self.size));
+        let call = format!(
+            "summary {:?}",
+            (&self.project.folder, name, self.backend.kind, self.context.arch, self.size)
+        );
         self.home().path(format!("traces/{}", Digest::of(call).short()))
     }
 }

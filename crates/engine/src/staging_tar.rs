@@ -18,10 +18,6 @@ pub struct StagingTar {
 }
 
 impl StagingTar {
-    pub fn new(spool: File) -> Self {
-        Self::at(spool, jiff::Timestamp::now().as_second().unsigned_abs())
-    }
-
     pub fn at(spool: File, now: u64) -> Self {
         Self { tar: Builder::new(BufWriter::with_capacity(1 << 16, spool)), folders: HashSet::new(), now }
     }

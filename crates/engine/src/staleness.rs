@@ -3,14 +3,16 @@
 
 use std::rc::Rc;
 
+use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
-use tmpl_fetch::registry::Seek;
 use tmpl_model::plan::{Plan, Reason};
-use tmpl_model::receipt::Receipt;
+use tmpl_model::receipt::{Receipt, Record};
 
-use crate::recipe::is_child_of;
-use crate::status::{fits, staleness};
-use crate::{Status, Workspace};
+use crate::decide::{Known, decide};
+use crate::explanation::staleness;
+use crate::recipe::{Recipe, is_child_of};
+use crate::status::stands_on;
+use crate::{BuildRef, Options, State, Status, Workspace};
 
 const SHOWN_REASONS: usize = 5;
 
@@ -36,14 +38,15 @@ impl Workspace {
         let mut parent: Option<Status> = None;
         for ancestor in plan.parent.iter().flat_map(|parent| parent.lineage()) {
             let record = match scope {
-                BuildScope::Machine => self.interrupt().guard(self.backend.record(&ancestor.name)).await?,
+                BuildScope::Machine => self.interrupt().guard(self.own_record(&ancestor.name)).await?,
                 BuildScope::Team => {
-                    self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?
+                    self.record_or_own(&ancestor.name, Query::fingerprint(ancestor.fingerprint)).await?
                 }
             };
             parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
         }
-        Ok((!fits(plan, build, parent.as_ref())).then(|| staleness(plan, build, parent.as_ref())))
+        let is_stale = needs_new_build(&Recipe::of(plan), build, stands_on(build, parent.as_ref()));
+        Ok(is_stale.then(|| staleness(plan, build, parent.as_ref())))
     }
 
     /// Whether `why_stale` would find a reason for the team. While nothing has changed, it reads no input.
@@ -55,14 +58,15 @@ impl Workspace {
         let mut parent: Option<Receipt> = None;
         for ancestor in ancestors {
             let mut record =
-                self.record_at_hand(&ancestor.name, Seek::Fingerprint(ancestor.fingerprint)).await?;
+                self.record_or_own(&ancestor.name, Query::fingerprint(ancestor.fingerprint)).await?;
             self.drop_unlimited_proofs(&mut record);
-            let usable =
-                ancestor.usable(&record, |it| parent.as_ref().is_none_or(|parent| is_child_of(it, parent)));
+            let has_right_parent =
+                |it: &Receipt| parent.as_ref().is_none_or(|parent| is_child_of(it, parent));
+            let (_, usable) = Known::of(ancestor, &record, has_right_parent, |_| false);
             let Some(usable) = usable else { return Ok(true) };
             parent = Some(usable.clone());
         }
-        Ok(!(own.describes(build) && parent.is_none_or(|parent| is_child_of(build, &parent))))
+        Ok(needs_new_build(own, build, parent.is_none_or(|parent| is_child_of(build, &parent))))
     }
 
     /// `verb` is the command that would take the build.
@@ -99,10 +103,49 @@ impl Workspace {
         Err(Error::failed(format!("the published build of `{name}` {fault}")).hint(next_move(build, verb)))
     }
 
+    /// The build that a bare name stands for. There is none while the published one is stale.
+    pub async fn build_of_checkout(
+        &self,
+        build_ref: &BuildRef,
+        plan: &Plan,
+        status: &Status,
+    ) -> Result<Receipt> {
+        match (status.record.published(), &status.usable) {
+            // A first build that failed its checks has no name yet, but is the one that is meant.
+            (None, Some(usable)) => Ok(usable.clone()),
+            (Some(published), Some(usable)) if published.build == usable.build => Ok(usable.clone()),
+            _ if status.state == State::Failed => {
+                let error = Error::failed(format!("the last build of `{}` failed", plan.name));
+                let error =
+                    status.reasons.first().iter().fold(error, |error, why| error.detail(why.to_string()));
+                let other = status.record.published.iter().map(|build| {
+                    format!(", or name the published build to check it as it is: {}@{build}", plan.name)
+                });
+                Err(error.hint(format!(
+                    "fix it and run `tmpl build {}`{}",
+                    plan.name,
+                    String::from_iter(other)
+                )))
+            }
+            _ => {
+                let published = build_ref.among(&status.record)?;
+                self.refuse_stale(plan, published, BuildScope::Team, "check")
+                    .await
+                    .map(|()| published.clone())
+            }
+        }
+    }
+
     pub fn quick_plan(&self, name: &str) -> Result<Rc<Plan>> {
         let plan = self.quick_plans(&[name.to_owned()])?.pop();
         plan.ok_or_else(|| Error::usage(format!("there is no template `{name}`")))
     }
+}
+
+/// Whether `build` would make another, if this one had the name.
+fn needs_new_build(recipe: &Recipe, build: &Receipt, has_right_parent: bool) -> bool {
+    let record = Record::new(vec![build.clone()], Some(build.build.clone()));
+    decide(&Known::of(recipe, &record, |_| has_right_parent, |_| false).0, &Options::default()).work.build
 }
 
 fn next_move(Receipt { template, build, .. }: &Receipt, verb: &str) -> String {

@@ -7,11 +7,9 @@ use std::path::Path;
 use tmpl_backend::{Command, Exit, Io, Machine, Purpose, Spec};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::ui::seconds;
-use tmpl_model::guest::{self, INTERNAL_TIMEOUT};
 use tmpl_model::plan::Fork;
 
-use crate::failure_message::{ending, with_output};
-use crate::job::run_internal;
+use crate::failure_message::with_output;
 use crate::sandbox_refusal;
 
 /// A service may have written without end, so each is cut to its last 8 MiB.
@@ -41,7 +39,7 @@ pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()>
         machine.make_folder(&workdir).await?;
     }
     // A check proves the script itself.
-    if spec.purpose == Purpose::Fork && !fork.has_stages() && machine.boot_plainly().await? {
+    if spec.purpose == Purpose::Fork && !fork.has_stages() && boot_plainly(machine).await? {
         return Ok(());
     }
     let template = &spec.template;
@@ -49,25 +47,21 @@ pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()>
     let size = ("TMPL_SIZE".to_owned(), spec.size.to_string());
     let timeout = fork.timeout() * machine.slowdown();
     let command = Command {
-        argv: machine.boot_command().unwrap_or_else(|| ["/bin/sh", "-c", BOOT].map(String::from).into()),
+        argv: machine
+            .abilities()
+            .provider
+            .map(|provider| provider.boot_command())
+            .unwrap_or_else(|| ["/bin/sh", "-c", BOOT].map(String::from).into()),
         env: fork.env.clone().into_iter().chain([size]).collect(),
         timeout: Some(timeout),
         ..Command::default()
     };
-    let mut printed = Vec::new();
-    let exit = machine
-        .exec(
-            &command,
-            Io::capture(&mut |_, bytes| {
-                printed.extend_from_slice(bytes);
-                Ok(())
-            }),
-        )
-        .await?;
+    let (exit, printed) = machine.capture(&command).await?;
     if exit.passed() {
         return Ok(());
     }
-    let report = run_internal(machine, ["/bin/sh", "-c", REPORT].map(String::from).into())
+    let report = machine
+        .run_internal(["/bin/sh", "-c", REPORT].map(String::from).into())
         .await
         .unwrap_or_else(|error| error.to_string());
     let waiting = report.strip_prefix("ready\n");
@@ -76,14 +70,20 @@ pub async fn boot(machine: &dyn Machine, spec: &Spec, fork: &Fork) -> Result<()>
             Error::verdict(format!("a fork of {template} was not ready after {}", seconds(timeout)))
                 .hint("check `ready` under [fork], or raise its `timeout`")
         }
-        (Exit::TimedOut, None) => Error::verdict(format!("`start` of {template} {}", ending(exit, timeout)))
+        (Exit::TimedOut, None) => Error::verdict(format!("`start` of {template} {}", exit.describe(timeout)))
             .hint("`start` must return; put a service that stays in the foreground behind `&`"),
-        _ => Error::verdict(format!("`start` of {template} {}", ending(exit, timeout)))
+        _ => Error::verdict(format!("`start` of {template} {}", exit.describe(timeout)))
             .hint("correct `start` under [fork]"),
     };
-    let output = format!("{}{}", String::from_utf8_lossy(&printed), waiting.unwrap_or(&report));
+    let output = format!("{printed}{}", waiting.unwrap_or(&report));
     let error = sandbox_refusal(&machine.isolation(), exit, &output).iter().fold(error, Error::hint);
     Err(with_output(error, &output))
+}
+
+/// Marks a fork as ready with no shell. Returns whether the machine can do that.
+pub(super) async fn boot_plainly(machine: &dyn Machine) -> Result<bool> {
+    let Some(machine) = machine.abilities().plain_boot else { return Ok(false) };
+    machine.boot_plainly().await.map(|()| true)
 }
 
 /// A fork must come up, and be one that its user can enter.
@@ -95,8 +95,8 @@ pub(super) async fn prove_start(machine: &dyn Machine, spec: &Spec, fork: &Fork)
     }
     let argv = ["/bin/sh", "-c", "test -x ."].map(String::from).into();
     let command = Command { argv, env, user, cwd, timeout: Some(fork.timeout()), ..Command::default() };
-    let error = match machine.exec(&command, Io::capture(&mut |_, _| Ok(()))).await {
-        Ok(exit) if exit.passed() => return Ok(()),
+    let error = match machine.capture(&command).await {
+        Ok((exit, _)) if exit.passed() => return Ok(()),
         Ok(_) => Error::verdict(format!("the user of {} cannot run a command in its `cwd`", spec.template))
             .hint("correct `user` or `cwd` under [fork]"),
         Err(error) => error,
@@ -116,9 +116,8 @@ pub(super) async fn save_start_log(machine: &dyn Machine, log: &Path, failure: E
     let save = async {
         let mut file = File::create(log).context(doing)?;
         let argv = ["/bin/sh", "-c", OUTPUT].map(String::from).into();
-        let command =
-            Command { argv, env: guest::plain_env(), timeout: Some(INTERNAL_TIMEOUT), ..Command::default() };
-        machine.exec(&command, Io::capture(&mut |_, bytes| file.write_all(bytes).context(doing))).await?;
+        let command = Command::internal(argv);
+        machine.exec(&command, Io::output_to(&mut |_, bytes| file.write_all(bytes).context(doing))).await?;
         writeln!(file, "tmpl: {}", failure.report().message).context(doing)
     };
     let line = save

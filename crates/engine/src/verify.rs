@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{Exit, Machine, Origin, Purpose, Spec};
+use tmpl_backend::{Change, Exit, Machine, Origin, Purpose, Spec};
 use tmpl_base::error::{Error, Kind, Report, Result, with_cleanup};
 use tmpl_model::plan::Job;
 use tmpl_model::project::name_from;
 use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 
-use crate::failure_message::ending;
 use crate::job::{JobKind, PreparedJob};
 use crate::job_log::Log;
-use crate::start_fork::{prove_start, save_start_log};
+use crate::start_fork::{boot_plainly, prove_start, save_start_log};
 use crate::{FailedState, Run, evidence};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -40,11 +39,11 @@ impl<'a> Run<'a> {
                 key: plan.checks_key,
                 size: plan.target.size,
                 passed,
-                time: time_after(receipt.proofs.iter().map(|proof| proof.time)),
+                time: time_after(self.workspace.now(), receipt.proofs.iter().map(|proof| proof.time)),
                 checks: findings.records.clone(),
                 manifest: plan.check_sections(),
             });
-            self.workspace.backend.keep(receipt).await?;
+            self.workspace.backend.catalog.store(receipt, Change::Checked).await?;
         }
         Ok(findings)
     }
@@ -61,7 +60,7 @@ impl<'a> Run<'a> {
         };
         let shortage = if is_full || details.iter().any(|line| line.contains(DISK_FULL)) {
             "a disk is full"
-        } else if message.ends_with(&ending(Exit::OutOfMemory(Exit::KILLED), Duration::ZERO))
+        } else if message.ends_with(&Exit::OutOfMemory(Exit::KILLED).describe(Duration::ZERO))
             && machine.isolation().memory_bytes.is_some_and(|had| had < self.plan.target.size.bytes())
         {
             "this host has less memory than the template's size"
@@ -95,16 +94,19 @@ impl<'a> Run<'a> {
         workspace.interrupt().check()?;
         let log = self.journal.log_folder(&receipt.build).join(format!("check-00-{}.log", name_from(name)));
         let console = Some(log.with_extension("console.log"));
-        let spec =
-            Spec { network, console, compose: workspace.services(&plan.fork)?, ..self.spec(Purpose::Check) };
-        let machine = workspace.backend.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
+        let spec = Spec {
+            console,
+            compose: workspace.services(&plan.fork)?,
+            ..self.spec(Purpose::Check).with_network(network)
+        };
+        let machine = workspace.backend.runtime.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
 
         let earlier = findings.failures.len();
         let mut first_failed = None;
         let work = async {
             let booted = workspace.interrupt().guard(async {
                 if self.goes_without_shell(&*machine).await? {
-                    return machine.boot_plainly().await.map(drop);
+                    return boot_plainly(&*machine).await.map(drop);
                 }
                 match prove_start(&*machine, &spec, &receipt.fork).await {
                     Err(error) if error.is_verdict() => {

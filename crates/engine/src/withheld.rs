@@ -29,17 +29,21 @@ impl Workspace {
             return Ok(());
         }
         let least = Requirements { size: Size::new(1, 1), min_size: None, kvm: false };
-        let obstacles = self.interrupt().guard(self.backend.obstacles(&least)).await?;
+        let obstacles = self.interrupt().guard(self.backend.runtime.obstacles(&least)).await?;
         let mut reasons: Vec<_> = obstacles.into_iter().map(Reason::from).collect();
         let misfit = |plan: &Rc<Plan>| {
-            plan.base.misfit(self.kind).or_else(|| self.obstacle_to_services(&plan.fork).map(Reason::from))
+            plan.base
+                .misfit(self.backend.kind)
+                .or_else(|| self.obstacle_to_services(&plan.fork).map(Reason::from))
         };
         if reasons.is_empty() && plans.iter().all(|plan| misfit(plan).is_some()) {
             reasons.extend(misfit(&plans[0]));
         }
         match reasons.is_empty() {
             true => Ok(()),
-            false => Err(explained(format!("the {} backend can build nothing here", self.kind), &reasons)),
+            false => {
+                Err(explained(format!("the {} backend can build nothing here", self.backend.kind), &reasons))
+            }
         }
     }
 }

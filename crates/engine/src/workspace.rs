@@ -6,57 +6,61 @@ use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tmpl_backend::interrupt::Interrupt;
 use tmpl_backend::timeout::wait_for_lock;
-use tmpl_backend::{Backend, BackendContext};
+use tmpl_backend::{Backend, BackendContext, Remote, Runtime};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::home::Home;
-use tmpl_base::target::{BackendKind, Size};
+use tmpl_base::target::Size;
 use tmpl_base::ui::Ui;
 use tmpl_fetch::apt::{Archives, Mirrors};
 use tmpl_fetch::net::Downloads;
 use tmpl_fetch::oci::builder::ImageBuilder;
-use tmpl_fetch::registry::Registry;
 use tmpl_model::git_history::History;
-use tmpl_model::pin::Lock;
-use tmpl_model::plan::{self, Base, OnMistake, Plan, PlanRequest, TraceCache};
-use tmpl_model::project::{Cloud, Image, Project, Source};
+use tmpl_model::plan::{self, OnMistake, Plan, PlanRequest, TraceCache};
+use tmpl_model::project::Project;
+use tmpl_model::receipt::BuildId;
 use tmpl_trace::tree::Tree;
 
-use crate::{Journal, State, Status};
+use crate::{Journal, Status};
 
 /// What the engine works with, and cannot make by itself.
 pub struct Parts {
-    pub backend: Box<dyn Backend>,
+    pub backend: Backend,
+    pub registry: Option<Rc<dyn Remote>>,
     pub image_builder: Box<dyn ImageBuilder>,
-    /// For a backend that boots its machines: another one, in which a base's packages are installed sooner.
-    pub installer: Option<Box<dyn Backend>>,
+    /// For a backend with `Disks`: another, in which a base's packages are installed sooner.
+    pub installer: Option<Rc<dyn Runtime>>,
+    pub clock: Box<dyn Fn() -> Timestamp>,
+    pub build_ids: Box<dyn Fn() -> Result<BuildId>>,
 }
 
 pub struct Workspace {
     pub project: Project,
     pub tree: Arc<Tree>,
-    pub backend: Box<dyn Backend>,
-    pub(super) image_builder: Box<dyn ImageBuilder>,
-    pub(super) installer: Option<Box<dyn Backend>>,
-    pub kind: BackendKind,
+    pub backend: Backend,
     pub context: BackendContext,
+    pub(super) registry: Option<Rc<dyn Remote>>,
+    pub(super) image_builder: Box<dyn ImageBuilder>,
+    pub(super) installer: Option<Rc<dyn Runtime>>,
+    clock: Box<dyn Fn() -> Timestamp>,
+    pub(super) build_ids: Box<dyn Fn() -> Result<BuildId>>,
     /// As the user gave it.
     pub size: Option<Size>,
     /// Licences, from the project and from the user.
     pub accepted: BTreeSet<String>,
     /// The keys of the bases that `--force` has built again in this run.
     pub(super) forced_bases: RefCell<BTreeSet<Digest>>,
-    pub(super) registry: OnceCell<Registry>,
     history: OnceCell<Result<Option<History>>>,
     downloads: OnceCell<Downloads>,
     archives: OnceCell<Archives>,
 }
 
 impl Workspace {
-    pub fn new(project: Project, kind: BackendKind, context: BackendContext, parts: Parts) -> Self {
-        let Parts { backend, image_builder, installer } = parts;
+    pub fn new(project: Project, context: BackendContext, parts: Parts) -> Self {
+        let Parts { backend, registry, image_builder, installer, clock, build_ids } = parts;
         Self {
             tree: Arc::new(
                 Tree::new(project.root.clone()).without_own_files(&project.folder, &context.home.path("")),
@@ -67,14 +71,19 @@ impl Workspace {
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
             forced_bases: RefCell::default(),
-            registry: OnceCell::new(),
+            registry,
+            clock,
+            build_ids,
             history: OnceCell::new(),
             downloads: OnceCell::new(),
             archives: OnceCell::new(),
             project,
-            kind,
             context,
         }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
     }
 
     pub fn ui(&self) -> &Ui {
@@ -117,7 +126,8 @@ impl Workspace {
     }
 
     pub fn journal(&self, template: &str) -> Journal {
-        let folder = format!("journal/{}/{template}/{}-{}", self.project.name, self.kind, self.context.arch);
+        let folder =
+            format!("journal/{}/{template}/{}-{}", self.project.name, self.backend.kind, self.context.arch);
         Journal::new(self.home().clone(), folder)
     }
 
@@ -127,7 +137,7 @@ impl Workspace {
         self.interrupt().guard(wait_for_lock(self.home(), name, waiting)).await
     }
 
-    /// One run at a time works on a template. Others wait, and then find it current.
+    /// One run of this home at a time works on a template. Others wait, and then find it current.
     pub async fn lock_template(&self, template: &str) -> Result<File> {
         self.lock(&self.template_lock(template), &format!("`{template}`")).await
     }
@@ -137,7 +147,7 @@ impl Workspace {
     }
 
     fn template_lock(&self, template: &str) -> String {
-        format!("{}+{template}+{}+{}", self.project.name, self.kind, self.context.arch)
+        format!("{}+{template}+{}+{}", self.project.name, self.backend.kind, self.context.arch)
     }
 
     /// Plans the named templates, or all, and their ancestors, parents first.
@@ -153,7 +163,8 @@ impl Workspace {
     }
 
     pub fn quick_plans_each(&self, names: &[String], on_mistake: OnMistake) -> Result<Vec<Rc<Plan>>> {
-        let call = format!("{:?}", (&self.project.folder, names, self.kind, self.context.arch, self.size));
+        let call =
+            format!("{:?}", (&self.project.folder, names, self.backend.kind, self.context.arch, self.size));
         let trace_cache =
             TraceCache::open(self.home().path(format!("traces/{}", Digest::of(call).short())), &self.tree);
         let plans = self.plans_with(names, Some(&trace_cache), on_mistake)?;
@@ -171,8 +182,13 @@ impl Workspace {
         trace_cache: Option<&TraceCache>,
         on_mistake: OnMistake,
     ) -> Result<Vec<Rc<Plan>>> {
-        let request =
-            PlanRequest { names, backend: self.kind, arch: self.context.arch, size: self.size, trace_cache };
+        let request = PlanRequest {
+            names,
+            backend: self.backend.kind,
+            arch: self.context.arch,
+            size: self.size,
+            trace_cache,
+        };
         let plans = plan::plan_each(&self.project, &self.tree, request, on_mistake)?;
         plans.iter().flat_map(|plan| plan.warnings()).for_each(|warning| self.ui().warn(warning));
         Ok(plans)
@@ -187,54 +203,5 @@ impl Workspace {
     pub async fn plan_and_observe(&self, names: &[String]) -> Result<(Vec<Rc<Plan>>, Vec<Status>)> {
         let plans = self.quick_plans(names)?;
         self.observe_all(&plans).await.map(|statuses| (plans, statuses))
-    }
-
-    /// An image with its lock as that is on disk now.
-    pub fn base(&self, image: &Image) -> Result<Base> {
-        Base::for_locking(&self.project, &self.tree, image, self.context.arch)
-    }
-
-    /// A lock of an image as it is today. Unless it is to `update`, the images that its old lock pins stay.
-    pub async fn fresh_lock(&self, base: &Base, update: bool) -> Result<Lock> {
-        let file = base.image.lock_file();
-        let kept = Lock::read(&self.project.folder.join(&file), &file)?.filter(|_| !update);
-        let lock = async {
-            match (&base.image.source, &base.dockerfile) {
-                (_, Some(dockerfile)) => self.lock_dockerfile(dockerfile, kept.as_ref()).await,
-                (Source::Oci(source), _) => self.lock_image(source, kept.as_ref()).await,
-                (Source::Bootstrap(archive) | Source::Cloud(Cloud { apt: Some(archive), .. }), _) => {
-                    self.archives().lock(archive, self.context.arch).await
-                }
-                (Source::Provider(provider), _) => Ok(provider.lock(jiff::Timestamp::now())),
-                _ => Err(Error::usage(format!("image `{}` needs no lock", base.image.name))),
-            }
-        };
-        self.interrupt().guard(lock).await
-    }
-
-    /// Writes the locks that are missing. Returns whether there were any.
-    pub(super) async fn pin(&self, plans: &[Rc<Plan>], statuses: &[Status], locked: bool) -> Result<bool> {
-        let mut pinned = BTreeSet::new();
-        for (plan, _) in plans.iter().zip(statuses).filter(|(_, status)| status.state == State::Unpinned) {
-            let (image, file) = (&plan.base.image, plan.base.image.lock_file());
-            if locked {
-                return Err(Error::usage(format!("image `{}` has no lock that fits it", image.name))
-                    .at(&image.place)
-                    .hint(format!("run `tmpl lock`, then commit {file}")));
-            }
-            if !pinned.insert(&image.name) {
-                continue;
-            }
-            let _lock = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
-            let path = self.project.folder.join(&file);
-            let base = self.base(image)?;
-            if !base.pinned() {
-                let task = self.ui().task(format!("{}: write {file}", image.name));
-                let lock = self.fresh_lock(&base, false).await;
-                task.finish(lock.is_ok());
-                lock.map_err(|error| error.at(&image.place))?.write(&path)?;
-            }
-        }
-        Ok(!pinned.is_empty())
     }
 }

@@ -129,7 +129,7 @@ impl Registry {
     }
 
     /// Returns whether every mishap had come as often as it was meant to.
-    pub fn restore(&self) -> bool {
+    pub fn stop_spoiling(&self) -> bool {
         self.relay.mishaps.lock().unwrap().drain(..).all(|(_, left, _)| left == 0)
     }
 

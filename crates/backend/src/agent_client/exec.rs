@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
-use super::{explained, silent};
-use crate::{Command, Exit, Input, Io, Machine, Stream};
+use super::{AgentLink, explained, silent};
+use crate::{Command, Exit, Input, Io, Stream};
 
 /// How long an agent may take to kill a command. One that takes longer does so when it finds tmpl gone.
 const GRACE: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ pub fn program(command: &Command, io: &Io) -> Program {
     }
 }
 
-pub async fn exec(machine: &(impl Machine + ?Sized), program: Program, io: Io<'_>) -> Result<Exit> {
+pub async fn exec(machine: &impl AgentLink, program: Program, io: Io<'_>) -> Result<Exit> {
     let mut relay = Relay {
         io,
         timeout: program.timeout,

@@ -12,8 +12,8 @@ use tmpl_agent::{Cause, Reply};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::wait::LONGEST_WORK;
 
-use super::{explained, silent};
-use crate::Machine;
+use super::{AgentLink, explained, silent};
+use crate::UploadTarget;
 use crate::timeout::within;
 
 /// For a copy to undo itself after Ctrl-C. One that waits for a pipe's reader never does.
@@ -24,11 +24,11 @@ pub type Writing = Box<dyn FnOnce(&mut Sender<&mut dyn Write>) -> Reply<()> + Se
 /// Takes a tree's records, and returns warnings. It blocks.
 pub type Reading = Box<dyn FnOnce(&mut dyn Read) -> Reply<Vec<String>> + Send>;
 
-pub async fn upload(
-    machine: &(impl Machine + ?Sized),
-    request: Request,
-    write: Writing,
-) -> Result<Vec<String>> {
+pub async fn upload(machine: &impl AgentLink, target: UploadTarget, write: Writing) -> Result<Vec<String>> {
+    let request = match target {
+        UploadTarget::Unpack(folder) => Request::Unpack(folder),
+        UploadTarget::Copy(destination) => Request::Copy(destination),
+    };
     converse(machine, request, |mut stream| {
         let sent = Sender::send(&mut stream as &mut dyn Write, write);
         // After a failure on either side too: the guest has then undone its part, and may have said why.
@@ -40,12 +40,12 @@ pub async fn upload(
     .await
 }
 
-pub async fn download(machine: &(impl Machine + ?Sized), path: &str, read: Reading) -> Result<Vec<String>> {
+pub async fn download(machine: &impl AgentLink, path: &str, read: Reading) -> Result<Vec<String>> {
     converse(machine, Request::Read(path.into()), |mut stream| read(&mut stream)).await
 }
 
 async fn converse<T: Send + 'static>(
-    machine: &(impl Machine + ?Sized),
+    machine: &impl AgentLink,
     request: Request,
     work: impl FnOnce(&UnixStream) -> Reply<T> + Send + 'static,
 ) -> Result<T> {

@@ -6,20 +6,52 @@ pub mod tar;
 #[cfg(test)]
 mod wire_format;
 
+use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tmpl_agent::protocol::{self, HEADER, Request};
 use tmpl_agent::{Cause, Failure, Reply};
 use tmpl_base::error::{Error, Result};
+use tmpl_base::random::random_id;
 use tmpl_model::guest::INTERNAL_TIMEOUT;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::dialer::Duplex;
+use crate::machine_abilities::{PlainBoot, Ports};
 use crate::timeout::within;
 use crate::{ForkInfo, Machine};
 
 pub use exec::{exec, program};
 pub use files::{Reading, Writing, download, upload};
+
+/// A machine that has the agent. With this, the functions here give it commands, copies and ports.
+#[async_trait(?Send)]
+pub trait AgentLink: Machine {
+    /// A connection to the guest's agent, which has been sent `request`.
+    async fn open(&self, request: Request) -> Result<UnixStream>;
+
+    /// Why a connection ended too soon.
+    async fn lost(&self) -> Error;
+}
+
+#[async_trait(?Send)]
+impl<T: AgentLink> Ports for T {
+    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>> {
+        Ok(Box::new(ask(self, Request::Connect(port)).await?))
+    }
+}
+
+#[async_trait(?Send)]
+impl<T: AgentLink> PlainBoot for T {
+    async fn boot_plainly(&self) -> Result<()> {
+        ask(self, Request::Boot(random_id(32)?)).await.map(drop)
+    }
+}
+
+pub async fn make_folder(machine: &impl AgentLink, path: &str) -> Result<()> {
+    ask(machine, Request::MakeFolder(path.into())).await.map(drop)
+}
 
 /// Begins a connection.
 pub async fn send(stream: std::os::unix::net::UnixStream, request: &impl Serialize) -> Reply<UnixStream> {
@@ -48,7 +80,7 @@ pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin))
 }
 
 /// For a request that takes a moment. Returns the connection, for one that goes on.
-pub async fn ask(machine: &(impl Machine + ?Sized), request: Request) -> Result<UnixStream> {
+async fn ask(machine: &impl AgentLink, request: Request) -> Result<UnixStream> {
     let ask = async {
         let mut stream = machine.open(request).await?;
         explained(machine, receive::<()>(&mut stream).await).await.map(|()| stream)
@@ -57,7 +89,7 @@ pub async fn ask(machine: &(impl Machine + ?Sized), request: Request) -> Result<
 }
 
 /// Has the backend say why a connection broke.
-pub async fn explained<T>(machine: &(impl Machine + ?Sized), outcome: Reply<T>) -> Result<T> {
+pub async fn explained<T>(machine: &impl AgentLink, outcome: Reply<T>) -> Result<T> {
     match outcome {
         Err(Failure { cause: Cause::Disconnected, .. }) => Err(machine.lost().await),
         other => Ok(other?),

@@ -13,7 +13,7 @@ const HOLD: &str = "/tmp/.tmpl-hold";
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/tmpl-start.service";
 
 pub fn is_needed(spec: &Spec) -> bool {
-    spec.purpose == Purpose::Build || !spec.network
+    spec.purpose == Purpose::Build || !spec.sandbox.network
 }
 
 /// As boat's API takes a file.

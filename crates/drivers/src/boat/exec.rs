@@ -1,11 +1,10 @@
 //! Commands in a sandbox, each with its user, environment, secrets and timeout.
 
 use std::cell::Cell;
-use std::io::Write;
 use std::rc::Rc;
 
-use tmpl_backend::{Command, Exit, Io, Stream};
-use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
+use tmpl_backend::{Command, Exit, Io, Stream, capture};
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_base::random::random_id;
 use tmpl_model::guest::{self, INTERNAL_TIMEOUT, boat};
 use tokio::time::{Instant, timeout_at};
@@ -61,10 +60,7 @@ impl Shell {
     pub async fn run_internal_with(&self, command: Command) -> Result<String> {
         let timeout = command.timeout.unwrap_or(INTERNAL_TIMEOUT);
         let command = Command { env: guest::plain_env(), timeout: Some(timeout), ..command };
-        let mut printed = Vec::new();
-        let mut output = |_, bytes: &[u8]| printed.write_all(bytes).context(|| "cannot keep output");
-        let exit = Box::pin(self.run(&command, "", Io::capture(&mut output))).await?;
-        let printed = String::from_utf8_lossy(&printed).into_owned();
+        let (exit, printed) = capture(async |io| Box::pin(self.run(&command, "", io)).await).await?;
         match (exit, printed.trim()) {
             (Exit::Code(0), _) => Ok(printed),
             (Exit::TimedOut, "") => Err(Error::failed(format!(

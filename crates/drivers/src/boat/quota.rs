@@ -1,7 +1,8 @@
 //! What the account's plan allows: its sizes, its running sandboxes and its budget of starts.
 
 use serde::Deserialize;
-use tmpl_backend::{Obstacle, PlannedWork};
+use tmpl_backend::Obstacle;
+use tmpl_backend::optional::PlannedWork;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::target::Size;
 use tmpl_base::ui::count;

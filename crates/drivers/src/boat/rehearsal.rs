@@ -9,12 +9,14 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tmpl_agent::spool::PIECE;
-use tmpl_backend::{Command, Exit, Finding, Io, Machine, Purpose, Rehearsal, Spec};
+use tmpl_backend::machine_abilities::ManySteps;
+use tmpl_backend::optional::Rehearsal;
+use tmpl_backend::{Command, Exit, Finding, Machine, Purpose, Spec};
 use tmpl_base::error::{Error, Kind, Result};
 use tmpl_base::random::random_id;
 use tmpl_base::target::Size;
 use tmpl_base::ui::seconds;
-use tmpl_model::guest::{self, INTERNAL_TIMEOUT, boat};
+use tmpl_model::guest::boat;
 use tmpl_model::pin::{AptPin, Provider};
 use tmpl_model::receipt::SnapshotId;
 
@@ -227,15 +229,8 @@ async fn run_as_nobody(
     argv: Vec<String>,
     split_output: bool,
 ) -> Result<(Exit, String)> {
-    let (env, user, timeout) = (guest::plain_env(), Some("nobody".into()), Some(INTERNAL_TIMEOUT));
-    let (command, mut printed) =
-        (Command { argv, env, user, timeout, split_output, ..Command::default() }, Vec::new());
-    let mut output = |_, bytes: &[u8]| {
-        printed.extend_from_slice(bytes);
-        Ok(())
-    };
-    let exit = machine.exec(&command, Io::capture(&mut output)).await?;
-    Ok((exit, String::from_utf8_lossy(&printed).into_owned()))
+    let command = Command { user: Some("nobody".into()), split_output, ..Command::internal(argv) };
+    <dyn Machine>::capture(machine, &command).await
 }
 
 async fn expect_echo(machine: &BoatMachine, split_output: bool) -> Result<()> {

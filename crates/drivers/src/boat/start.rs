@@ -53,7 +53,7 @@ impl Account {
             let expires = self.api()?.now().checked_add(left).unwrap_or(fork_info.expires);
             body["ttlSeconds"] = ttl_until(fork_info.expires, Timestamp::now()).into();
             body["labels"][sandbox::EXPIRES] = expires.to_string().into();
-            if !spec.network {
+            if !spec.sandbox.network {
                 body["labels"][sandbox::NETWORK] = "none".into();
             }
         }

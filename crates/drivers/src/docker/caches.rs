@@ -5,6 +5,7 @@ use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use jiff::Timestamp;
 use tmpl_agent::container::Request;
 use tmpl_backend::Freed;
+use tmpl_backend::cache_policy::{self, CacheStart};
 use tmpl_base::error::Result;
 use tmpl_model::project::Cache;
 
@@ -24,7 +25,10 @@ impl Daemon {
         let (mut mounts, mut new) = (Vec::new(), Vec::new());
         for (index, cache) in caches.iter().enumerate() {
             let name = self.volume_name(cache, &cache.key);
-            if !self.fresh(&name, cache).await? {
+            let find = async |key: &str| self.find_volume(self.volume_name(cache, key)).await;
+            let start =
+                cache_policy::choose(cache, find, async |name| self.remove_unused(name).await).await?;
+            if !matches!(start, CacheStart::Kept(_)) {
                 let labels =
                     [(labels::CACHE, cache.path.clone()), (labels::CREATED, Timestamp::now().to_string())];
                 let labels = Some(self.names.labels(labels));
@@ -39,10 +43,7 @@ impl Daemon {
                 };
                 self.engine.api.create_volume(request).await.map_err(self.engine.cannot("create a cache"))?;
                 let mut fallback = None;
-                if let Some(other) = cache.fallback.as_ref().map(|key| self.volume_name(cache, key))
-                    && other != name
-                    && self.fresh(&other, cache).await?
-                {
+                if let CacheStart::CopyOf(other) = start {
                     let place = fallback.insert(format!("/dev/.tmpl-fallback-{index}"));
                     mounts.push(Mount { read_only: Some(true), ..volume(other, place) });
                 }
@@ -79,13 +80,12 @@ impl Daemon {
         if cache.sees_secrets() { format!("{name}-{}", self.home_id()) } else { name }
     }
 
-    /// Whether a volume is there, once it has been removed if it was too old.
-    async fn fresh(&self, name: &str, cache: &Cache) -> Result<bool> {
-        let found = if_found(self.engine.api.inspect_volume(name).await);
-        let Some(volume) = found.map_err(self.engine.cannot("inspect a cache"))? else { return Ok(false) };
+    /// With the time that it was made.
+    async fn find_volume(&self, name: String) -> Result<Option<(String, Timestamp)>> {
+        let found = if_found(self.engine.api.inspect_volume(&name).await);
+        let Some(volume) = found.map_err(self.engine.cannot("inspect a cache"))? else { return Ok(None) };
         let made = volume.labels.get(labels::CREATED).and_then(|time| time.parse().ok());
-        let age = made.map(|made| Timestamp::now().duration_since(made).unsigned_abs());
-        Ok(cache.ttl.zip(age).is_none_or(|(ttl, age)| age <= ttl) || !self.remove_unused(name).await?)
+        Ok(Some((name, made.unwrap_or_else(Timestamp::now))))
     }
 
     pub(super) async fn remove_unused(&self, name: &str) -> Result<bool> {

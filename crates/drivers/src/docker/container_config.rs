@@ -51,7 +51,7 @@ impl Daemon {
         let can = |limit| facts.enforces(limit);
         self.require_limits(facts)?;
         let endpoint = &self.engine.endpoint;
-        if spec.network && self.settings.network.is_none() && facts.is_open_to_guests {
+        if spec.sandbox.network && self.settings.network.is_none() && facts.is_open_to_guests {
             return Err(Error::usage(format!(
                 "a guest with the network could take over Docker at {endpoint}"
             ))
@@ -60,7 +60,7 @@ impl Daemon {
         }
         Ok(Isolation {
             kernel: String::new(),
-            network: match (spec.network, &spec.compose) {
+            network: match (spec.sandbox.network, &spec.compose) {
                 (true, _) => self.settings.network.clone().unwrap_or_else(|| "bridge".into()),
                 (false, Some(_)) => "services".into(),
                 (false, None) => "none".into(),
@@ -92,7 +92,7 @@ impl Daemon {
         let mut known: Vec<_> = facts.info.runtimes.iter().flatten().map(|(name, _)| name.as_str()).collect();
         known.sort_unstable();
         let usual = facts.info.default_runtime.as_deref().unwrap_or("runc");
-        let named = spec.runtime.as_deref().or(self.settings.runtime.as_deref());
+        let named = spec.sandbox.runtime.as_deref().or(self.settings.runtime.as_deref());
         let for_steps = self.settings.step_runtime.as_deref();
         if let Some(name) = named.into_iter().chain(for_steps).find(|name| !known.contains(name)) {
             return Err(Error::usage(format!("{} has no runtime `{name}`", facts.product))
@@ -164,7 +164,7 @@ impl Daemon {
             ulimits: in_guest.map(|most| vec![nproc(most)]),
             cap_drop: Some(vec!["MKNOD".into()]),
             devices: spec.kvm.then(|| vec![kvm]),
-            readonly_rootfs: Some(spec.read_only),
+            readonly_rootfs: Some(spec.sandbox.read_only),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..Default::default()
         };

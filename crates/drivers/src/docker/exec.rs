@@ -6,7 +6,6 @@ use tmpl_agent::protocol::{Ids, Program};
 use tmpl_backend::{Command, Exit, Io, Machine, agent_client};
 use tmpl_base::error::{Error, Result};
 use tmpl_base::wait::LONGEST_WORK;
-use tmpl_model::guest;
 
 use super::machine::Container;
 use super::mounts::setuid_guard;
@@ -33,17 +32,13 @@ impl Container {
 
     /// Runs one of tmpl's own commands as root. If it fails, its output is the error.
     pub(super) async fn run_internal(&self, argv: Vec<String>) -> Result<()> {
-        let command =
-            Command { argv, env: guest::plain_env(), timeout: Some(LONGEST_WORK), ..Command::default() };
-        let mut printed = Vec::new();
-        let mut keep = |_, bytes: &[u8]| {
-            printed.extend(bytes.iter().take(4096_usize.saturating_sub(printed.len())));
-            Ok(())
-        };
-        match self.exec(&command, Io::capture(&mut keep)).await? {
-            Exit::Code(0) => Ok(()),
-            exit => Err(Error::failed(format!("a command of tmpl's own exited with {}", exit.code()))
-                .detail(String::from_utf8_lossy(&printed).trim())),
+        let command = Command { timeout: Some(LONGEST_WORK), ..Command::internal(argv) };
+        match <dyn Machine>::capture(self, &command).await? {
+            (Exit::Code(0), _) => Ok(()),
+            (exit, printed) => {
+                Err(Error::failed(format!("a command of tmpl's own exited with {}", exit.code()))
+                    .detail(console::truncate_str(printed.trim(), 4096, "…")))
+            }
         }
     }
 }

@@ -54,7 +54,7 @@ impl Daemon {
         let times = tags.filter_map(|tag| Timestamp::from_nanosecond(labels::time_of(tag, kind)?).ok());
         // Two runs that follow the same tag must not choose the same.
         let jitter = i128::from(Timestamp::now().subsec_nanosecond() % 1_000_000);
-        timed_tag(kind, time_after(times).as_nanosecond() + jitter, subject)
+        timed_tag(kind, time_after(jiff::Timestamp::now(), times).as_nanosecond() + jitter, subject)
     }
 
     pub(super) async fn find_layer(

@@ -10,10 +10,11 @@ use serde::de::DeserializeOwned;
 use tmpl_agent::container;
 use tmpl_agent::mux::locked;
 use tmpl_agent::protocol::{Program, Request};
-use tmpl_backend::agent_client::{self, Reading, Writing};
+use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
 use tmpl_backend::dialer::Route;
+use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener};
 use tmpl_backend::timeout::within;
-use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions};
+use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, UploadTarget};
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_base::wait::LONGEST_WORK;
 use tmpl_linux::store::WorkFolder;
@@ -117,7 +118,7 @@ impl Container {
         self.writer.as_ref().filter(|writer| writer.hands_back)?;
         let argv = vec!["/bin/sh".into(), setuid_guard::HAND_BACK.into()];
         let command = Command { argv, env: guest::plain_env(), ..Command::default() };
-        Some(self.program(&command, &Io::capture(&mut |_, _| Ok(()))))
+        Some(self.program(&command, &Io::output_to(&mut |_, _| Ok(()))))
     }
 
     /// Drops `work` if the daemon hangs, or the container is gone: Docker 20.10 can then leave its streams open for ever.
@@ -163,58 +164,38 @@ impl Machine for Container {
         self.isolation.clone()
     }
 
-    fn owner_for(&self, user: Option<&str>) -> Option<String> {
-        let writer = self.writer.as_ref().filter(|writer| writer.stands_in(user, true).is_some());
-        writer.map(Writer::ids).or(user.map(String::from))
+    fn slowdown(&self) -> u32 {
+        1
     }
 
-    async fn open(&self, request: Request) -> Result<UnixStream> {
-        let stream = self.daemon.while_alive(self.connect_to_agent()).await?;
-        agent_client::explained(self, agent_client::send(stream, &request).await).await
-    }
-
-    async fn lost(&self) -> Error {
-        if let Some(error) = agent_client::lease_ended(self.fork_info.as_ref()) {
-            return error;
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities {
+            ports: Some(self),
+            host_proxy: Some(self),
+            plain_boot: Some(self),
+            ..Abilities::default()
         }
-        let engine = &self.daemon.engine;
-        let mut error = Error::failed("the connection to the guest's agent broke").hint(
-            "if a command killed every process of the fork, run it again; otherwise see the daemon's log",
-        );
-        // The daemon learns of an end a moment after its streams do.
-        for _ in 0..20 {
-            let state = match self.daemon.while_alive(engine.container(&self.name)).await {
-                Ok(found) => found.and_then(|found| found.state).unwrap_or_default(),
-                Err(error) => return error,
-            };
-            if state.running != Some(true) {
-                error = Error::failed("the guest's container was removed or killed")
-                    .hint("see the daemon's log; if memory ran out, give a larger `--size`");
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        locked(&self.agent_errors).lines().fold(error, Error::detail)
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
         self.watched(agent_client::exec(self, self.program(command, &io), io)).await
     }
 
-    async fn upload(&self, request: Request, write: Writing) -> Result<Vec<String>> {
-        self.watched(agent_client::upload(self, request, write)).await
-    }
-
     async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
         self.watched(agent_client::download(self, path, read)).await
     }
 
-    async fn listen(&self) -> Result<Option<ProxyListener>> {
-        self.watched(within(START_TIMEOUT, self.open_tunnel(), agent_client::silent)).await.map(Some)
+    async fn upload(&self, mut target: UploadTarget, write: Writing) -> Result<Vec<String>> {
+        if let (UploadTarget::Copy(destination), Some(writer)) = (&mut target, &self.writer)
+            && writer.stands_in(destination.owner.as_deref(), true).is_some()
+        {
+            destination.owner = Some(writer.ids());
+        }
+        self.watched(agent_client::upload(self, target, write)).await
     }
 
-    async fn route(&self) -> Result<Route> {
-        self.own_route().await
+    async fn make_folder(&self, path: &str) -> Result<()> {
+        agent_client::make_folder(self, path).await
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {
@@ -243,5 +224,48 @@ impl Machine for Container {
             None => Ok(()),
         };
         with_cleanup(returned, self.remove().await)
+    }
+}
+
+#[async_trait(?Send)]
+impl AgentLink for Container {
+    async fn open(&self, request: Request) -> Result<UnixStream> {
+        let stream = self.daemon.while_alive(self.connect_to_agent()).await?;
+        agent_client::explained(self, agent_client::send(stream, &request).await).await
+    }
+
+    async fn lost(&self) -> Error {
+        if let Some(error) = agent_client::lease_ended(self.fork_info.as_ref()) {
+            return error;
+        }
+        let engine = &self.daemon.engine;
+        let mut error = Error::failed("the connection to the guest's agent broke").hint(
+            "if a command killed every process of the fork, run it again; otherwise see the daemon's log",
+        );
+        // The daemon learns of an end a moment after its streams do.
+        for _ in 0..20 {
+            let state = match self.daemon.while_alive(engine.container(&self.name)).await {
+                Ok(found) => found.and_then(|found| found.state).unwrap_or_default(),
+                Err(error) => return error,
+            };
+            if state.running != Some(true) {
+                error = Error::failed("the guest's container was removed or killed")
+                    .hint("see the daemon's log; if memory ran out, give a larger `--size`");
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        locked(&self.agent_errors).lines().fold(error, Error::detail)
+    }
+}
+
+#[async_trait(?Send)]
+impl HostProxy for Container {
+    async fn listen(&self) -> Result<ProxyListener> {
+        self.watched(within(START_TIMEOUT, self.open_tunnel(), agent_client::silent)).await
+    }
+
+    async fn route(&self) -> Result<Route> {
+        self.own_route().await
     }
 }

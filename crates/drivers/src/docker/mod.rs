@@ -40,13 +40,15 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use tmpl_backend::optional::Layers;
 use tmpl_backend::{
-    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
-    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
+    Backend, BackendContext, CachedLayer, Capabilities, Catalog, Change, Finding, ForkInfo, Freed,
+    IncomingLayer, Machine, Obstacle, Origin, OutgoingLayer, Query, Requirements, Runtime, Snapshots, Spec,
+    Sweep,
 };
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
-use tmpl_base::target::{Arch, Size};
+use tmpl_base::target::{Arch, BackendKind, Size};
 use tmpl_linux::store::{LayerLocks, sweep_interval};
 use tmpl_model::project::DockerSettings;
 use tmpl_model::receipt::{Receipt, Record, SnapshotId};
@@ -57,7 +59,7 @@ use machine::Container;
 
 pub use dockerfile_builder::DockerfileBuilder;
 
-pub struct Docker {
+struct Docker {
     context: BackendContext,
     settings: DockerSettings,
     daemon: OnceCell<Rc<Daemon>>,
@@ -76,8 +78,24 @@ struct Daemon {
     has_hung: std::cell::Cell<bool>,
 }
 
+pub fn backend(context: BackendContext, settings: DockerSettings) -> Backend {
+    let capabilities = Capabilities {
+        is_shared: true,
+        has_compose: true,
+        has_daemon_images: true,
+        may_be_unlimited: settings.unlimited,
+        ..Capabilities::default()
+    };
+    let docker = Rc::new(Docker::new(context, settings));
+    Backend {
+        capabilities,
+        layers: Some(docker.clone()),
+        ..Backend::new(BackendKind::Docker, docker.clone(), docker)
+    }
+}
+
 impl Docker {
-    pub fn new(context: BackendContext, settings: DockerSettings) -> Self {
+    fn new(context: BackendContext, settings: DockerSettings) -> Self {
         Self { context, settings, daemon: OnceCell::new() }
     }
 
@@ -125,11 +143,7 @@ impl Daemon {
 }
 
 #[async_trait(?Send)]
-impl Backend for Docker {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
-    }
-
+impl Runtime for Docker {
     async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
         let mut found = Vec::new();
         let mut add = |problem: String, remedy: &str| found.push(Obstacle { problem, remedy: remedy.into() });
@@ -166,54 +180,18 @@ impl Backend for Docker {
         Ok(found)
     }
 
-    async fn sweep(&self) -> Result<()> {
-        self.ask(async |daemon| daemon.sweep().await).await.map(drop)
+    async fn diagnose(&self) -> Vec<Finding> {
+        let answers = self.facts().await;
+        doctor::diagnose(answers.and_then(|_| self.daemon())).await
     }
 
-    async fn sweep_if_due(&self) -> Result<()> {
+    async fn sweep(&self, when: Sweep) -> Result<()> {
         let marker = self.context.home.path(self.daemon()?.relative("swept"));
-        sweep_interval::if_due(&marker, self.ask(async |daemon| daemon.sweep().await)).await
-    }
-
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
-        self.ask(async |daemon| daemon.find_layer(parent, key).await).await
+        sweep_interval::run(when, &marker, self.ask(async |daemon| daemon.sweep().await)).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
         Ok(Box::new(Container::start(self.daemon()?.clone(), origin, spec).await?))
-    }
-
-    async fn record(&self, template: &str) -> Result<Record> {
-        self.ask(async |daemon| daemon.read_record(template).await).await
-    }
-
-    async fn keep(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |daemon| daemon.write_receipt(receipt).await).await
-    }
-
-    async fn publish(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |daemon| daemon.move_name(receipt).await).await
-    }
-
-    async fn forget(&self, receipt: &Receipt) -> Result<()> {
-        self.ask(async |daemon| daemon.remove_build(receipt).await).await
-    }
-
-    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.ask(async |daemon| daemon.release(Some(snapshot), false).await).await.map(drop)
-    }
-
-    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
-        self.daemon()?.hold(&receipt.snapshot.0).await?;
-        self.ask(async |daemon| daemon.outgoing(&receipt.snapshot.0).await).await
-    }
-
-    async fn import_layers(
-        &self,
-        receipt: &Receipt,
-        layers: &[Box<dyn IncomingLayer + '_>],
-    ) -> Result<SnapshotId> {
-        self.ask(async |daemon| daemon.incoming(receipt, layers).await).await
     }
 
     async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
@@ -227,6 +205,17 @@ impl Backend for Docker {
 
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
         Ok(Box::new(self.ask(async |daemon| Container::attach(daemon.clone(), id).await).await?))
+    }
+}
+
+#[async_trait(?Send)]
+impl Snapshots for Docker {
+    async fn lookup(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
+        self.ask(async |daemon| daemon.find_layer(parent, key).await).await
+    }
+
+    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
+        self.ask(async |daemon| daemon.release(Some(snapshot), false).await).await.map(drop)
     }
 
     async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
@@ -245,8 +234,43 @@ impl Backend for Docker {
         Ok(freed)
     }
 
-    async fn diagnose(&self) -> Vec<Finding> {
-        let answers = self.facts().await;
-        doctor::diagnose(answers.and_then(|_| self.daemon())).await
+    async fn usage(&self) -> Result<u64> {
+        Ok(0)
+    }
+}
+
+#[async_trait(?Send)]
+impl Catalog for Docker {
+    async fn read(&self, template: &str, _: Query<'_>) -> Result<Record> {
+        self.ask(async |daemon| daemon.read_record(template).await).await
+    }
+
+    async fn store(&self, receipt: &Receipt, _: Change) -> Result<()> {
+        self.ask(async |daemon| daemon.write_receipt(receipt).await).await
+    }
+
+    async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        self.store(receipt, Change::Added).await?;
+        self.ask(async |daemon| daemon.move_name(receipt).await).await
+    }
+
+    async fn forget(&self, receipt: &Receipt) -> Result<()> {
+        self.ask(async |daemon| daemon.remove_build(receipt).await).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Layers for Docker {
+    fn are_an_image(&self) -> bool {
+        true
+    }
+
+    async fn export(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
+        self.daemon()?.hold(&receipt.snapshot.0).await?;
+        self.ask(async |daemon| daemon.outgoing(&receipt.snapshot.0).await).await
+    }
+
+    async fn import(&self, receipt: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
+        self.ask(async |daemon| daemon.incoming(receipt, layers).await).await
     }
 }

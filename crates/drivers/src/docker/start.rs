@@ -52,18 +52,18 @@ impl Container {
         let (mut body, mut host) = daemon.container_for(spec, &self.isolation);
         (body.image, body.labels) = (Some(self.image.clone()), Some(labels));
         let agent = self.agent_volume(false).await?;
-        let extra_hosts = if spec.read_only { self.extra_hosts().await? } else { Vec::new() };
+        let extra_hosts = if spec.sandbox.read_only { self.extra_hosts().await? } else { Vec::new() };
         let accounts = self.add_mounts(spec, &mut body, &mut host).await?;
-        let (caches, new_caches) = daemon.caches_for(&spec.caches).await?;
+        let (caches, new_caches) = daemon.caches_for(&spec.sandbox.caches).await?;
         host.mounts
             .get_or_insert_default()
             .extend(caches.into_iter().chain([self.scratch_volume("/tmp"), agent]));
-        if spec.read_only {
+        if spec.sandbox.read_only {
             host.mounts.get_or_insert_default().push(self.writable_copy("/run"));
             host.extra_hosts = Some(extra_hosts);
         }
         if let Some(services) = &spec.compose {
-            let started = self.start_services(services, spec.network, &mut body, &mut host);
+            let started = self.start_services(services, spec.sandbox.network, &mut body, &mut host);
             daemon.context.interrupt.guard(started).await?;
         }
         self.groups = super::machine::groups_of(&host);
@@ -126,7 +126,7 @@ impl Container {
         let (daemon, engine) = (self.daemon.clone(), &self.daemon.clone().engine);
         host.mounts.get_or_insert_default().extend(handover.as_ref().map(Handover::mount));
         self.create(&self.name, ContainerCreateBody { host_config: Some(host), ..body.clone() }).await?;
-        if spec.compose.is_some() && spec.network {
+        if spec.compose.is_some() && spec.sandbox.network {
             self.join_named_network().await?;
         }
         let cannot = engine.cannot("start a container");
@@ -147,7 +147,7 @@ impl Container {
             spec.fork_info.as_ref().map(|fork_info| fork_info.expires.duration_since(jiff::Timestamp::now()));
         let request = Request::Prepare(Setup {
             is_step: spec.purpose == Purpose::Build,
-            read_only: spec.read_only,
+            read_only: spec.sandbox.read_only,
             has_network: self.isolation.network != "none",
             lease_seconds: left.map_or(0, |left| left.as_secs().max(0).unsigned_abs() + 1),
             handover: handover.as_ref().map(|_| Handover::path_in_guest()),

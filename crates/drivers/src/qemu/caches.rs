@@ -2,12 +2,15 @@
 //! only one, so whoever has a cache holds its lock. Its folder's time says when that last was.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::Path;
+use std::time::SystemTime;
 
+use jiff::Timestamp;
+use tmpl_backend::cache_policy::{self, CacheStart, MAX_IDLE, is_expired};
 use tmpl_backend::timeout::wait_for_lock;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{is_hex, names_in, remove_if_present};
+use tmpl_linux::store::Garbage;
 use tmpl_model::project::Cache;
 
 use super::{Store, disks};
@@ -15,11 +18,6 @@ use super::{Store, disks};
 const DISK: &str = "disk.raw";
 /// An empty file that is as old as the disk.
 const BORN: &str = "born";
-/// `gc` removes a cache that has not been used for this long.
-const IDLE: Duration = Duration::from_secs(14 * 86_400);
-
-/// A folder, with what `gc` calls it.
-type Named = (String, PathBuf);
 
 impl Store {
     fn caches(&self) -> String {
@@ -40,20 +38,22 @@ impl Store {
         let lock =
             wait_for_lock(&self.context.home, &self.cache_lock(&cache.id(&cache.key)), waiting).await?;
         let folder = self.context.home.folder(place(&cache.key))?;
-        if !is_fresh(&folder, cache.ttl) {
+        let find = async |key: &str| {
+            // A disk that another guest has mounted cannot be copied.
+            let is_own = key == cache.key;
+            let lock =
+                if is_own { None } else { self.context.home.try_lock(&self.cache_lock(&cache.id(key)))? };
+            let folder = self.context.home.path(place(key));
+            let made = modified(&folder.join(BORN))
+                .filter(|_| folder.join(DISK).exists() && (is_own || lock.is_some()));
+            Ok(made.map(|made| ((folder.join(DISK), lock), made)))
+        };
+        let start = cache_policy::choose(cache, find, async |_| Ok(true)).await?;
+        if !matches!(start, CacheStart::Kept(_)) {
             remove_if_present(&folder.join(BORN))?;
-            let fallback = cache
-                .fallback
-                .as_ref()
-                .filter(|key| is_fresh(&self.context.home.path(place(key)), cache.ttl));
-            let unused = fallback
-                .map(|key| self.context.home.try_lock(&self.cache_lock(&cache.id(key))))
-                .transpose()?;
-            match fallback.zip(unused.flatten()) {
-                Some((key, _held)) => {
-                    disks::copy_sparse(machine, &self.context.home.path(place(key)).join(DISK), DISK).await?
-                }
-                None => drop(disks::format(machine, DISK, bytes, 0, &["-m", "0"]).await?),
+            match start {
+                CacheStart::CopyOf((fallback, _held)) => disks::copy_sparse(machine, &fallback, DISK).await?,
+                _ => drop(disks::format(machine, DISK, bytes, 0, &["-m", "0"]).await?),
             }
             fs::rename(machine.join(DISK), folder.join(DISK))
                 .and_then(|()| File::create(folder.join(BORN)))
@@ -63,18 +63,16 @@ impl Store {
         Ok((format!("../../../{}/{DISK}", place(&cache.key)), lock))
     }
 
-    /// The project's caches that are idle, or if `all` just not in use. Each comes with the lock that keeps it
-    /// so, and so they come one at a time.
-    pub(super) fn spare_caches(&self, all: bool) -> Result<impl Iterator<Item = Result<(Named, File)>>> {
+    pub(super) fn unused_caches(&self, all: bool) -> Result<impl Iterator<Item = Result<Garbage>>> {
         let caches = self.context.home.path(self.caches());
         let ids = names_in(&caches)?.into_iter().filter(|id| is_hex(id, 12));
         let seize = move |id: String| {
             let folder = caches.join(&id);
-            if !all && age(&folder).is_none_or(|age| age <= IDLE) {
+            if !all && !modified(&folder).is_some_and(|used| is_expired(used, Some(MAX_IDLE))) {
                 return Ok(None);
             }
             let lock = self.context.home.try_lock(&self.cache_lock(&id))?;
-            Ok(lock.map(|lock| ((format!("cache {id}"), folder), lock)))
+            Ok(lock.map(|lock| Garbage { what: format!("cache {id}"), folder, lock: Some(lock) }))
         };
         Ok(ids.map(seize).filter_map(Result::transpose))
     }
@@ -84,10 +82,6 @@ impl Store {
     }
 }
 
-fn is_fresh(folder: &Path, ttl: Option<Duration>) -> bool {
-    folder.join(DISK).exists() && age(&folder.join(BORN)).is_some_and(|age| ttl.is_none_or(|ttl| age <= ttl))
-}
-
-fn age(path: &Path) -> Option<Duration> {
-    Some(fs::metadata(path).and_then(|file| file.modified()).ok()?.elapsed().unwrap_or_default())
+fn modified(path: &Path) -> Option<Timestamp> {
+    fs::metadata(path).and_then(|file| file.modified()).ok()?.try_into().ok()
 }

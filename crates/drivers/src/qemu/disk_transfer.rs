@@ -21,7 +21,7 @@ use tmpl_base::home::Home;
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_fetch::oci::layer::scan;
-use tmpl_linux::local::shared::ChecksummedLayers;
+use tmpl_linux::store::LayerStore;
 use tmpl_model::receipt::{LayerNotes, SnapshotId};
 
 use super::disks::{self, BASE, STAGED};
@@ -62,7 +62,7 @@ impl Store {
         let work_folder = self.work_folder()?;
         let contents = self.contents(top, &work_folder.path).await;
         let part = |content| Box::new(Part { home: self.context.home.clone(), content }) as _;
-        Ok(with_cleanup(contents, self.clear(work_folder))?.into_iter().map(part).collect())
+        Ok(with_cleanup(contents, self.clear(work_folder).await)?.into_iter().map(part).collect())
     }
 
     async fn contents(&self, top: &SnapshotId, folder: &Path) -> Result<Vec<Content>> {
@@ -89,7 +89,7 @@ impl Store {
         // Not the key of a step: all projects share that cache, and only one has chosen to trust this registry.
         let ids = layers.iter().map(|layer| layer.diff_id().to_string());
         let key = Digest::of_fields(["adopted".to_owned()].into_iter().chain(ids));
-        if let Some(layer) = self.find_whole(None, &key, &self.context.ui).await? {
+        if let Some(layer) = self.find_whole(None, &key).await? {
             return Ok(layer.snapshot);
         }
         let work_folder = self.work_folder()?;
@@ -97,7 +97,7 @@ impl Store {
             assemble(&work_folder.path, layers).await?;
             self.commit(&work_folder.path.join(STAGED), None, Some(key), &LayerNotes::default()).await
         };
-        with_cleanup(added.await, self.clear(work_folder))
+        with_cleanup(added.await, self.clear(work_folder).await)
     }
 }
 

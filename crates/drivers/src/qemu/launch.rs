@@ -45,7 +45,7 @@ impl Store {
     ) -> Result<Guest> {
         let mut guest = Guest::new(self.clone(), Process::new(self.work_folder()?, true));
         (guest.boot_disks, guest.fork_info) = (Some(boot_disks.clone()), spec.fork_info.clone());
-        (guest.log, guest.has_caches) = (spec.console.clone(), !spec.caches.is_empty());
+        (guest.log, guest.has_caches) = (spec.console.clone(), !spec.sandbox.caches.is_empty());
         let work = async {
             self.power_on(&mut guest.process, boot_disks, spec, from).await?;
             let process = &guest.process;
@@ -72,7 +72,7 @@ impl Store {
         let request = Request::Boot(Boot {
             partitions: boot_disks.description.partitions,
             init: spec.purpose != Purpose::Build,
-            network: spec.network,
+            network: spec.sandbox.network,
             resolver_settings: tmpl_fetch::net::dns::ResolvConf::of_host().settings,
             work_folder: spec.purpose == Purpose::Build,
             caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),
@@ -140,10 +140,11 @@ impl Store {
             From::Snapshot(_) => Memory::Restored,
         };
         let kernel = format!("{}/{}", boot_disks.kernel, kernel::IMAGE);
-        let hardware = Hardware { cores, mebibytes, memory, kernel, disks, network: spec.network };
+        let hardware = Hardware { cores, mebibytes, memory, kernel, disks, network: spec.sandbox.network };
         let silence_timeout = (self.settings.silence_timeout() * host::slowdown()).as_secs().max(2);
         let (program, arguments) = (host::QEMU.find()?, hardware.arguments());
-        process.start(&QemuCommand { program, arguments, network: spec.network, silence_timeout }, &held)
+        process
+            .start(&QemuCommand { program, arguments, network: spec.sandbox.network, silence_timeout }, &held)
     }
 }
 
@@ -156,7 +157,13 @@ async fn unless_failed(guest: Guest, outcome: Result<()>) -> Result<Guest> {
 
 /// One for each path, in an order that mounts an outer one first and takes the locks as every other guest does.
 fn caches(spec: &Spec) -> Vec<&Cache> {
-    spec.caches.iter().map(|cache| (&cache.path, cache)).collect::<BTreeMap<_, _>>().into_values().collect()
+    spec.sandbox
+        .caches
+        .iter()
+        .map(|cache| (&cache.path, cache))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
 }
 
 fn isolation(spec: &Spec, kernel: String) -> Isolation {
@@ -164,7 +171,7 @@ fn isolation(spec: &Spec, kernel: String) -> Isolation {
     Isolation {
         runtime: if host::emulation().is_some() { "qemu-emulated" } else { "qemu-kvm" }.into(),
         kernel,
-        network: if spec.network { "slirp" } else { "none" }.into(),
+        network: if spec.sandbox.network { "slirp" } else { "none" }.into(),
         protections: vec!["virtual-machine".into()],
         cores: Some(cores),
         memory_bytes: Some(mebibytes << 20),

@@ -9,13 +9,14 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use serde_json::json;
 use tmpl_agent::protocol::{self, DATA};
+use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
+use tmpl_backend::dialer::Route;
+use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener};
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{
-    Command, Exit, ForkInfo, InputFolders, Io, Machine, ProxyListener, SaveOptions, agent_client,
-};
+use tmpl_backend::{Command, Exit, ForkInfo, InputFolders, Io, Machine, SaveOptions, UploadTarget};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
-use tmpl_linux::local::shared::ChecksummedLayers;
-use tmpl_model::guest::{self, INTERNAL_TIMEOUT, Script};
+use tmpl_linux::store::LayerStore;
+use tmpl_model::guest::{INTERNAL_TIMEOUT, Script};
 use tmpl_model::receipt::{Isolation, SnapshotId};
 
 use super::disks::{OVERLAY, STAGED};
@@ -57,22 +58,10 @@ impl Guest {
 
     /// Runs one of the backend's own scripts as root.
     pub async fn run_internal(&self, script: Script, arguments: &[&str], failure: &str) -> Result<()> {
-        let command = Command {
-            argv: script.argv(arguments.iter().copied()),
-            env: guest::plain_env(),
-            timeout: Some(INTERNAL_TIMEOUT * host::slowdown()),
-            ..Command::default()
-        };
-        let mut printed = Vec::new();
-        let mut keep = |_, bytes: &[u8]| {
-            printed.extend_from_slice(bytes);
-            printed.drain(..printed.len().saturating_sub(8 << 10));
-            Ok(())
-        };
-        match self.exec(&command, Io::capture(&mut keep)).await?.passed() {
-            true => Ok(()),
-            false => Err(quote(Error::failed(failure), &String::from_utf8_lossy(&printed))),
-        }
+        let timeout = Some(INTERNAL_TIMEOUT * host::slowdown());
+        let command = Command { timeout, ..Command::internal(script.argv(arguments.iter().copied())) };
+        let (exit, printed) = <dyn Machine>::capture(self, &command).await?;
+        if exit.passed() { Ok(()) } else { Err(quote(Error::failed(failure), &printed)) }
     }
 
     pub async fn remove(mut self) -> Result<()> {
@@ -80,7 +69,7 @@ impl Guest {
         let logged = self.log.as_ref().map_or(Ok(()), |log| {
             fs::write(log, self.process.console()?).context(|| format!("cannot write {}", log.display()))
         });
-        with_cleanup(logged, self.store.clear(self.process.work_folder))
+        with_cleanup(logged, self.store.clear(self.process.work_folder).await)
     }
 
     /// Has the guest write everything out, and ends it. Returns whether it had changed its resolver.
@@ -146,23 +135,8 @@ impl Machine for Guest {
         host::slowdown()
     }
 
-    /// The guest's init may start the fork too.
-    async fn boot_plainly(&self) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
-        if !self.has_agent {
-            return self.open_without_agent(request).await;
-        }
-        match self.process.open(&Request::Agent(request)).await {
-            Ok(stream) => Ok(stream),
-            Err(_) => Err(self.lost().await),
-        }
-    }
-
-    async fn lost(&self) -> Error {
-        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| self.process.lost())
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities { ports: Some(self), host_proxy: Some(self), ..Abilities::default() }
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
@@ -170,12 +144,16 @@ impl Machine for Guest {
         agent_client::exec(self, agent_client::program(command, &io), io).await
     }
 
-    async fn listen(&self) -> Result<Option<ProxyListener>> {
-        let doing = || "cannot listen on the loopback";
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
-        let url = format!("http://{GATEWAY}:{}", listener.local_addr().context(doing)?.port());
-        self.process.ask_supervisor(&SupervisorRequest::Admit, &[listener.as_fd()]).await?;
-        Ok(Some(ProxyListener { listener, url }))
+    async fn upload(&self, target: UploadTarget, write: Writing) -> Result<Vec<String>> {
+        agent_client::upload(self, target, write).await
+    }
+
+    async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
+        agent_client::download(self, path, read).await
+    }
+
+    async fn make_folder(&self, path: &str) -> Result<()> {
+        agent_client::make_folder(self, path).await
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {
@@ -202,5 +180,37 @@ impl Machine for Guest {
             self.store.context.ui.warn(format!("the caches may lack their last writes: {error}"));
         }
         self.remove().await
+    }
+}
+
+#[async_trait(?Send)]
+impl AgentLink for Guest {
+    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        if !self.has_agent {
+            return self.open_without_agent(request).await;
+        }
+        match self.process.open(&Request::Agent(request)).await {
+            Ok(stream) => Ok(stream),
+            Err(_) => Err(self.lost().await),
+        }
+    }
+
+    async fn lost(&self) -> Error {
+        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| self.process.lost())
+    }
+}
+
+#[async_trait(?Send)]
+impl HostProxy for Guest {
+    async fn listen(&self) -> Result<ProxyListener> {
+        let doing = || "cannot listen on the loopback";
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context(doing)?;
+        let url = format!("http://{GATEWAY}:{}", listener.local_addr().context(doing)?.port());
+        self.process.ask_supervisor(&SupervisorRequest::Admit, &[listener.as_fd()]).await?;
+        Ok(ProxyListener { listener, url })
+    }
+
+    async fn route(&self) -> Result<Route> {
+        Ok(Route::FromHost)
     }
 }

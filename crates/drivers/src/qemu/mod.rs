@@ -8,6 +8,7 @@ mod caches;
 mod cloud_image;
 mod disk_transfer;
 mod disks;
+mod doctor;
 mod export;
 mod firewall;
 mod flatten;
@@ -18,56 +19,69 @@ mod host;
 mod initramfs;
 mod kernel;
 mod launch;
-mod layer_checksum;
 mod machine;
-mod maintenance;
 mod memory_snapshot;
 mod process;
 mod protocol;
 mod start;
 mod supervisor;
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use tmpl_backend::optional::{Disks, Layers};
 use tmpl_backend::{
-    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
-    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
+    Backend, BackendContext, Finding, ForkInfo, IncomingLayer, Machine, Obstacle, Origin, OutgoingLayer,
+    Requirements, Runtime, Spec, Sweep,
 };
-use tmpl_base::digest::Digest;
-use tmpl_base::error::{Context, Error, Result, with_cleanup};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::{bytes_below, if_present};
-use tmpl_linux::local::shared::{ChecksummedLayers, Depth};
-use tmpl_linux::store::{Layers, Records, WorkFolder, sweep_interval};
+use tmpl_base::target::BackendKind;
+use tmpl_fetch::oci::blob::in_background;
+use tmpl_linux::store::{
+    Depth, Garbage, LayerChecksum, LayerStore, StoreCatalog, StoreState, WorkFolder, checksum_of,
+};
 use tmpl_model::project::QemuSettings;
-use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{Receipt, SnapshotId};
 use tokio::sync::OnceCell;
 
-const BUILDS: &str = "qemu/builds";
 const LAYERS: &str = "qemu/layers";
 const MACHINES: &str = "qemu/machines";
 
-pub struct Qemu(Rc<Store>);
+struct Qemu(Rc<Store>);
 
 /// What the backend shares with its machines.
 struct Store {
     context: BackendContext,
     settings: QemuSettings,
-    layers: Layers,
-    records: Records,
+    state: StoreState,
     version: OnceCell<String>,
-    examined: RefCell<BTreeSet<String>>,
+}
+
+pub fn backend(context: BackendContext, settings: QemuSettings) -> Backend {
+    let store = Rc::new(Store {
+        state: StoreState::new("qemu", &context),
+        context,
+        settings,
+        version: OnceCell::new(),
+    });
+    let (qemu, catalog) = (Rc::new(Qemu(store.clone())), Rc::new(StoreCatalog(store)));
+    Backend {
+        layers: Some(qemu.clone()),
+        disks: Some(qemu.clone()),
+        scrub: Some(catalog.clone()),
+        ..Backend::new(BackendKind::Qemu, qemu, catalog)
+    }
 }
 
 /// If this process was started as a supervisor, or in a guest, does that work and returns how to exit.
-pub fn play_part_if_asked() -> Option<ExitCode> {
+pub fn become_helper_if_asked() -> Option<ExitCode> {
     let played = match std::env::args_os().next()?.to_str()? {
-        supervisor::NAME => supervisor::run().context(|| "cannot keep QEMU"),
+        supervisor::NAME => supervisor::run().context(|| "cannot supervise QEMU"),
         agent::NAME => agent::run(),
         initramfs::INIT if std::process::id() == 1 => agent::first_process(),
         _ => return None,
@@ -82,20 +96,6 @@ pub fn play_part_if_asked() -> Option<ExitCode> {
     ))
 }
 
-impl Qemu {
-    pub fn new(context: BackendContext, settings: QemuSettings) -> Self {
-        let builds = context.home.path(format!("{BUILDS}/{}/{}", context.project, context.arch));
-        Self(Rc::new(Store {
-            layers: Layers::new(context.home.path(LAYERS)),
-            records: Records { folder: builds, ui: context.ui.clone() },
-            version: OnceCell::new(),
-            examined: RefCell::default(),
-            context,
-            settings,
-        }))
-    }
-}
-
 impl Store {
     async fn version(&self) -> Result<&str> {
         let ask = async || {
@@ -108,15 +108,6 @@ impl Store {
     fn work_folder(&self) -> Result<WorkFolder> {
         WorkFolder::new(&self.context.home.folder(MACHINES)?)
     }
-
-    /// Nothing may be running in it.
-    fn clear(&self, work_folder: WorkFolder) -> Result<()> {
-        remove_tree(&work_folder.path).and_then(|()| work_folder.release())
-    }
-
-    fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
-        self.layers.release(top, build)?.iter().try_for_each(|folder| remove_tree(folder))
-    }
 }
 
 fn remove_tree(folder: &Path) -> Result<()> {
@@ -124,72 +115,55 @@ fn remove_tree(folder: &Path) -> Result<()> {
 }
 
 #[async_trait(?Send)]
-impl Backend for Qemu {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
+impl LayerStore for Store {
+    fn state(&self) -> &StoreState {
+        &self.state
     }
 
+    async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum> {
+        let counts =
+            |name: &OsStr| [disks::BASE, disks::OVERLAY, kernel::FOLDER].iter().any(|part| name == *part);
+        let layer = layer.to_owned();
+        self.context.interrupt.guard(in_background(move || checksum_of(&layer, counts, read))).await
+    }
+
+    async fn measure(&self, folder: &Path) -> Result<u64> {
+        bytes_below(folder)
+    }
+
+    async fn remove_tree(&self, folder: &Path) -> Result<()> {
+        remove_tree(folder)
+    }
+
+    async fn clear(&self, work_folder: WorkFolder) -> Result<()> {
+        remove_tree(&work_folder.path).and_then(|()| work_folder.release())
+    }
+
+    /// Memory snapshots are caches too.
+    fn spare_caches(&self, all: bool) -> Result<Box<dyn Iterator<Item = Result<Garbage>> + '_>> {
+        let snapshots =
+            self.snapshots()?.into_iter().map(|(what, folder)| Ok(Garbage { what, folder, lock: None }));
+        Ok(Box::new(snapshots.chain(self.unused_caches(all)?)))
+    }
+}
+
+#[async_trait(?Send)]
+impl Runtime for Qemu {
     async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
         Ok(host::obstacles(need, self.0.context.arch))
     }
 
-    async fn sweep(&self) -> Result<()> {
-        let abandoned = WorkFolder::abandoned(&self.0.context.home.path(MACHINES))?;
-        abandoned.map(|work_folder| self.0.clear(work_folder?)).fold(Ok(()), with_cleanup)
+    async fn diagnose(&self) -> Vec<Finding> {
+        self.0.diagnose().await
     }
 
-    async fn sweep_if_due(&self) -> Result<()> {
-        let home = &self.0.context.home;
-        let sweep =
-            async { self.sweep().await.and_then(|()| Ok(WorkFolder::ids(&home.path(MACHINES))?.len())) };
-        sweep_interval::if_due(&home.path("qemu/swept"), sweep).await
-    }
-
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
-        self.0.find_whole(parent, key, &self.0.context.ui).await
+    async fn sweep(&self, when: Sweep) -> Result<()> {
+        self.0.sweep(when).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
         self.0.refuse_damaged_origin(&origin, spec.purpose).await?;
         Ok(Box::new(self.0.start(origin, spec).await?))
-    }
-
-    async fn scrub(&self, receipt: &Receipt) -> Result<()> {
-        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await
-    }
-
-    async fn record(&self, template: &str) -> Result<Record> {
-        self.0.layers.whole_builds(self.0.records.read(template)?)
-    }
-
-    async fn keep(&self, receipt: &Receipt) -> Result<()> {
-        self.0.layers.hold(&receipt.snapshot, &receipt.build).and_then(|()| self.0.records.write(receipt))
-    }
-
-    async fn publish(&self, receipt: &Receipt) -> Result<()> {
-        self.0.records.publish(receipt)
-    }
-
-    async fn forget(&self, receipt: &Receipt) -> Result<()> {
-        self.0.records.remove(receipt).and_then(|()| self.0.release(&receipt.snapshot, Some(&receipt.build)))
-    }
-
-    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.0.release(snapshot, None)
-    }
-
-    async fn layers_to_push(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
-        self.scrub(receipt).await?;
-        self.0.outgoing(&receipt.snapshot).await
-    }
-
-    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
-        self.0.take_in(layers).await
-    }
-
-    async fn export_disk(&self, receipt: &Receipt, out: &File) -> Result<()> {
-        self.scrub(receipt).await?;
-        self.0.export(receipt, out).await
     }
 
     async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
@@ -203,20 +177,28 @@ impl Backend for Qemu {
     async fn attach(&self, id: &str) -> Result<Box<dyn Machine>> {
         Ok(Box::new(self.0.fork(id)?.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?))
     }
+}
 
-    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.0.collect(dry_run)
+#[async_trait(?Send)]
+impl Layers for Qemu {
+    fn are_an_image(&self) -> bool {
+        false
     }
 
-    async fn disk_usage(&self) -> Result<u64> {
-        bytes_below(&self.0.context.home.path("qemu"))
+    async fn export(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
+        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await?;
+        self.0.outgoing(&receipt.snapshot).await
     }
 
-    async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.0.drop_caches(dry_run)
+    async fn import(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
+        self.0.take_in(layers).await
     }
+}
 
-    async fn diagnose(&self) -> Vec<Finding> {
-        self.0.diagnose().await
+#[async_trait(?Send)]
+impl Disks for Qemu {
+    async fn export(&self, receipt: &Receipt, out: &File) -> Result<()> {
+        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await?;
+        self.0.export(receipt, out).await
     }
 }

@@ -11,6 +11,7 @@ use tmpl_backend::{DiskSource, Machine, Origin, Purpose, Spec};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 use tmpl_base::fs::is_present;
 use tmpl_base::ui::seconds;
+use tmpl_linux::store::LayerStore;
 use tmpl_model::receipt::SnapshotId;
 
 use super::disks::{self, BASE, OVERLAY, STAGED};
@@ -47,9 +48,10 @@ impl Store {
             Origin::Snapshot(top) => self.start_on(&Rc::new(self.boot_disks(top)?), spec).await,
             Origin::Disk(contents, bytes) => {
                 // The base is laid in a folder of its own, since a first try at the machine may be thrown away.
-                let site = self.work_folder()?;
-                let started = self.start_base(&site.path, &site.id, contents, bytes, spec).await;
-                with_cleanup(started, self.clear(site))
+                let work_folder = self.work_folder()?;
+                let started =
+                    self.start_base(&work_folder.path, &work_folder.id, contents, bytes, spec).await;
+                with_cleanup(started, self.clear(work_folder).await)
             }
             _ => Err(Error::usage("the qemu backend needs a disk to start from")),
         }
@@ -57,7 +59,7 @@ impl Store {
 
     async fn start_base(
         self: &Rc<Self>,
-        site: &Path,
+        work_folder: &Path,
         id: &str,
         contents: DiskSource,
         bytes: u64,
@@ -65,28 +67,28 @@ impl Store {
     ) -> Result<Guest> {
         let lay = async {
             match &contents {
-                DiskSource::Tar(tar) => Ok((Kernel::of_tar(tar)?, disks::blank(site, bytes).await?)),
-                DiskSource::Image(image) => cloud_image::import(image, site, bytes).await,
+                DiskSource::Tar(tar) => Ok((Kernel::of_tar(tar)?, disks::blank(work_folder, bytes).await?)),
+                DiskSource::Image(image) => cloud_image::import(image, work_folder, bytes).await,
             }
         };
         let (kernel, partitions) = self.context.interrupt.guard(lay).await?;
-        kernel.write(site, partitions)?;
+        kernel.write(work_folder, partitions)?;
         let boot_disks = BootDisks {
             parent: None,
             overlays: Vec::new(),
             base: format!("../{id}/{BASE}"),
             kernel: format!("../{id}/{}", kernel::FOLDER),
-            description: Description::read(&site.join(kernel::FOLDER))?,
+            description: Description::read(&work_folder.join(kernel::FOLDER))?,
             lock: None,
         };
         let guest = self.start_on(&Rc::new(boot_disks), spec).await?;
         let fill = async {
             let staged = guest.process.path(STAGED);
-            let take = |name| fs::rename(site.join(name), staged.join(name));
+            let take = |name| fs::rename(work_folder.join(name), staged.join(name));
             [BASE, kernel::FOLDER].into_iter().try_for_each(take).context(|| "cannot move the base")?;
             let DiskSource::Tar(mut tar) = contents else { return Ok(()) };
             tar.rewind().context(|| "cannot read the base")?;
-            guest.put("/", tar).await
+            <dyn Machine>::put(&guest, "/", tar).await
         };
         match self.context.interrupt.guard(fill).await {
             Ok(()) => Ok(guest),
@@ -95,12 +97,12 @@ impl Store {
     }
 
     pub(super) fn boot_disks(&self, top: &SnapshotId) -> Result<BootDisks> {
-        let (chain, lock) = self.layers.chain(top)?;
+        let (chain, lock) = self.state.layers.chain(top)?;
         let place = |id: &SnapshotId, name: &str| format!("../../../{LAYERS}/{id}/{name}");
         let lowest = chain.last().unwrap_or(top);
         let mut with_kernel = lowest;
         for id in chain.iter().rev() {
-            if is_present(&self.layers.path(id).join(kernel::FOLDER))? {
+            if is_present(&self.state.layers.path(id).join(kernel::FOLDER))? {
                 with_kernel = id;
             }
         }
@@ -109,14 +111,14 @@ impl Store {
             overlays: chain.iter().map(|id| place(id, OVERLAY)).collect(),
             base: place(lowest, BASE),
             kernel: place(with_kernel, kernel::FOLDER),
-            description: Description::read(&self.layers.path(with_kernel).join(kernel::FOLDER))?,
+            description: Description::read(&self.state.layers.path(with_kernel).join(kernel::FOLDER))?,
             lock: Some(lock),
         })
     }
 
     async fn start_on(self: &Rc<Self>, boot_disks: &Rc<BootDisks>, spec: &Spec) -> Result<Guest> {
         // A check proves a cold boot. A cache is one more disk, which a snapshot does not have.
-        let cold = spec.purpose == Purpose::Check || !spec.caches.is_empty();
+        let cold = spec.purpose == Purpose::Check || !spec.sandbox.caches.is_empty();
         let guest = match self.settings.memory_snapshots() && !cold {
             true => self.restore(boot_disks, spec).await?,
             false => self.launch(boot_disks, spec, From::Cold).await?,
@@ -198,15 +200,19 @@ impl Store {
 fn refuse_unsupported(spec: &Spec) -> Result<()> {
     let refuse =
         |what: &str, hint: &str| Err(Error::usage(format!("the qemu backend has no {what}")).hint(hint));
-    match &spec.runtime {
+    match &spec.sandbox.runtime {
         Some(runtime) if runtime != "qemu" => {
             refuse(&format!("runtime `{runtime}`"), "leave out `--runtime`")
         }
-        _ if !spec.mounts.is_empty() => refuse("mounts", "make a fork with `tmpl fork`, and use `tmpl cp`"),
-        _ if spec.caches.len() > MAX_CACHES => {
+        _ if !spec.sandbox.mounts.is_empty() => {
+            refuse("mounts", "make a fork with `tmpl fork`, and use `tmpl cp`")
+        }
+        _ if spec.sandbox.caches.len() > MAX_CACHES => {
             refuse("room for more than 20 caches", "cache a folder above them")
         }
-        _ if spec.read_only => refuse("read-only forks", "leave out `--read-only`; a fork's disk is its own"),
+        _ if spec.sandbox.read_only => {
+            refuse("read-only forks", "leave out `--read-only`; a fork's disk is its own")
+        }
         _ => host::TOOLS.into_iter().try_for_each(|tool| tool.find().map(drop)),
     }
 }

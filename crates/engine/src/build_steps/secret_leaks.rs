@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 
+use tmpl_archive::Reader;
 use tmpl_backend::secret::{OldText, Secrets};
-use tmpl_backend::{Checkpoints, Command, Io, Machine};
+use tmpl_backend::{Checkpoints, Command, Machine};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_model::guest::secrets::{CACHES, REPORT};
@@ -15,14 +16,14 @@ use tmpl_model::plan::Job;
 
 use crate::Run;
 use crate::failure_message::{self, with_output};
-use crate::job::{PreparedJob, run_internal};
+use crate::job::PreparedJob;
 
 const REPORT_FILE: &str = "/tmp/.tmpl-report";
 
 impl Run<'_> {
     /// Whether one machine runs all steps. It then has no layer for each, and its caches end with it.
     pub(super) fn shares_machine(&self) -> bool {
-        self.workspace.backend.capabilities().checkpoints == Checkpoints::EndOnly
+        self.workspace.backend.capabilities.checkpoints == Checkpoints::EndOnly
     }
 
     /// Before the step: where the guest has its short secrets already, as words that mean something else.
@@ -97,7 +98,7 @@ impl Run<'_> {
             );
         }
         let tend = async |action: &str, paths: &BTreeSet<&str>| {
-            run_internal(machine, CACHES.argv([action].iter().chain(paths).copied())).await.map(drop)
+            machine.run_internal(CACHES.argv([action].iter().chain(paths).copied())).await.map(drop)
         };
         workspace.interrupt().guard(tend("open", &paths)).await?;
         let done = work.await;
@@ -140,17 +141,16 @@ impl Run<'_> {
             ..Command::default()
         };
         let work = async {
-            let mut said = Vec::new();
-            let mut keep = |_, bytes: &[u8]| io::Write::write_all(&mut said, bytes).context(doing);
-            if !machine.exec(&command, Io::capture(&mut keep)).await?.passed() {
-                return Err(with_output(Error::failed(doing()), &String::from_utf8_lossy(&said)));
+            let (exit, said) = machine.capture(&command).await?;
+            if !exit.passed() {
+                return Err(with_output(Error::failed(doing()), &said));
             }
-            let mut tar = tar::Archive::new(self.fetch(machine, REPORT_FILE).await?);
-            run_internal(machine, ["rm", REPORT_FILE].map(String::from).into()).await?;
+            let mut tar = Reader::new(BufReader::new(self.fetch(machine, REPORT_FILE).await?));
+            machine.run_internal(["rm", REPORT_FILE].map(String::from).into()).await?;
             in_background(move || {
-                let file =
-                    tar.entries().and_then(|mut all| all.next().ok_or(io::ErrorKind::UnexpectedEof)?);
-                file.and_then(|mut file| read(&mut file)).context(doing)
+                let entry =
+                    tar.next_entry().and_then(|entry| entry.ok_or(io::ErrorKind::UnexpectedEof.into()));
+                entry.and_then(|entry| read(&mut entry.filled(&mut tar))).context(doing)
             })
             .await
         };

@@ -8,7 +8,6 @@ use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use reqwest::Url;
 use tmpl_archive::Repack;
 use tmpl_backend::Machine;
 use tmpl_backend::timeout::within;
@@ -17,8 +16,8 @@ use tmpl_base::error::{Context, Error, Kind, Result};
 use tmpl_fetch::net::shown;
 use tmpl_model::guest::STAGE;
 use tmpl_model::plan::{Job, Work};
+use url::Url;
 
-use super::run_internal;
 use crate::Run;
 use crate::staging_tar::StagingTar;
 
@@ -82,13 +81,13 @@ impl<'a> Run<'a> {
             self.fetch_there(machine, download).await?;
         }
         let Some(strip) = unpack else { return Ok(()) };
-        if self.is_remote() {
-            let why = match machine.extract(&archive, strip, &payload, job.timeout).await {
+        if let Some(guest) = machine.abilities().downloads {
+            let why = match guest.extract(&archive, strip, &payload, job.timeout).await {
                 Err(error) if error.kind() == Kind::Failed => error,
                 extracted => return extracted,
             };
             self.workspace.ui().note(format!("unpacking {} on this machine: {why}", shown(url)));
-            run_internal(machine, ["rm", "-rf", &archive, &payload].map(String::from).into()).await?;
+            machine.run_internal(["rm", "-rf", &archive, &payload].map(String::from).into()).await?;
         }
         let path = match &download.source {
             Source::Here(path) => path.clone(),
@@ -100,7 +99,11 @@ impl<'a> Run<'a> {
 
     async fn fetch_there(&self, machine: &dyn Machine, download: &Download<'_>) -> Result<()> {
         let &Download { job, url, sha256, .. } = download;
-        let why = match machine.fetch(&format!("{STAGE}/{}", download.name()), job.timeout).await {
+        let guest = machine
+            .abilities()
+            .downloads
+            .ok_or_else(|| Error::failed("the machine cannot fetch a download"))?;
+        let why = match guest.fetch(&format!("{STAGE}/{}", download.name()), job.timeout).await {
             Ok(received) if received == *sha256 => return Ok(()),
             // It may be a page that asks outsiders to log in.
             Ok(received) => format!("the sandbox got other bytes, with the checksum {received}"),
@@ -125,7 +128,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_remote(&self) -> bool {
-        self.workspace.backend.capabilities().is_remote
+        self.workspace.backend.capabilities.is_remote
     }
 
     fn note_sending(&self, url: &str, why: &str) {

@@ -15,7 +15,6 @@ use tmpl_model::guest::CLOCK;
 use tmpl_model::plan::{Job, Plan, Work};
 use tmpl_model::project::Cache;
 
-use super::run_internal;
 use crate::Run;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -37,13 +36,13 @@ impl Run<'_> {
         let position = position.filter(|_| has_inputs(job) || !job.caches.is_empty());
         let caches = position.map_or(Vec::new(), |position| self.caches_from(position));
         let Some(position) = position.filter(|_| !caches.is_empty()) else {
-            return Ok(Timestamp::now().as_second().unsigned_abs());
+            return Ok(self.workspace.now().as_second().unsigned_abs());
         };
 
         let keys = self.plan.manifest.keys();
         if has_inputs(job) {
             let ended = caches.iter().map(|cache| self.last_use(cache).ended).max().unwrap_or_default();
-            let passed = Duration::try_from(Timestamp::now().duration_since(ended)).unwrap_or_default();
+            let passed = Duration::try_from(self.workspace.now().duration_since(ended)).unwrap_or_default();
             tokio::time::sleep(SECOND.saturating_sub(passed)).await;
         }
         let mut layers = layers_with_files(self.plan, position);
@@ -51,7 +50,7 @@ impl Run<'_> {
         let paths = job.caches.iter().map(|cache| cache.path.as_str());
         // The guest's clock stamps the cache, and need not agree with the host's.
         let which = if is_ahead { "all" } else { "future" };
-        let printed = run_internal(machine, CLOCK.argv([which].into_iter().chain(paths))).await?;
+        let printed = machine.run_internal(CLOCK.argv([which].into_iter().chain(paths))).await?;
 
         let own = has_inputs(job).then_some(keys[position + 1]);
         layers.extend(own);
@@ -65,14 +64,16 @@ impl Run<'_> {
     }
 
     pub(super) fn release_caches(&self, job: &Job) -> Result<()> {
-        job.caches.iter().try_for_each(|cache| self.amend_use(cache, |last| last.ended = Timestamp::now()))
+        job.caches
+            .iter()
+            .try_for_each(|cache| self.amend_use(cache, |last| last.ended = self.workspace.now()))
     }
 
     /// The caches of a step, then those of the steps that stand on it.
     fn caches_from(&self, position: usize) -> Vec<&Cache> {
         let (project, name) = (&self.workspace.project, &self.plan.name);
         let descends = |other: &str| {
-            let lineage = project.lineage(other, self.workspace.kind);
+            let lineage = project.lineage(other, self.workspace.backend.kind);
             other != name && lineage.is_ok_and(|(_, line)| line.iter().any(|it| it.name == *name))
         };
         let cached =
@@ -82,7 +83,8 @@ impl Run<'_> {
     }
 
     fn use_file(&self, cache: &Cache) -> String {
-        let name = [&self.workspace.project.name, self.workspace.kind.as_str(), &cache.id(&cache.key)];
+        let name =
+            [&self.workspace.project.name, self.workspace.backend.kind.as_str(), &cache.id(&cache.key)];
         format!("traces/cache-{}", Digest::of_fields(name).short())
     }
 

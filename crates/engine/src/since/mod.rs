@@ -13,7 +13,8 @@ use tmpl_model::plan::{self, Change, Plan, PlanRequest, Reason, check_difference
 use tmpl_model::project::{Project, Requirement};
 use tmpl_trace::tree::Past;
 
-use crate::State;
+use crate::Options;
+use crate::decide::{Decision, Known, decide};
 use past_project::Earlier;
 
 pub use git::Checkout;
@@ -30,7 +31,7 @@ pub struct Given<'a> {
 pub struct Comparison {
     pub commit: String,
     /// For each plan, how it would stand had the commit been built and published.
-    pub standings: Vec<(State, Vec<Reason>)>,
+    pub standings: Vec<(Decision, Vec<Reason>)>,
     pub removed: Vec<String>,
 }
 
@@ -62,29 +63,35 @@ pub fn compare(project: &Project, plans: &[Rc<Plan>], revision: &str, given: &Gi
 
     let compared = match earlier {
         Ok(Some(earlier)) => Sides { now: project, then: &earlier, given }.compare(plans),
-        Ok(None) => Ok((plans.iter().map(|plan| (State::Missing, vec![added(plan)])).collect(), Vec::new())),
+        Ok(None) => {
+            Ok((plans.iter().map(|plan| (Known::default(), vec![added(plan)])).collect(), Vec::new()))
+        }
         Err(error) => {
             let reason = Reason::Incomparable { problem: error.to_string() };
-            Ok((plans.iter().map(|_| (State::Stale, vec![reason.clone()])).collect(), Vec::new()))
+            Ok((
+                plans.iter().map(|_| (Known::after_publishing(false, false), vec![reason.clone()])).collect(),
+                Vec::new(),
+            ))
         }
     };
     let (mut standings, removed) =
         with_cleanup(compared, scratch.close().context(|| "cannot remove the temporary folder"))?;
-    for (plan, (state, reasons)) in plans.iter().zip(&mut standings) {
+    for (plan, (known, reasons)) in plans.iter().zip(&mut standings) {
         for name in given
             .licences_lacking(project, plan)
             .into_iter()
             .filter(|_| !reasons.is_empty())
             .collect::<Vec<_>>()
         {
-            *state = State::Withheld;
+            known.is_withheld = true;
             reasons.push(Reason::unaccepted(name));
         }
     }
-    Ok(Comparison { commit, standings, removed })
+    let decided = |(known, reasons)| (decide(&known, &Options::default()), reasons);
+    Ok(Comparison { commit, standings: standings.into_iter().map(decided).collect(), removed })
 }
 
-type Standing = (State, Vec<Reason>);
+type Standing = (Known, Vec<Reason>);
 
 struct Sides<'a> {
     now: &'a Project,
@@ -105,7 +112,7 @@ impl Sides<'_> {
         let mut standings = Vec::new();
         for new in plans {
             if !existed(&&new.name) {
-                standings.push((State::Missing, vec![added(new)]));
+                standings.push((Known::default(), vec![added(new)]));
                 continue;
             }
             let old = together.iter().find(|old| old.name == new.name).cloned();
@@ -115,9 +122,12 @@ impl Sides<'_> {
             );
             let standing = match old {
                 Ok(old) => self.judge(&old, new, &rebuilt)?,
-                Err(error) => (State::Stale, vec![Reason::Incomparable { problem: error.to_string() }]),
+                Err(error) => (
+                    Known::after_publishing(false, false),
+                    vec![Reason::Incomparable { problem: error.to_string() }],
+                ),
             };
-            if standing.0 == State::Stale {
+            if decide(&standing.0, &Options::default()).work.build {
                 rebuilt.insert(&new.name, standing.1.clone());
             }
             standings.push(standing);
@@ -152,7 +162,7 @@ impl Sides<'_> {
                 accepted.map(|name| Reason::Job { change: Change::Added, job: format!("licence `{name}`") }),
             );
         }
-        let state = if reasons.is_empty() { State::Unverified } else { State::Stale };
+        let same_recipe = reasons.is_empty();
         for reason in check_differences(&old.check_sections(), &new.check_sections()) {
             if !reasons.contains(&reason) {
                 reasons.push(reason);
@@ -161,7 +171,7 @@ impl Sides<'_> {
         reasons.extend(
             (old.target.size != new.target.size).then_some(Reason::Unproved { size: new.target.size }),
         );
-        Ok((if reasons.is_empty() { State::Current } else { state }, reasons))
+        Ok((Known::after_publishing(same_recipe, reasons.is_empty()), reasons))
     }
 
     /// With no pin on one side or both, the image's own file is all that can be compared.

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use serde_json::json;
 use tar::Header;
-use tmpl_backend::{Backend, OutgoingLayer};
+use tmpl_backend::OutgoingLayer;
+use tmpl_backend::optional::Layers;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::json::to_json;
@@ -27,7 +28,7 @@ const BLOCK: u64 = 512;
 /// Fills the empty file `out` with a tar that is an OCI layout and a Docker archive at once. Returns
 /// the image's digest, which a push of the build has too.
 pub async fn write_archive(
-    backend: &dyn Backend,
+    backend: &dyn Layers,
     receipt: &Receipt,
     name: &Reference,
     mut out: &File,
@@ -35,7 +36,7 @@ pub async fn write_archive(
 ) -> Result<Digest> {
     let doing = || "cannot write the archive";
     let mut layers: Vec<(Descriptor, Digest)> = Vec::new();
-    let outgoing = backend.export_layers(receipt).await?;
+    let outgoing = backend.export(receipt).await?;
     check_image_layers(&receipt.template, outgoing.len())
         .map_err(|error| error.hint("`--format rootfs` writes it as one layer"))?;
     for layer in pruned_layers(outgoing, ui).await? {
@@ -115,13 +116,13 @@ impl Packing {
 
 /// Writes the build's whole file system as one tar, with no whiteouts and no device nodes.
 pub async fn write_rootfs(
-    backend: &dyn Backend,
+    backend: &dyn Layers,
     receipt: &Receipt,
     packing: Packing,
     out: &File,
 ) -> Result<()> {
     let doing = || "cannot write the root file system";
-    let flat = flatten(backend.export_layers(receipt).await?).await?;
+    let flat = flatten(backend.export(receipt).await?).await?;
     let out = out.try_clone().context(doing)?;
     in_background(move || pack(&flat, packing, out).context(doing)).await
 }

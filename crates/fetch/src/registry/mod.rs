@@ -19,23 +19,24 @@ mod tag_ownership;
 mod transfer;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
+use tmpl_backend::optional::Layers;
 use tmpl_backend::timeout::{announced, within};
-use tmpl_backend::{Backend, BackendContext};
-use tmpl_base::digest::Digest;
+use tmpl_backend::{BackendContext, Catalog, Change, Query, Remote};
 use tmpl_base::error::{Error, Result};
 use tmpl_base::json::to_json;
 use tmpl_base::target::{Arch, BackendKind};
 use tmpl_model::pin::Reference;
 use tmpl_model::project::RegistryName;
-use tmpl_model::receipt::{BuildId, MAX_EARLIER, Receipt, Record};
+use tmpl_model::receipt::{BuildId, MAX_EARLIER, Receipt, Record, SnapshotId};
 
 use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
 use crate::oci::{Client, provenance};
-
-pub use entry::Entry;
+use entry::Entry;
 
 const LATEST: &str = "latest";
 const PROOFS: &str = ".proofs";
@@ -49,61 +50,49 @@ pub struct Registry {
     name: RegistryName,
     kind: BackendKind,
     context: BackendContext,
+    /// The backend's.
+    layers: Rc<dyn Layers>,
     client: Client,
+    /// Of the builds that this run has met.
+    images: RefCell<BTreeMap<BuildId, Reference>>,
     /// Why it could not be read. Its retries are then not waited for again.
     down: OnceCell<Error>,
     /// What is left of `HURRY`, once there is one.
-    timeout: Cell<Option<Duration>>,
+    time_left: Cell<Option<Duration>>,
     /// The repositories that were denied whole and are taken for new ones, each with its denial.
     hidden: RefCell<HashMap<String, Error>>,
 }
 
-/// A registry may hold any number of builds. These are read beside the published one and the one before.
-#[derive(Clone, Copy)]
-pub enum Seek<'a> {
-    Nothing,
-    Fingerprint(Digest),
-    /// An id, or its start.
-    Build(&'a str),
-}
-
-/// The part of a repository that was asked for.
-#[derive(Default)]
-pub struct RepositoryView {
-    pub entries: Vec<Entry>,
-    pub published: Option<BuildId>,
-}
-
 impl Registry {
-    pub fn new(name: RegistryName, kind: BackendKind, context: BackendContext) -> Self {
+    pub fn new(
+        name: RegistryName,
+        kind: BackendKind,
+        layers: Rc<dyn Layers>,
+        context: BackendContext,
+    ) -> Self {
         let client = Client::new(&context.home, &context.ui);
-        let (down, timeout, hidden) = Default::default();
-        Self { name, kind, context, client, down, timeout, hidden }
-    }
-
-    /// Whether the reads from here on are of a build that this machine can use without them.
-    pub fn set_hurry(&self, hurry: bool) {
-        self.timeout.set(hurry.then_some(HURRY));
+        let (images, down, time_left, hidden) = Default::default();
+        Self { name, kind, context, layers, client, images, down, time_left, hidden }
     }
 
     fn refuse_if_down(&self) -> Result<()> {
         self.down.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Reads manifests alone. `known` are builds that the caller has, which may have been rolled back from.
-    pub async fn read(&self, template: &str, seek: Seek<'_>, known: &[BuildId]) -> Result<RepositoryView> {
+    /// Reads manifests alone.
+    async fn read_record(&self, template: &str, query: Query<'_>) -> Result<Record> {
         self.refuse_if_down()?;
         let repository = self.name.repository(template)?;
         let read = async {
             let published = self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?;
             let named = match published {
                 Some((_, labels)) => Vec::from_iter(self.entry(&repository, &labels.build).await?),
-                None if self.denial(template).is_some() => return Ok(RepositoryView::default()),
+                None if self.denial(template).is_some() => return Ok(Record::default()),
                 None => Vec::new(),
             };
-            let mut wanted = match seek {
-                Seek::Nothing => Vec::new(),
-                Seek::Fingerprint(fingerprint) => {
+            let mut wanted = match (query.fingerprint, query.build) {
+                (None, None) => Vec::new(),
+                (Some(fingerprint), _) => {
                     let found = self.labelled_image(&repository, &fingerprint.to_string()).await?;
                     let upgraded = named.iter().any(|entry| entry.receipt.manifest.is_of_another_scheme());
                     match found {
@@ -112,40 +101,60 @@ impl Registry {
                         found => found.map(|(_, labels)| labels.build).into_iter().collect(),
                     }
                 }
-                Seek::Build(start) => self.builds_from(&repository, start, MAX_MATCHES).await?,
+                (None, Some(start)) => self.builds_from(&repository, start, MAX_MATCHES).await?,
             };
-            wanted.extend(named.iter().filter_map(|entry| entry.earlier.first()).chain(known).cloned());
+            wanted.extend(named.iter().filter_map(|entry| entry.earlier.first()).chain(query.known).cloned());
             wanted.retain(|build| named.iter().all(|entry| entry.receipt.build != *build));
             wanted.sort();
             wanted.dedup();
             let published = named.first().map(|entry| entry.receipt.build.clone());
             let others = self.entries(&repository, &wanted).await?;
-            Ok(RepositoryView { entries: named.into_iter().chain(others).collect(), published })
+            self.record_of(named.into_iter().chain(others), published)
         };
         let (what, started) = (format!("the registry {}", repository.host), Instant::now());
         let late = |_| {
             Error::failed(format!("{what} did not answer within {} s", HURRY.as_secs()))
                 .hint("try again later, or do without it with `--registry off`")
         };
-        let read = within(self.timeout.get().unwrap_or(Duration::MAX), Box::pin(read), late);
-        let holdings = announced(&self.context.ui, what.clone(), read).await;
-        self.timeout.set(self.timeout.get().map(|left| left.saturating_sub(started.elapsed())));
-        holdings.inspect_err(|error| _ = self.down.set(error.clone()))
+        let read = within(self.time_left.get().unwrap_or(Duration::MAX), Box::pin(read), late);
+        let record = announced(&self.context.ui, what.clone(), read).await;
+        self.time_left.set(self.time_left.get().map(|left| left.saturating_sub(started.elapsed())));
+        record.inspect_err(|error| _ = self.down.set(error.clone()))
+    }
+
+    fn record_of(&self, entries: impl Iterator<Item = Entry>, published: Option<BuildId>) -> Result<Record> {
+        let (mut builds, mut succession) = (Vec::new(), None);
+        for entry in entries {
+            self.note_image(&entry)?;
+            // One that was read from its image alone has no time, and no list.
+            let is_bare = entry.is_untagged && entry.receipt.published_at.is_none();
+            if published.as_ref() == Some(&entry.receipt.build) && !is_bare {
+                succession = Some(entry.earlier);
+            }
+            builds.push(entry.receipt);
+        }
+        Ok(Record { succession, ..Record::new(builds, published) })
+    }
+
+    fn note_image(&self, Entry { receipt, image, .. }: &Entry) -> Result<()> {
+        let reference = self.name.repository(&receipt.template)?.pinned(image.digest.0);
+        self.images.borrow_mut().insert(receipt.build.clone(), reference);
+        Ok(())
     }
 
     /// Sends what the registry lacks of a proved build, and leaves the name alone. Returns its image.
-    pub async fn share(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+    async fn share(&self, receipt: &Receipt) -> Result<Entry> {
         if let Some(entry) = self.add_proofs(receipt).await? {
             return Ok(entry);
         }
         let repository = self.name.repository(&receipt.template)?;
-        self.refuse_foreign(&receipt.template).await?;
-        let new = self.uploaded(backend, &repository, receipt).await?;
+        self.refuse_foreign_repository(&receipt.template).await?;
+        let new = self.uploaded(&repository, receipt).await?;
         self.write(&repository, "", None, &new).await.map(|()| new)
     }
 
     /// Passes on a build's new proofs. `None` if the registry does not have that build.
-    pub async fn add_proofs(&self, receipt: &Receipt) -> Result<Option<Entry>> {
+    async fn add_proofs(&self, receipt: &Receipt) -> Result<Option<Entry>> {
         self.refuse_if_down()?;
         let repository = self.name.repository(&receipt.template)?;
         let old = self.entry(&repository, &receipt.build).await?;
@@ -155,20 +164,20 @@ impl Registry {
     }
 
     /// Passes on that a build was rolled back from, if the registry has it.
-    pub async fn reject(&self, receipt: &Receipt) -> Result<()> {
+    async fn reject(&self, receipt: &Receipt) -> Result<()> {
         let repository = self.name.repository(&receipt.template)?;
         let Some(old) = self.entry(&repository, &receipt.build).await? else { return Ok(()) };
         self.write(&repository, "", Some(&old), &old.clone().amended(receipt)).await
     }
 
     /// Shares a build, and then gives it the name.
-    pub async fn publish(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<Entry> {
+    async fn move_name(&self, receipt: &Receipt) -> Result<Entry> {
         let (repository, arch) = (self.name.repository(&receipt.template)?, self.context.arch);
         let old = self.if_whole(&repository, self.entry(&repository, &receipt.build).await?).await?;
-        self.refuse_foreign(&receipt.template).await?;
+        self.refuse_foreign_repository(&receipt.template).await?;
         let mut new = match old.clone() {
             Some(old) => old.amended(receipt),
-            None => self.uploaded(backend, &repository, receipt).await?,
+            None => self.uploaded(&repository, receipt).await?,
         };
         if let Some((_, before)) = self.labelled_image(&repository, &self.name_tag(arch)).await?
             && let Some(before) = self.entry(&repository, &before.build).await?
@@ -193,16 +202,11 @@ impl Registry {
         }
         let image = self.client.existing(&repository.pinned(new.image.digest.0)).await?.bytes;
         // People run `latest` as a container, which a disk is not.
-        if self.kind != BackendKind::Qemu {
+        if self.layers.are_an_image() {
             self.client.put_manifest(&repository.tagged(LATEST), INDEX, &to_json(&latest)?).await?;
         }
         self.client.put_manifest(&repository.tagged(&self.name_tag(arch)), MANIFEST, &image).await?;
         Ok(new)
-    }
-
-    /// `REPOSITORY@sha256:…`
-    pub fn reference(&self, entry: &Entry) -> Result<Reference> {
-        Ok(self.name.repository(&entry.receipt.template)?.pinned(entry.image.digest.0))
     }
 
     fn name_tag(&self, arch: Arch) -> String {
@@ -213,12 +217,7 @@ impl Registry {
         format!("{}-{build}", self.name_tag(self.context.arch))
     }
 
-    async fn uploaded(
-        &self,
-        backend: &dyn Backend,
-        repository: &Reference,
-        receipt: &Receipt,
-    ) -> Result<Entry> {
+    async fn uploaded(&self, repository: &Reference, receipt: &Receipt) -> Result<Entry> {
         if !receipt.is_here() {
             let Receipt { template, build, .. } = receipt;
             return Err(Error::failed(format!(
@@ -229,7 +228,7 @@ impl Registry {
         }
         // Another project may have pushed the same recipe here without publishing it.
         self.labelled_image(repository, &receipt.fingerprint.to_string()).await?;
-        Ok(Entry::new(receipt, self.upload(backend, repository, receipt).await?))
+        Ok(Entry::new(receipt, self.upload(repository, receipt).await?))
     }
 
     /// Writes nothing if nothing is new, so that a user who may only read can still adopt.
@@ -249,23 +248,54 @@ impl Registry {
     }
 }
 
-impl RepositoryView {
-    /// Joins them to what this machine has. The registry's name is the one that counts, and a build that
-    /// only the registry has is one without a snapshot.
-    pub fn joined(self, Record { mut builds, .. }: Record) -> Record {
-        let mut succession = None;
-        for Entry { receipt: shared, earlier, is_untagged, .. } in self.entries {
-            // One that was read from its image alone has no time, and no list: this machine's is then taken.
-            let is_bare = is_untagged && shared.published_at.is_none();
-            if self.published.as_ref() == Some(&shared.build) && !is_bare {
-                succession = Some(earlier);
-            }
-            match builds.iter_mut().find(|own| own.build == shared.build) {
-                Some(own) => own.merge(&shared),
-                None => builds.push(shared),
-            }
+#[async_trait(?Send)]
+impl Catalog for Registry {
+    async fn read(&self, template: &str, query: Query<'_>) -> Result<Record> {
+        self.context.interrupt.guard(self.read_record(template, query)).await
+    }
+
+    async fn store(&self, receipt: &Receipt, change: Change) -> Result<()> {
+        let interrupt = &self.context.interrupt;
+        match change {
+            Change::Added => self.note_image(&interrupt.guard(self.share(receipt)).await?),
+            Change::Checked => interrupt.guard(self.add_proofs(receipt)).await.map(drop),
+            Change::RolledBack => interrupt.guard(self.reject(receipt)).await,
         }
-        let record = Record::new(builds, self.published);
-        Record { succession: succession.or(record.succession), ..record }
+    }
+
+    async fn publish(&self, receipt: &Receipt) -> Result<()> {
+        self.note_image(&self.context.interrupt.guard(self.move_name(receipt)).await?)
+    }
+
+    /// Other runners may stand on any build, so what goes is for the registry's retention rules to say.
+    async fn forget(&self, _: &Receipt) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Remote for Registry {
+    async fn admit(&self, templates: &[&str]) -> Result<()> {
+        self.context.interrupt.guard(self.admit_repositories(templates)).await
+    }
+
+    async fn refuse_foreign(&self, template: &str) -> Result<()> {
+        self.context.interrupt.guard(self.refuse_foreign_repository(template)).await
+    }
+
+    async fn pull(&self, receipt: &Receipt) -> Result<SnapshotId> {
+        self.context.interrupt.guard(self.download(receipt)).await
+    }
+
+    fn reference(&self, build: &BuildId) -> Option<String> {
+        self.images.borrow().get(build).map(Reference::to_string)
+    }
+
+    fn set_hurry(&self, hurry: bool) {
+        self.time_left.set(hurry.then_some(HURRY));
+    }
+
+    fn denial(&self, template: &str) -> Option<Error> {
+        self.hidden.borrow().get(&self.name.repository(template).ok()?.repository).cloned()
     }
 }

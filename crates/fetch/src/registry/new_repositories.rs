@@ -8,14 +8,14 @@ use crate::oci::{Fetched, Lookup};
 
 impl Registry {
     /// Refuses, before any work, the templates whose first push would be refused, and names them all.
-    pub async fn admit<'a>(&self, templates: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    pub(super) async fn admit_repositories(&self, templates: &[&str]) -> Result<()> {
         let mut refusal: Option<Error> = None;
         for template in templates {
             let repository = self.name.repository(template)?;
             if self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?.is_some() {
                 continue;
             }
-            self.refuse_foreign(template).await?;
+            self.refuse_foreign_repository(template).await?;
             match self.client.check_push(&repository).await {
                 Ok(()) => {}
                 Err(error) if error.kind() == Kind::Failed => {
@@ -28,11 +28,6 @@ impl Registry {
             }
         }
         refusal.map_or(Ok(()), Err)
-    }
-
-    /// How the registry denied a template's whole repository, if it was read as an empty one for that.
-    pub fn denial(&self, template: &str) -> Option<Error> {
-        self.hidden.borrow().get(&self.name.repository(template).ok()?.repository).cloned()
     }
 
     /// Takes a hidden repository for a new one. No name moves on that guess: once tmpl has pushed there, the

@@ -6,7 +6,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use indicatif::HumanBytes;
 use serde_json::json;
-use tmpl_backend::{Finding, Rehearsal};
+use tmpl_backend::Finding;
+use tmpl_backend::optional::Rehearsal;
 use tmpl_base::digest::{Digest, OciDigest};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::json::to_json;
@@ -94,8 +95,8 @@ impl Trial<'_> {
         }
         let admitted = async {
             // A repository that has a name is not admitted again, and this one is about to be written to.
-            registry.refuse_foreign(self.templates[0]).await?;
-            registry.admit(self.templates.iter().copied()).await
+            registry.refuse_foreign_repository(self.templates[0]).await?;
+            registry.admit_repositories(&self.templates).await
         };
         let (admitted, templates) = (admitted.await, count(self.templates.len(), "template"));
         if !self
@@ -157,9 +158,7 @@ impl Trial<'_> {
     async fn push(&mut self, sample: &Sample) -> Result<()> {
         let (registry, (image, bytes)) = (self.registry, &sample.image);
         for (blob, bytes) in [&sample.layer, &sample.config] {
-            let mut file = registry.context.home.spool()?;
-            file.write_all(bytes).context(|| "cannot write the rehearsal's image")?;
-            registry.client.upload(&self.tagged, blob, file).await?;
+            registry.upload_bytes(&self.tagged, blob, bytes).await?;
         }
         self.written.push(image.digest.0);
         registry.put_image(&self.tagged, bytes).await

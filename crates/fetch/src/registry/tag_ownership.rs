@@ -9,7 +9,7 @@ use crate::oci::documents::{Descriptor, Manifest};
 
 impl Registry {
     /// Refuses a template's repository if `latest` there is not this project's, in whole or in part.
-    pub async fn refuse_foreign(&self, template: &str) -> Result<()> {
+    pub(super) async fn refuse_foreign_repository(&self, template: &str) -> Result<()> {
         let repository = self.name.repository(template)?;
         let latest = repository.tagged(LATEST);
         let Some(found) = self.look_up(&latest).await? else { return Ok(()) };

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tmpl_backend::{Backend, IncomingLayer};
+use tmpl_backend::IncomingLayer;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::json::to_json;
@@ -24,7 +24,7 @@ use crate::oci::{Documents, Pruned, layer, pruned_layers};
 /// One layer is compressed, on all cores, while the one before is sent.
 const AT_ONCE: usize = 2;
 
-struct Remote<'a> {
+struct RemoteLayer<'a> {
     registry: &'a Registry,
     repository: &'a Reference,
     blob: Descriptor,
@@ -35,17 +35,12 @@ struct Remote<'a> {
 
 impl Registry {
     /// Puts a build's image under the tag of its fingerprint.
-    pub(super) async fn upload(
-        &self,
-        backend: &dyn Backend,
-        repository: &Reference,
-        receipt: &Receipt,
-    ) -> Result<Descriptor> {
+    pub(super) async fn upload(&self, repository: &Reference, receipt: &Receipt) -> Result<Descriptor> {
         let task = self.context.ui.task(format!("{}: push to {}", receipt.template, repository.name()));
         let upload = async {
             let parent = receipt.parent.as_ref().map(|it| self.name.repository(&it.template)).transpose()?;
             let source = parent.as_ref().map(|parent| parent.repository.as_str());
-            let outgoing = backend.layers_to_push(receipt).await?;
+            let outgoing = self.layers.export(receipt).await?;
             check_image_layers(&receipt.template, outgoing.len())?;
             let layers = pruned_layers(outgoing, &self.context.ui).await?;
             let packing = tokio::sync::Mutex::new(());
@@ -59,9 +54,7 @@ impl Registry {
             let Documents { config, manifest } = Documents::of(receipt, sent)?;
 
             if !self.client.has(repository, &config.0, None).await? {
-                let mut file = self.context.home.spool()?;
-                file.write_all(&config.1).context(|| "cannot write the image's configuration")?;
-                self.client.upload(repository, &config.0, file).await?;
+                self.upload_bytes(repository, &config.0, &config.1).await?;
             }
             let tagged = repository.tagged(&receipt.fingerprint.to_string());
             self.put_image(&tagged, &manifest.1).await.map(|()| manifest.0)
@@ -69,6 +62,17 @@ impl Registry {
         let image = upload.await;
         task.finish(image.is_ok());
         image
+    }
+
+    pub(super) async fn upload_bytes(
+        &self,
+        repository: &Reference,
+        blob: &Descriptor,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let mut file = self.context.home.spool()?;
+        file.write_all(bytes).context(|| "cannot write a blob to send")?;
+        self.client.upload(repository, blob, file).await
     }
 
     /// By its digest too: Artifactory drops an image that was only put under tags, once those have moved on.
@@ -104,7 +108,7 @@ impl Registry {
     }
 
     /// Makes a snapshot of a build that the registry has.
-    pub async fn download(&self, backend: &dyn Backend, receipt: &Receipt) -> Result<SnapshotId> {
+    pub(super) async fn download(&self, receipt: &Receipt) -> Result<SnapshotId> {
         let repository = &self.name.repository(&receipt.template)?;
         let task = self.context.ui.task(format!("{}: pull from {}", receipt.template, repository.name()));
         let download = async {
@@ -125,10 +129,10 @@ impl Registry {
             let remote = |(blob, diff_id)| {
                 let wholes =
                     related.iter().filter_map(|related| self.cached(origin(related, diff_id))).collect();
-                Box::new(Remote { registry: self, repository, blob, diff_id, wholes }) as _
+                Box::new(RemoteLayer { registry: self, repository, blob, diff_id, wholes }) as _
             };
             let layers: Vec<Box<dyn IncomingLayer>> = image.layers.into_iter().map(remote).collect();
-            backend.import_layers(receipt, &layers).await
+            self.layers.import(receipt, &layers).await
         };
         let snapshot = download.await;
         task.finish(snapshot.is_ok());
@@ -162,7 +166,7 @@ fn base_of(receipt: &Receipt) -> String {
 }
 
 #[async_trait(?Send)]
-impl IncomingLayer for Remote<'_> {
+impl IncomingLayer for RemoteLayer<'_> {
     fn diff_id(&self) -> Digest {
         self.diff_id
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tmpl_backend::cache_policy::{self, CacheStart, MAX_IDLE, is_expired};
 use tmpl_backend::timeout::wait_for_lock;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{if_present, names_in};
@@ -15,10 +16,9 @@ use tmpl_base::wait;
 use tmpl_model::project::Cache;
 
 use super::{Store, guest_files};
+use crate::store::Garbage;
 
 const FORMAT: u32 = 1;
-/// `gc` removes a cache that has not been used for this long.
-const IDLE: Duration = Duration::from_secs(14 * 86_400);
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -40,22 +40,25 @@ impl Store {
         let folder = all.join(&id);
         let doing = || format!("cannot open the cache of {}", cache.path);
         let _lock = wait_for_lock(&self.context.home, &format!("cache-{}", &id[..2]), || ()).await?;
-        if let Some((description, lock)) = open(&folder)? {
-            // One that is in use is left to its users, however old.
-            if !description.older_than(cache.ttl) || lock.try_lock().is_err() {
-                wait::lock(&lock, &folder.to_string_lossy(), File::try_lock_shared)?;
-                lock.set_modified(SystemTime::now()).context(doing)?;
-                return Ok((folder.join("data"), lock));
-            }
-        }
+        let find = async |key: &str| {
+            let folder = all.join(cache.id(key));
+            Ok(open(&folder)?.map(|(description, lock)| ((folder, lock), description.created)))
+        };
+        let fallback =
+            match cache_policy::choose(cache, find, async |(_, lock)| Ok(lock.try_lock().is_ok())).await? {
+                CacheStart::Kept((_, lock)) => {
+                    wait::lock(&lock, &folder.to_string_lossy(), File::try_lock_shared)?;
+                    lock.set_modified(SystemTime::now()).context(doing)?;
+                    return Ok((folder.join("data"), lock));
+                }
+                CacheStart::CopyOf(fallback) => Some(fallback),
+                CacheStart::Empty => None,
+            };
         if_present(fs::rename(&folder, work_folder.join(format!("old-{id}")))).context(doing)?;
 
         let draft = work_folder.join(format!("new-{id}"));
         fs::create_dir_all(draft.join("data")).context(doing)?;
-        if let Some(fallback) = cache.fallback.as_ref().map(|key| all.join(cache.id(key)))
-            && let Some((description, _in_use)) = open(&fallback)?
-            && !description.older_than(cache.ttl)
-        {
+        if let Some((fallback, _in_use)) = fallback {
             guest_files::copy_tree(self.identity()?, &fallback.join("data"), &draft.join("data")).await?;
         }
         let description = to_json(&Description {
@@ -71,12 +74,7 @@ impl Store {
         Ok((folder.join("data"), lock))
     }
 
-    /// The project's caches that are not in use and are idle or expired, or just not in use if `all`.
-    /// Each comes with its name and a lock that keeps it unused, and so they come one at a time.
-    pub(super) fn spare_caches(
-        &self,
-        all: bool,
-    ) -> Result<impl Iterator<Item = Result<(String, PathBuf, File)>>> {
+    pub(super) fn unused_caches(&self, all: bool) -> Result<impl Iterator<Item = Result<Garbage>>> {
         let caches = self.context.home.path(self.caches());
         let names = names_in(&caches)?;
         let seize = move |name: String| {
@@ -84,20 +82,16 @@ impl Store {
             let Some((description, lock)) = open(&folder)? else { return Ok(None) };
             let used =
                 lock.metadata().and_then(|file| file.modified()).context(|| "cannot examine a cache")?;
-            let idle = used.elapsed().is_ok_and(|elapsed| elapsed > IDLE);
-            let expired = description.older_than(description.ttl_seconds.map(Duration::from_secs));
-            let name = format!("cache {} {}", description.path, description.key).trim_end().to_owned();
-            Ok(((all || idle || expired) && lock.try_lock().is_ok()).then_some((name, folder, lock)))
+            let idle = used.elapsed().is_ok_and(|elapsed| elapsed > MAX_IDLE);
+            let expired = is_expired(description.created, description.ttl_seconds.map(Duration::from_secs));
+            let what = format!("cache {} {}", description.path, description.key).trim_end().to_owned();
+            Ok(((all || idle || expired) && lock.try_lock().is_ok()).then_some(Garbage {
+                what,
+                folder,
+                lock: Some(lock),
+            }))
         };
         Ok(names.into_iter().map(seize).filter_map(Result::transpose))
-    }
-}
-
-impl Description {
-    fn older_than(&self, ttl: Option<Duration>) -> bool {
-        ttl.is_some_and(|ttl| {
-            Timestamp::now().duration_since(self.created).as_millis() > ttl.as_millis() as i128
-        })
     }
 }
 

@@ -15,8 +15,8 @@ use walkdir::os::unix::FileTypeExt;
 
 use super::helper::Helper;
 use super::id_mapping::Identity;
-use super::layer_checksum::{self, LayerChecksum};
 use super::protocol::Role;
+use crate::store::{LayerChecksum, checksum_of};
 
 pub async fn remove_tree(identity: &Identity, path: &Path) -> Result<()> {
     // overlayfs leaves this folder with no permissions. If opening it fails, the helper gets it anyway.
@@ -39,7 +39,7 @@ pub async fn measure(identity: &Identity, path: &Path) -> Result<u64> {
 }
 
 pub async fn checksum(identity: &Identity, path: &Path, read: bool) -> Result<LayerChecksum> {
-    match layer_checksum::take(path, read) {
+    match checksum_of(path, |_| true, read) {
         Err(_) if identity.map.is_some() => {
             delegate(identity, &Role::LayerChecksum(path.to_owned(), read)).await
         }

@@ -20,7 +20,7 @@ use super::channel::{Channel, readable, silent};
 use super::id_mapping::IdMap;
 use super::network::proxy;
 use super::protocol::Role;
-use super::{apparmor, guest_files, init, layer_checksum, pack_layer, pasta, unpack_layer};
+use super::{apparmor, guest_files, init, pack_layer, pasta, unpack_layer};
 
 const NAME: &CStr = c"tmpl-helper";
 
@@ -146,7 +146,7 @@ fn serve() -> io::Result<()> {
         Role::Remove(path) => reply(&channel, guest_files::remove_here(&path)),
         Role::Copy(from, to) => reply(&channel, guest_files::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, tmpl_base::fs::bytes_below(&path)),
-        Role::LayerChecksum(path, read) => reply(&channel, layer_checksum::take(&path, read)),
+        Role::LayerChecksum(path, read) => reply(&channel, crate::store::checksum_of(&path, |_| true, read)),
         Role::Seek(path, secrets) => reply(&channel, guest_files::seek_here(&path, &secrets)),
         Role::Links(path, inputs) => reply(&channel, guest_files::links_here(&path, &inputs).flatten()),
         Role::Pack(stack, user_xattr) => reply(&channel, pack_layer::pack(&stack, user_xattr, files)),

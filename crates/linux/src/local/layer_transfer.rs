@@ -16,8 +16,8 @@ use tmpl_model::receipt::{LayerNotes, SnapshotId};
 
 use super::Store;
 use super::helper::Helper;
-use super::layer_checksum::{ChecksummedLayers, Depth};
 use super::protocol::Role;
+use crate::store::{Depth, LayerStore};
 
 /// In a layer's folder: the digest of the tar that it came as or is packed as.
 const DIFF_ID: &str = "diff-id";
@@ -32,9 +32,9 @@ struct Stored {
 
 impl Store {
     pub(super) fn outgoing(self: &Rc<Self>, top: &SnapshotId) -> Result<Vec<Box<dyn OutgoingLayer>>> {
-        let (chain, lock) = self.layers.chain(top)?;
+        let (chain, lock) = self.state.layers.chain(top)?;
         let (stack, lock): (Vec<_>, _) =
-            (chain.iter().map(|id| self.layers.path(id)).collect(), Rc::new(lock));
+            (chain.iter().map(|id| self.state.layers.path(id)).collect(), Rc::new(lock));
         let stored =
             |depth| Stored { store: self.clone(), stack: stack[depth..].to_vec(), _in_use: lock.clone() };
         Ok((0..stack.len()).rev().map(|depth| Box::new(stored(depth)) as _).collect())
@@ -43,9 +43,10 @@ impl Store {
     pub(super) async fn take_in(&self, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         let (mut top, mut missing) = (None, layers);
         while let Some((layer, above)) = missing.split_first() {
-            let same =
-                |id: &SnapshotId| diff_id(self.layers.path(id)).is_some_and(|it| layer.is_served_by(it));
-            let Some(found) = self.layers.search(top.as_ref(), |_, id| same(id))? else { break };
+            let same = |id: &SnapshotId| {
+                diff_id(self.state.layers.path(id)).is_some_and(|it| layer.is_served_by(it))
+            };
+            let Some(found) = self.state.layers.search(top.as_ref(), |_, id| same(id))? else { break };
             if self.is_whole(&found.snapshot, Depth::Quick).await? {
                 (top, missing) = (Some(found.snapshot), above);
             }

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tmpl_agent::{Failure, protocol};
+use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
 use tmpl_backend::dialer::Route;
-use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, ProxyListener, SaveOptions, Stream, agent_client};
+use tmpl_backend::machine_abilities::{self, Abilities, HostProxy, ProxyListener};
+use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, Stream, UploadTarget};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::if_present;
 use tmpl_model::receipt::{Isolation, SnapshotId};
@@ -20,7 +22,6 @@ use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;
 use super::init::setid;
-use super::layer_checksum::ChecksummedLayers;
 use super::network::dialer::GuestDialer;
 use super::network::proxy::Proxy;
 use super::protocol::Request;
@@ -28,7 +29,7 @@ use super::start::mountpoints;
 use super::watch::Watch;
 use super::{Store, cgroup, emulator, guest_files};
 use crate::socket::at_socket;
-use crate::store::{WorkFolder, forks};
+use crate::store::{LayerStore, WorkFolder, forks};
 
 /// The init's, in the machine's folder.
 pub const SOCKET: &str = "socket";
@@ -130,7 +131,8 @@ impl Sandbox {
 
     async fn keep(&mut self, how: SaveOptions<'_>) -> Result<SnapshotId> {
         // The init's lock on the layers beneath goes with it.
-        let _beneath = self.parent.as_ref().map(|parent| self.store.layers.chain(parent)).transpose()?;
+        let _beneath =
+            self.parent.as_ref().map(|parent| self.store.state.layers.chain(parent)).transpose()?;
         let (has_changed_resolver, _) = self.channel()?.ask(&Request::Finish, &[]).await?;
         how.refuse_changed_resolver(has_changed_resolver)?;
         self.stop().await?;
@@ -189,32 +191,14 @@ impl Machine for Sandbox {
         if self.isolation.runtime == emulator::RUNTIME { emulator::SLOWDOWN } else { 1 }
     }
 
-    fn owner_for(&self, user: Option<&str>) -> Option<String> {
-        user.filter(|_| user != self.stand_in.as_deref()).map(String::from)
-    }
-
-    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
-        if !self.has_agent {
-            return self.open_without_agent(request).await;
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities {
+            ports: Some(self),
+            host_proxy: Some(self),
+            watch: Some(self),
+            plain_boot: Some(self),
+            ..Abilities::default()
         }
-        let open =
-            at_socket(&self.work_folder.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
-                channel.send(&Request::Agent(Box::new(request)), &[])?;
-                channel.0.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(channel.0))
-            });
-        agent_client::explained(self, open.map_err(Failure::of_connection)).await
-    }
-
-    async fn lost(&self) -> Error {
-        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
-            match (&self.init, self.memory_kills()) {
-                (None, 0) => {
-                    Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
-                }
-                _ => Error::failed("the machine ended unexpectedly")
-                    .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
-            }
-        })
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
@@ -248,30 +232,19 @@ impl Machine for Sandbox {
         Ok(exit)
     }
 
-    async fn listen(&self) -> Result<Option<ProxyListener>> {
-        let (port, mut files): (u16, _) = self.channel()?.ask(&Request::Listen, &[]).await?;
-        Ok(files
-            .pop()
-            .map(|socket| ProxyListener { listener: socket.into(), url: format!("http://127.0.0.1:{port}") }))
-    }
-
-    async fn route(&self) -> Result<Route> {
-        let dialer =
-            Box::new(GuestDialer { folder: self.work_folder.path.clone(), routed: self.proxy.is_none() });
-        Ok(Route::FromGuest { dialer, uses_host_proxy: true })
-    }
-
-    async fn watch(&self, folders: &[String]) -> Result<()> {
-        let watch = Watch::start(&self.channel()?, folders).await?;
-        self.watch.replace(Some(watch));
-        Ok(())
-    }
-
-    async fn opened(&self) -> Result<BTreeSet<String>> {
-        match self.watch.take() {
-            Some(watch) => watch.finish().await,
-            None => Ok(BTreeSet::new()),
+    async fn upload(&self, mut target: UploadTarget, write: Writing) -> Result<Vec<String>> {
+        if let UploadTarget::Copy(destination) = &mut target {
+            destination.owner.take_if(|owner| self.stand_in.as_ref() == Some(owner));
         }
+        agent_client::upload(self, target, write).await
+    }
+
+    async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
+        agent_client::download(self, path, read).await
+    }
+
+    async fn make_folder(&self, path: &str) -> Result<()> {
+        agent_client::make_folder(self, path).await
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {
@@ -295,4 +268,62 @@ impl Machine for Sandbox {
 /// A connection to the init of the machine in `folder`.
 pub fn channel_to(folder: &Path) -> Result<Channel> {
     at_socket(folder, SOCKET, UnixStream::connect).map(Channel).context(|| "the machine has ended")
+}
+
+#[async_trait(?Send)]
+impl AgentLink for Sandbox {
+    async fn open(&self, request: protocol::Request) -> Result<tokio::net::UnixStream> {
+        if !self.has_agent {
+            return self.open_without_agent(request).await;
+        }
+        let open =
+            at_socket(&self.work_folder.path, SOCKET, UnixStream::connect).map(Channel).and_then(|channel| {
+                channel.send(&Request::Agent(Box::new(request)), &[])?;
+                channel.0.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(channel.0))
+            });
+        agent_client::explained(self, open.map_err(Failure::of_connection)).await
+    }
+
+    async fn lost(&self) -> Error {
+        agent_client::lease_ended(self.fork_info.as_ref()).unwrap_or_else(|| {
+            match (&self.init, self.memory_kills()) {
+                (None, 0) => {
+                    Error::failed("the fork was removed or killed").hint("`tmpl ps` lists those that run")
+                }
+                _ => Error::failed("the machine ended unexpectedly")
+                    .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`"),
+            }
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl HostProxy for Sandbox {
+    async fn listen(&self) -> Result<ProxyListener> {
+        let (port, mut files): (u16, _) = self.channel()?.ask(&Request::Listen, &[]).await?;
+        let socket = files.pop().ok_or_else(|| Error::failed("the machine gave no socket to listen on"))?;
+        Ok(ProxyListener { listener: socket.into(), url: format!("http://127.0.0.1:{port}") })
+    }
+
+    async fn route(&self) -> Result<Route> {
+        let dialer =
+            Box::new(GuestDialer { folder: self.work_folder.path.clone(), routed: self.proxy.is_none() });
+        Ok(Route::FromGuest { dialer, uses_host_proxy: true })
+    }
+}
+
+#[async_trait(?Send)]
+impl machine_abilities::Watch for Sandbox {
+    async fn watch(&self, folders: &[String]) -> Result<()> {
+        let watch = Watch::start(&self.channel()?, folders).await?;
+        self.watch.replace(Some(watch));
+        Ok(())
+    }
+
+    async fn opened(&self) -> Result<BTreeSet<String>> {
+        match self.watch.take() {
+            Some(watch) => watch.finish().await,
+            None => Ok(BTreeSet::new()),
+        }
+    }
 }

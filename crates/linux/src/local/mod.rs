@@ -7,6 +7,7 @@ mod apparmor;
 mod caches;
 mod cgroup;
 mod channel;
+mod doctor;
 mod emulator;
 mod forks;
 mod forks_without_agent;
@@ -15,10 +16,8 @@ mod helper;
 pub mod host;
 mod id_mapping;
 mod init;
-mod layer_checksum;
 mod layer_transfer;
 mod machine;
-mod maintenance;
 mod network;
 mod pack_layer;
 mod pasta;
@@ -34,61 +33,54 @@ pub mod shared {
     pub use super::init::mounts::{has_changed_resolver, names};
     pub use super::init::run_folders::{RunFolders, start_log_on_disk};
     pub use super::init::tmpfs::Tmpfs;
-    pub use super::layer_checksum::{ChecksummedLayers, Depth, LayerChecksum, take_of};
     pub use super::network::netlink;
 }
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use tmpl_backend::optional::{Layers, Prestart};
 use tmpl_backend::{
-    Backend, BackendContext, CachedLayer, Capabilities, Checkpoints, Finding, ForkInfo, Freed, IncomingLayer,
-    Machine, Obstacle, Origin, OutgoingLayer, Requirements, Spec,
+    Backend, BackendContext, Finding, ForkInfo, IncomingLayer, Machine, Obstacle, Origin, OutgoingLayer,
+    Requirements, Runtime, Spec, Sweep,
 };
-use tmpl_base::digest::Digest;
-use tmpl_base::error::{Error, Result, with_cleanup};
-use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
+use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::fs::if_present;
+use tmpl_base::target::BackendKind;
+use tmpl_model::receipt::{Receipt, SnapshotId};
 
-use crate::store::{Layers, Records, WorkFolder, sweep_interval};
+use crate::store::{Depth, Garbage, LayerChecksum, LayerStore, StoreCatalog, StoreState, WorkFolder, damage};
 use helper::Helper;
-use id_mapping::Identity;
-use layer_checksum::{ChecksummedLayers, Depth};
-use machine::Sandbox;
-
 pub use helper::become_helper_if_asked;
+use id_mapping::Identity;
+use machine::Sandbox;
 
 const MACHINES: &str = "local/machines";
 
-pub struct Local(Rc<Store>);
+struct Local(Rc<Store>);
 
 /// What the backend shares with its machines.
 struct Store {
     context: BackendContext,
-    layers: Layers,
-    records: Records,
+    state: StoreState,
     identity: OnceCell<Identity>,
-    /// The layers that this run has made or found whole.
-    examined: RefCell<BTreeSet<String>>,
     /// An init with a network of its own, started ahead of its machine.
     spare: RefCell<Option<Helper>>,
     host_network: OnceCell<Option<network::HostNetwork>>,
 }
 
-impl Local {
-    pub fn new(context: BackendContext) -> Self {
-        let builds = format!("local/builds/{}/{}", context.project, context.arch);
-        Self(Rc::new(Store {
-            layers: Layers::new(context.home.path("local/layers")),
-            records: Records { folder: context.home.path(builds), ui: context.ui.clone() },
-            identity: OnceCell::new(),
-            examined: RefCell::default(),
-            spare: RefCell::default(),
-            host_network: OnceCell::new(),
-            context,
-        }))
+pub fn backend(context: BackendContext) -> Backend {
+    let (identity, spare, host_network) = Default::default();
+    let store =
+        Rc::new(Store { state: StoreState::new("local", &context), context, identity, spare, host_network });
+    let (local, catalog) = (Rc::new(Local(store.clone())), Rc::new(StoreCatalog(store)));
+    Backend {
+        layers: Some(local.clone()),
+        scrub: Some(catalog.clone()),
+        prestart: Some(local.clone()),
+        ..Backend::new(BackendKind::Local, local, catalog)
     }
 }
 
@@ -111,100 +103,61 @@ impl Store {
         self.identity()?;
         WorkFolder::new(&self.folder(MACHINES)?)
     }
+}
 
-    /// Removes a working folder, and the cgroups that it lists. Nothing may be running in it.
+#[async_trait(?Send)]
+impl LayerStore for Store {
+    fn state(&self) -> &StoreState {
+        &self.state
+    }
+
+    async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum> {
+        let root = layer.join("fs");
+        match if_present(root.metadata()).context(|| format!("cannot examine {}", layer.display()))? {
+            Some(found) if found.is_dir() => guest_files::checksum(self.identity()?, &root, read).await,
+            _ => Err(Error::absent(damage(layer))),
+        }
+    }
+
+    async fn measure(&self, folder: &Path) -> Result<u64> {
+        guest_files::measure(self.identity()?, folder).await
+    }
+
+    async fn remove_tree(&self, folder: &Path) -> Result<()> {
+        guest_files::remove_tree(self.identity()?, folder).await
+    }
+
     async fn clear(&self, work_folder: WorkFolder) -> Result<()> {
         cgroup::remove_listed(&work_folder.path).await?;
         self.restore_mounts(&work_folder.path)?;
-        guest_files::remove_tree(self.identity()?, &work_folder.path).await?;
+        self.remove_tree(&work_folder.path).await?;
         work_folder.release()
     }
 
-    async fn release(&self, top: &SnapshotId, build: Option<&BuildId>) -> Result<()> {
-        for folder in self.layers.release(top, build)? {
-            guest_files::remove_tree(self.identity()?, &folder).await?;
-        }
-        Ok(())
+    fn spare_caches(&self, all: bool) -> Result<Box<dyn Iterator<Item = Result<Garbage>> + '_>> {
+        Ok(Box::new(self.unused_caches(all)?))
     }
 }
 
 #[async_trait(?Send)]
-impl Backend for Local {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { checkpoints: Checkpoints::EveryStep, is_remote: false }
-    }
-
+impl Runtime for Local {
     async fn obstacles(&self, need: &Requirements) -> Result<Vec<Obstacle>> {
         let mut found = host::obstacles(need);
         found.extend(emulator::obstacle(need, self.0.context.arch));
         Ok(found)
     }
 
-    async fn sweep(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        for work_folder in WorkFolder::abandoned(&self.0.context.home.path(MACHINES))? {
-            outcome = with_cleanup(outcome, async { self.0.clear(work_folder?).await }.await);
-        }
-        outcome
+    async fn diagnose(&self) -> Vec<Finding> {
+        self.0.diagnose().await
     }
 
-    async fn sweep_if_due(&self) -> Result<()> {
-        let home = &self.0.context.home;
-        let sweep =
-            async { self.sweep().await.and_then(|()| Ok(WorkFolder::ids(&home.path(MACHINES))?.len())) };
-        sweep_interval::if_due(&home.path("local/swept"), sweep).await
-    }
-
-    async fn cached(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
-        self.0.find_whole(parent, key, &self.0.context.ui).await
+    async fn sweep(&self, when: Sweep) -> Result<()> {
+        self.0.sweep(when).await
     }
 
     async fn start(&self, origin: Origin<'_>, spec: &Spec) -> Result<Box<dyn Machine>> {
         self.0.refuse_damaged_origin(&origin, spec.purpose).await?;
         Ok(Box::new(Sandbox::start(self.0.clone(), origin, spec).await?))
-    }
-
-    fn anticipate(&self) -> Result<()> {
-        // Without a store there is nothing to fork yet, and a mistaken call must not make one.
-        if self.0.context.home.path(MACHINES).exists() {
-            self.0.spare.replace(Some(self.0.start_init()?));
-        }
-        Ok(())
-    }
-
-    async fn scrub(&self, receipt: &Receipt) -> Result<()> {
-        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await
-    }
-
-    async fn record(&self, template: &str) -> Result<Record> {
-        self.0.layers.whole_builds(self.0.records.read(template)?)
-    }
-
-    async fn keep(&self, receipt: &Receipt) -> Result<()> {
-        self.0.layers.hold(&receipt.snapshot, &receipt.build)?;
-        self.0.records.write(receipt)
-    }
-
-    async fn publish(&self, receipt: &Receipt) -> Result<()> {
-        self.0.records.publish(receipt)
-    }
-
-    async fn forget(&self, receipt: &Receipt) -> Result<()> {
-        self.0.records.remove(receipt)?;
-        self.0.release(&receipt.snapshot, Some(&receipt.build)).await
-    }
-
-    async fn delete(&self, snapshot: &SnapshotId) -> Result<()> {
-        self.0.release(snapshot, None).await
-    }
-
-    async fn export_layers(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
-        let layers = self.0.outgoing(&receipt.snapshot)?;
-        self.scrub(receipt).await.map(|()| layers)
-    }
-
-    async fn import_layers(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
-        self.0.take_in(layers).await
     }
 
     async fn forks(&self, wanted: &dyn for<'a> Fn(&'a str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
@@ -220,20 +173,30 @@ impl Backend for Local {
             self.0.fork(id)?.ok_or_else(|| Error::failed(format!("the fork {id} has ended")))?;
         Ok(Box::new(Sandbox::attached(self.0.clone(), work_folder, fork)))
     }
+}
 
-    async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.0.collect(dry_run).await
+#[async_trait(?Send)]
+impl Layers for Local {
+    fn are_an_image(&self) -> bool {
+        true
     }
 
-    async fn disk_usage(&self) -> Result<u64> {
-        guest_files::measure(self.0.identity()?, &self.0.context.home.path("local")).await
+    async fn export(&self, receipt: &Receipt) -> Result<Vec<Box<dyn OutgoingLayer>>> {
+        let layers = self.0.outgoing(&receipt.snapshot)?;
+        self.0.refuse_damaged(&receipt.snapshot, Depth::Thorough).await.map(|()| layers)
     }
 
-    async fn drop_caches(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        self.0.drop_caches(true, dry_run).await
+    async fn import(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
+        self.0.take_in(layers).await
     }
+}
 
-    async fn diagnose(&self) -> Vec<Finding> {
-        self.0.diagnose().await
+impl Prestart for Local {
+    fn prestart(&self) -> Result<()> {
+        // Without a store there is nothing to fork yet, and a mistaken call must not make one.
+        if self.0.context.home.path(MACHINES).exists() {
+            self.0.spare.replace(Some(self.0.start_init()?));
+        }
+        Ok(())
     }
 }

@@ -2,8 +2,14 @@
 //! Any number of processes may share a store, and any of them may be killed at any moment.
 
 #[cfg(target_os = "linux")]
+mod catalog;
+#[cfg(target_os = "linux")]
 pub mod forks;
+#[cfg(target_os = "linux")]
+mod layer_checksum;
 mod layer_locks;
+#[cfg(target_os = "linux")]
+mod layer_store;
 #[cfg(target_os = "linux")]
 mod layers;
 #[cfg(target_os = "linux")]
@@ -11,9 +17,13 @@ mod receipts;
 pub mod sweep_interval;
 mod work_folder;
 
+#[cfg(target_os = "linux")]
+pub use catalog::StoreCatalog;
+#[cfg(target_os = "linux")]
+pub use layer_checksum::{LayerChecksum, checksum_of};
 pub use layer_locks::LayerLocks;
 #[cfg(target_os = "linux")]
-pub use layers::Layers;
+pub use layer_store::{Depth, Garbage, LayerStore, StoreState, damage};
 #[cfg(target_os = "linux")]
-pub use receipts::{Records, build_ids};
+pub use layers::Layers;
 pub use work_folder::WorkFolder;

@@ -19,22 +19,23 @@ pub struct Records {
 impl Records {
     pub fn read(&self, template: &str) -> Result<Record> {
         let folder = self.folder.join(template);
-        let read = |name: &str| {
-            let path = folder.join(name);
-            if_present(fs::read(&path)).context(|| format!("cannot read {}", path.display()))
-        };
-        let published = read("published")?.map(|id| String::from_utf8_lossy(&id).trim().to_owned());
+        let published = self.published(template)?;
         let mut builds: Vec<Receipt> = Vec::new();
         for name in names_in(&folder)?.iter().filter(|name| name.ends_with(".json")) {
             let what = format!("the receipt {}", folder.join(name).display());
-            match read(name)?.map(|bytes| read_versioned(&bytes, receipt::FORMAT, &what)) {
+            match read(&folder.join(name))?.map(|bytes| read_versioned(&bytes, receipt::FORMAT, &what)) {
                 Some(Err(damaged)) if damaged.is_lost() => {
                     self.ui.warn(format!("{damaged}; its build is ignored, and the file can be removed"));
                 }
                 other => builds.extend(other.transpose()?),
             }
         }
-        Ok(Record::new(builds, published.and_then(|id| BuildId::try_from(id).ok())))
+        Ok(Record::new(builds, published))
+    }
+
+    pub fn published(&self, template: &str) -> Result<Option<BuildId>> {
+        let id = read(&self.folder.join(template).join("published"))?;
+        Ok(id.and_then(|id| String::from_utf8_lossy(&id).trim().to_owned().try_into().ok()))
     }
 
     pub fn write(&self, receipt: &Receipt) -> Result<()> {
@@ -53,6 +54,10 @@ impl Records {
     fn path(&self, receipt: &Receipt) -> PathBuf {
         self.folder.join(&receipt.template).join(format!("{}.json", receipt.build))
     }
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    if_present(fs::read(path)).context(|| format!("cannot read {}", path.display()))
 }
 
 /// The builds of every project in `folder`, since they share layers. A damaged receipt counts too.

@@ -236,10 +236,10 @@ impl Receipt {
     }
 }
 
-/// Now, unless a clock that was ahead wrote one of `earlier`: what follows an event is always later than it.
-pub fn time_after(earlier: impl IntoIterator<Item = Timestamp>) -> Timestamp {
+/// `now`, unless a clock that was ahead wrote one of `earlier`: what follows an event is always later than it.
+pub fn time_after(now: Timestamp, earlier: impl IntoIterator<Item = Timestamp>) -> Timestamp {
     let next = |time: Timestamp| time.checked_add(SignedDuration::from_millis(1)).unwrap_or(time);
-    earlier.into_iter().map(next).fold(Timestamp::now(), Timestamp::max)
+    earlier.into_iter().map(next).fold(now, Timestamp::max)
 }
 
 /// One result of a recipe: twelve random hex digits.

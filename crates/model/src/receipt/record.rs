@@ -24,6 +24,20 @@ impl Record {
         Self { succession: record.published().and_then(|receipt| receipt.earlier.clone()), ..record }
     }
 
+    /// Adds a registry's record to a backend's. The registry's name is the one that counts, and a build that only
+    /// the registry has is one without a snapshot.
+    pub fn joined(self, shared: Self) -> Self {
+        let mut builds = self.builds;
+        for theirs in shared.builds {
+            match builds.iter_mut().find(|own| own.build == theirs.build) {
+                Some(own) => own.merge(&theirs),
+                None => builds.push(theirs),
+            }
+        }
+        let record = Self::new(builds, shared.published);
+        Self { succession: shared.succession.or(record.succession), ..record }
+    }
+
     pub fn build(&self, id: &BuildId) -> Option<&Receipt> {
         self.builds.iter().find(|receipt| receipt.build == *id)
     }

@@ -1,28 +1,26 @@
 //! A running sandbox. One runs all of a template's steps, since every start is counted.
 
+mod abilities;
 mod save;
 
 use std::cell::Cell;
-use std::fs::File;
 use std::rc::Rc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tmpl_agent::protocol::Request;
 use tmpl_archive::Entry;
-use tmpl_backend::agent_client::{self, Writing};
-use tmpl_backend::{Command, Exit, Io, Machine, ProxyListener, Purpose, SaveOptions, Spec};
-use tmpl_base::digest::Digest;
+use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
+use tmpl_backend::machine_abilities::Abilities;
+use tmpl_backend::{Command, Exit, Io, Machine, Purpose, SaveOptions, Spec, UploadTarget};
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_base::json::to_json;
 use tmpl_model::guest::{STAGE, boat};
-use tmpl_model::project::Cache;
 use tmpl_model::receipt::{Isolation, SnapshotId};
 use tokio::net::UnixStream;
 
 use super::agent::Agent;
-use super::exec::{ANY_MARK, Shell};
+use super::exec::Shell;
 use super::forks::FORK_INFO;
 use super::lease::Lease;
 use super::quota::Kind;
@@ -101,7 +99,7 @@ impl BoatMachine {
         if building {
             // Each step sets the network for itself.
             self.shell.run_internal(boat::ENTER.argv([""; 0])).await?;
-        } else if !self.spec.network {
+        } else if !self.spec.sandbox.network {
             self.shell.set_network(false).await?;
             self.shell.release().await?;
         }
@@ -145,31 +143,17 @@ impl Machine for BoatMachine {
         }
     }
 
-    fn time_lost(&self) -> Duration {
-        self.shell.account.api().map_or(Duration::ZERO, |api| api.retry_policy().time_lost())
+    fn slowdown(&self) -> u32 {
+        1
     }
 
-    fn boot_command(&self) -> Option<Vec<String>> {
-        Some(boat::TRIM_LOG.argv(BOOT))
-    }
-
-    async fn open(&self, request: Request) -> Result<UnixStream> {
-        match self.agent.open(&request).await {
-            Err(error) => Err(self.explain(error).await),
-            opened => opened,
+    fn abilities(&self) -> Abilities<'_> {
+        Abilities {
+            many_steps: Some(self),
+            downloads: Some(self),
+            provider: Some(self),
+            ..Abilities::default()
         }
-    }
-
-    async fn lost(&self) -> Error {
-        self.explain(self.agent.failure()).await
-    }
-
-    fn forwards_ports(&self) -> bool {
-        false
-    }
-
-    async fn boot_plainly(&self) -> Result<bool> {
-        Ok(false)
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {
@@ -184,55 +168,23 @@ impl Machine for BoatMachine {
         agent_client::exec(self, program, io).await
     }
 
-    async fn put(&self, folder: &str, tar: File) -> Result<()> {
+    async fn upload(&self, target: UploadTarget, write: Writing) -> Result<Vec<String>> {
         // With this file, tmpl's scripts copy a job's folders into place: boat can lose a folder's rename.
-        let mark =
-            (folder == STAGE).then(|| Entry::plain("no-rename".into(), tmpl_archive::Kind::file(0), 0o644));
+        let is_stage = matches!(&target, UploadTarget::Unpack(folder) if folder == STAGE);
+        let mark = is_stage.then(|| Entry::plain("no-rename".into(), tmpl_archive::Kind::file(0), 0o644));
         let write: Writing = Box::new(|out| {
-            agent_client::tar::to_records(tar, out)?;
+            write(out)?;
             mark.map_or(Ok(()), |mark| out.entry(&mark.into()))
         });
-        self.upload(Request::Unpack(folder.into()), write).await.map(drop)
+        agent_client::upload(self, target, write).await
     }
 
-    async fn fetch(&self, file: &str, timeout: Duration) -> Result<Digest> {
-        self.shell.fetch(file, timeout).await
+    async fn download(&self, path: &str, read: Reading) -> Result<Vec<String>> {
+        agent_client::download(self, path, read).await
     }
 
-    async fn extract(&self, archive: &str, strip: usize, folder: &str, timeout: Duration) -> Result<()> {
-        self.shell.extract(archive, strip, folder, timeout).await
-    }
-
-    async fn listen(&self) -> Result<Option<ProxyListener>> {
-        Ok(None)
-    }
-
-    async fn set_network(&self, wanted: bool) -> Result<()> {
-        if self.shell.offline.get() == wanted { self.shell.set_network(wanted).await } else { Ok(()) }
-    }
-
-    async fn set_caches(&self, caches: &[Cache]) -> Result<()> {
-        if !self.has_caches.get() && caches.is_empty() {
-            return Ok(());
-        }
-        let name = |cache: &Cache| {
-            format!("{}{}", if cache.sees_secrets() { "private-" } else { "" }, cache.id(&cache.key))
-        };
-        let mut pairs: Vec<_> = caches.iter().map(|cache| [cache.path.clone(), name(cache)]).collect();
-        // One may lie in another.
-        pairs.sort();
-        let done = self.shell.run_internal(boat::CACHES.argv(pairs.concat())).await;
-        self.has_caches.set(done.is_err() || !caches.is_empty());
-        done.map(drop)
-    }
-
-    async fn settle(&self) -> Result<()> {
-        let both = format!("(\n{})\n{}", boat::REAP.text, boat::SETTLE.text);
-        let printed = self
-            .shell
-            .run_internal(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into())
-            .await?;
-        if printed.ends_with("resolver\n") { Err(SaveOptions::changed_resolver()) } else { Ok(()) }
+    async fn make_folder(&self, path: &str) -> Result<()> {
+        agent_client::make_folder(self, path).await
     }
 
     async fn detach(self: Box<Self>) -> Result<String> {
@@ -261,5 +213,19 @@ impl Machine for BoatMachine {
     async fn discard(mut self: Box<Self>) -> Result<()> {
         self.lease = None;
         self.shell.account.remove(&self.shell.id).await
+    }
+}
+
+#[async_trait(?Send)]
+impl AgentLink for BoatMachine {
+    async fn open(&self, request: Request) -> Result<UnixStream> {
+        match self.agent.open(&request).await {
+            Err(error) => Err(self.explain(error).await),
+            opened => opened,
+        }
+    }
+
+    async fn lost(&self) -> Error {
+        self.explain(self.agent.failure()).await
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tmpl_backend::machine_abilities::ManySteps;
 use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Command, Machine, Purpose, SaveOptions};
 use tmpl_base::error::{Error, Result};

@@ -34,7 +34,7 @@ impl Container {
         body: &mut ContainerCreateBody,
         host: &mut HostConfig,
     ) -> Result<Option<Handover>> {
-        for mount in &spec.mounts {
+        for mount in &spec.sandbox.mounts {
             if OWN_FOLDERS.contains(&&*mount.target) {
                 return Err(Error::usage(format!("on Docker, a mount cannot cover {}", mount.target))
                     .hint("give it another place: `--mount SRC:/work`"));
@@ -51,13 +51,13 @@ impl Container {
 
     /// Checks what the daemon really mounted, before any of the guest's own code runs.
     pub(super) async fn finish_mounts(&self, spec: &Spec, handover: Option<Handover>) -> Result<()> {
-        if spec.mounts.is_empty() {
+        if spec.sandbox.mounts.is_empty() {
             return Ok(());
         }
         let found: Mounts = self.order(&Request::Locate(targets(spec).map(String::from).collect())).await?;
         let table = nested::mount_table(&found.table);
         let targets: Vec<_> = found.targets.iter().map(|target| as_path(&target.path).to_owned()).collect();
-        nested::require_read_only(&spec.mounts, &targets, &table)?;
+        nested::require_read_only(&spec.sandbox.mounts, &targets, &table)?;
         let Some(handover) = handover else { return Ok(()) };
         self.require_same_owner(spec, &found.targets)?;
         let mounted = table.iter().map(|entry| &entry.path).chain(&targets).map(PathBuf::as_path);
@@ -68,8 +68,8 @@ impl Container {
 
 /// Where the user has something mounted: the mounts in their order, and then the caches.
 fn targets(spec: &Spec) -> impl Iterator<Item = &str> {
-    let caches = spec.caches.iter().map(|cache| cache.path.as_str());
-    spec.mounts.iter().map(|mount| mount.target.as_str()).chain(caches)
+    let caches = spec.sandbox.caches.iter().map(|cache| cache.path.as_str());
+    spec.sandbox.mounts.iter().map(|mount| mount.target.as_str()).chain(caches)
 }
 
 fn bind(mount: &Mount, target: &str) -> DockerMount {

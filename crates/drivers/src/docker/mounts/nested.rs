@@ -84,12 +84,14 @@ pub fn require_read_only(mounts: &[Mount], real: &[PathBuf], table: &[MountPoint
 
 /// Makes the mount points that lie in the user's folders, since the daemon would make them as root.
 pub fn make_mount_points(spec: &Spec) -> Result<()> {
-    let mounts = spec.mounts.iter().map(|mount| (mount.target.as_str(), mount.source.is_dir()));
-    let caches = spec.caches.iter().map(|cache| (cache.path.as_str(), true));
+    let mounts = spec.sandbox.mounts.iter().map(|mount| (mount.target.as_str(), mount.source.is_dir()));
+    let caches = spec.sandbox.caches.iter().map(|cache| (cache.path.as_str(), true));
     for (target, is_folder) in mounts.chain(caches).chain(DAEMON_FILES.map(|file| (file, false))) {
         let target = Path::new(target);
         let outer = target.parent().and_then(|parent| innermost(targets(spec), parent));
-        let Some(mount) = spec.mounts.iter().find(|mount| Some(&*mount.target) == outer) else { continue };
+        let Some(mount) = spec.sandbox.mounts.iter().find(|mount| Some(&*mount.target) == outer) else {
+            continue;
+        };
         let mut names = target.strip_prefix(&mount.target).unwrap_or(target).iter().peekable();
         let mut path = mount.source.clone();
         while let Some(name) = names.next() {

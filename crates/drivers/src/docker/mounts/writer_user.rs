@@ -74,13 +74,13 @@ impl Container {
         host: &mut HostConfig,
     ) -> Result<Option<Handover>> {
         let facts = self.daemon.engine.facts().await?;
-        let writable: Vec<_> = spec.mounts.iter().filter(|mount| mount.writable).collect();
+        let writable: Vec<_> = spec.sandbox.mounts.iter().filter(|mount| mount.writable).collect();
         // A virtual machine's file sharing gives every write to the user by itself.
         let desktop = facts.info.operating_system.as_deref() == Some("Docker Desktop");
         if writable.is_empty() || desktop || !cfg!(target_os = "linux") {
             return Ok(None);
         }
-        let (uid, gid) = writer_ids(&writable, facts, spec.sudo)?;
+        let (uid, gid) = writer_ids(&writable, facts, spec.sandbox.sudo)?;
         let root_is_foreign = !geteuid().is_root() && !facts.is_rootless();
 
         let probe = self.create_probe(self.scratch_volume(setuid_guard::FOLDER)).await?;
@@ -96,7 +96,7 @@ impl Container {
             name: account.name.clone(),
             uid,
             gid,
-            guarded: !spec.sudo,
+            guarded: !spec.sandbox.sudo,
             hands_back: root_is_foreign && stages.is_some(),
         };
 
@@ -118,7 +118,7 @@ impl Container {
     pub(super) async fn hand_over(&self, handover: Handover, spec: &Spec, mounted: &[&Path]) -> Result<()> {
         let Handover { account, passwd, group_listed, has_start } = handover;
         let Some(writer) = &self.writer else { return Ok(()) };
-        if account.uid == writer.uid || spec.read_only || (account.uid == 0 && !writer.guarded) {
+        if account.uid == writer.uid || spec.sandbox.read_only || (account.uid == 0 && !writer.guarded) {
             return Ok(());
         }
         let is_free = |path: &str| !mounted.iter().any(|mount| Path::new(path).starts_with(mount));
@@ -139,7 +139,7 @@ impl Container {
 
     /// The daemon may number users in a way that it does not report.
     pub(super) fn require_same_owner(&self, spec: &Spec, targets: &[Target]) -> Result<()> {
-        let first = spec.mounts.iter().zip(targets).find(|(mount, _)| mount.writable);
+        let first = spec.sandbox.mounts.iter().zip(targets).find(|(mount, _)| mount.writable);
         let (Some((mount, target)), Some(writer)) = (first, &self.writer) else { return Ok(()) };
         if !geteuid().is_root() && metadata(mount)?.uid() != geteuid().as_raw() {
             return Ok(());
@@ -203,7 +203,7 @@ fn hand_back_script(spec: &Spec, writer: &Writer) -> String {
         kill -CONT $PPID $above\n\
         status=0\n"
         .to_owned();
-    for Mount { target, .. } in spec.mounts.iter().filter(|mount| mount.writable) {
+    for Mount { target, .. } in spec.sandbox.mounts.iter().filter(|mount| mount.writable) {
         let inner =
             super::targets(spec).filter(|other| other != target && Path::new(other).starts_with(target));
         let (target, skip, since) = (quote(target), prune(inner), setuid_guard::HAND_BACK);

@@ -55,7 +55,7 @@ impl Store {
 
 impl Sandbox {
     pub async fn start(store: Rc<Store>, origin: Origin<'_>, spec: &Spec) -> Result<Self> {
-        if let Some(runtime) = spec.runtime.as_ref().filter(|runtime| *runtime != "namespaces") {
+        if let Some(runtime) = spec.sandbox.runtime.as_ref().filter(|runtime| *runtime != "namespaces") {
             return Err(Error::usage(format!("the local backend has no runtime `{runtime}`"))
                 .hint("use `--backend docker`, or leave out `--runtime`"));
         }
@@ -72,8 +72,8 @@ impl Sandbox {
 
     /// Returns `false` if pasta has failed.
     async fn boot_and_connect(&mut self, origin: &Origin<'_>, spec: &Spec) -> Result<bool> {
-        let pasta = spec.network.then(pasta::find);
-        let resolver = spec.network.then(Resolver::of_host);
+        let pasta = spec.sandbox.network.then(pasta::find);
+        let resolver = spec.sandbox.network.then(Resolver::of_host);
         let (names, resolv_conf) = resolver.map(|resolver| (resolver.way, resolver.text)).unzip();
         let (lifeline, listener) =
             self.boot(origin, spec, resolv_conf, matches!(pasta, Some(Err(_)))).await?;
@@ -133,9 +133,9 @@ impl Sandbox {
             Origin::Disk(..) => return Err(Error::usage("the local backend cannot boot a disk")),
             Origin::Provider => return Err(Error::usage("the local backend has no machine of a provider")),
             Origin::Snapshot(top) => {
-                let (chain, lock) = store.layers.chain(top)?;
+                let (chain, lock) = store.state.layers.chain(top)?;
                 self.parent = Some((*top).clone());
-                (chain.iter().map(|id| store.layers.path(id).join("fs")).collect(), lock)
+                (chain.iter().map(|id| store.state.layers.path(id).join("fs")).collect(), lock)
             }
         };
 
@@ -149,7 +149,8 @@ impl Sandbox {
         let counted = cgroups.iter().any(|group| group.enforces.contains(&"pids"));
         let (binds, cache_locks) = binds(&store, spec, folder).await?;
         mountpoints::list(folder, &binds)?;
-        let writer = spec.mounts.iter().filter(|mount| mount.writable).find_map(|mount| mount.writer.clone());
+        let writer =
+            spec.sandbox.mounts.iter().filter(|mount| mount.writable).find_map(|mount| mount.writer.clone());
         let stand_in = writer.filter(|user| identity.map.is_some() && !matches!(&**user, "root" | "0"));
         if let Some(user) = &stand_in {
             store
@@ -177,7 +178,7 @@ impl Sandbox {
             resolv_conf,
             kvm: spec.kvm,
             binds,
-            read_only: spec.read_only,
+            read_only: spec.sandbox.read_only,
             has_start: spec.has_start,
             stand_in,
             cgroups: cgroups.iter().map(Cgroup::entrance).collect(),
@@ -202,7 +203,7 @@ impl Sandbox {
         }
         let (joined, mut sockets): (Vec<bool>, _) =
             within(LONGEST_WORK, init.channel.answer(), silent).await?;
-        self.guards_mounts = spec.mounts.iter().any(|mount| mount.writable);
+        self.guards_mounts = spec.sandbox.mounts.iter().any(|mount| mount.writable);
         self.stand_in = layout.stand_in;
 
         let cgroups: Vec<_> =
@@ -227,7 +228,7 @@ impl Sandbox {
         self.isolation = Isolation {
             runtime: "namespaces".into(),
             kernel: host::kernel(),
-            network: match (spec.network, proxy) {
+            network: match (spec.sandbox.network, proxy) {
                 (false, _) => "none",
                 (true, false) => "pasta",
                 (true, true) => "proxy",
@@ -254,12 +255,12 @@ fn make_folders(folder: &Path) -> std::io::Result<()> {
 async fn binds(store: &Store, spec: &Spec, work_folder: &Path) -> Result<(Vec<Bind>, Vec<File>)> {
     let (mut binds, mut locks) = (Vec::new(), Vec::new());
     let root = store.identity()?.map.is_none();
-    for mount in &spec.mounts {
+    for mount in &spec.sandbox.mounts {
         let lend_to = root.then(|| mount.writer.clone().unwrap_or_else(|| "root".into()));
         let sharing = Sharing::Mount { writable: mount.writable, lend_to };
         binds.push(Bind { source: mount.source.clone(), target: mount.target.clone(), sharing });
     }
-    for cache in &spec.caches {
+    for cache in &spec.sandbox.caches {
         let (source, lock) = store.open_cache(cache, work_folder).await?;
         binds.push(Bind { source, target: cache.path.clone(), sharing: Sharing::Cache });
         locks.push(lock);

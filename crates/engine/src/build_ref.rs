@@ -1,13 +1,12 @@
-//! How a user names things: `NAME[@BUILD]` for a build, and a fork by its id. The start of an id will do.
+//! How a user names a build: `NAME[@BUILD]`. The start of an id will do.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use tmpl_backend::ForkInfo;
+use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
-use tmpl_engine::Workspace;
-use tmpl_fetch::registry::Seek;
 use tmpl_model::receipt::{Receipt, Record};
+
+use crate::Workspace;
 
 #[derive(Clone, Debug)]
 pub struct BuildRef {
@@ -31,11 +30,11 @@ impl FromStr for BuildRef {
 impl BuildRef {
     pub async fn record(&self, workspace: &Workspace) -> Result<Record> {
         workspace.project.require_declared(&self.name)?;
-        workspace.record_at_hand(&self.name, self.seek()).await
+        workspace.record_or_own(&self.name, self.query()).await
     }
 
-    pub fn seek(&self) -> Seek<'_> {
-        self.build.as_deref().map_or(Seek::Nothing, Seek::Build)
+    pub fn query(&self) -> Query<'_> {
+        Query { build: self.build.as_deref(), ..Query::default() }
     }
 
     /// Every template's name, if none was given.
@@ -80,46 +79,4 @@ impl BuildRef {
             _ => Err(choices(Error::usage(format!("several builds of `{name}` begin with `{start}`")))),
         }
     }
-}
-
-pub async fn find_fork(workspace: &Workspace, start: &str) -> Result<(String, ForkInfo)> {
-    find_forks(workspace, [start]).await?.pop_first().ok_or_else(|| no_fork(start))
-}
-
-/// A whole id is looked up directly, and all the starts of ids share one listing.
-pub async fn find_forks(
-    workspace: &Workspace,
-    starts: impl IntoIterator<Item = &str>,
-) -> Result<BTreeMap<String, ForkInfo>> {
-    let (mut found, mut partial) = (BTreeMap::new(), BTreeSet::new());
-    for start in starts {
-        match workspace.interrupt().guard(workspace.backend.fork(start)).await? {
-            Some(fork) => _ = found.insert(start.to_owned(), fork),
-            None => _ = partial.insert(start),
-        }
-    }
-    if partial.is_empty() {
-        return Ok(found);
-    }
-    let wanted = |id: &str| id.char_indices().skip(1).any(|(end, _)| partial.contains(&id[..end]));
-    let listed = BTreeMap::from_iter(workspace.interrupt().guard(workspace.backend.forks(&wanted)).await?);
-    for start in partial {
-        let mut matching =
-            listed.range(start.to_owned()..).take_while(|(id, _)| !start.is_empty() && id.starts_with(start));
-        match (matching.next(), matching.next()) {
-            (Some((id, fork)), None) => found.insert(id.clone(), fork.clone()),
-            (None, _) => return Err(no_fork(start)),
-            _ => {
-                return Err(
-                    Error::usage(format!("several forks begin with `{start}`")).hint("give more of the id")
-                );
-            }
-        };
-    }
-    Ok(found)
-}
-
-fn no_fork(start: &str) -> Error {
-    Error::missing(format!("this project has no running fork `{start}`"))
-        .hint("`tmpl ps` lists them; a fork ends when its lease does")
 }

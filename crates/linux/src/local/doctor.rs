@@ -1,66 +1,19 @@
-//! `gc` and `doctor` for this backend.
+//! `doctor` for this backend.
 
 use std::io::Seek;
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use tmpl_backend::{Finding, Freed, Machine, Origin, Purpose, Spec};
-use tmpl_base::error::{Context, Error, Result, unless_damaged};
-use tmpl_base::fs::names_in;
+use tmpl_backend::{Finding, Machine, Origin, Purpose, Spec};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::target::Size;
 use tmpl_model::receipt::Isolation;
 
 use super::helper::Helper;
 use super::machine::Sandbox;
 use super::start::MEMORY_MONITOR;
-use super::{Store, guest_files, pasta};
-use crate::store::build_ids;
+use super::{Store, pasta};
 
 impl Store {
-    /// Writes nothing, so that it works on a full disk.
-    pub(super) async fn collect(&self, dry_run: bool) -> Result<Vec<Freed>> {
-        if !dry_run {
-            self.forget_damaged()?;
-        }
-        let layers = self.layers.collect(|| build_ids(&self.context.home.path("local/builds")), dry_run)?;
-        let layers = layers.into_iter().map(|(id, folder)| (format!("layer {id}"), folder));
-        let mut freed = self.dispose(layers.collect(), dry_run).await?;
-        freed.extend(self.drop_caches(false, dry_run).await?);
-        Ok(freed)
-    }
-
-    /// Removes the receipts of builds that have lost a layer, so that they hold the others no longer.
-    fn forget_damaged(&self) -> Result<()> {
-        for template in names_in(&self.records.folder)? {
-            for receipt in self.records.read(&template)?.builds {
-                if unless_damaged(self.layers.chain(&receipt.snapshot))?.is_none() {
-                    self.records.remove(&receipt)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn drop_caches(&self, all: bool, dry_run: bool) -> Result<Vec<Freed>> {
-        let mut freed = Vec::new();
-        for cache in self.spare_caches(all)? {
-            let (name, folder, _lock) = cache?;
-            freed.extend(self.dispose(vec![(name, folder)], dry_run).await?);
-        }
-        Ok(freed)
-    }
-
-    async fn dispose(&self, folders: Vec<(String, PathBuf)>, dry_run: bool) -> Result<Vec<Freed>> {
-        let mut freed = Vec::new();
-        for (what, folder) in folders {
-            freed.push(Freed { what, bytes: guest_files::measure(self.identity()?, &folder).await? });
-            if !dry_run {
-                guest_files::remove_tree(self.identity()?, &folder).await?;
-            }
-        }
-        Ok(freed)
-    }
-
     /// Stops at the first need that fails, since each later one stands on it.
     pub(super) async fn diagnose(self: &Rc<Self>) -> Vec<Finding> {
         let mut findings = Vec::new();
@@ -100,7 +53,7 @@ impl Store {
         let mut tar =
             tar::Builder::new(self.context.home.spool()?).into_inner().context(|| "cannot write a file")?;
         tar.rewind().context(|| "cannot write a file")?;
-        let spec = Spec { network, ..Spec::new("doctor", Purpose::Check, Size::new(1, 1)) };
+        let spec = Spec::new("doctor", Purpose::Check, Size::new(1, 1)).with_network(network);
         let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
         let had = machine.isolation();
         machine.discard().await.map(|()| had)

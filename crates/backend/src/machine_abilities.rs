@@ -1,0 +1,99 @@
+//! What only some machines can do.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tmpl_base::digest::Digest;
+use tmpl_base::error::Result;
+use tmpl_model::project::Cache;
+
+use crate::dialer::{Duplex, Route};
+
+#[derive(Clone, Copy, Default)]
+pub struct Abilities<'a> {
+    pub ports: Option<&'a dyn Ports>,
+    pub host_proxy: Option<&'a dyn HostProxy>,
+    pub watch: Option<&'a dyn Watch>,
+    pub plain_boot: Option<&'a dyn PlainBoot>,
+    pub many_steps: Option<&'a dyn ManySteps>,
+    pub downloads: Option<&'a dyn Downloads>,
+    pub provider: Option<&'a dyn Provider>,
+}
+
+#[async_trait(?Send)]
+pub trait Ports {
+    /// A connection to a port on the guest's loopback, for `-p`.
+    async fn connect(&self, port: u16) -> Result<Box<dyn Duplex>>;
+}
+
+/// It can reach a proxy on the host, such as the one that serves a pinned apt archive.
+#[async_trait(?Send)]
+pub trait HostProxy {
+    async fn listen(&self) -> Result<ProxyListener>;
+
+    /// How that proxy reaches servers for this guest.
+    async fn route(&self) -> Result<Route>;
+}
+
+pub struct ProxyListener {
+    pub listener: std::net::TcpListener,
+    /// The listener's address as the guest sees it.
+    pub url: String,
+}
+
+/// It can tell which files a command opens.
+#[async_trait(?Send)]
+pub trait Watch {
+    /// Starts to note which files in these folders are opened.
+    async fn watch(&self, folders: &[String]) -> Result<()>;
+
+    /// Ends the watch, and returns the paths opened.
+    async fn opened(&self) -> Result<BTreeSet<String>>;
+}
+
+/// No init of the guest's starts its forks, so one can be marked as ready with no shell.
+#[async_trait(?Send)]
+pub trait PlainBoot {
+    /// Does what `boot.sh` does for a fork that has no `start` or `ready`.
+    async fn boot_plainly(&self) -> Result<()>;
+}
+
+/// It runs all of a template's steps, so what each would get from a fresh machine is given between them.
+#[async_trait(?Send)]
+pub trait ManySteps {
+    /// Gives or cuts the network for the commands that follow.
+    async fn set_network(&self, wanted: bool) -> Result<()>;
+
+    /// Mounts these caches, and no others.
+    async fn set_caches(&self, caches: &[Cache]) -> Result<()>;
+
+    /// After a step: ends its processes, and clears `/tmp` and the files of `/run`.
+    async fn settle(&self) -> Result<()>;
+}
+
+/// It can fetch and unpack a `download` by itself.
+#[async_trait(?Send)]
+pub trait Downloads {
+    /// Makes `file` from the address in `FILE.url`. Returns the hash of what came.
+    async fn fetch(&self, file: &str, timeout: Duration) -> Result<Digest>;
+
+    /// Unpacks and removes an archive that it has, with the same result as `repack` and `put`.
+    async fn extract(&self, archive: &str, strip: usize, folder: &str, timeout: Duration) -> Result<()>;
+}
+
+/// It is a service's own machine, and tmpl only adds to it.
+#[async_trait(?Send)]
+pub trait Provider {
+    /// How long this run has waited for the service to be back, which counts against no job.
+    fn time_lost(&self) -> Duration;
+
+    /// What brings a fork up.
+    fn boot_command(&self) -> Vec<String>;
+
+    /// No proxy reaches it, so this sends its apt to the snapshot archive itself.
+    async fn pin_apt(&self, suite: &str, sources: &str) -> Result<()>;
+
+    /// Of the service's own image, which may be newer than when the build was made.
+    async fn base_version(&self) -> Result<String>;
+}

@@ -1,0 +1,259 @@
+//! `tmpl build`: takes each template from how it stands to current.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use tmpl_backend::{Change, Checkpoints, Sweep};
+use tmpl_base::error::{Kind, Result};
+use tmpl_model::plan::Plan;
+use tmpl_model::receipt::{BuildId, Receipt, Record};
+
+use crate::decide::{Decision, decide};
+use crate::input_copies::InputCopies;
+use crate::outcome::timed;
+use crate::status::stands_on;
+use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run, schedule};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Build the named templates again, with no cached step.
+    pub force: bool,
+    /// Refuse to write a lock.
+    pub locked: bool,
+    pub no_publish: bool,
+    /// The build is for this user alone: it is not sent to a registry either. It goes with `no_publish`.
+    pub experiment: bool,
+    /// Leave a registry's builds there, unless this run must check them or build on them.
+    pub no_pull: bool,
+    pub keep_failed: bool,
+    pub audit: bool,
+    /// How many templates are worked on at once.
+    pub jobs: usize,
+}
+
+impl Options {
+    /// `--force` and `--audit` are for the templates that were named, and not for their ancestors.
+    pub(super) fn for_template(self, name: &String, names: &[String]) -> Self {
+        let is_named = names.is_empty() || names.contains(name);
+        Self { force: self.force && is_named, audit: self.audit && is_named, ..self }
+    }
+}
+
+/// One template's way through the pipeline.
+pub(super) struct Run<'a> {
+    pub workspace: &'a Workspace,
+    pub plan: &'a Plan,
+    pub copies: &'a InputCopies,
+    pub options: Options,
+    pub journal: Journal,
+    /// What a build that is made now gets.
+    pub serial: Cell<u64>,
+}
+
+/// Brings the named templates, or all, up to date. The phases returned are those that they share.
+pub async fn build(
+    workspace: &Workspace,
+    names: &[String],
+    options: Options,
+) -> Result<(Vec<Outcome>, Phases)> {
+    // An audit starts from the layer beneath each step.
+    if options.audit && workspace.backend.capabilities.checkpoints == Checkpoints::EndOnly {
+        return Err(workspace.cannot_audit());
+    }
+    let mut shared = Phases::default();
+    let (mut plans, mut statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
+    workspace.refuse_withheld(names, &plans, &statuses).await?;
+    if timed(&mut shared.pin, workspace.pin(&plans, &statuses, options.locked)).await? {
+        (plans, statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
+    }
+    workspace.claim()?;
+    workspace.cache_recipes(&plans);
+    workspace.backend.runtime.sweep(Sweep::Now).await?;
+
+    let mut copies = InputCopies::default();
+    if options.force || options.audit || statuses.iter().any(Status::needs_work) {
+        let (dry_runs, _) = dry_run::admit(workspace, names, &plans, &statuses, options).await?;
+        let pushed = dry_runs.iter().filter(|it| !options.experiment && (it.work.build || it.work.publish));
+        workspace.admit_pushes(&Vec::from_iter(pushed.map(|it| it.name.as_str()))).await?;
+        let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
+        wanted.into_iter().try_for_each(|(plan, _)| copies.copy_plan(workspace, plan))?;
+    }
+    let copies = &copies;
+    let outcomes = schedule::parents_first(&plans, statuses, options.jobs, async |plan, status, parent| {
+        Run::new(workspace, plan, copies, options.for_template(&plan.name, names))
+            .update(status, parent)
+            .await
+    });
+    Ok((outcomes.await, shared))
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(
+        workspace: &'a Workspace,
+        plan: &'a Plan,
+        copies: &'a InputCopies,
+        options: Options,
+    ) -> Self {
+        Self {
+            workspace,
+            plan,
+            copies,
+            options,
+            journal: workspace.journal(&plan.name),
+            serial: Cell::new(0),
+        }
+    }
+
+    /// Returns, beside the outcome, the status that the template's children stand on.
+    async fn update(&self, status: Status, parent: Option<Rc<Status>>) -> (Outcome, Option<Status>) {
+        let Self { workspace, plan, options, .. } = *self;
+        let mut outcome = Outcome::new(plan, Action::Current, &status);
+        let parent_is_rebuilt =
+            status.usable.as_ref().is_some_and(|build| !stands_on(build, parent.as_deref()));
+        let known = status.known.after_parent(parent_is_rebuilt, parent.as_ref().is_some_and(|it| it.held));
+        let Decision { state, work, .. } = decide(&known, &options);
+        if state == State::Withheld {
+            outcome.action = Action::Withheld;
+            status
+                .reasons
+                .iter()
+                .for_each(|why| workspace.ui().warn(format!("skipping `{}`: {why}", plan.name)));
+            return (outcome, Some(status));
+        }
+        if state == State::Current
+            && work.is_empty()
+            && !options.audit
+            && !self.takes_name_from_registry(&status)
+        {
+            if let Err(error) = workspace.finish_pruning(&plan.name, &status.record).await {
+                workspace.ui().warn(format!("cannot remove old builds of `{}`: {error}", plan.name));
+            }
+            return (outcome, Some(status));
+        }
+        // Boxed, or a run with nothing to do would copy its large state through every caller.
+        match Box::pin(self.advance(parent.as_deref(), &mut outcome)).await {
+            Ok(status) if outcome.errors.is_empty() => return (outcome, Some(status)),
+            Ok(_) => {}
+            Err(error) => outcome.errors.push(error),
+        }
+        // The last good build must outlive a fault that takes weeks to fix.
+        if outcome.errors.iter().all(|error| error.kind() == Kind::Failed)
+            && let Some(published) = status.record.published().filter(|it| workspace.expires_soon(it))
+            && status.to_renew().is_none_or(|renewed| renewed.build != published.build)
+        {
+            outcome.errors.extend(self.renew(published).await.err());
+        }
+        outcome.action = Action::Failed;
+        (outcome, None)
+    }
+
+    fn takes_name_from_registry(&self, status: &Status) -> bool {
+        status.behind && !self.options.no_pull
+    }
+
+    async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
+        let Self { workspace, plan, options, .. } = *self;
+        let _lock = workspace.lock_template(&plan.name).await?;
+        // Another process may have built it while we waited for the lock.
+        let mut status = workspace.observe(plan, parent).await?;
+        *outcome = Outcome::new(plan, Action::Current, &status);
+        if let Some(receipt) = status.to_renew().filter(|_| decide(&status.known, &options).work.renew) {
+            timed(&mut outcome.seconds.publish, self.renew(receipt)).await?;
+            status = workspace.observe(plan, parent).await?;
+            outcome.did(Action::Renewed);
+        }
+        let Decision { hold, work, .. } = decide(&status.known, &options);
+        if hold.is_some() {
+            (outcome.action, outcome.build) = (Action::Held, status.record.published.clone());
+            status
+                .reasons
+                .first()
+                .inspect(|why| workspace.ui().warn(format!("leaving `{}`: {why}", plan.name)));
+            return Ok(status);
+        }
+        self.refuse_foreign(&status.record, work.build).await?;
+
+        let existing = status.usable.take().filter(|_| !work.build);
+        let mut receipt = self.obtain(existing, &status, parent, outcome).await?;
+        let had_name = status.record.published.as_ref() == Some(&receipt.build);
+        (outcome.build, outcome.published) = (Some(receipt.build.clone()), had_name);
+        if options.audit {
+            self.audit_checks(&receipt).await?;
+        }
+        if work.verify {
+            outcome.errors = timed(&mut outcome.seconds.verify, self.verify(&mut receipt)).await?.failures;
+            outcome.did(Action::Verified);
+        }
+        if work.build
+            && outcome.errors.is_empty()
+            && let Some(other) = self.deduplicate(&receipt, &status.record).await?
+        {
+            (outcome.action, outcome.build) = (Action::Adopted, Some(other.build.clone()));
+            receipt = other;
+        }
+        workspace.interrupt().check()?;
+
+        let publish = async {
+            if !outcome.errors.is_empty() {
+                self.share_proofs(&receipt).await?;
+            } else if work.publish {
+                outcome.published = self.try_publish(&mut receipt, &status.record).await?;
+            } else if !options.experiment {
+                workspace.share(&receipt).await?;
+            }
+            workspace.prune(&plan.name, workspace.project.settings.keep(), Some(&receipt.build)).await
+        };
+        timed(&mut outcome.seconds.publish, publish).await?;
+        if !had_name || self.takes_name_from_registry(&status) {
+            outcome.did(Action::Adopted);
+        }
+        (status.usable, status.held) = (Some(receipt), false);
+        Ok(status)
+    }
+
+    /// The build to go on with: the one that exists, pulled if it is needed here, or else a new one.
+    async fn obtain(
+        &self,
+        mut existing: Option<Receipt>,
+        status: &Status,
+        parent: Option<&Status>,
+        outcome: &mut Outcome,
+    ) -> Result<Receipt> {
+        self.serial.set(status.record.next_serial());
+        let parent =
+            timed(&mut outcome.seconds.publish, self.pull_needed(&mut existing, status, parent)).await?;
+        let build =
+            existing.as_ref().map_or_else(&self.workspace.build_ids, |receipt| Ok(receipt.build.clone()))?;
+        self.begin(&build).await?;
+        if let Some(receipt) = existing.take_if(|_| !self.options.audit) {
+            return Ok(receipt);
+        }
+        let made = timed(&mut outcome.seconds.build, self.build_steps(build, parent.as_ref())).await;
+        let made = self.journal.note_failure(made)?;
+        if let Some(audited) = existing {
+            return Ok(audited);
+        }
+        timed(&mut outcome.seconds.publish, self.workspace.backend.catalog.store(&made, Change::Added))
+            .await?;
+        outcome.action = Action::Built;
+        Ok(made)
+    }
+
+    async fn renew(&self, receipt: &Receipt) -> Result<()> {
+        let Some(backend) = &self.workspace.backend.expiry else { return Ok(()) };
+        backend.renew(receipt, self.plan.save_timeout).await
+    }
+
+    async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+        let Some(backend) = &self.workspace.backend.deduplicate else { return Ok(None) };
+        self.workspace.interrupt().guard(backend.deduplicate(ours, before)).await
+    }
+
+    /// Opens a new folder in the journal, and lets go of the failed state that the last one kept.
+    pub(super) async fn begin(&self, build: &BuildId) -> Result<()> {
+        if let Some(failed) = self.journal.last()?.and_then(|last| last.failed_state) {
+            self.workspace.backend.snapshots.delete(&failed.snapshot).await?;
+        }
+        self.journal.begin(build, self.plan.fingerprint)
+    }
+}
