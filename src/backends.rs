@@ -1,5 +1,6 @@
 //! Joins the engine to the backends and the registry, which it knows only by their traits.
 
+use std::process::ExitCode;
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -15,6 +16,14 @@ use tmpl_model::receipt::BuildId;
 
 /// The backends whose builds are in the home, each in a folder of its name.
 const STORES: [BackendKind; 2] = [BackendKind::Local, BackendKind::Qemu];
+
+/// If this process was started as a helper of `local` or `qemu`, does that work and returns how to exit.
+pub fn become_helper_if_asked() -> Option<ExitCode> {
+    #[cfg(target_os = "linux")]
+    return tmpl_linux::local::become_helper_if_asked().or_else(tmpl_drivers::qemu::become_helper_if_asked);
+    #[cfg(not(target_os = "linux"))]
+    None
+}
 
 pub fn open(kind: BackendKind, project: &Project, context: BackendContext) -> Result<Backend> {
     let settings = &project.settings;

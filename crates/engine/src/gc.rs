@@ -20,7 +20,7 @@ const IDLE: Duration = Duration::from_secs(30 * 86_400);
 /// A younger one may be about to be read by the build that has just fetched it.
 const FRESH: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct GcOptions {
     pub dry_run: bool,
     /// In place of the project's.

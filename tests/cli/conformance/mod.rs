@@ -12,6 +12,7 @@ pub mod publishing;
 pub mod size;
 pub mod steps;
 pub mod streams;
+pub mod traits;
 
 use std::any::Any;
 use std::ops::{Deref, DerefMut};
@@ -108,6 +109,7 @@ macro_rules! conformance {
             copies::a_copy_takes_live_files_special_files_and_tars
             failed_copies::a_failed_copy_says_so_once_and_changes_nothing
             agent::the_agent_needs_no_shell_and_is_in_no_build
+            traits::the_traits_keep_their_contract
         );
     };
     (@each $attributes:tt $subject:path: $($module:ident::$story:ident)*) => {

@@ -30,13 +30,21 @@ pub struct Ui {
     /// Present only on a terminal.
     live: Option<MultiProgress>,
     said: Arc<Mutex<HashSet<String>>>,
+    write_line: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Ui {
     pub fn new(verbosity: Verbosity) -> Self {
         let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let live = verbosity > Verbosity::Quiet && !dumb && std::io::stderr().is_terminal();
-        Self { verbosity, live: live.then(MultiProgress::new), said: Arc::default() }
+        // With stderr gone there is nobody left to tell, and the work must still be cleaned up.
+        let to_stderr = |line: &str| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+        Self { live: live.then(MultiProgress::new), ..Self::plain(verbosity, to_stderr) }
+    }
+
+    /// Gives each line to `write_line`, and draws nothing.
+    pub fn plain(verbosity: Verbosity, write_line: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { verbosity, live: None, said: Arc::default(), write_line: Arc::new(write_line) }
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -91,8 +99,7 @@ impl Ui {
     }
 
     fn line(&self, text: &str) {
-        // With stderr gone there is nobody left to tell, and the work must still be cleaned up.
-        let write = || drop(std::io::stderr().write_all(format!("{text}\n").as_bytes()));
+        let write = || (self.write_line)(text);
         match &self.live {
             Some(live) => live.suspend(write),
             None => write(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tmpl_backend::machine_abilities::ManySteps;
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{Command, Machine, Purpose, SaveOptions};
+use tmpl_backend::{Command, Purpose, SaveOptions};
 use tmpl_base::error::{Error, Result};
 use tmpl_base::json::to_json;
 use tmpl_base::ui::Task;
