@@ -68,7 +68,7 @@ pub trait ManySteps {
     /// Mounts these caches, and no others.
     async fn set_caches(&self, caches: &[Cache]) -> Result<()>;
 
-    /// After a step: ends its processes, and clears `/tmp` and the files of `/run`.
+    /// After each step, the last too: ends its processes, and clears `/tmp` and the files of `/run`.
     async fn settle(&self) -> Result<()>;
 }
 

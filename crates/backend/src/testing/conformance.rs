@@ -74,6 +74,9 @@ impl Suite<'_> {
         assert!(read(&*machine, "note").await.is_err(), "a file that is not there was read");
         machine.put(FOLDER, tar_with("note", "kept")).await?;
         assert_eq!(read(&*machine, "note").await?, "kept");
+        if let Some(machine) = machine.abilities().many_steps {
+            machine.settle().await?;
+        }
 
         let (key, notes) =
             (Digest::of(BuildId::new()?.as_str()), LayerNotes { seconds: 1.5, ..LayerNotes::default() });
