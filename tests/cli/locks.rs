@@ -178,6 +178,7 @@ fn a_revoked_key_or_a_weak_hash_is_refused() {
     project.replace("images/acme.toml", &key, &format!("{key}', '{}", weak.trim()));
     archive.shell(&format!("cp weakly-signed {}", security.display()));
     assert_refused(&project, "has no good signature");
+    assert_refused(&project, "does not count: it is made with SHA1, which can be forged");
     archive.shell(&format!("$gpg -u weak --digest-algo SHA512 --clearsign <text >{}", security.display()));
     project.tmpl("lock").ok();
 
@@ -190,6 +191,7 @@ fn a_revoked_key_or_a_weak_hash_is_refused() {
     archive.add_filled("one", "acme-archive-keyring", "3", "", "cp ../revoked keys.gpg");
     archive.publish(-8);
     assert_refused(&archive.project(""), "has no good signature");
+    assert_refused(&archive.project(""), "does not count: the key is revoked");
 }
 
 #[test]

@@ -113,7 +113,7 @@ async fn own_keys(pinned: &Pinned) -> Result<Vec<u8>> {
         )
         .hint("put the archive's key in /etc/apt/keyrings, or name its `keyring_package`"));
     }
-    keyring.to_bytes()
+    Ok(keyring.to_bytes())
 }
 
 fn write(

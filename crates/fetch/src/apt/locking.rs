@@ -6,7 +6,7 @@ use tmpl_model::pin::{AptPin, Bootstrap, IndexPin, Lock};
 
 use super::archives::Archives;
 use super::choose_state::Offer;
-use super::keys::{Keyring, signers};
+use super::keys::Keyring;
 use super::pinned_files::Pinned;
 
 impl Archives {
@@ -67,9 +67,10 @@ fn refusal(offer: &Offer, archive: &Bootstrap, keyring: &Keyring, no_package: Op
     let Offer { suite, server, release } = offer;
     let mut error =
         Error::failed(format!("the index of {suite} at {server} has no good signature by a pinned key"));
-    for signer in signers(&release.message) {
+    for signer in release.message.signers() {
         error = error.detail(format!("it claims to be signed by {signer}"));
     }
+    error = keyring.objections(&release.message).into_iter().fold(error, Error::detail);
     let package = archive.keyring_package();
     if let Some(cause) = no_package {
         error = error.detail(format!("the keys in {package} could not be had: {cause}"));

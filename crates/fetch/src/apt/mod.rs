@@ -14,6 +14,7 @@ mod index;
 mod keys;
 mod locking;
 mod mirrors;
+mod openpgp;
 mod package_changes;
 mod pinned_files;
 mod proxy;

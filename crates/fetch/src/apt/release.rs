@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pgp::composed::CleartextSignedMessage;
 use tmpl_base::digest::Digest;
 
+use super::openpgp::SignedMessage;
 use super::stanza::Stanza;
 use crate::net::Wanted;
 
@@ -15,7 +15,7 @@ pub const COMPRESSIONS: [&str; 4] = [".xz", ".zst", ".gz", ".bz2"];
 pub struct Release {
     /// As fetched. Parsing checks no signature.
     pub bytes: Vec<u8>,
-    pub message: CleartextSignedMessage,
+    pub message: SignedMessage,
     pub date: Timestamp,
     /// By path below the suite's folder.
     pub files: BTreeMap<String, Wanted>,
@@ -26,10 +26,9 @@ impl Release {
     pub const MAX_SIZE: u64 = 4 << 20;
 
     pub fn parse(bytes: Vec<u8>) -> Result<Self, &'static str> {
-        let (message, _) =
-            CleartextSignedMessage::from_armor(&*bytes).map_err(|_| "it is not a signed index")?;
+        let message = SignedMessage::parse(&bytes).ok_or("it is not a signed index")?;
         // Only what the signatures cover is read.
-        let fields = Stanza::new(message.signed_text());
+        let fields = Stanza::new(&message.text);
         let date = time(fields.get("Date")).ok_or("it has no date")?;
         let files = checksums(fields.get("SHA256")).map(|(name, wanted)| (name.to_owned(), wanted)).collect();
         Ok(Self { bytes, message, date, files, fields })
