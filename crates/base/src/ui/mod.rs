@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use console::style;
 use indicatif::MultiProgress;
 
-pub use task::Task;
+pub use task::{Task, Transfer};
 pub use text::{count, plain, seconds, shown};
 
 use crate::error::Error;

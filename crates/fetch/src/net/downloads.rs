@@ -1,5 +1,6 @@
 //! Fetches a file once per machine, in constant memory, and hands it out only under the right hash.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,18 +8,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_RANGE, RANGE};
 use reqwest::{Client, Response, StatusCode};
 use tmpl_backend::timeout::announced;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::home::Home;
-use tmpl_base::ui::Ui;
+use tmpl_base::ui::{Transfer, Ui};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cache::{self, Entry, Part};
 use super::rate_limit::Throttle;
-use super::{FetchError, StallTimeout, origin, shown};
+use super::resume::{self, Resumable, starting_at};
+use super::{FetchError, StallTimeout, origin, retry, shown};
 
 /// How long a server may stay silent. A transfer that keeps moving has no limit here.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -69,10 +70,7 @@ impl Downloads {
     async fn get_once(&self, url: &str, from: u64) -> Result<Response, FetchError> {
         let mut asked = Vec::from([url.to_owned()]);
         loop {
-            let mut request = self.client().await?.get(&asked[asked.len() - 1]);
-            if from > 0 {
-                request = request.header(RANGE, format!("bytes={from}-"));
-            }
+            let request = starting_at(self.client().await?.get(&asked[asked.len() - 1]), from);
             let response = StallTimeout::new(TIMEOUT).send(request).await?;
             // reqwest drops the proxy's password when it follows a redirect to another plain HTTP server.
             let reached = response.url().to_string();
@@ -109,89 +107,13 @@ impl Downloads {
             Entry::Whole(path) => return Ok(path),
             Entry::Missing(part) => part,
         };
-        let (mut resumed, mut restarted) = (false, false);
-        let (mut failures, mut furthest) = (0, part.size()?);
-        loop {
-            let fault = match self.append(url, &part, wanted.size, label, &mut resumed).await {
-                Ok(()) => match part.keep().await? {
-                    Ok(path) => return Ok(path),
-                    // The earlier bytes may be at fault, so the server gets one clean try.
-                    Err(_) if resumed && !restarted => {
-                        (restarted, furthest) = (true, 0);
-                        continue;
-                    }
-                    Err(actual) => return Err(FetchError::Mismatch(actual)),
-                },
-                Err(fault) => fault,
-            };
-            // A poor line that keeps making headway is not given up on.
-            let size = part.size()?;
-            failures = if fault.is_headway(size.saturating_sub(furthest)) { 0 } else { failures + 1 };
-            furthest = furthest.max(size);
-            self.pause(url, fault, failures).await?;
-        }
-    }
-
-    /// Adds the rest of the file to `part`. Sets `resumed` if earlier bytes were kept.
-    async fn append(
-        &self,
-        url: &str,
-        part: &Part,
-        limit: u64,
-        label: Option<&str>,
-        resumed: &mut bool,
-    ) -> Result<(), FetchError> {
-        let mut size = part.size()?;
-        let (mut response, mut stall_timeout) = (self.get(url, size).await?, StallTimeout::new(TIMEOUT));
-        let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
-        let follows = range.is_some_and(|range| range.starts_with(&format!("bytes {size}-")));
-        match response.status() {
-            StatusCode::OK => {
-                part.clear()?;
-                (size, *resumed) = (0, false);
-            }
-            StatusCode::PARTIAL_CONTENT if size > 0 && follows => *resumed = true,
-            // The part is whole already, or is not the start of this file. Its hash will tell.
-            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if size > 0 => {
-                *resumed = true;
-                return Ok(());
-            }
-            _ => return Err(FetchError::of_status(&response)),
-        }
-        let total = response.content_length().map(|rest| rest.saturating_add(size));
-        let bar = label.map(|label| self.ui.transfer(label, total));
-        bar.iter().for_each(|bar| bar.restart_at(size));
-        while let Some(chunk) = stall_timeout.chunk(&mut response).await? {
-            size += chunk.len() as u64;
-            if size > limit {
-                part.clear()?;
-                return Err(FetchError::TooLong);
-            }
-            (&part.file).write_all(&chunk).context(|| part.doing())?;
-            bar.iter().for_each(|bar| bar.advance(chunk.len() as u64));
-        }
-        Ok(())
-    }
-
-    async fn pause(&self, url: &str, fault: FetchError, failures: u32) -> Result<(), FetchError> {
-        let Some(pause) = fault.pause(failures) else { return Err(fault) };
-        self.ui.detail(format!("  {}: {fault}; trying again", shown(url)));
-        tokio::time::sleep(pause).await;
-        Ok(())
+        let file = ToCache { downloads: self, url, part, limit: wanted.size, label };
+        resume::download(&self.ui, &shown(url), &file).await
     }
 
     /// A small file whose hash is not known yet. Nothing is cached.
     pub async fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>, FetchError> {
-        let mut failures = 0;
-        loop {
-            match self.read_once(url, limit).await {
-                Ok(bytes) => return Ok(bytes),
-                Err(fault) => {
-                    failures += 1;
-                    self.pause(url, fault, failures).await?;
-                }
-            }
-        }
+        retry(&self.ui, shown(url), || self.read_once(url, limit)).await
     }
 
     async fn read_once(&self, url: &str, limit: u64) -> Result<Vec<u8>, FetchError> {
@@ -223,5 +145,53 @@ impl Downloads {
         let part = work.await.context(doing)?.context(doing)?;
         let wrong = |actual| Error::failed(format!("{name} has the checksum {actual}, not {sha256}"));
         part.keep().await?.map_err(wrong)
+    }
+}
+
+/// A file on its way into the cache.
+struct ToCache<'a> {
+    downloads: &'a Downloads,
+    url: &'a str,
+    part: Part,
+    limit: u64,
+    label: Option<&'a str>,
+}
+
+impl Resumable for ToCache<'_> {
+    type Output = PathBuf;
+    type Error = FetchError;
+    const TIMEOUT: Duration = TIMEOUT;
+
+    async fn request(&self, from: u64) -> Result<Response, FetchError> {
+        let response = self.downloads.get(self.url, from).await?;
+        match response.status() {
+            StatusCode::OK => Ok(response),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if from > 0 => Ok(response),
+            _ => Err(FetchError::of_status(&response)),
+        }
+    }
+
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    fn bar(&self, total: Option<u64>) -> Option<impl Borrow<Transfer>> {
+        self.label.map(|label| self.downloads.ui.transfer(label, total))
+    }
+
+    fn size(&self) -> Result<u64> {
+        self.part.size()
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<()> {
+        (&self.part.file).write_all(bytes).context(|| self.part.doing())
+    }
+
+    fn clear(&self) -> Result<()> {
+        self.part.clear()
+    }
+
+    async fn finish(&self) -> Result<Result<PathBuf, Digest>> {
+        self.part.keep().await
     }
 }

@@ -43,25 +43,6 @@ impl FetchError {
         matches!(self, Self::Status { status: StatusCode::NOT_FOUND | StatusCode::GONE, .. })
     }
 
-    /// The pause before the next attempt after `failures` in a row, or `None` to give up.
-    pub fn pause(&self, failures: u32) -> Option<Duration> {
-        const ATTEMPTS: u32 = 4;
-        const LONGEST: Duration = Duration::from_secs(60);
-        let asked = match self {
-            Self::Status { status, retry_after }
-                if status.is_server_error() || [408, 429].contains(&status.as_u16()) =>
-            {
-                *retry_after
-            }
-            Self::Unreachable(_) | Self::Cut(_) => None,
-            // One connection may have died. Further tries would each cost as long.
-            Self::Stalled(_) if failures < 2 => None,
-            _ => return None,
-        };
-        let usual = || Duration::from_millis(100) * 3u32.pow(failures);
-        (failures < ATTEMPTS).then(|| asked.unwrap_or_else(usual).min(LONGEST))
-    }
-
     /// Whether an attempt that ended so, with this many new bytes, shows a line that is poor but works.
     pub fn is_headway(&self, gained: u64) -> bool {
         gained >= if matches!(self, Self::Stalled(_)) { super::stall_timeout::LEAST } else { 1 }
@@ -111,6 +92,12 @@ impl From<reqwest::Error> for FetchError {
         } else {
             Self::Cut(why)
         }
+    }
+}
+
+impl AsRef<Self> for FetchError {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

@@ -10,6 +10,8 @@ mod fetch_error;
 mod proxies;
 mod rate_limit;
 pub mod relay;
+pub(crate) mod resume;
+mod retry;
 mod retry_after;
 mod stall_timeout;
 pub mod tls;
@@ -22,6 +24,7 @@ use tmpl_base::error::{Context, Result};
 
 pub use downloads::{Downloads, Wanted};
 pub use fetch_error::FetchError;
+pub(crate) use retry::retry;
 pub use retry_after::retry_after;
 pub use stall_timeout::StallTimeout;
 

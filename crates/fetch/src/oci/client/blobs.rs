@@ -1,5 +1,6 @@
 //! Blobs to and from a registry, in constant memory. A download resumes, and an upload starts over.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
@@ -8,18 +9,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::stream;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LOCATION, RANGE};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, Url};
 use sha2::{Digest as _, Sha256};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
+use tmpl_base::ui::Transfer;
 use tmpl_model::pin::Reference;
 use tokio::time::Instant;
 
 use super::Client;
 use super::errors::{Failure, expect, is_denial};
 use super::transport::{Access, TIMEOUT, body};
-use crate::net::{FetchError, StallTimeout};
+use crate::net::FetchError;
+use crate::net::resume::{self, Resumable, starting_at};
 use crate::oci::documents::Descriptor;
 
 /// A configuration may carry the receipt of a template with very many inputs.
@@ -45,47 +48,18 @@ impl Client {
 
     /// A nameless file, rewound, that holds exactly the blob.
     pub async fn download(&self, repository: &Reference, blob: &Descriptor) -> Result<File> {
-        let (mut file, path) = (self.home.spool()?, format!("blobs/{}", blob.digest));
-        let doing = || format!("cannot store a layer in {}", self.home.path("").display());
-        let bar = self.ui.transfer(format!("layer {}", blob.digest.0.short()), Some(blob.size));
-        let (mut size, mut furthest, mut hasher) = (0, 0, Sha256::new());
-        let mut append = async || loop {
-            let range = |it: RequestBuilder| {
-                Ok(if size > 0 { it.header(RANGE, format!("bytes={size}-")) } else { it })
-            };
-            let mut response =
-                expect(self.send(repository, Access::Pull, Method::GET, &path, range).await?).await?;
-            let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
-            if !range.is_some_and(|range| range.starts_with(&format!("bytes {size}-"))) {
-                (size, hasher) = (0, Sha256::new());
-                file.set_len(0).and_then(|()| file.rewind()).context(doing)?;
-            }
-            let mut stall_timeout = StallTimeout::new(TIMEOUT);
-            let ended = loop {
-                match stall_timeout.chunk(&mut response).await {
-                    Ok(Some(bytes)) if size + bytes.len() as u64 > blob.size => {
-                        return Err(FetchError::TooLong.into());
-                    }
-                    Ok(Some(bytes)) => {
-                        file.write_all(&bytes).context(doing)?;
-                        hasher.update(&bytes);
-                        size += bytes.len() as u64;
-                        bar.restart_at(size);
-                    }
-                    other => break other,
-                }
-            };
-            match (ended, Digest::from(hasher.clone())) {
-                (_, actual) if actual == blob.digest.0 => return Ok(()),
-                // A poor line that keeps making headway is not given up on.
-                (Err(fault), _) if fault.is_headway(size.saturating_sub(furthest)) => furthest = size,
-                (Err(fault), _) => return Err(fault.into()),
-                (Ok(_), actual) => return Err(FetchError::Mismatch(actual).into()),
-            }
+        let download = BlobDownload {
+            client: self,
+            repository,
+            blob,
+            file: self.home.spool()?,
+            bar: self.ui.transfer(format!("layer {}", blob.digest.0.short()), Some(blob.size)),
+            hasher: RefCell::default(),
         };
-        self.insist(&repository.pinned(blob.digest.0), "fetch", &mut append).await?;
-        file.rewind().context(doing)?;
-        Ok(file)
+        let pinned = repository.pinned(blob.digest.0);
+        let outcome = resume::download(&self.ui, &pinned.to_string(), &download).await;
+        outcome.map_err(|failure| self.explain(&pinned, "fetch", failure))?;
+        Ok(download.file)
     }
 
     /// Whether the repository has a blob, if need be by taking it from `source` in the same registry.
@@ -186,6 +160,62 @@ impl Client {
         if let Some(upload) = upload {
             let cancel = self.send(repository, Access::Cancel, Method::DELETE, upload.as_str(), Ok);
             _ = tokio::time::timeout(Duration::from_secs(5), cancel).await;
+        }
+    }
+}
+
+/// A blob on its way into a nameless file. It is hashed as it comes.
+struct BlobDownload<'a> {
+    client: &'a Client,
+    repository: &'a Reference,
+    blob: &'a Descriptor,
+    file: File,
+    bar: Transfer,
+    hasher: RefCell<Sha256>,
+}
+
+impl BlobDownload<'_> {
+    fn doing(&self) -> String {
+        format!("cannot store a layer in {}", self.client.home.path("").display())
+    }
+}
+
+impl Resumable for BlobDownload<'_> {
+    type Output = ();
+    type Error = Failure;
+    const TIMEOUT: Duration = TIMEOUT;
+
+    async fn request(&self, from: u64) -> Result<Response, Failure> {
+        let (path, range) = (format!("blobs/{}", self.blob.digest), |it| Ok(starting_at(it, from)));
+        expect(self.client.send(self.repository, Access::Pull, Method::GET, &path, range).await?).await
+    }
+
+    fn limit(&self) -> u64 {
+        self.blob.size
+    }
+
+    fn bar(&self, _: Option<u64>) -> Option<impl std::borrow::Borrow<Transfer>> {
+        Some(&self.bar)
+    }
+
+    fn size(&self) -> Result<u64> {
+        (&self.file).stream_position().context(|| self.doing())
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<()> {
+        self.hasher.borrow_mut().update(bytes);
+        (&self.file).write_all(bytes).context(|| self.doing())
+    }
+
+    fn clear(&self) -> Result<()> {
+        self.hasher.take();
+        self.file.set_len(0).and_then(|()| (&self.file).rewind()).context(|| self.doing())
+    }
+
+    async fn finish(&self) -> Result<Result<(), Digest>> {
+        match Digest::from(self.hasher.take()) {
+            actual if actual == self.blob.digest.0 => (&self.file).rewind().map(Ok).context(|| self.doing()),
+            actual => self.clear().map(|()| Err(actual)),
         }
     }
 }

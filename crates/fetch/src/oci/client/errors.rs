@@ -59,11 +59,6 @@ impl Refusal {
 }
 
 impl Failure {
-    pub fn pause(&self, failures: u32) -> Option<std::time::Duration> {
-        let (Self::FetchError(fault) | Self::Refusal(Refusal { fault, .. })) = self;
-        fault.pause(failures)
-    }
-
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Refusal(refusal) if is_denial(refusal.status))
     }
@@ -185,11 +180,17 @@ impl From<Error> for Failure {
     }
 }
 
+impl AsRef<FetchError> for Failure {
+    fn as_ref(&self) -> &FetchError {
+        let (Self::FetchError(fault) | Self::Refusal(Refusal { fault, .. })) = self;
+        fault
+    }
+}
+
 /// Without the registry's words, which only `describe` may show.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::FetchError(fault) | Self::Refusal(Refusal { fault, .. })) = self;
-        fault.fmt(f)
+        self.as_ref().fmt(f)
     }
 }
 

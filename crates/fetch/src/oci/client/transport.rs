@@ -65,7 +65,7 @@ impl Client {
         &self,
         reference: &Reference,
         verb: &str,
-        attempt: impl AsyncFnMut() -> Result<T, Failure>,
+        attempt: impl AsyncFn() -> Result<T, Failure>,
     ) -> Result<T> {
         self.retry(reference, attempt).await.map_err(|failure| self.explain(reference, verb, failure))
     }
@@ -73,19 +73,9 @@ impl Client {
     pub(super) async fn retry<T>(
         &self,
         reference: &Reference,
-        mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
+        attempt: impl AsyncFn() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut failures = 0;
-        loop {
-            let failure = match attempt().await {
-                Ok(value) => return Ok(value),
-                Err(failure) => failure,
-            };
-            failures += 1;
-            let Some(pause) = failure.pause(failures) else { return Err(failure) };
-            self.ui.detail(format!("  {reference}: {failure}; trying again"));
-            tokio::time::sleep(pause).await;
-        }
+        net::retry(&self.ui, reference, || attempt()).await
     }
 
     /// Sends a request for `path`, which is relative to the repository or a whole address that the
