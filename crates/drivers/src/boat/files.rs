@@ -44,33 +44,24 @@ impl Shell {
     /// Of a file that has at most `limit` bytes.
     pub async fn download(&self, path: &str, limit: usize) -> Result<Vec<u8>> {
         const CALL: &str = "a download";
-        let (lost, mut tries) = (|fault| Refusal::lost(CALL, fault), self.tries()?);
-        'attempt: loop {
-            let sent =
-                tokio::time::timeout(SILENCE, send(self.sign(Method::GET, "download", path).await?, CALL));
-            let mut response = match sent.await.map_err(|_| lost(FetchError::Stalled(SILENCE))).flatten() {
-                Ok(response) => response,
-                Err(refusal) => {
-                    tries.again(refusal).await?;
-                    continue;
-                }
+        let lost = |fault| match fault {
+            FetchError::TooLong => Refusal::garbled(CALL),
+            fault => Refusal::lost(CALL, fault),
+        };
+        let mut tries = self.tries()?;
+        loop {
+            let request = self.sign(Method::GET, "download", path).await?;
+            let attempt = async {
+                let sent = tokio::time::timeout(SILENCE, send(request, CALL)).await;
+                let response = sent.map_err(|_| lost(FetchError::Stalled(SILENCE)))??;
+                StallTimeout::new(SILENCE).body(response, limit as u64).await.map_err(lost)
             };
-            let (mut stall_timeout, mut file) = (StallTimeout::new(SILENCE), Vec::new());
-            loop {
-                match stall_timeout.chunk(&mut response).await.map_err(lost) {
-                    Ok(Some(bytes)) if file.len() + bytes.len() > limit => {
-                        return Err(Refusal::garbled(CALL).into());
-                    }
-                    Ok(Some(bytes)) => file.extend_from_slice(&bytes),
-                    Ok(None) => {
-                        tries.succeeded();
-                        return Ok(file);
-                    }
-                    Err(refusal) => {
-                        tries.again(refusal).await?;
-                        continue 'attempt;
-                    }
+            match attempt.await {
+                Ok(file) => {
+                    tries.succeeded();
+                    return Ok(file);
                 }
+                Err(refusal) => tries.again(refusal).await?,
             }
         }
     }

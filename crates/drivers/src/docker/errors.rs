@@ -3,15 +3,16 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use bollard::errors::Error as Fault;
 use tmpl_base::error::Error;
 
 use super::endpoint::Endpoint;
 use super::tls;
 
-/// The pauses between the two add up to ten seconds.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LAST_PAUSE: Duration = Duration::from_secs(2);
+/// The pauses add up to about ten seconds.
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_factor(1.25).with_max_times(24);
 
 /// The containerd store's words for an image that went, or a tag that moved, half-way through a call.
 const CONTAINERD_RACES: [&str; 6] = [
@@ -32,14 +33,7 @@ pub fn status(fault: &Fault) -> Option<u16> {
 
 /// Asks again while the daemon trips over a change that another client is making.
 pub async fn settled<T, F: Future<Output = Result<T, Fault>>>(call: impl Fn() -> F) -> Result<T, Fault> {
-    let mut pause = FIRST_PAUSE;
-    loop {
-        match call().await {
-            Err(fault) if passes(&fault) && pause < LAST_PAUSE => tokio::time::sleep(pause).await,
-            answer => return answer,
-        }
-        pause += pause / 4;
-    }
+    call.retry(BACKOFF).when(passes).await
 }
 
 fn passes(fault: &Fault) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use bollard::models::{
     ContainerInspectResponse, ContainerStateStatusEnum as Status, ContainerSummary,
     ContainerSummaryStateEnum as State,
@@ -23,8 +24,9 @@ use super::{Daemon, labels};
 pub const COMPOSE_PROJECT: &str = "com.docker.compose.project";
 /// How long another home's run may take from making a machine's first part to starting it.
 const LEASE_SECONDS: i64 = 3600;
-const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
-const REMOVAL_TRIES: u32 = 6000;
+/// While another client removes the same container.
+const REMOVAL_BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(20)).with_max_times(6000);
 
 impl Daemon {
     /// A new machine's id, with a lock that is held for as long as this run lives.
@@ -206,19 +208,10 @@ impl Daemon {
 
     /// Returns once it and its nameless volumes are gone, whoever removes them.
     pub(super) async fn remove_container(&self, name: &str) -> Result<()> {
-        let mut tries = 0;
-        loop {
-            let options = RemoveContainerOptions { force: true, v: true, link: false };
-            match if_found(self.engine.api.remove_container(name, Some(options)).await) {
-                Err(fault) if status(&fault) == Some(409) && tries < REMOVAL_TRIES => tries += 1,
-                gone => {
-                    return gone
-                        .map(drop)
-                        .map_err(self.engine.cannot(format!("remove the container {name}")));
-                }
-            }
-            tokio::time::sleep(REMOVAL_PAUSE).await;
-        }
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let remove = || self.engine.api.remove_container(name, Some(options.clone()));
+        let gone = remove.retry(REMOVAL_BACKOFF).when(|fault| status(fault) == Some(409)).await;
+        if_found(gone).map(drop).map_err(self.engine.cannot(format!("remove the container {name}")))
     }
 }
 
