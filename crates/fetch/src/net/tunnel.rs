@@ -3,9 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http_body_util::Empty;
+use hyper::Request;
+use hyper::header::{HOST, PROXY_AUTHORIZATION};
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tmpl_backend::dialer::{Destination, Duplex};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -24,21 +28,31 @@ pub async fn to_proxy(proxy: &Proxy) -> io::Result<Box<dyn Duplex>> {
 }
 
 pub async fn through(proxy: &Proxy, to: &Destination) -> io::Result<Box<dyn Duplex>> {
-    let mut stream = to_proxy(proxy).await?;
-    let credentials =
-        proxy.authorization().map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
-    stream.write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{credentials}\r\n").as_bytes()).await?;
-    stream.flush().await?;
+    open(to_proxy(proxy).await?, proxy.variable, proxy.authorization(), to).await
+}
 
-    // Byte by byte, because what follows the header belongs to the caller.
-    let mut header = Vec::new();
-    while !header.ends_with(b"\r\n\r\n") && header.len() < 1 << 16 {
-        header.push(stream.read_u8().await?);
-    }
-    match String::from_utf8_lossy(&header).split_whitespace().nth(1).unwrap_or_default() {
-        status if status.starts_with('2') => Ok(stream),
-        status => Err(io::Error::other(format!("the proxy in {} answered {status}", proxy.variable))),
-    }
+/// hyper-util's `Tunnel` would hide the proxy's status, and drop what the server sends along with the answer.
+async fn open(
+    stream: Box<dyn Duplex>,
+    variable: &str,
+    authorization: Option<String>,
+    to: &Destination,
+) -> io::Result<Box<dyn Duplex>> {
+    let request = Request::connect(to.to_string()).header(HOST, to.to_string());
+    let request = authorization.into_iter().fold(request, |it, value| it.header(PROXY_AUTHORIZATION, value));
+    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+
+    let mut client = hyper::client::conn::http1::Builder::new();
+    client.title_case_headers(true).ignore_invalid_headers_in_responses(true);
+    let (mut sender, connection) = client.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    // It ends with the upgrade, or when the request is dropped.
+    tokio::spawn(connection.with_upgrades());
+    let response = sender.send_request(request).await.map_err(io::Error::other)?;
+    let status = response.status().as_u16();
+    let upgraded = hyper::upgrade::on(response).await.ok().filter(|_| (200..300).contains(&status));
+    let tunnel =
+        upgraded.ok_or_else(|| io::Error::other(format!("the proxy in {variable} answered {status}")))?;
+    Ok(Box::new(TokioIo::new(tunnel)))
 }
 
 /// Trusts what the host trusts.
@@ -46,4 +60,46 @@ pub async fn secure(stream: Box<dyn Duplex>, to: &Destination) -> io::Result<Box
     let connector = TlsConnector::from(Arc::new(super::tls::config().map_err(io::Error::other)?));
     let name = ServerName::try_from(to.host.clone()).map_err(io::Error::other)?;
     Ok(Box::new(tokio::time::timeout(super::CONNECT_TIMEOUT, connector.connect(name, stream)).await??))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// What the proxy is asked, and what comes through the tunnel after it has given `answer`.
+    async fn exchange(answer: &str) -> (String, io::Result<String>) {
+        let (ours, mut theirs) = tokio::io::duplex(1 << 16);
+        let proxy = async move {
+            let mut request = String::new();
+            while !request.ends_with("\r\n\r\n") {
+                request.push(theirs.read_u8().await.unwrap().into());
+            }
+            theirs.write_all(answer.as_bytes()).await.unwrap();
+            request
+        };
+        let client = async {
+            let (to, mut received) = (Destination::of("https://[2001:db8::1]:22")?, String::new());
+            let mut tunnel = open(Box::new(ours), "https_proxy", Some("Basic eDp5".into()), &to).await?;
+            tunnel.read_to_string(&mut received).await.map(|_| received)
+        };
+        tokio::join!(proxy, client)
+    }
+
+    #[tokio::test]
+    async fn a_server_that_speaks_first_is_heard() {
+        for answer in ["HTTP/1.0 200 OK", "HTTP/1.1 202 OK\r\nodd", "HTTP/1.1 200 OK\r\nContent-Length: 3"] {
+            let (request, received) = exchange(&format!("{answer}\r\n\r\nSSH-2.0")).await;
+            let expected = "CONNECT [2001:db8::1]:22 HTTP/1.1\r\nHost: [2001:db8::1]:22\r\n\
+                            Proxy-Authorization: Basic eDp5\r\n\r\n";
+            assert_eq!((&*request, &*received.unwrap()), (expected, "SSH-2.0"), "{answer}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refusal_names_the_variable_and_the_status() {
+        let (_, received) = exchange("HTTP/1.1 403 Forbidden\r\nContent-Length: 9\r\n\r\ncut").await;
+        assert_eq!(received.unwrap_err().to_string(), "the proxy in https_proxy answered 403");
+    }
 }
