@@ -3,8 +3,10 @@
 mod damage;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -14,7 +16,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tar::EntryType;
-use tmpl_archive::decompress;
+use tmpl_archive::{Kind, decompress};
 use tmpl_backend::{IncomingLayer, OutgoingLayer};
 use tmpl_base::digest::{Digest, OciDigest};
 use tmpl_base::error::{Context, Error, Result};
@@ -246,19 +248,22 @@ impl Slice {
     }
 }
 
-fn index(mut spool: File) -> io::Result<SavedImage> {
-    spool.rewind()?;
+fn index(spool: File) -> io::Result<SavedImage> {
     let file = Arc::new(spool);
     let (mut slices, mut links) = (HashMap::new(), HashMap::new());
-    for entry in tar::Archive::new(&*file).entries_with_seek()? {
-        let entry = entry?;
-        let (path, position) = (entry.path()?.into_owned(), entry.raw_file_position());
-        // A layer that occurs twice is a link to `../OTHER/layer.tar`.
-        match entry.link_name()? {
-            Some(target) => _ = links.insert(path, target.strip_prefix("..").unwrap_or(&target).to_owned()),
-            None => {
-                _ = slices.insert(path, Slice { file: file.clone(), position, end: position + entry.size() })
+    let path = |name: &[u8]| PathBuf::from(OsStr::from_bytes(name));
+    for listed in tmpl_archive::list(&file, 0) {
+        let (entry, _) = listed?;
+        match &entry.kind {
+            &Kind::File { offset, .. } => {
+                let slice = Slice { file: file.clone(), position: offset, end: offset + entry.stored_size() };
+                slices.insert(path(&entry.name), slice);
             }
+            // A layer that occurs twice is a link to `../OTHER/layer.tar`.
+            Kind::Symlink(target) | Kind::HardLink(target) => {
+                links.insert(path(&entry.name), path(target.strip_prefix(b"../").unwrap_or(target)));
+            }
+            _ => {}
         }
     }
     let find = |path: &Path| {

@@ -2,10 +2,10 @@
 //! and images can be changed like any others, so the builder must not run them too.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use serde_json::{Value, json};
-use tar::{Archive, Builder, EntryType};
+use tar::{Builder, EntryType};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_fetch::oci::blob::in_background;
@@ -73,11 +73,11 @@ fn remove(mut saved: &File, name: &str, spool: File) -> io::Result<File> {
     let manifest = json!([{ "Config": path, "RepoTags": [name], "Layers": manifest[0]["Layers"] }]);
 
     let mut copy = Builder::new(spool);
-    saved.rewind()?;
-    for entry in Archive::new(saved).entries_with_seek()? {
-        let entry = entry?;
-        if !INDEXES.iter().any(|index| *entry.path_bytes() == *index.as_bytes()) {
-            copy.append(&entry.header().clone(), entry)?;
+    for listed in tmpl_archive::list(saved, 0) {
+        let (entry, range) = listed?;
+        if !INDEXES.iter().any(|index| entry.name == index.as_bytes()) {
+            saved.seek(SeekFrom::Start(range.start))?;
+            io::copy(&mut saved.take(range.end - range.start), copy.get_mut())?;
         }
     }
     for (path, text) in [(path.as_str(), config), ("manifest.json", manifest.to_string())] {
@@ -93,12 +93,11 @@ fn documents(saved: &File) -> io::Result<(Value, Value)> {
     Ok((manifest, config))
 }
 
-fn read(mut saved: &File, path: &str) -> io::Result<Value> {
-    saved.rewind()?;
-    for entry in Archive::new(saved).entries_with_seek()? {
-        let entry = entry?;
-        if *entry.path_bytes() == *path.as_bytes() {
-            return Ok(serde_json::from_reader(io::BufReader::new(entry))?);
+fn read(saved: &File, path: &str) -> io::Result<Value> {
+    for listed in tmpl_archive::list(saved, 0) {
+        let (entry, _) = listed?;
+        if entry.name == path.as_bytes() {
+            return Ok(serde_json::from_reader(io::BufReader::new(entry.stored(saved)))?);
         }
     }
     Err(io::Error::other(format!("it lacks {path}")))

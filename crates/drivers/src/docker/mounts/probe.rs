@@ -1,7 +1,7 @@
 //! Looks at mounts and at the image through a container that is never started.
 
 use std::fs;
-use std::io::{self, Read, Seek};
+use std::io::Read;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount as DockerMount};
 use bollard::query_parameters::DownloadFromContainerOptions;
@@ -92,7 +92,7 @@ impl Container {
 
     /// A text file of the image, which is empty if it is absent.
     pub(in crate::docker) async fn read_in(&self, probe: &str, path: &str) -> Result<String> {
-        let (engine, mut spool) = (&self.daemon.engine, self.daemon.context.home.spool()?);
+        let (engine, spool) = (&self.daemon.engine, self.daemon.context.home.spool()?);
         let Some(found) = stat(engine, probe, path).await? else { return Ok(String::new()) };
         let real = Some(found.link_target).filter(|target| !target.is_empty());
         let options = DownloadFromContainerOptions { path: real.unwrap_or_else(|| path.into()) };
@@ -100,13 +100,9 @@ impl Container {
             .save(path, engine.api.download_from_container(probe, Some(options)), &spool, LARGEST_TEXT)
             .await?;
         let mut bytes = Vec::new();
-        let mut read = || -> io::Result<()> {
-            spool.rewind()?;
-            tar::Archive::new(&spool)
-                .entries()?
-                .try_for_each(|entry| entry?.read_to_end(&mut bytes).map(drop))
-        };
-        read().context(|| format!("cannot read the guest's {path}"))?;
+        tmpl_archive::list(&spool, 0)
+            .try_for_each(|listed| listed?.0.content(&spool).read_to_end(&mut bytes).map(drop))
+            .context(|| format!("cannot read the guest's {path}"))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
