@@ -270,3 +270,20 @@ fn secret_header(scheme: &str, secret: &str) -> Result<HeaderValue, FetchError> 
     header.set_sensitive(true);
     Ok(header)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn redacted(secret: &str, words: &str) -> String {
+        let credentials =
+            Credentials { user: "me".into(), secret: secret.into(), is_token: false, source: String::new() };
+        Session { credentials: Some(Some(credentials)), ..Session::default() }.redact(words)
+    }
+
+    #[test]
+    fn an_empty_password_hides_nothing_but_its_header() {
+        assert_eq!(redacted("hush", "hush is wrong, in bWU6aHVzaA=="), "*** is wrong, in ***");
+        assert_eq!(redacted("", "no password in bWU6"), "no password in ***");
+    }
+}
