@@ -1,12 +1,13 @@
 //! `tmpl trace`: the tracer on any script or C file, with no project around it.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tmpl_base::error::{Error, Place, Result};
-use tmpl_trace::tree::{Entry, ProjectPath, Tree};
-use tmpl_trace::{DEFAULT_MOUNT, Request, Start, Trace, explain};
+use tmpl_base::error::{Error, Result};
+pub use tmpl_trace::standalone::from_root;
+use tmpl_trace::standalone::{self, DEFAULT_CWD, Options, listing};
+use tmpl_trace::tree::Tree;
+use tmpl_trace::{DEFAULT_MOUNT, explain};
 
 use super::{App, Code};
 
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "K=V")]
     env: Vec<String>,
     /// Where the script starts: a folder from the root, or an absolute path in the guest
-    #[arg(long, value_name = "DIR", default_value = ".")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_CWD)]
     cwd: String,
     /// Where the guest sees the root, which is also $TMPL_SRC
     #[arg(long, value_name = "PATH", default_value = DEFAULT_MOUNT)]
@@ -49,7 +50,9 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         Error::usage(format!("{} is not a folder", root.display())).hint("give `--root` a folder that exists")
     })?;
     let tree = Tree::new(root);
-    let trace = tmpl_trace::trace(&tree, &request(&tree, &args)?)?;
+    let Args { env, cwd, mount, include, strict, .. } = args;
+    let options = Options { env, cwd, mount, include, strict, args: args.args };
+    let trace = standalone::trace(&tree, &args.file, &options)?;
     trace.warnings.iter().for_each(|warning| app.ui.warn(warning.to_string()));
     trace.left_out.iter().for_each(|(path, omission)| app.ui.note(omission.note(path)));
 
@@ -75,63 +78,4 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     // Freeing thousands of syntax trees takes longer than the process has left to live.
     std::mem::forget(tree);
     Ok(0)
-}
-
-fn request(tree: &Tree, args: &Args) -> Result<Request> {
-    if !args.mount.starts_with('/') {
-        return Err(Error::usage(format!("`--mount {}` is not an absolute path", args.mount))
-            .hint("give the path at which the guest sees the root, such as /opt/kit"));
-    }
-    let path = from_root(tree, &args.file)?;
-    if tree.resolve(&path)?.entry.is_none() {
-        return Err(tree.missing(&path));
-    }
-    let start = Start::Script { path, args: args.args.clone() };
-    let mut request = Request::new(start, Place::new("command line", 1));
-    let parts: Vec<_> = args.mount.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    request.mount = format!("/{}", parts.join("/"));
-    request.cwd = match from_root(tree, &args.cwd) {
-        Ok(folder) => format!("{}/{folder}", request.mount),
-        Err(_) if args.cwd.starts_with('/') => args.cwd.clone(),
-        Err(error) => return Err(error),
-    };
-    request.env.insert("TMPL_SRC".into(), Some(request.mount.clone()));
-    for setting in &args.env {
-        let (name, value) =
-            setting.split_once('=').map_or((&**setting, None), |(name, value)| (name, Some(value)));
-        if name.is_empty() {
-            return Err(
-                Error::usage(format!("`--env {setting}` has no name")).hint("write `--env NAME=VALUE`")
-            );
-        }
-        request.env.insert(name.into(), value.map(Into::into));
-    }
-    for folder in &args.include {
-        let folder = from_root(tree, folder)?;
-        if tree.resolve(&folder)?.entry.is_none() {
-            return Err(tree.missing(&folder));
-        }
-        request.include_dirs.push(folder);
-    }
-    request.strict = args.strict;
-    Ok(request)
-}
-
-/// An absolute path on this machine is taken too, if it is below the root.
-pub fn from_root(tree: &Tree, path: &str) -> Result<ProjectPath> {
-    let relative = Path::new(path).strip_prefix(tree.root()).ok().and_then(Path::to_str).unwrap_or(path);
-    ProjectPath::new(relative).ok_or_else(|| {
-        Error::usage(format!("`{path}` is not inside {}", tree.root().display()))
-            .hint("give a path from that folder")
-    })
-}
-
-/// Files and links, and with a closing `/` the folders that matter though nothing in them does.
-fn listing(tree: &Tree, trace: &Trace) -> BTreeSet<String> {
-    let is_folder = |path| tree.entry(path).is_ok_and(|entry| entry == Some(Entry::Folder));
-    trace
-        .inputs
-        .keys()
-        .map(|path| if is_folder(path) { format!("{path}/") } else { path.to_string() })
-        .collect()
 }

@@ -47,6 +47,7 @@ mod snapshots;
 mod starting;
 mod support;
 mod templates;
+mod trace;
 mod trace_cache;
 mod trees;
 mod upgrade;

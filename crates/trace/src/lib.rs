@@ -17,6 +17,7 @@ mod pattern;
 mod request;
 mod result;
 mod shell;
+pub mod standalone;
 pub mod syntax;
 pub mod tree;
 

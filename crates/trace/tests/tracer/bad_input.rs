@@ -66,7 +66,6 @@ fn a_bad_call_is_refused() {
     Kit::new().trace("lib/lag.sh").refuses("did you mean `lib/log.sh`?");
     Kit::new().trace("lib").refuses("is a folder");
     Kit::new().trace("../x").refuses("is not inside");
-    Kit::new().with("--root none").trace("a").refuses("is not a folder");
     Kit::new().with("--mount kit").trace("a").refuses("not an absolute path");
     Kit::new().with("--cwd none").trace("a").refuses("`none` does not exist");
     Kit::new().with("-I none").trace("a").refuses("`none` does not exist");

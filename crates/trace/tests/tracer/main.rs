@@ -1,4 +1,4 @@
-//! The tracer, through `tmpl trace`. No test here needs privileges or the network.
+//! The tracer, called as `tmpl trace` calls it. No test here needs privileges or the network.
 
 mod bad_input;
 mod compilers;

@@ -1,12 +1,15 @@
-//! A scratch project, and what `tmpl trace` says of it.
+//! A scratch project, and what the tracer says of it.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::process::Command;
 
 use tempfile::TempDir;
+use tmpl_base::error::{Report, Result};
+use tmpl_trace::explain;
+use tmpl_trace::standalone::{self, Options, from_root, listing};
+use tmpl_trace::tree::Tree;
 
 /// The files that every [`Kit::new`] has. Each test names the few that it expects; the rest are decoys.
 const FILES: &str = "a b c d conf/x.conf conf/y.conf conf/.hidden conf/sub/z.conf lib/log.sh lib/net.sh lib/README \
@@ -21,11 +24,13 @@ pub fn kit() -> Kit {
 
 pub struct Kit {
     folder: TempDir,
-    arguments: Vec<String>,
+    options: Options,
+    why: Option<String>,
 }
 
+/// What `tmpl trace` would print, and exit with.
 pub struct Traced {
-    pub code: i32,
+    pub code: u8,
     pub stdout: String,
     pub stderr: String,
     script: String,
@@ -33,7 +38,7 @@ pub struct Traced {
 
 impl Kit {
     pub fn empty() -> Self {
-        Self { folder: TempDir::new().unwrap(), arguments: Vec::new() }
+        Self { folder: TempDir::new().unwrap(), options: Options::default(), why: None }
     }
 
     pub fn new() -> Self {
@@ -63,23 +68,48 @@ impl Kit {
         self
     }
 
-    /// Adds arguments for `tmpl trace`, with spaces between them.
-    pub fn with(mut self, arguments: &str) -> Self {
-        self.arguments.extend(arguments.split(' ').map(String::from));
+    /// Sets options by the flags of `tmpl trace`, with spaces between them.
+    pub fn with(mut self, flags: &str) -> Self {
+        let mut words = flags.split(' ').map(String::from);
+        while let Some(flag) = words.next() {
+            match flag.as_str() {
+                "--env" => self.options.env.push(words.next().unwrap()),
+                "--cwd" => self.options.cwd = words.next().unwrap(),
+                "--mount" => self.options.mount = words.next().unwrap(),
+                "-I" => self.options.include.push(words.next().unwrap()),
+                "--strict" => self.options.strict = true,
+                "--why" => self.why = words.next(),
+                "--" => self.options.args.extend(&mut words),
+                _ => panic!("`{flag}` is not a flag"),
+            }
+        }
         self
     }
 
     pub fn trace(&self, file: &str) -> Traced {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tmpl"));
-        let output =
-            command.args(["trace", file]).args(&self.arguments).current_dir(self.root()).output().unwrap();
+        let (code, answer, messages) = match self.answer_and_messages(file) {
+            Ok((answer, messages)) => (0, answer, messages),
+            Err(error) => {
+                let Report { details, hints, .. } = error.report();
+                (error.kind().exit_code(), Vec::new(), [&[error.to_string()], &details[..], hints].concat())
+            }
+        };
+        let text = |lines: Vec<String>| lines.into_iter().map(|line| line + "\n").collect();
         let script = fs::read(self.root().join(file)).unwrap_or_default();
-        Traced {
-            code: output.status.code().expect("the tracer must not die of a signal"),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-            script: String::from_utf8_lossy(&script).chars().take(3000).collect(),
-        }
+        let script = String::from_utf8_lossy(&script).chars().take(3000).collect();
+        Traced { code, stdout: text(answer), stderr: text(messages), script }
+    }
+
+    fn answer_and_messages(&self, file: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let tree = Tree::new(self.root().canonicalize().unwrap());
+        let trace = standalone::trace(&tree, file, &self.options)?;
+        let answer = match &self.why {
+            Some(path) => explain::why(&tree, &[(file, &trace)], &from_root(&tree, path)?)?.lines(),
+            None => Vec::from_iter(listing(&tree, &trace)),
+        };
+        let warnings = trace.warnings.iter().map(ToString::to_string);
+        let notes = trace.left_out.iter().map(|(path, omission)| omission.note(path));
+        Ok((answer, warnings.chain(notes).collect()))
     }
 
     /// Traces `code` as line 2 onwards of `s/main.sh`, where `$src` is the root.
