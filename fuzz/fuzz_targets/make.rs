@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tmpl_fuzz::trace("make -C lib", "lib/Makefile", bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(tmpl_fuzz::make(bytes)));

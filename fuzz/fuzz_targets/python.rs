@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tmpl_fuzz::trace("python3 lib/input.py", "lib/input.py", bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(tmpl_fuzz::python(bytes)));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tmpl_fuzz::trace("bash lib/input", "lib/input", bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(tmpl_fuzz::shell(bytes)));
