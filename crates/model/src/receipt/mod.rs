@@ -44,13 +44,10 @@ pub struct Receipt {
     /// The newest for each checks' key and size, oldest first.
     pub proofs: Vec<Proof>,
     /// What the guest says of itself: each file in `/etc/tmpl/facts`, as JSON or else as text.
-    #[serde(default)]
     pub facts: BTreeMap<String, serde_json::Value>,
     /// Somebody rolled back from this build, so `build` must not publish it again.
-    #[serde(default)]
     pub rejected: bool,
     /// When it last got its template's name: always later than the build that had the name before.
-    #[serde(default)]
     pub published_at: Option<Timestamp>,
     // The rest are left out where they are absent, so that an older build's image keeps its digest.
     /// One more than that of the newest build that was known when it was begun.
@@ -89,7 +86,6 @@ pub struct StepRecord {
 
 /// What a layer remembers of its making, for the receipts of the builds that reuse it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct LayerNotes {
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,7 +104,6 @@ pub struct LayerNotes {
 
 /// What a machine really had.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Isolation {
     /// Such as `namespaces`.
     pub runtime: String,

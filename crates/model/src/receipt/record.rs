@@ -57,14 +57,10 @@ impl Record {
         earlier
     }
 
-    /// Where no list is stored. boat's times are serial numbers, and the oldest receipts have no time at all.
+    /// Where no list is stored. boat's times are serial numbers.
     fn once_published(&self) -> Vec<&Receipt> {
-        let untimed = self.published().filter(|published| published.published_at.is_none());
-        let had_name = |receipt: &&Receipt| {
-            receipt.published_at.is_some()
-                || untimed.is_some_and(|published| receipt.age() < published.age() && receipt.proved())
-        };
-        let mut builds: Vec<_> = self.builds.iter().filter(had_name).collect();
+        let mut builds: Vec<_> =
+            self.builds.iter().filter(|receipt| receipt.published_at.is_some()).collect();
         builds.sort_by_key(|receipt| Reverse(receipt.published_at));
         builds
     }
