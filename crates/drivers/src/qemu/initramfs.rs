@@ -56,22 +56,10 @@ pub async fn write(path: &Path, modules: &Path) -> Result<()> {
             place.match_indices('/').skip(1).try_for_each(|(end, _)| archive.folder(&place[..end]))?;
             archive.file(&place, &fs::read(source)?)?;
         }
-        let program = fs::read("/proc/self/exe")?;
-        archive.file(INIT, loaded_part(&program).unwrap_or(&program))?;
+        archive.file(INIT, &fs::read("/proc/self/exe")?)?;
         let mut out = File::create(path)?;
         out.write_all(&archive.finish()?)?;
         io::copy(&mut File::open(modules)?, &mut out).map(drop)
     };
     write().context(|| format!("cannot write {}", path.display()))
-}
-
-/// An ELF file up to the end of its last segment, which leaves out its symbols.
-fn loaded_part(elf: &[u8]) -> Option<&[u8]> {
-    let number = |at: usize, bytes: usize| {
-        Some(elf.get(at..at + bytes)?.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
-    };
-    let (table, size, count) = (number(32, 8)?, number(54, 2)?, number(56, 2)?);
-    let ends =
-        (0..count).map(|index| table + index * size).map(|at| Some(number(at + 8, 8)? + number(at + 32, 8)?));
-    elf.get(..ends.collect::<Option<Vec<_>>>()?.into_iter().max()?)
 }
