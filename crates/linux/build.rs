@@ -67,10 +67,10 @@ fn compile(out: &Path, target: &str, linker: &str) -> Result<Vec<u8>, Box<dyn Er
         out.ancestors().nth(4).filter(|_| out.ancestors().nth(2).is_some_and(|it| it.ends_with("build")));
     let folder = folder.unwrap_or(out).join("agent");
     let mut cargo = Command::new(env::var("CARGO")?);
+    // Not `--offline`: `cargo install` without `--locked` has fetched other versions than the lock's, and not all of
+    // the workspace's index. Cargo uses the network only for what it lacks.
     cargo.args(["build", "--quiet", "--locked", "--profile=agent", "--target", target]);
     cargo.args(["--manifest-path", "../agent-program/Cargo.toml", "--target-dir"]).arg(&folder);
-    // On Linux, tmpl itself has needed every crate that the agent does.
-    cargo.args(env::var("TARGET")?.contains("-linux-").then_some("--offline"));
     cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature=+crt-static\x1f{linker}"));
     cargo.env("CARGO_BUILD_BUILD_DIR", &folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
     if !cargo.status()?.success() {
