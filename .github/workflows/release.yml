@@ -1,4 +1,4 @@
-# A tag such as v1.2.3 drafts a release, with a binary and its hash for each platform.
+# A tag such as v1.2.3 drafts a release, with what scripts/package builds on each platform.
 name: release
 
 on:
@@ -9,7 +9,7 @@ permissions:
   contents: read
 
 jobs:
-  binary:
+  package:
     strategy:
       matrix:
         include:
@@ -19,27 +19,26 @@ jobs:
     runs-on: ${{ matrix.runner }}
     env:
       NAME: ${{ matrix.name }}
+      DEBEMAIL: ${{ github.repository_owner }}@users.noreply.github.com
     steps:
       - uses: actions/checkout@v5
       - run: |
           rustup target add x86_64-unknown-linux-musl aarch64-unknown-linux-musl # for the guest agent
           if [ "$RUNNER_OS" = Linux ]; then
             # Against an older glibc than the runner's, so that the binary starts on Debian 12 and Ubuntu 22.04 too.
-            docker run --rm --volume "$HOME:$HOME" --env HOME --workdir "$PWD" ubuntu:22.04 \
-              scripts/cargo build --locked --release
+            docker run --rm --volume "$HOME:$HOME" --env HOME --env DEBEMAIL --workdir "$PWD" ubuntu:22.04 \
+              scripts/package
           else
-            cargo build --locked --release
+            scripts/package
           fi
-          test "$(target/release/tmpl --version)" = "tmpl ${GITHUB_REF_NAME#v}"
-          cp target/release/tmpl "$NAME"
-          shasum -a 256 "$NAME" >"$NAME.sha256"
+          test "$("target/package/$NAME" --version)" = "tmpl ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.name }}
-          path: ${{ matrix.name }}*
+          path: target/package/${{ matrix.name }}*
 
   draft:
-    needs: binary
+    needs: package
     runs-on: ubuntu-24.04
     permissions:
       contents: write
