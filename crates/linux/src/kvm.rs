@@ -53,14 +53,16 @@ fn check_processor(cpuinfo: &str) -> Result<(), Obstacle> {
     }
 }
 
+fn cannot_open(error: Error) -> Obstacle {
+    let remedy = match error.errno() {
+        libc::EACCES | libc::EPERM => "join the group that owns it, usually `kvm`, and log in again",
+        _ => "load the kvm_intel or kvm_amd module; in a container, pass the device in",
+    };
+    obstacle(&format!("/dev/kvm cannot be opened: {error}"), remedy)
+}
+
 fn run_in_time(program: &'static [u8], deadline: Duration) -> Result<(), Obstacle> {
-    let kvm = Kvm::new().map_err(|error| {
-        let remedy = match error.errno() {
-            libc::EACCES | libc::EPERM => "join the group that owns it, usually `kvm`, and log in again",
-            _ => "load the kvm_intel or kvm_amd module; in a container, pass the device in",
-        };
-        obstacle(&format!("/dev/kvm cannot be opened: {error}"), remedy)
-    })?;
+    let kvm = Kvm::new().map_err(cannot_open)?;
     let (sender, receiver) = mpsc::channel();
     let guest = thread::spawn(move || _ = sender.send(run(&kvm, program)));
     match receiver.recv_timeout(deadline) {
@@ -131,18 +133,26 @@ mod tests {
         assert!(refusal.problem.contains("neither vmx nor svm"));
     }
 
-    /// Where `/dev/kvm` does not open, that is the refusal.
     #[test]
-    fn a_guest_that_never_ends_is_refused() {
-        let spin: &[u8] = if cfg!(target_arch = "x86_64") { &[0xeb, 0xfe] } else { &[0, 0, 0, 0x14] };
-        let problem = run_in_time(spin, Duration::from_millis(200)).unwrap_err().problem;
-        let expected = if Kvm::new().is_ok() { "a test guest" } else { "cannot be opened" };
-        assert!(problem.contains(expected), "{problem}");
+    fn a_device_that_does_not_open_is_refused_with_the_remedy_for_its_cause() {
+        for (errno, remedy) in [(libc::EACCES, "join the group"), (libc::ENOENT, "load the kvm_intel")] {
+            let refusal = cannot_open(Error::new(errno));
+            assert!(refusal.problem.contains("cannot be opened"), "{refusal:?}");
+            assert!(refusal.remedy.contains(remedy), "{refusal:?}");
+        }
     }
 
     #[test]
-    fn the_guest_computes_its_sum_wherever_kvm_opens() {
-        let verdict = run_in_time(PROGRAM, Duration::from_secs(60));
-        assert_eq!(verdict.is_ok(), Kvm::new().is_ok(), "{verdict:?}");
+    #[ignore = "needs KVM; run by scripts/test-daemons"]
+    fn a_guest_that_never_ends_is_refused() {
+        let spin: &[u8] = if cfg!(target_arch = "x86_64") { &[0xeb, 0xfe] } else { &[0, 0, 0, 0x14] };
+        let problem = run_in_time(spin, Duration::from_millis(200)).unwrap_err().problem;
+        assert!(problem.contains("a test guest hangs"), "{problem}");
+    }
+
+    #[test]
+    #[ignore = "needs KVM; run by scripts/test-daemons"]
+    fn the_guest_computes_its_sum() {
+        run_in_time(PROGRAM, Duration::from_secs(60)).unwrap();
     }
 }
