@@ -145,7 +145,14 @@ fn a_size_is_cut_to_the_host_and_recorded() {
     project.tmpl("build app").ok();
     let receipt = project.tmpl("show app --json").ok().json();
     assert_eq!(receipt["size"], "4096x4096");
-    assert!(receipt["steps"][0]["isolation"]["cores"].as_u64().unwrap_or(0) < 4096);
+    let had = &receipt["steps"][0]["isolation"];
+    // Without a cgroup for the processor, no size has its cores recorded.
+    let small = project.tmpl("run app --size 1x1 --json -- true").ok().json();
+    let cores = std::thread::available_parallelism().unwrap().get() as u64;
+    assert_eq!(had["cores"].as_u64(), small["isolation"]["cores"].as_u64().map(|_| cores));
+    let host = rustix::system::sysinfo();
+    let memory = had["memory_bytes"].as_u64().unwrap();
+    assert!(0 < memory && memory <= host.totalram * u64::from(host.mem_unit), "{had}");
 }
 
 #[test]
