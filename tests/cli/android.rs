@@ -93,7 +93,7 @@ fn three_devices_are_saved_and_start_in_the_forks_that_they_fit() {
     assert_eq!(project.moved_by(header, "SECOND 10", "SECOND 12"), ["android"]);
     assert_eq!(project.status("android")["state"], "stale");
     assert_eq!(project.status("linux")["state"], "current");
-    project.tmpl("why android").says(header);
+    project.tmpl("why android").ok().says(header);
     assert_eq!(build(&project, "android").ok().steps_run(), ["screen recorder", "the avd command"]);
 }
 
@@ -140,7 +140,7 @@ fn a_device_that_would_not_start_from_its_snapshot_fails_the_build() {
         let _google = project.android_on_stand_in("faulty", &[fault]);
         let refusal = build(&project, "faulty").exits(1).says(words);
         assert!(refusal.stderr.contains("error: guest-scripts/android/"), "no line is named: {refusal}");
-        project.tmpl("resolve faulty").never_says("\"build\"").exits(2);
+        project.tmpl("resolve faulty").exits(2).never_says("\"build\"");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Output, Project, leftovers, wait_for_line};
+use crate::support::{Checked, Output, Project, leftovers, wait_for_line};
 
 const THREE_STEPS: &str = r#"
 [[step]]
@@ -138,7 +138,7 @@ fn runs_that_share_a_store_build_each_step_once() {
     project.write("templates/twin.toml", project.read("templates/app.toml"));
     let runs = ["app", "twin", "app", "twin"].map(|name| project.spawn(&format!("build {name}")));
     let outputs = runs.map(|run| Output::from(run.wait_with_output().unwrap()).ok());
-    assert_eq!(outputs.iter().flat_map(Output::steps_run).collect::<Vec<_>>(), ["slow"]);
+    assert_eq!(outputs.iter().flat_map(Checked::steps_run).collect::<Vec<_>>(), ["slow"]);
     leftovers::assert_none(&project);
 }
 

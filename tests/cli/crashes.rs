@@ -14,7 +14,7 @@ use crate::support::boat::Boat;
 use crate::support::disk::Disk;
 use crate::support::docker::Daemon;
 use crate::support::registry::Registry;
-use crate::support::{Output, Project, leftovers, wait_until};
+use crate::support::{Checked, Output, Project, leftovers, wait_until};
 use crate::{docker, local};
 
 /// A build is whole if its files agree, and verified if its number is not a multiple of five.
@@ -144,7 +144,7 @@ fn eight_processes_share_one_store() {
         let outputs = calls
             .map(|call| project.spawn(call))
             .map(|call| Output::from(call.wait_with_output().unwrap()).ok());
-        let ran: Vec<_> = outputs.iter().flat_map(Output::steps_run).collect();
+        let ran: Vec<_> = outputs.iter().flat_map(Checked::steps_run).collect();
         assert_eq!((ran.len(), ran.iter().collect::<BTreeSet<_>>().len()), (2, 2), "{ran:?}");
         for fork in [&outputs[1], &outputs[4], &outputs[7]] {
             assert!(fork.stdout.starts_with("21 ") && fork.stdout.ends_with("\n2000\n"), "{fork}");
@@ -169,14 +169,14 @@ fn a_full_disk_at_any_stage_costs_nothing_that_was_published() {
         version(&project, number);
         disk.fill_but(room << 10);
         let tried = project.tmpl("build app");
-        match tried.code {
+        match tried.code() {
             Some(0) => last_good = number,
             _ => {
+                let tried = tried.exits(1).never_says("panicked");
                 assert!(
                     tried.stderr.contains("No space left") || tried.stderr.contains("disk is full"),
                     "{tried}"
                 );
-                tried.exits(1).never_says("panicked");
                 refused += 1;
             }
         }
@@ -211,7 +211,7 @@ fn a_full_disk_on_one_runner_is_no_verdict_on_a_shared_build() {
         disk.fill_but(room << 20);
         let checked = runner.tmpl("check");
         disk.unfill();
-        if checked.code != Some(0) {
+        if checked.code() != Some(0) {
             checked.exits(1).says("No space left");
             failures += 1;
         }

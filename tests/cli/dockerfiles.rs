@@ -115,8 +115,9 @@ fn a_shift_is_left_for_the_builder_to_judge() {
     let (project, _docker) = on_the_daemons("");
     project.write("kit/Dockerfile", project.read("kit/Dockerfile") + "RUN echo $((1 << 2)) >/shifted");
     let built = project.tmpl("build");
-    if built.stderr.contains("the Dockerfile failed: unterminated heredoc") {
-        built.exits(1);
+    if built.code() == Some(1) {
+        let refused = built.exits(1);
+        assert!(refused.stderr.contains("the Dockerfile failed: unterminated heredoc"), "{refused}");
     } else {
         built.ok();
         assert_eq!(project.in_fork("cat /shifted"), "4\n");

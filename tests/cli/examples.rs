@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::docker::Daemon;
-use crate::support::{Output, Project};
+use crate::support::{Checked, Output, Project};
 
 fn copy_of(example: &str) -> Project {
     let project = Project::empty();
@@ -13,7 +13,7 @@ fn copy_of(example: &str) -> Project {
     project
 }
 
-fn story(project: &Project) -> Output {
+fn story(project: &Project) -> Checked {
     Output::from(project.program(project.path("try.sh")).output().unwrap()).ok()
 }
 

@@ -83,7 +83,10 @@ fn a_new_project_builds_linux_as_an_ordinary_user() {
     project.tmpl("run linux -- sudo true").exits(1);
     assert!(project.tmpl("show linux --json").ok().json()["packages"]["ripgrep"].is_string());
     assert_eq!(
-        project.tmpl("run linux -- sh -c 'ls -A /var/lib/apt/lists; grep -rl Proxy /etc/apt'").stdout,
+        project
+            .tmpl("run linux -- sh -c 'ls -A /var/lib/apt/lists || exit 2; grep -rl Proxy /etc/apt'")
+            .exits(1)
+            .stdout,
         ""
     );
 

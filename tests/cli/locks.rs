@@ -94,7 +94,7 @@ fn an_update_prints_the_changes_to_the_base_or_to_what_is_built() {
         built.tmpl("lock --update app --json").ok().json()["images"][0]["packages"],
         json!([{"package": "greeting", "old": "1", "new": "1+fix1"}, {"package": "tool", "old": "1", "new": "2"}])
     );
-    built.tmpl("why app").says("apt:one-security");
+    built.tmpl("why app").ok().says("apt:one-security");
     built.tmpl("build app").ok();
     assert_eq!(built.in_fork("cat /usr/share/tool /usr/share/helper"), "2\n3\n");
 }

@@ -44,7 +44,7 @@ impl<'a> Forks<'a> {
 
 impl Drop for Forks<'_> {
     fn drop(&mut self) {
-        self.project.tmpl("rm --all");
+        _ = self.project.tmpl("rm --all");
     }
 }
 

@@ -87,7 +87,7 @@ fn a_listener_on_the_host_passes_no_check_whatever_is_wrong_with_pasta() {
             assert_eq!(network_had(&project), "proxy");
             let run = project.tmpl("run app --network --json -- true").ok();
             assert_eq!(run.json()["isolation"]["network"], "proxy");
-            project.tmpl("doctor").says("through tmpl's proxy").says(cause).says("passt");
+            project.tmpl("doctor").ok().says("through tmpl's proxy").says(cause).says("passt");
 
             project.app(&format!("check = [{{ run = 'wget -qO- {}', network = true }}]", server.url));
             project.tmpl("build app --force").exits(1).never_says("welcome");

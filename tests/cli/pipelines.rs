@@ -62,7 +62,7 @@ impl Forge {
         let project = self.origin.name();
         asker
             .tmpl(&format!("resolve {template} --project {project} --registry {}/team", self.registry.host))
-            .code
+            .code()
             == Some(0)
     }
 }

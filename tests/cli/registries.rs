@@ -292,7 +292,7 @@ fn docker_shares_its_builds_and_runs_what_the_registry_holds() {
     assert_eq!(having(&registry.requests(), "GET /blobs/"), 3);
 
     let ran = tenant.docker(&format!("run --rm --network none {image} cat /opt/chance"));
-    tenant.docker(&format!("rmi {image}"));
+    tenant.docker(&format!("rmi {image}")).ok();
     assert_eq!(ran.ok().stdout, chance);
     assert_eq!(tenant.leftovers(), [""; 0]);
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::qemu::tiny;
 use crate::support::debs::shell;
 use crate::support::docker::Daemon;
-use crate::support::{Output, Project, leftovers, signal, wait_for_line, wait_until};
+use crate::support::{Checked, Output, Project, leftovers, signal, wait_for_line, wait_until};
 
 const APP: &str = r#"
     fork.user = 'box'
@@ -36,12 +36,12 @@ impl<'a> Fork<'a> {
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
         let removed = self.0.tmpl(&format!("rm {}", self.1));
-        assert!(std::thread::panicking() || removed.code == Some(0), "{removed}");
+        assert!(std::thread::panicking() || removed.code() == Some(0), "{removed}");
     }
 }
 
 #[track_caller]
-fn released(project: &Project, words: &str) -> Output {
+fn released(project: &Project, words: &str) -> Checked {
     let copy = project.beside("released");
     if !copy.exists() {
         // An ordinary user may not be able to reach it. `cp` leaves no handle open in this process.
@@ -51,7 +51,7 @@ fn released(project: &Project, words: &str) -> Output {
 }
 
 #[track_caller]
-fn on_host(project: &Project, line: &str) -> Output {
+fn on_host(project: &Project, line: &str) -> Checked {
     Output::from(project.program("sh").args(["-ec", line]).output().unwrap()).ok()
 }
 
@@ -77,7 +77,7 @@ pub fn has_all_that_a_new_fork_has(project: &Project, id: &str) {
     on_host(project, &copies);
     project.tmpl(&format!("cp {id}:/absent ../back")).exits(2).says("/absent");
 
-    let sleepers = || exec("-- sh -c 'ps | grep -c \"[s]leep 777\"'").stdout;
+    let sleepers = || exec("-- sh -c 'ps | grep -c \"[s]leep 777\"'").exits_with_one_of(&[0, 1]).stdout;
     exec("--timeout 2s -- sh -c 'setsid sleep 777 & wait'").exits(124);
     assert_eq!(sleepers(), "0\n");
 

@@ -55,7 +55,7 @@ fn the_agent_is_installed_once_for_root_alone_and_again_after_a_resize() {
     // The build's sandbox, and this one.
     assert_eq!(installs(), 2);
     // No process but the command has its words, or `pkill -f` would end the agent.
-    assert_eq!(fork.shell("exec grep -ls 4321 /proc/[0-9]*/cmdline").stdout.lines().count(), 1);
+    assert_eq!(fork.shell("exec grep -ls 4321 /proc/[0-9]*/cmdline").ok().stdout.lines().count(), 1);
 
     fork.tmpl("resize ID --size large").ok();
     fork.tmpl("cp ID:/etc/passwd passwd").ok();
@@ -90,7 +90,9 @@ fn a_copy_survives_lost_answers_and_one_that_is_interrupted_is_undone() {
         let last_path = |call| boat.calls(call).pop().unwrap()["body"]["path"].as_str().unwrap().to_owned();
         let hang_up = last_path("^PUT .*/files$");
         assert!(last_path("-url$").starts_with(hang_up.strip_suffix("end").unwrap()), "{hang_up}");
-        wait_until("it is undone", || fork.shell("ls -A /opt/old; cat /opt/old/*").stdout == "large\nold\n");
+        wait_until("it is undone", || {
+            fork.shell("ls -A /opt/old; cat /opt/old/*").with_any_code().stdout == "large\nold\n"
+        });
         fork.await_empty_spool();
     }
     assert_eq!(
@@ -114,7 +116,7 @@ fn a_full_disk_is_named_and_a_command_can_still_make_room() {
 
     // This hides the command's own log.
     let logs = "/home/user/.ascii/processes";
-    fork.shell(&format!("mount -t tmpfs -o size=1m,uid=1000 small {logs}"));
+    fork.shell(&format!("mount -t tmpfs -o size=1m,uid=1000 small {logs}")).exits(125);
     fork.shell(&format!("cat /dev/zero >{logs}/fill; seq 9999")).exits(125).says("cannot keep the output");
     assert_eq!(fork.shell(&format!("rm {logs}/fill; echo freed")).ok().stdout, "freed\n");
 }

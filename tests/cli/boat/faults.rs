@@ -161,7 +161,7 @@ fn a_gateways_404_does_not_say_that_a_saved_snapshot_is_gone() {
     let saved = project.resolve("app");
     boat.age(30 * DAY);
     boat.turn(json!({ "faults": [{ "on": "^GET /saved-snapshots/", "status": 404, "code": "" }] }));
-    let gc = project.tmpl("gc");
+    let gc = project.tmpl("gc").ok();
     assert_eq!(project.resolve("app"), saved);
     gc.says("404 Not Found");
 }

@@ -72,12 +72,12 @@ fn a_command_gets_bytes_signals_and_a_timeout_and_files_have_no_limit() {
     Output::from(trap.wait_with_output().unwrap()).exits(9);
 
     other.tmpl(&exec("--timeout 1s -- sh -c 'setsid sleep 4321 & sleep 4321'")).exits(124);
-    other.tmpl(&exec("-- sh -c 'grep -s 432[1] /proc/*/cmdline'")).never_says("/proc");
+    other.tmpl(&exec("-- sh -c 'grep -s 432[1] /proc/*/cmdline'")).exits(1).never_says("/proc");
     other.tmpl(&exec("-- grep NoNewPrivs /proc/self/status")).ok().says("1");
     other.tmpl(&exec("--user nobody-else -- true")).exits(125).says("the guest has no user `nobody-else`");
     assert_eq!(other.tmpl(&exec("-- true")).ok().stderr, "");
     other.tmpl(&exec("-p 0:80 -- true")).exits(2).says("cannot forward ports");
-    other.tmpl(&exec("-- ls /home/user")).says("Permission denied");
+    other.tmpl(&exec("-- ls /home/user")).exits(2).says("Permission denied");
 
     other.write("large", bytes.repeat(30));
     other.tmpl(&format!("cp large {}:/opt/large", id.trim())).ok();

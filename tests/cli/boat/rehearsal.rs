@@ -5,10 +5,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::boat::Boat;
-use crate::support::{Output, wait_until};
+use crate::support::{Checked, Output, wait_until};
 
 /// The subjects of the findings that failed. The small look-alike has neither KVM nor an archive.
-fn failures(output: &Output) -> Vec<String> {
+fn failures(output: &Checked) -> Vec<String> {
     let report = output.json();
     let failed = report["findings"].as_array().unwrap().iter().filter(|it| it["passed"] == false);
     let subjects = failed.map(|it| it["subject"].as_str().unwrap().trim_start_matches("boat: ").to_owned());

@@ -60,7 +60,7 @@ impl Tenant {
 
 impl Drop for Tenant {
     fn drop(&mut self) {
-        let erased = self.ask("erase");
+        let erased = self.ask("erase").with_any_code();
         assert!(erased.code == Some(0) || std::thread::panicking(), "{erased}");
         eprint!("{}", erased.stderr);
     }

@@ -138,10 +138,10 @@ fn a_lease_ends_under_a_command(project: &Subject) {
     let ended = once_up(|seconds| {
         // A lease counts from before the boot, so a short one may be over at once.
         let forked = project.tmpl(&format!("fork app --lease {}s", 2 * seconds + 1));
-        if forked.code != Some(0) {
+        if forked.code() != Some(0) {
             return forked;
         }
-        let fork = Fork { project, id: forked.stdout.trim().to_owned() };
+        let fork = Fork { project, id: forked.ok().stdout.trim().to_owned() };
         finish(&mut fork.exec("--json", "echo aside >&2; echo up; sleep 600"))
     });
     let message = failure_in_json(ended, ["up\n", "aside\n"]);
@@ -175,6 +175,7 @@ pub fn only_a_kill_for_memory_is_blamed_on_memory(project: &mut Subject) {
         return;
     }
     let verdict = |output: Output| {
+        let output = output.with_any_code();
         let report = output.json();
         assert_eq!(report["exit_code"], json!(output.code));
         assert_eq!(Value::from(output.stderr.contains("memory")), report["out_of_memory"], "{output}");

@@ -157,7 +157,7 @@ pub fn a_copy_is_what_cp_makes(project: &mut Subject) {
     let fails = |case: &&[&str; 4]| {
         let line = line(case, "cp -RH --preserve=timestamps", "oracle/", "oracle/");
         let mut bash = Command::new("bash");
-        finish(bash.args(["-c", &format!("umask 022; {line} 2>&-")]).current_dir(&project.folder)).code
+        finish(bash.args(["-c", &format!("umask 022; {line} 2>&-")]).current_dir(&project.folder)).code()
             != Some(0)
     };
     let failing: Vec<_> = CASES.iter().filter(fails).collect();
@@ -171,7 +171,7 @@ pub fn a_copy_is_what_cp_makes(project: &mut Subject) {
         let copy = || {
             each(CASES, |case| {
                 let line = line(case, "tmpl cp", from, to);
-                let output = fork.host(&line);
+                let output = fork.host(&line).with_any_code();
                 match failing.contains(&case) {
                     true => assert!(output.code != Some(0), "cp fails, and this did not: {line}"),
                     false => {

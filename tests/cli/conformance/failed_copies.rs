@@ -11,7 +11,7 @@ use super::fork::{Fork, Running, assert_one_error, each, finish, write_app};
 use super::{Feature, Subject};
 use crate::support::debs::shell;
 use crate::support::disk::Disk;
-use crate::support::{Output, signal, wait_for_line, wait_until};
+use crate::support::{Checked, signal, wait_for_line, wait_until};
 
 const ROOM: u64 = 3 << 20;
 /// `big` does not fit a small disk, and has small files on both sides of it.
@@ -74,9 +74,9 @@ pub fn a_failed_copy_says_so_once_and_changes_nothing(project: &mut Subject) {
         ("tar -c small | tmpl cp - $ID:/dev/shm/small/absent", "/dev/shm/small/absent"),
     ];
     each(lines, |(line, cause)| {
-        let output = fork.host(line);
+        let output = fork.host(line).with_any_code();
         assert_eq!(output.stdout, "", "{line}");
-        assert_one_error(&Output { stdout: format!("(of {line})\n"), ..output }, cause);
+        assert_one_error(&Checked { stdout: format!("(of {line})\n"), ..output }, cause);
         unchanged(line);
     });
 
@@ -85,12 +85,12 @@ pub fn a_failed_copy_says_so_once_and_changes_nothing(project: &mut Subject) {
         echo new | tee second/folder/file >third/file");
     fork.host("tmpl cp $ID:/tmp/first linked").ok();
     for (source, cause) in [("second", "linked/folder"), ("third", "linked/file")] {
-        assert_one_error(&fork.host(&format!("tmpl cp $ID:/tmp/{source}/. linked")), cause);
+        assert_one_error(&fork.host(&format!("tmpl cp $ID:/tmp/{source}/. linked")).fails(), cause);
         unchanged(source);
     }
 
     a_copy_is_cut_half_way(&fork);
-    assert_one_error(&fork.host("tmpl cp $ID:/tmp/small host/file"), "no running fork");
+    assert_one_error(&fork.host("tmpl cp $ID:/tmp/small host/file").fails(), "no running fork");
     assert_eq!(on_host(), before[0]);
 }
 
@@ -110,7 +110,7 @@ fn a_copy_is_cut_half_way(fork: &Fork) {
         let copy = Running::start(&mut fork.shell("exec tmpl cp tree $ID:slow"));
         wait_for_line(reader.stdout.as_mut().unwrap(), "up");
         signal(&copy, sent);
-        assert_eq!(copy.output().code, (sent == Signal::INT).then_some(130));
+        assert_eq!(copy.output().code(), (sent == Signal::INT).then_some(130));
         drop(reader.stdin.take());
         reader.output().ok();
         wait_until("the guest has all or nothing", || [OLD, WHOLE].contains(&fork.guest(LOOK).as_str()));
@@ -130,7 +130,11 @@ fn a_copy_is_cut_half_way(fork: &Fork) {
             copy.try_wait().unwrap().is_some()
         });
         let output = copy.output();
-        assert_eq!(fork.host(LOOK).ok().stdout, if output.code == Some(0) { WHOLE } else { OLD }, "{output}");
+        assert_eq!(
+            fork.host(LOOK).ok().stdout,
+            if output.code() == Some(0) { WHOLE } else { OLD },
+            "{output}"
+        );
         output
     };
     copy_out(&|copy| signal(copy, Signal::INT)).exits(130);
@@ -142,7 +146,7 @@ fn a_copy_is_cut_half_way(fork: &Fork) {
     if let Some(removal) = removal.take() {
         removal.output().ok();
     }
-    if output.code != Some(0) {
-        assert_one_error(&output, "removed");
+    if output.code() != Some(0) {
+        assert_one_error(&output.with_any_code(), "removed");
     }
 }

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command};
 
 use super::{Feature, Subject};
-use crate::support::{Output, wait_until};
+use crate::support::{Checked, Output, wait_until};
 
 pub struct Fork<'a> {
     pub project: &'a Subject,
@@ -74,7 +74,7 @@ impl<'a> Fork<'a> {
     /// Runs each script with `host`. It must print the text beside it, and nothing on stderr.
     pub fn prints(&self, table: &[(&str, &str)]) {
         each(table, |(script, expected)| {
-            let output = self.host(&format!("set -eo pipefail\n{script}"));
+            let output = self.host(&format!("set -eo pipefail\n{script}")).with_any_code();
             let seen = (output.code, output.stdout.as_str(), output.stderr.as_str());
             assert_eq!(seen, (Some(0), *expected, ""), "{script}");
         });
@@ -84,7 +84,7 @@ impl<'a> Fork<'a> {
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
         // A story may have ended it already. If it stays, `assert_tidy` says so.
-        self.project.tmpl(&format!("rm {}", self.id));
+        _ = self.project.tmpl(&format!("rm {}", self.id));
     }
 }
 
@@ -100,9 +100,9 @@ pub fn each<T>(cases: impl IntoIterator<Item = T>, mut holds: impl FnMut(T)) {
 pub fn once_up(mut attempt: impl FnMut(u32) -> Output) -> Output {
     let mut seconds = 1;
     loop {
-        let output = attempt(seconds);
+        let output = attempt(seconds).with_any_code();
         if output.stdout.contains("up") {
-            return output;
+            return Output::new(output.code, output.stdout, output.stderr);
         }
         assert!(seconds < 64, "the command never came up: {output}");
         seconds *= 2;
@@ -137,7 +137,7 @@ impl Running {
         let (stdout, stderr) = (drain(self.stdout.take()), drain(self.stderr.take()));
         let code = self.code();
         wait_until("its streams are closed", || stdout.is_finished() && stderr.is_finished());
-        Output { code, stdout: stdout.join().unwrap(), stderr: stderr.join().unwrap() }
+        Output::new(code, stdout.join().unwrap(), stderr.join().unwrap())
     }
 }
 
@@ -169,7 +169,7 @@ pub fn finish(command: &mut Command) -> Output {
 
 /// The output of a call that failed with one message, which has `text`.
 #[track_caller]
-pub fn assert_one_error(output: &Output, text: &str) {
+pub fn assert_one_error(output: &Checked, text: &str) {
     let mut said = output.stderr.lines().filter(|line| !line.starts_with("hint: "));
     let is_one = said.next().is_some_and(|line| line.starts_with("error: ") && line.contains(text));
     assert!(is_one && said.next().is_none(), "not one error with {text:?}: {output}");

@@ -97,6 +97,7 @@ impl<'a> Course<'a> {
             _ => self.publish_another(),
         }
         let (output, trace) = self.traced(words, point);
+        let output = output.with_any_code();
         let hits: Vec<_> = trace.lines().filter(|line| line.ends_with("(INJECTED)")).collect();
         println!("`{words}` at {point:?}: {hits:?}: exit {:?}", output.code);
         // Where threads race, a number may have come to stand for another call.

@@ -34,7 +34,7 @@ fn gvisor_is_passed_over_only_at_the_users_word() {
             .says("--runtime runc");
     }
     // The host need not have the device.
-    project.tmpl("run app --runtime runc -- true").never_says("gVisor");
+    project.tmpl("run app --runtime runc -- true").exits_with_one_of(&[0, 125]).never_says("gVisor");
     project.assert_tidy();
 }
 
@@ -56,7 +56,7 @@ fn a_daemon_without_cgroups_needs_the_users_word() {
         project.set_env("DOCKER_HOST", daemon.url.replace("http", "tcp"));
         project.tmpl("build").exits(2).says(&format!("limit a guest's {what}")).says("unlimited = true");
         set(&project, "docker.unlimited = true");
-        project.tmpl("doctor").says("limits: not required");
+        project.tmpl("doctor").exits(1).says("limits: not required");
     }
 }
 
@@ -75,7 +75,7 @@ fn a_guest_reaches_neither_the_hosts_loopback_nor_the_daemon() {
     let listen = "busybox ip link set lo up; exec busybox httpd -f -p 127.0.0.1:8080 -h www";
     let mut listener = daemon.beside(&project, listen).spawn().unwrap();
     let answers =
-        || daemon.run_beside(&project, "busybox wget -Y off -qO- 127.0.0.1:8080/page").code == Some(0);
+        || daemon.run_beside(&project, "busybox wget -Y off -qO- 127.0.0.1:8080/page").code() == Some(0);
     wait_until("the listener answers", answers);
 
     let fetch =
@@ -92,14 +92,14 @@ fn a_guest_reaches_neither_the_hosts_loopback_nor_the_daemon() {
     // The port is open on every address of the host's, of which a fork without the network must reach none.
     fetch("app --network", "10.99.0.1:2375/_ping").ok().says("OK");
     let gateway = "$(hostname -i | sed s/[0-9]*$/1/):2375/_ping";
-    assert_ne!(fetch("served", gateway).never_says("OK").code, Some(0));
+    fetch("served", gateway).fails().never_says("OK");
     docker.docker("network create --internal --opt com.docker.network.bridge.inhibit_ipv4=true closed").ok();
     let through_port = "DOCKER_HOST=tcp://10.99.0.1:2375 no_proxy='*' tmpl run app --network -- true";
     daemon.run_beside(&project, through_port).exits(2).says("could take over Docker").says("ssh -L");
 
     set(&project, "docker.network = 'closed'");
     daemon.run_beside(&project, through_port).ok();
-    assert_ne!(fetch("served --network", "10.99.0.1:2375/_ping").never_says("OK").code, Some(0));
+    fetch("served --network", "10.99.0.1:2375/_ping").fails().never_says("OK");
     fetch("served --network", "web/page").ok().says("hello");
 }
 
@@ -109,7 +109,7 @@ fn a_plain_file_named_like_compose_is_passed_over() {
     let _docker = Daemon::of_machine().host(&mut project);
     project.write("bin/docker-compose", "#!/bin/sh\n");
     project.set_env("PATH", project.path("bin"));
-    project.tmpl("doctor").says("needs Docker Compose");
+    project.tmpl("doctor").ok().says("needs Docker Compose");
     fs::set_permissions(project.path("bin/docker-compose"), fs::Permissions::from_mode(0o755)).unwrap();
-    project.tmpl("doctor").says("Compose: installed");
+    project.tmpl("doctor").ok().says("Compose: installed");
 }

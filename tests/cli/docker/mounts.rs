@@ -53,7 +53,7 @@ fn stay_read_only_throughout(daemon: &Daemon, project: &Project) {
     shell(&project.folder, "touch -d 2020-01-01 ro/*");
     daemon.run_beside(project, "touch -d 2020-01-01 ro/*").ok();
     let blind = project.tmpl(&format!("run app --mount ro:/work -- sh -c '{attack}'"));
-    assert_ne!(blind.says("-only").code, Some(0));
+    blind.fails().says("-only");
     let kept = daemon.run_beside(project, "cat ro/*/file ro/*/deeper/file; umount --lazy ro/*").ok();
     assert_eq!(kept.stdout, "mine\nmine\n");
 

@@ -202,10 +202,12 @@ impl Kit {
     /// Builds `text`, and returns what a fork is like, or else the exit code.
     fn outcome(&self, project: &Project, text: &str) -> Result<String, Option<i32>> {
         self.write(project, text);
-        match project.tmpl("build app").code {
-            Some(0) => {
-                Ok(format!("{}{}", project.in_fork(PROBE), project.tmpl("show app --json").json()["fork"]))
-            }
+        match project.tmpl("build app").code() {
+            Some(0) => Ok(format!(
+                "{}{}",
+                project.in_fork(PROBE),
+                project.tmpl("show app --json").ok().json()["fork"]
+            )),
             code => Err(code),
         }
     }
@@ -244,7 +246,7 @@ fn an_edit_that_changes_no_result_builds_nothing() {
 
 /// The fingerprint and the checks' key, or null while there is no lock.
 fn keys(project: &Project, backend: &str) -> [Value; 2] {
-    let answer = project.tmpl(&format!("fingerprint app --json --backend {backend}"));
+    let answer = project.tmpl(&format!("fingerprint app --json --backend {backend}")).with_any_code();
     assert!(answer.code == Some(0) || answer.stdout.contains("is locked"), "{answer}");
     ["fingerprint", "checks_key"].map(|key| answer.json()[key].clone())
 }

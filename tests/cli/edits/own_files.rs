@@ -4,11 +4,11 @@ use crate::support::Project;
 use crate::support::busybox::ROOTFS;
 use crate::support::docker::Daemon;
 use crate::support::registry::Registry;
-use crate::support::{ARCH, Output};
+use crate::support::{ARCH, Checked};
 
 /// Builds, writes the lists, and finds the build current after each.
 #[track_caller]
-fn assert_settles(project: &Project) -> Output {
+fn assert_settles(project: &Project) -> Checked {
     project.tmpl("build app").ok();
     assert_eq!(project.status("app")["state"], "current");
     project.tmpl("inputs --write").ok();
@@ -39,7 +39,7 @@ fn a_copy_of_the_whole_project_leaves_out_locks_lists_and_the_home() {
 
         project.write("fingerprints/notes.txt", "");
         project.write(".cache/notes.txt", "");
-        let why = project.tmpl("why app").stdout;
+        let why = project.tmpl("why app").ok().stdout;
         assert_eq!(why, "added: .cache\nadded: .cache/notes.txt\nadded: fingerprints/notes.txt\n");
     }
 }

@@ -107,7 +107,7 @@ fn a_no_op_asks_for_little_and_outlasts_the_changes_of_other_runs() {
         daemon.docker(&format!("rmi --force {image}")).ok();
     };
     remove(&first);
-    assert_ne!(project.tmpl(&format!("resolve app@{first}")).code, Some(0));
+    project.tmpl(&format!("resolve app@{first}")).fails();
     remove(&second);
     assert_eq!(project.status("app")["state"], "missing");
 }

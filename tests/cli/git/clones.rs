@@ -102,7 +102,7 @@ fn since_agrees_with_the_fingerprints_of_two_clones() {
         let now = fingerprint(&project, "../fresh");
         assert_eq!(std::mem::replace(&mut last, now) != last, moves, "{change}");
         for folder in [".", "../fresh"] {
-            let since = project.tmpl(&format!("-C {folder} status --since HEAD~ --check"));
+            let since = project.tmpl(&format!("-C {folder} status --since HEAD~ --check")).with_any_code();
             assert_eq!(since.code, Some(moves.into()), "{change} in {folder}: {since}");
             since.never_says("cannot be compared");
         }

@@ -26,7 +26,7 @@ impl Containerd {
         command.arg("--config").arg(project.beside("containerd.toml")).stderr(Stdio::null());
         let started =
             Self(command.spawn().expect("Docker comes with containerd"), format!("{folder}/socket"));
-        wait_until("containerd answers", || started.ctr("default", "version").code == Some(0));
+        wait_until("containerd answers", || started.ctr("default", "version").code() == Some(0));
         started
     }
 

@@ -21,7 +21,7 @@ fn a_script_is_baked_in_with_what_it_reads(project: &mut Project) {
     assert_eq!(project.tmpl("run child -- cat /run/said").ok().stdout, "x y two\n");
 
     project.write("conf/a", "edited");
-    project.tmpl("why app").says("changed: conf/a");
+    project.tmpl("why app").ok().says("changed: conf/a");
     assert_eq!(project.in_fork("cat /run/said"), "x y one\n");
     project.tmpl("build app").ok();
     assert_eq!(project.in_fork("cat /run/said"), "x y edited\n");

@@ -132,7 +132,7 @@ fn a_docker_daemon_that_hangs_is_given_up_on() {
     signal(&gc, Signal::INT);
     ended(gc).exits(130).never_says("before the clean-up ended");
     for call in calls {
-        ended(call).says(&format!("Docker at tcp://{host} (from DOCKER_HOST) does not answer"));
+        ended(call).fails().says(&format!("Docker at tcp://{host} (from DOCKER_HOST) does not answer"));
     }
 }
 
@@ -220,7 +220,7 @@ fn a_lock_that_is_never_given_up_ends_in_an_error_or_at_ctrl_c() {
     locks.iter().for_each(|lock| lock.lock().unwrap());
 
     let (build, status) = (project.spawn("build"), hastened(&project, 200, "status"));
-    ended(status).says("layer.json locked for 10 min").says("lslocks");
+    ended(status).exits(1).says("layer.json locked for 10 min").says("lslocks");
     wait_until("the build has opened the lock", || {
         let mut files = fs::read_dir(format!("/proc/{}/fd", build.id())).unwrap().flatten();
         files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target.ends_with("layer.json")))

@@ -90,8 +90,9 @@ fn an_unrelated_repository_cannot_take_a_shared_name(project: &Project) {
         other.tmpl(words).exits(2).says("an unrelated repository");
     }
     let fork = project.tmpl("fork app").ok().stdout.trim().to_owned();
-    other.tmpl("gc --keep 1");
-    other.tmpl("rm --all");
+    // These refuse where the backend itself is shared.
+    other.tmpl("gc --keep 1").exits_with_one_of(&[0, 2]);
+    other.tmpl("rm --all").exits_with_one_of(&[0, 2]);
     project.tmpl(&format!("rm {fork}")).ok();
     assert_eq!(named(project), second);
     project.tmpl("rollback app").ok().says(&first);

@@ -143,10 +143,10 @@ fn gc_from_another_home_spares_what_a_rollback_publishes_meanwhile() {
         gc.ok();
         last = named(project);
         // Once the image is gone the rollback fails, and the name stays.
-        assert_eq!(last, if rollback.code == Some(0) { before } else { newest }, "{rollback}");
+        assert_eq!(last, if rollback.code() == Some(0) { before } else { newest }, "{rollback}");
         project.tmpl("gc").ok();
         assert_eq!(project.in_fork("test -s /opt/value && echo whole"), "whole\n");
-        if rollback.code != Some(0) {
+        if rollback.code() != Some(0) {
             break;
         }
         saved += 1;

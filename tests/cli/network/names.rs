@@ -72,8 +72,10 @@ fn names_resolve_wherever_the_hosts_name_server_is() {
                 format!("search corp.test\n{servers}\n").chars().map(|c| c as u8).collect::<Vec<_>>();
             project.write("resolv.conf", latin_1);
             let script = format!("wget -qO- http://www:{}", web.port());
-            let seen = online_after(&mounts, project, "--json", &script).json();
-            if [&seen["stdout"], &seen["isolation"]["network"]] != ["found", network] {
+            let seen = online_after(&mounts, project, "--json", &script).with_any_code().json();
+            if seen["exit_code"] != 0
+                || [&seen["stdout"], &seen["isolation"]["network"]] != ["found", network]
+            {
                 wrong.push(format!("{servers:?} with {network}: {}", seen["stderr"]));
             }
         }

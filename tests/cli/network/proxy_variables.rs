@@ -85,7 +85,7 @@ fn the_variables_choose_the_proxy_that_curl_chooses() {
                 command.env(name, proxies.iter().find(|it| it.0 == value).map_or(value, |it| &it.1.url));
             }
             let before = proxies.each_ref().map(|(_, proxy)| proxy.requests().len());
-            after("mount --bind hosts /etc/hosts", command.env("TMPL_APT_MIRROR", &url)).says("404");
+            after("mount --bind hosts /etc/hosts", command.env("TMPL_APT_MIRROR", &url)).fails().says("404");
             let mut asked =
                 proxies.iter().zip(before).filter(|((_, it), before)| it.requests().len() > *before);
             asked.next().map_or("-", |((name, _), _)| name)

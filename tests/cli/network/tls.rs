@@ -60,11 +60,11 @@ fn a_trusted_certificate_is_accepted_and_refused_as_curl_does() {
         let server = serve(&mut project, script, || Reply::status(404));
         let url = format!("https://{host}:{}", server.port());
         let hosts = "mount --bind hosts /etc/hosts";
-        after(hosts, project.program("curl").args(["-q", "--cacert", "trusted.pem", &url]));
+        _ = after(hosts, project.program("curl").args(["-q", "--cacert", "trusted.pem", &url]));
         assert_eq!(server.requests().len(), usize::from(refusal.is_none()), "curl: {script}");
         let output = after(hosts, project.command("lock").env("TMPL_APT_MIRROR", &url));
         assert_eq!(server.requests().len(), 2 * usize::from(refusal.is_none()), "{script}\n{output}");
-        output.says(refusal.unwrap_or("404"));
+        output.exits(1).says(refusal.unwrap_or("404"));
     }
 }
 
@@ -102,7 +102,7 @@ fn every_client_accepts_such_a_certificate() {
     project.set_env("BOAT_API_BASE", &api.url);
     project.set_env("BOAT_API_KEY", "none");
     project.app("");
-    project.tmpl("build app").says("BOAT_API_KEY was refused");
+    project.tmpl("build app").exits(2).says("BOAT_API_KEY was refused");
 }
 
 #[test]
@@ -116,6 +116,6 @@ fn naming_a_file_keeps_the_systems_folder_trusted() {
     curl.args(["-q", "-fsS", &server.url]);
     for mut command in [curl, project.command("lock")] {
         command.env_remove("SSL_CERT_DIR").env_remove("CURL_CA_BUNDLE").env("TMPL_APT_MIRROR", &server.url);
-        after("mount --bind certs /etc/ssl/certs", &command).says("404");
+        after("mount --bind certs /etc/ssl/certs", &command).fails().says("404");
     }
 }

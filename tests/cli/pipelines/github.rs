@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::{Forge, TOKEN, bash, entries, evaluate, runner, sorted};
-use crate::support::Output;
+use crate::support::Checked;
 use crate::support::git::git;
 use crate::support::registry::{PASSWORD, USER};
 
@@ -44,7 +44,7 @@ impl Forge {
     }
 
     /// Runs a job, less the steps that are `skipped`. Returns what it printed, and its outputs and summary.
-    fn github_with(&self, job: &str, mut event: Value, skipped: &[(&str, &str)]) -> (Output, String) {
+    fn github_with(&self, job: &str, mut event: Value, skipped: &[(&str, &str)]) -> (Checked, String) {
         let (mut runner, job) =
             (runner(&self.origin, &[("sudo", SUDO), ("gh", GH)]), &self.pipeline["jobs"][job]);
         let (temporary, said) = (runner.beside("temporary"), runner.beside("said"));
@@ -70,11 +70,11 @@ impl Forge {
         (bash(&runner, folder, &script).ok(), fs::read_to_string(said).unwrap_or_default())
     }
 
-    fn github(&self, job: &str, event: Value) -> (Output, String) {
+    fn github(&self, job: &str, event: Value) -> (Checked, String) {
         self.github_with(job, event, &[])
     }
 
-    fn build(&self, wave: usize, name: &str) -> Output {
+    fn build(&self, wave: usize, name: &str) -> Checked {
         let mut event = event("pull_request");
         event["matrix"] = json!({ "name": name });
         self.github(&format!("build-{wave}"), event).0

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Forge, TOKEN, bash, entries, evaluate, runner, sorted};
 use crate::support::git::git;
 use crate::support::registry::{PASSWORD, USER};
-use crate::support::{Output, Project};
+use crate::support::{Checked, Project};
 
 /// A fresh checkout, with a pipeline's variables and then those that are `given`.
 pub fn prepare(origin: &Project, pipeline: &Value, given: &Value) -> Project {
@@ -49,7 +49,7 @@ impl Forge {
     }
 
     /// Runs the one job that these variables start.
-    fn gitlab(&self, variables: &Value) -> (Output, Project) {
+    fn gitlab(&self, variables: &Value) -> (Checked, Project) {
         let (job, runner) =
             (self.job_for(variables).unwrap(), prepare(&self.origin, &self.pipeline, variables));
         let output = bash(&runner, ".", &script(&self.pipeline, job)).ok();

@@ -107,7 +107,7 @@ fn an_old_cache_that_both_kinds_could_write_is_given_to_neither_and_gc_removes_i
     // Where no step has such a cache, it can only be the forks' own.
     project.app("");
     assert_eq!(project.tmpl("run app --build --cache /opt/c -- ls /opt/c").ok().stdout, "old\n");
-    project.tmpl("gc --max-size 0").says("cache /opt/c");
+    project.tmpl("gc --max-size 0").ok().says("cache /opt/c");
     assert!(!old.exists());
 }
 

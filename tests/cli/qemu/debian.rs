@@ -122,7 +122,7 @@ fn the_export_boots_by_itself_and_is_a_cloud_image() {
         Output::from(ssh.current_dir(&project.folder).output().unwrap())
     };
     let began = Instant::now();
-    while ssh("true").code != Some(0) {
+    while ssh("true").code() != Some(0) {
         assert!(began.elapsed() < Duration::from_secs(1200), "{}", project.read("console.log"));
         std::thread::sleep(Duration::from_secs(3));
     }

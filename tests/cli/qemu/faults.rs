@@ -104,7 +104,7 @@ fn without_qemu_its_package_is_named() {
     project.write("nothing/qemu-system-x86_64", "");
     let path = std::env::var("PATH").unwrap();
     project.set_env("PATH", format!("{}:{path}", project.path("nothing").display()));
-    project.tmpl("doctor --backend qemu").says("✓ qemu: QEMU: QEMU emulator version");
+    project.tmpl("doctor --backend qemu").ok().says("✓ qemu: QEMU: QEMU emulator version");
 }
 
 #[test]

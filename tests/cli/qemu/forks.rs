@@ -107,7 +107,7 @@ fn an_ordinary_user_has_ports_signals_terminals_and_leases() {
 
     project.tmpl(&format!("exec {id} --timeout 100ms -- sleep 600")).exits(124);
     project.tmpl(&format!("exec {id} -- no-such-program")).exits(127).says("command not found");
-    project.tmpl(&format!("exec {id} -- mount -t tmpfs none /opt")).says("permission denied");
+    project.tmpl(&format!("exec {id} -- mount -t tmpfs none /opt")).exits(1).says("permission denied");
     let (home, tmpl) = (project.home.display(), env!("CARGO_BIN_EXE_tmpl"));
     let on_terminal =
         format!("TMPL_HOME='{home}' script -qec \"'{tmpl}' --backend qemu exec {id} -- tty\" /dev/null");

@@ -47,10 +47,9 @@ fn a_guest_reaches_the_outside_and_the_resolver_and_nothing_else_on_the_hosts_lo
     host.args(["--map-root-user", "--net", "--mount", "sh", "-ec", HOST, "host", include_str!("host.py")]);
     host.args(["sh", "-c", both]).arg(tmpl.get_program()).current_dir(&project.folder);
     host.envs(tmpl.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let output = Output::from(host.output().unwrap());
+    let output = Output::from(host.output().unwrap()).ok();
     let heard: Vec<_> = output.stdout.lines().filter_map(|line| line.strip_prefix("heard ")).collect();
     assert_eq!(heard, ["tcp outside", "udp outside", "udp resolver"], "{output}");
-    output.ok();
 }
 
 #[test]

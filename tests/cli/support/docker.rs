@@ -36,7 +36,7 @@ pub struct Tenant {
 impl Daemon {
     pub fn of_machine() -> Rc<Self> {
         let daemon = Self { host: None, started: None, namespaces: Vec::new() };
-        assert_eq!(daemon.docker("version").code, Some(0), "these tests need a running Docker Engine");
+        assert_eq!(daemon.docker("version").code(), Some(0), "these tests need a running Docker Engine");
         Rc::new(daemon)
     }
 
@@ -133,7 +133,7 @@ impl Daemon {
         wait_until("the daemon answers", || {
             let ended = daemon.started.as_mut().unwrap().0.try_wait().unwrap();
             assert!(ended.is_none(), "the daemon ended: {}", fs::read_to_string(&log).unwrap());
-            daemon.docker("version").code == Some(0)
+            daemon.docker("version").code() == Some(0)
         });
         let pid = daemon.started.as_ref().unwrap().0.id();
         let open = |(flag, name)| (flag, File::open(format!("/proc/{pid}/ns/{name}")).unwrap());
@@ -296,10 +296,10 @@ impl std::ops::Deref for Tenant {
 
 impl Drop for Tenant {
     fn drop(&mut self) {
-        let list = |words: &str| self.docker(words).stdout.replace('\n', " ");
+        let list = |words: &str| self.docker(words).with_any_code().stdout.replace('\n', " ");
         let remove = |verb: &str, names: String| {
             if !names.is_empty() {
-                self.docker(&format!("{verb} {names}"));
+                _ = self.docker(&format!("{verb} {names}"));
             }
         };
         let filter = format!("--quiet --filter label=tmpl.project={}", self.name);

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-pub use output::Output;
+pub use output::{Checked, Output};
 pub use project::Project;
 
 /// This machine's, as OCI spells it, and one that is not.

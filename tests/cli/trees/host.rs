@@ -49,7 +49,7 @@ fn a_folder_that_is_too_deep_is_named_and_removed() {
         }
         project.app("step = [{ run = 'odd nest /cache 300; odd nest /tmp 300', cache = ['/cache'] }]");
         tmpl("build").ok();
-        tmpl("gc --max-size 1KiB");
+        tmpl("gc --max-size 1KiB").ok();
         assert_eq!(shell(&project.home, "find . -maxdepth 6 -name 'deep*'"), "");
     }
 }
