@@ -9,7 +9,7 @@ use tmpl_base::error::Result;
 use tmpl_base::fs::is_present;
 use tmpl_base::target::{Arch, BackendKind};
 use tmpl_drivers::{boat, docker};
-use tmpl_engine::{Parts, Workspace};
+use tmpl_engine::{Workspace, WorkspaceParts};
 use tmpl_fetch::registry::Registry;
 use tmpl_model::project::Project;
 use tmpl_model::receipt::BuildId;
@@ -51,7 +51,7 @@ pub fn workspace(project: Project, kind: Option<BackendKind>, context: BackendCo
     let backend = open(kind, &project, context.clone())?;
     let installer =
         backend.disks.as_ref().map(|_| open(BackendKind::Local, &project, context.clone())).transpose()?;
-    let parts = Parts {
+    let parts = WorkspaceParts {
         registry: registry(&project, &backend, &context).map(|registry| Rc::new(registry) as _),
         image_builder: Box::new(docker::DockerfileBuilder::new(
             context.clone(),

@@ -5,8 +5,8 @@ use tmpl_backend::{Command, ForkInfo};
 use tmpl_base::error::Result;
 use tmpl_engine::RunAs;
 
+use super::fork_command::{Outcome, report};
 use super::fork_flags::{CommandFlags, RunAsFlags};
-use super::session::{Outcome, report};
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -11,9 +11,9 @@ use tmpl_base::home::Home;
 use tmpl_engine::{BuildRef, ForkSource, LaunchRequest, RunAs, Workspace, project_of_image};
 use tmpl_model::project::{self, Cache, duration};
 
+use super::fork_command::Session;
 use super::ports::{Forwards, Port};
-use super::session::Session;
-use super::{App, variables};
+use super::{App, env_flags};
 
 #[derive(clap::Args)]
 pub struct ForkFlags {
@@ -128,7 +128,7 @@ impl CommandFlags {
     /// Finds what is wrong with the call before a machine is needed.
     pub async fn into_session(self, app: &App) -> Result<Session> {
         Ok(Session {
-            variables: variables::read(&self.env, &self.env_file, &app.folder()?)?,
+            variables: env_flags::read(&self.env, &self.env_file, &app.folder()?)?,
             forwards: Forwards::bind(&self.publish).await?,
             argv: self.command,
             timeout: self.timeout,

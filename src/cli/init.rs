@@ -8,7 +8,7 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::fs::write_durably;
 use tmpl_model::project::Project;
 
-use super::input_lists::List;
+use super::fingerprint_files::List;
 use super::inputs::listing;
 use super::{App, Code};
 use crate::scaffold::pipeline::{self, Forge};

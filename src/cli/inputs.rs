@@ -7,7 +7,7 @@ use tmpl_base::error::Result;
 use tmpl_model::plan::{Item, Plan};
 use tmpl_trace::{Trace, explain};
 
-use super::{App, Code, input_lists};
+use super::{App, Code, fingerprint_files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +41,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     let workspace = app.workspace()?;
     let names = if args.names.is_empty() { workspace.project.template_names() } else { args.names };
     if args.write || args.check {
-        return input_lists::review(app, &workspace, &names, args.write);
+        return fingerprint_files::review(app, &workspace, &names, args.write);
     }
     let mut plans = workspace.plans(&names)?;
     plans.retain(|plan| names.contains(&plan.name));

@@ -11,7 +11,7 @@ use tmpl_base::ui::plain;
 use tmpl_engine::BuildRef;
 use tmpl_model::project::name_from;
 
-use super::app::print;
+use super::context::print;
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -1,24 +1,25 @@
 //! The command line, a file per command. Results go to stdout, and all else to stderr.
 
-mod app;
 mod attach;
 mod build;
 mod check;
+mod completions_man_schema;
+mod context;
 mod cp;
-mod diff;
 mod doctor;
+mod env_flags;
 mod exec;
 mod export;
 mod fingerprint;
+mod fingerprint_files;
 mod fork;
+mod fork_command;
 mod fork_flags;
 mod gc;
 mod init;
-mod input_lists;
 mod inputs;
 mod lock;
 mod log;
-mod manual;
 mod output_file;
 mod ports;
 mod promote;
@@ -29,13 +30,12 @@ mod resize;
 mod resolve;
 mod rm;
 mod run;
-mod session;
 mod show;
+mod show_diff;
 mod signals;
 mod status;
 mod trace;
 mod usage_error;
-mod variables;
 mod why;
 
 use std::process::ExitCode;
@@ -43,7 +43,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tmpl_base::error::{Context, Result};
 
-use app::{App, Globals};
+use context::{App, Globals};
 
 /// Builds sandbox templates from shell scripts, proves each in a fresh fork, and rebuilds only when
 /// the files that a build reads have changed.
@@ -121,7 +121,7 @@ enum Command {
     /// Print the man page, or write one for each command into DIR
     Man { dir: Option<std::path::PathBuf> },
     /// Print the JSON Schema of a kind of TOML file, for editors
-    Schema { file: manual::Schema },
+    Schema { file: completions_man_schema::Schema },
 }
 
 /// What a command exits with when it has not failed outright.
@@ -174,8 +174,8 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Pull(args) => pull::run(app, args).await,
         Command::Show(args) => show::run(app, args).await,
         Command::Log(args) => log::run(app, args).await,
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Man { dir } => manual::man(app, dir),
-        Command::Schema { file } => manual::schema(file),
+        Command::Completions { shell } => completions_man_schema::completions(shell),
+        Command::Man { dir } => completions_man_schema::man(app, dir),
+        Command::Schema { file } => completions_man_schema::schema(file),
     }
 }

@@ -5,8 +5,8 @@ use tmpl_backend::Command;
 use tmpl_base::error::{Result, with_cleanup};
 use tmpl_engine::Launch;
 
+use super::fork_command::{Outcome, report};
 use super::fork_flags::{CommandFlags, ForkFlags};
-use super::session::{Outcome, report};
 use super::{App, Code};
 
 #[derive(clap::Args)]

@@ -8,9 +8,9 @@ use serde_json::json;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::home::Home;
 use tmpl_engine::BuildRef;
-use tmpl_model::receipt::{Isolation, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Isolation, Receipt};
 
-use super::app::print;
+use super::context::print;
 use super::output_file::{Draft, is_stdout};
 use super::{App, Code};
 use crate::report::page::{self, Summary, time};
@@ -31,7 +31,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let workspace = app.workspace()?;
     let record = args.build_ref.record(&workspace).await?;
     if let [old, new] = &args.diff[..] {
-        return super::diff::run(app, &workspace, &record, &args.build_ref.name, [old, new]).await;
+        return super::show_diff::run(app, &workspace, &record, &args.build_ref.name, [old, new]).await;
     }
     // A template that never passed has only builds without a name, and those are what one asks about.
     let newest =
@@ -90,7 +90,7 @@ fn facts(receipt: &Receipt) -> Vec<(&'static str, String)> {
     facts
 }
 
-fn describe(receipt: &Receipt, record: &Record, summary: &Summary, log_folder: &Path) -> Vec<String> {
+fn describe(receipt: &Receipt, record: &BuildHistory, summary: &Summary, log_folder: &Path) -> Vec<String> {
     let mut lines = vec![format!("{}@{} ({})", receipt.template, receipt.build, summary.standing)];
     lines.extend((!summary.description.is_empty()).then(|| format!("  {}", summary.description)));
     lines.push(String::new());
@@ -141,7 +141,7 @@ fn describe(receipt: &Receipt, record: &Record, summary: &Summary, log_folder: &
     lines
 }
 
-fn standing(receipt: &Receipt, record: &Record) -> &'static str {
+fn standing(receipt: &Receipt, record: &BuildHistory) -> &'static str {
     match receipt.proofs.last() {
         _ if record.published.as_ref() == Some(&receipt.build) => "published",
         _ if receipt.rejected => "rejected",

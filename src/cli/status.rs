@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
-use tmpl_engine::since::{self, Given};
+use tmpl_engine::since::{self, SinceOptions};
 use tmpl_engine::{State, Status, Workspace};
 use tmpl_model::plan::{Plan, Reason};
 use tmpl_model::project::check_name;
@@ -96,7 +96,7 @@ fn compare(
     broken: &BTreeMap<String, Error>,
     errors: &[&Error],
 ) -> Result<bool> {
-    let given = Given {
+    let given = SinceOptions {
         backend: app.globals.backend,
         arch: workspace.context.arch,
         size: workspace.size,

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tmpl_base::error::{Error, Result};
-pub use tmpl_trace::standalone::from_root;
-use tmpl_trace::standalone::{self, DEFAULT_CWD, Options, listing};
+use tmpl_trace::standalone::{self, DEFAULT_CWD, Options, from_root, listing};
 use tmpl_trace::tree::Tree;
 use tmpl_trace::{DEFAULT_MOUNT, explain};
 

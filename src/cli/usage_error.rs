@@ -5,7 +5,7 @@ use tmpl_base::error::Error;
 use tmpl_base::ui::{Ui, Verbosity};
 
 use super::Code;
-use super::app::print_json;
+use super::context::print_json;
 
 pub fn report(refusal: &clap::Error) -> Code {
     // What follows `--` is a guest's command.

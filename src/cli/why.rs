@@ -3,9 +3,9 @@
 use tmpl_base::error::Result;
 use tmpl_engine::State;
 use tmpl_trace::explain;
+use tmpl_trace::standalone::from_root;
 
 use super::inputs::labelled;
-use super::trace::from_root;
 use super::{App, Code, status};
 use crate::report::Row;
 

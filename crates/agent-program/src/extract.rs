@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::thread;
 
 use tmpl_agent::files::unpack::Unpacker;
-use tmpl_agent::{Doing, Reply};
+use tmpl_agent::{FailureContext, Reply};
 use tmpl_archive::{Reader, Repack, WINDOW_LIMIT, Writer, finish, repack};
 use tmpl_base::error::{Context, Error, Result};
 

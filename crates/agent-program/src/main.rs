@@ -7,7 +7,7 @@ mod extract;
 fn main() -> std::process::ExitCode {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [verb, words @ ..] if verb == "extract" => extract::main(words),
-        _ => tmpl_agent::guest::program::main(),
+        _ => tmpl_agent::guest::subcommands::main(),
     }
 }
 

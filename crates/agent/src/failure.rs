@@ -50,11 +50,11 @@ impl Failure {
 }
 
 /// Says what was being done.
-pub trait Doing<T> {
+pub trait FailureContext<T> {
     fn doing<S: Display>(self, what: impl FnOnce() -> S) -> Reply<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> FailureContext<T> for Result<T, E> {
     fn doing<S: Display>(self, what: impl FnOnce() -> S) -> Reply<T> {
         self.map_err(|error| {
             let error: io::Error = error.into();

@@ -2,13 +2,13 @@
 //!
 //! `local` and `qemu` run it as a part of tmpl's own binary. Docker and boat are sent `agent-program`.
 
-pub mod container;
+pub mod container_protocol;
 mod failure;
+pub mod file_transport;
 pub mod files;
 #[cfg(target_os = "linux")]
 pub mod guest;
 pub mod mux;
 pub mod protocol;
-pub mod spool;
 
-pub use failure::{Cause, Doing, Failure, Reply};
+pub use failure::{Cause, Failure, FailureContext, Reply};

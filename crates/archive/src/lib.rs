@@ -15,7 +15,7 @@ mod read_disk;
 mod read_tar;
 mod read_zip;
 mod sparse;
-mod writer;
+mod validating_writer;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -28,9 +28,9 @@ pub use names::{join, refused_in_layer, tidy};
 #[cfg(target_os = "linux")]
 pub use read_disk::holes;
 pub use read_tar::{Reader, list};
-pub use sparse::{Filled, read_file};
+pub use sparse::{ZeroFillReader, read_file};
 pub use tmpl_agent::files::travels;
-pub use writer::Writer;
+pub use validating_writer::Writer;
 
 /// As the kernel's, for a path.
 pub const MAX_NAME: usize = 4095;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::entry::BLOCK;
 use crate::headers::Parser;
-use crate::{Entry, Filled, Kind, shown};
+use crate::{Entry, Kind, ZeroFillReader, shown};
 
 /// It reads as the stored bytes of the entry that it last gave.
 pub struct Reader<R> {
@@ -76,7 +76,7 @@ impl Entry {
     }
 
     /// The same, with zeros for its holes.
-    pub fn content<'a>(&self, tar: &'a File) -> Filled<impl Read + use<'a>> {
+    pub fn content<'a>(&self, tar: &'a File) -> ZeroFillReader<impl Read + use<'a>> {
         self.filled(self.stored(tar))
     }
 }

@@ -13,7 +13,7 @@ use crate::Entry;
 const PAGE: u64 = 4096;
 
 /// A file's bytes, from those that are stored.
-pub struct Filled<R> {
+pub struct ZeroFillReader<R> {
     stored: R,
     parts: VecDeque<Range<u64>>,
     position: u64,
@@ -21,7 +21,7 @@ pub struct Filled<R> {
     longest_hole: u64,
 }
 
-impl<R: Read> Filled<R> {
+impl<R: Read> ZeroFillReader<R> {
     /// How many zeros come before the next data, or the end.
     pub fn hole(&self) -> u64 {
         self.parts.front().map_or(self.size, |part| part.start).saturating_sub(self.position)
@@ -38,7 +38,7 @@ impl<R: Read> Filled<R> {
     }
 }
 
-impl<R: Read> Read for Filled<R> {
+impl<R: Read> Read for ZeroFillReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.skip(self.hole().saturating_sub(self.longest_hole));
         let length = match (self.hole(), self.parts.front()) {
@@ -69,9 +69,15 @@ impl Read for Parts {
 }
 
 /// A file on disk, whose holes need not be read.
-pub fn read_file(file: File) -> io::Result<Filled<impl Read>> {
+pub fn read_file(file: File) -> io::Result<ZeroFillReader<impl Read>> {
     let (size, parts) = data_parts(&file)?;
-    Ok(Filled { stored: Parts(file, parts.clone()), parts, position: 0, size, longest_hole: u64::MAX })
+    Ok(ZeroFillReader {
+        stored: Parts(file, parts.clone()),
+        parts,
+        position: 0,
+        size,
+        longest_hole: u64::MAX,
+    })
 }
 
 /// A file's size, and where its file system has data for it.
@@ -104,7 +110,7 @@ pub(super) fn written_parts(file: File) -> io::Result<Vec<Range<u64>>> {
     }
 }
 
-impl<R: Read> Filled<R> {
+impl<R: Read> ZeroFillReader<R> {
     /// Fills an empty file, and leaves the holes as holes.
     pub fn write_to(mut self, file: &File) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(self.size.min(1 << 18) as usize, file);
@@ -126,7 +132,7 @@ impl Entry {
         self.sparse.clone().map_or_else(whole, VecDeque::from)
     }
 
-    pub fn filled<R: Read>(&self, stored: R) -> Filled<R> {
-        Filled { stored, parts: self.parts(), position: 0, size: self.size(), longest_hole: u64::MAX }
+    pub fn filled<R: Read>(&self, stored: R) -> ZeroFillReader<R> {
+        ZeroFillReader { stored, parts: self.parts(), position: 0, size: self.size(), longest_hole: u64::MAX }
     }
 }

@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
-use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt, SnapshotId};
 
 /// Each backend has one, and a registry is one too.
 #[async_trait(?Send)]
 pub trait Catalog {
     /// A template's builds and the one that has its name, read without starting a machine.
-    async fn read(&self, template: &str, query: Query<'_>) -> Result<Record>;
+    async fn read(&self, template: &str, query: Query<'_>) -> Result<BuildHistory>;
 
     /// Stores a receipt. Its snapshot is then durable.
     async fn store(&self, receipt: &Receipt, change: Change) -> Result<()>;

@@ -8,7 +8,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_model::project::Cache;
 
-use crate::dialer::{Duplex, Route};
+use crate::outbound_dialer::{Duplex, Route};
 
 #[derive(Clone, Copy, Default)]
 pub struct Abilities<'a> {

@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use tmpl_base::error::Result;
 use tmpl_base::target::Size;
-use tmpl_model::receipt::{Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, Receipt, SnapshotId};
 
 use crate::{Finding, IncomingLayer, OutgoingLayer};
 
@@ -83,7 +83,7 @@ pub trait Resize {
 pub trait Deduplicate {
     /// For a new build that is proved. If another runner has made the same since `before`, and that one is to stay,
     /// this returns it, and `ours` is gone.
-    async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>>;
+    async fn deduplicate(&self, ours: &Receipt, before: &BuildHistory) -> Result<Option<Receipt>>;
 }
 
 /// It is somebody's service, which may not behave as tmpl assumes.

@@ -10,7 +10,7 @@ use tmpl_model::project::name_from;
 use tmpl_model::receipt::{BuildId, Receipt, SnapshotId};
 use tmpl_trace::tree::{ProjectPath, Role, Tree};
 
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 use crate::job::{JobKind, PreparedJob};
 use crate::job_log::Log;
 use crate::{Run, Workspace, boot};
@@ -88,9 +88,10 @@ impl<'a> Run<'a> {
         let watch = machine.abilities().watch.ok_or_else(|| self.workspace.cannot_audit())?;
         let (tree, ui) = (&self.workspace.tree, self.workspace.ui());
         let whole = whole_project(tree, &job.input_set)?;
-        let mut copies = InputCopies::default();
-        copies.copy_files(self.workspace, &whole)?;
-        let prepared = PreparedJob { inputs: (&whole, &copies), ..self.prepared(job, kind, base).await? };
+        let mut frozen_inputs = FrozenInputs::default();
+        frozen_inputs.copy_files(self.workspace, &whole)?;
+        let prepared =
+            PreparedJob { inputs: (&whole, &frozen_inputs), ..self.prepared(job, kind, base).await? };
 
         let path = self.journal.log_folder(build).join(format!("audit-{}.log", name_from(job.name())));
         let mut log =

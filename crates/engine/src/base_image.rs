@@ -55,7 +55,7 @@ impl Run<'_> {
             (Source::Rootfs(path), _) => {
                 let copy = || -> std::io::Result<File> {
                     for (_, content) in base.input_set.files() {
-                        std::io::copy(&mut self.copies.open(content)?, &mut spool)?;
+                        std::io::copy(&mut self.frozen_inputs.open(content)?, &mut spool)?;
                     }
                     spool.rewind().map(|()| spool)
                 };

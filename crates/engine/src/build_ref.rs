@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::Workspace;
 
@@ -28,7 +28,7 @@ impl FromStr for BuildRef {
 }
 
 impl BuildRef {
-    pub async fn record(&self, workspace: &Workspace) -> Result<Record> {
+    pub async fn record(&self, workspace: &Workspace) -> Result<BuildHistory> {
         workspace.project.require_declared(&self.name)?;
         workspace.record_or_own(&self.name, self.query()).await
     }
@@ -48,7 +48,7 @@ impl BuildRef {
         self.fetch_from(workspace, &self.record(workspace).await?).await
     }
 
-    pub async fn fetch_from(&self, workspace: &Workspace, record: &Record) -> Result<Receipt> {
+    pub async fn fetch_from(&self, workspace: &Workspace, record: &BuildHistory) -> Result<Receipt> {
         workspace.refuse_foreign_name(record)?;
         let mut receipt = self.among(record)?.clone();
         let named = record.published.as_ref() == Some(&receipt.build);
@@ -59,7 +59,7 @@ impl BuildRef {
         self.among(&self.record(workspace).await?).cloned()
     }
 
-    pub fn among<'a>(&self, record: &'a Record) -> Result<&'a Receipt> {
+    pub fn among<'a>(&self, record: &'a BuildHistory) -> Result<&'a Receipt> {
         let name = &self.name;
         let ids: Vec<_> = record.builds.iter().map(|receipt| format!("{name}@{}", receipt.build)).collect();
         let choices = |error: Error| match ids.is_empty() {

@@ -5,7 +5,7 @@ mod secret_leaks;
 
 use std::time::Duration;
 
-use tmpl_backend::secret::{OldText, Secrets};
+use tmpl_backend::secret::{PreexistingMatches, Secrets};
 use tmpl_backend::{CachedLayer, Checkpoints, InputFolders, Machine, Origin, Purpose, SaveOptions, Spec};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Kind, Result};
@@ -242,7 +242,7 @@ impl<'a> Run<'a> {
 
         let mut notes = LayerNotes { isolation: machine.isolation(), inherited, ..LayerNotes::default() };
         let mut draft = receipt.clone();
-        let mut old = OldText::default();
+        let mut old = PreexistingMatches::default();
         for (&unit, prepared) in group.iter().zip(prepared_jobs) {
             let done = async {
                 let mut log = log.take().map_or_else(|| open_log(unit, &receipt.build), Ok)?;
@@ -311,7 +311,7 @@ impl<'a> Run<'a> {
         prepared: Option<&PreparedJob<'a>>,
         log: &mut Log,
         notes: &mut LayerNotes,
-        old: &mut OldText,
+        old: &mut PreexistingMatches,
     ) -> Result<()> {
         if self.goes_without_shell(machine).await? {
             let workdir = notes.inherited.as_ref().and_then(|base| base.cwd.as_deref());

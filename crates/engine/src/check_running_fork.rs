@@ -10,7 +10,7 @@ use tmpl_model::guest;
 use tmpl_model::plan::Plan;
 use tmpl_model::receipt::{BuildId, CheckRecord};
 
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 use crate::job::JobKind;
 use crate::verify::Findings;
 use crate::{Journal, Options, Run, Workspace, evidence};
@@ -22,8 +22,8 @@ pub async fn check_running_fork(
     machine: &dyn Machine,
     build: &BuildId,
 ) -> Result<(Findings, PathBuf)> {
-    let mut copies = InputCopies::default();
-    copies.copy_jobs(workspace, &plan.checks)?;
+    let mut frozen_inputs = FrozenInputs::default();
+    frozen_inputs.copy_jobs(workspace, &plan.checks)?;
     let name = format!("{}+{}+{}+fork", workspace.project.name, plan.name, workspace.backend.kind);
     let _lock = workspace.lock(&name, &format!("a fork of `{}`", plan.name)).await?;
     let journal: Journal = workspace.journal(&plan.name).of_forks();
@@ -37,7 +37,7 @@ pub async fn check_running_fork(
     let receipt = builds.iter().find(|kept| kept.build == *build).or(builds.first());
     let base = receipt.map(|receipt| receipt.fork.base()).unwrap_or_default();
 
-    let run = Run { journal, ..Run::new(workspace, plan, &copies, Options::default()) };
+    let run = Run { journal, ..Run::new(workspace, plan, &frozen_inputs, Options::default()) };
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
         if check.network && machine.isolation().network == "none" {

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::Options;
 use crate::recipe::Recipe;
@@ -41,7 +41,7 @@ impl Known {
     /// What a template's builds say. Also returns the build that fits.
     pub(crate) fn of<'a>(
         recipe: &Recipe,
-        record: &'a Record,
+        record: &'a BuildHistory,
         has_right_parent: impl Fn(&Receipt) -> bool,
         expires_soon: impl Fn(&Receipt) -> bool,
     ) -> (Self, Option<&'a Receipt>) {

@@ -1,7 +1,7 @@
 //! Why a template stands as it does: the reasons that `status` and `why` print.
 
 use tmpl_model::plan::{Plan, Reason, check_differences, differences};
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::Status;
 use crate::build_steps::would_time_out;
@@ -9,7 +9,7 @@ use crate::decide::{Decision, Hold, State};
 use crate::status::stands_on;
 
 pub(super) struct Explanation<'a> {
-    record: &'a Record,
+    record: &'a BuildHistory,
     usable: Option<&'a Receipt>,
     reasons: Vec<Reason>,
     pub last_failure: Option<String>,
@@ -17,7 +17,7 @@ pub(super) struct Explanation<'a> {
 }
 
 impl<'a> Explanation<'a> {
-    pub fn new(record: &'a Record, usable: Option<&'a Receipt>, withheld: Vec<Reason>) -> Self {
+    pub fn new(record: &'a BuildHistory, usable: Option<&'a Receipt>, withheld: Vec<Reason>) -> Self {
         Self { record, usable, reasons: withheld, last_failure: None, rolled_back_before_upgrade: None }
     }
 

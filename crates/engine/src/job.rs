@@ -22,7 +22,7 @@ use tmpl_model::project::Env;
 use tmpl_trace::DEFAULT_MOUNT;
 
 use crate::certificates::Certificates;
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 use crate::job_log::Log;
 use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace, failure_message};
@@ -59,7 +59,7 @@ pub struct PreparedJob<'a> {
     pub download: Option<Download<'a>>,
     pub certificates: Certificates,
     /// The job's own, or in an audit the whole project's.
-    pub inputs: (&'a InputSet, &'a InputCopies),
+    pub inputs: (&'a InputSet, &'a FrozenInputs),
 }
 
 impl<'a> Run<'a> {
@@ -90,7 +90,7 @@ impl<'a> Run<'a> {
             secrets,
             download,
             certificates,
-            inputs: (&job.input_set, self.copies),
+            inputs: (&job.input_set, self.frozen_inputs),
         })
     }
 

@@ -6,10 +6,10 @@ use std::io::Seek;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Kind, Result};
 use tmpl_fetch::oci::blob::in_background;
-use tmpl_fetch::oci::builder::{BaseImage, BuildRequest, suggest_daemon};
+use tmpl_fetch::oci::daemon_base::{BaseImage, BuildRequest, suggest_daemon};
 use tmpl_fetch::oci::layer::{APT_LISTS, Flat};
 use tmpl_fetch::oci::{Bases, apt_archive};
-use tmpl_model::dockerfile::{CONTEXT, Reading};
+use tmpl_model::dockerfile::{CONTEXT, DockerfileAnalysis};
 use tmpl_model::pin::{AptChoice, Bootstrap, ImageName, Lock, OciPin, OciSource};
 use tmpl_model::plan::{DockerfilePlan, Inherited};
 
@@ -32,7 +32,7 @@ impl Workspace {
     ) -> Result<Lock> {
         let (arch, mut pins) = (self.context.arch, Vec::new());
         loop {
-            let Reading { images, root, .. } = dockerfile.read(arch, &pins)?;
+            let DockerfileAnalysis { images, root, .. } = dockerfile.read(arch, &pins)?;
             match images.iter().find(|name| !pins.iter().any(|pin| pin.is_of(name, arch))) {
                 Some(name) => pins.push(self.pin_image(name, kept, true).await?),
                 None => return self.lock_with_apt(pins, root.as_ref(), &dockerfile.source.apt, kept).await,
@@ -131,7 +131,7 @@ impl Run<'_> {
             let text = dockerfile.reading.text(prefix);
             let packed = stage
                 .file("Dockerfile", 0o644, text.len() as u64, &text[..])
-                .and_then(|()| stage.inputs(&sent, &dockerfile.context, CONTEXT, self.copies));
+                .and_then(|()| stage.inputs(&sent, &dockerfile.context, CONTEXT, self.frozen_inputs));
             packed.and_then(|()| stage.finish()).context(|| "cannot pack the Dockerfile's files")
         };
         let spec = BuildRequest {

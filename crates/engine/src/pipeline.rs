@@ -6,10 +6,10 @@ use std::rc::Rc;
 use tmpl_backend::{Change, Checkpoints, Sweep};
 use tmpl_base::error::{Kind, Result};
 use tmpl_model::plan::Plan;
-use tmpl_model::receipt::{BuildId, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
 
 use crate::decide::{Decision, decide};
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 use crate::outcome::timed;
 use crate::status::stands_on;
 use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run, schedule};
@@ -43,7 +43,7 @@ impl Options {
 pub(super) struct Run<'a> {
     pub workspace: &'a Workspace,
     pub plan: &'a Plan,
-    pub copies: &'a InputCopies,
+    pub frozen_inputs: &'a FrozenInputs,
     pub options: Options,
     pub journal: Journal,
     /// What a build that is made now gets.
@@ -70,17 +70,17 @@ pub async fn build(
     workspace.cache_recipes(&plans);
     workspace.backend.runtime.sweep(Sweep::Now).await?;
 
-    let mut copies = InputCopies::default();
+    let mut frozen_inputs = FrozenInputs::default();
     if options.force || options.audit || statuses.iter().any(Status::needs_work) {
         let (dry_runs, _) = dry_run::admit(workspace, names, &plans, &statuses, options).await?;
         let pushed = dry_runs.iter().filter(|it| !options.experiment && (it.work.build || it.work.publish));
         workspace.admit_pushes(&Vec::from_iter(pushed.map(|it| it.name.as_str()))).await?;
         let wanted = plans.iter().zip(&statuses).filter(|(_, status)| status.state != State::Withheld);
-        wanted.into_iter().try_for_each(|(plan, _)| copies.copy_plan(workspace, plan))?;
+        wanted.into_iter().try_for_each(|(plan, _)| frozen_inputs.copy_plan(workspace, plan))?;
     }
-    let copies = &copies;
+    let frozen_inputs = &frozen_inputs;
     let outcomes = schedule::parents_first(&plans, statuses, options.jobs, async |plan, status, parent| {
-        Run::new(workspace, plan, copies, options.for_template(&plan.name, names))
+        Run::new(workspace, plan, frozen_inputs, options.for_template(&plan.name, names))
             .update(status, parent)
             .await
     });
@@ -91,13 +91,13 @@ impl<'a> Run<'a> {
     pub(super) fn new(
         workspace: &'a Workspace,
         plan: &'a Plan,
-        copies: &'a InputCopies,
+        frozen_inputs: &'a FrozenInputs,
         options: Options,
     ) -> Self {
         Self {
             workspace,
             plan,
-            copies,
+            frozen_inputs,
             options,
             journal: workspace.journal(&plan.name),
             serial: Cell::new(0),
@@ -244,7 +244,7 @@ impl<'a> Run<'a> {
         backend.renew(receipt, self.plan.save_timeout).await
     }
 
-    async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+    async fn deduplicate(&self, ours: &Receipt, before: &BuildHistory) -> Result<Option<Receipt>> {
         let Some(backend) = &self.workspace.backend.deduplicate else { return Ok(None) };
         self.workspace.interrupt().guard(backend.deduplicate(ours, before)).await
     }

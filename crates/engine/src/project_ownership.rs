@@ -12,7 +12,7 @@ use tmpl_base::fs::{if_present, write_durably};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_model::git_history::History;
 use tmpl_model::project::{Project, name_from};
-use tmpl_model::receipt::Record;
+use tmpl_model::receipt::BuildHistory;
 
 use crate::Workspace;
 
@@ -50,7 +50,7 @@ impl Workspace {
     }
 
     /// The refusal to touch a shared name that an unrelated repository has published.
-    pub(super) fn foreign_name(&self, record: &Record) -> Result<Option<Error>> {
+    pub(super) fn foreign_name(&self, record: &BuildHistory) -> Result<Option<Error>> {
         let Some(published) = record.published().filter(|_| self.shares_names()) else { return Ok(None) };
         let Some(root) = published.commit.as_ref().and_then(|commit| commit.root.as_ref()) else {
             return Ok(None);
@@ -64,7 +64,7 @@ impl Workspace {
         }))
     }
 
-    pub fn refuse_foreign_name(&self, record: &Record) -> Result<()> {
+    pub fn refuse_foreign_name(&self, record: &BuildHistory) -> Result<()> {
         self.foreign_name(record)?.map_or(Ok(()), Err)
     }
 

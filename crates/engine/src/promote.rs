@@ -2,7 +2,7 @@
 
 use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
-use tmpl_model::receipt::{BuildId, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
 
 use crate::{BuildRef, Workspace};
 
@@ -39,7 +39,7 @@ pub async fn rollback(workspace: &Workspace, name: &str) -> Result<NameMove> {
 }
 
 /// Of the builds that had the name before, the last that `promote` would take.
-async fn last_good(workspace: &Workspace, name: &str, record: &Record) -> Result<Receipt> {
+async fn last_good(workspace: &Workspace, name: &str, record: &BuildHistory) -> Result<Receipt> {
     let known = || record.earlier().into_iter().map(|receipt| receipt.build.clone()).collect();
     let mut refusals = Vec::new();
     for build in record.succession.clone().unwrap_or_else(known) {
@@ -77,7 +77,7 @@ pub(super) fn require_proved(receipt: &Receipt) -> Result<()> {
     }
 }
 
-async fn move_name(workspace: &Workspace, record: &Record, mut receipt: Receipt) -> Result<NameMove> {
+async fn move_name(workspace: &Workspace, record: &BuildHistory, mut receipt: Receipt) -> Result<NameMove> {
     workspace.publish(&mut receipt, record).await?;
     Ok(NameMove { template: receipt.template, build: receipt.build, previous: record.published.clone() })
 }

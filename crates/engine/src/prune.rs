@@ -1,7 +1,7 @@
 //! Which builds are worth keeping.
 
 use tmpl_base::error::Result;
-use tmpl_model::receipt::{BuildId, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
 
 use crate::Workspace;
 
@@ -22,7 +22,7 @@ impl Workspace {
     }
 
     /// For a template that is current: a run that was cut short after it published has left too many builds.
-    pub(super) async fn finish_pruning(&self, template: &str, record: &Record) -> Result<()> {
+    pub(super) async fn finish_pruning(&self, template: &str, record: &BuildHistory) -> Result<()> {
         let keep = self.project.settings.keep();
         if !surplus(record, keep, None).is_empty()
             && let Some(_lock) = self.try_lock_template(template)?
@@ -36,7 +36,7 @@ impl Workspace {
 /// `keep` counts the published build and those that a rollback could go to. Builds that are newer than the
 /// published one, and wait for a merge or a fixed check, are counted apart so that they push none out, and
 /// so are the experiments of `run --build`.
-pub fn surplus<'a>(record: &'a Record, keep: usize, ours: Option<&BuildId>) -> Vec<&'a Receipt> {
+pub fn surplus<'a>(record: &'a BuildHistory, keep: usize, ours: Option<&BuildId>) -> Vec<&'a Receipt> {
     let published = record.published();
     let newer = || {
         record

@@ -2,7 +2,7 @@
 
 use tmpl_backend::{Catalog, Change, Query};
 use tmpl_base::error::Result;
-use tmpl_model::receipt::{Receipt, Record, time_after};
+use tmpl_model::receipt::{BuildHistory, Receipt, time_after};
 
 use crate::{Run, Workspace};
 
@@ -13,7 +13,7 @@ impl Workspace {
     }
 
     /// Whether this checkout is at an ancestor of the commit that a shared name was published from.
-    pub(super) fn is_behind(&self, record: &Record) -> Result<bool> {
+    pub(super) fn is_behind(&self, record: &BuildHistory) -> Result<bool> {
         let commit = record.published().and_then(|published| published.commit.as_ref());
         let Some(commit) = commit.filter(|_| self.shares_names()) else { return Ok(false) };
         self.history()?.map_or(Ok(false), |history| history.precedes(&history.head, commit))
@@ -26,7 +26,7 @@ impl Workspace {
     }
 
     /// Gives a build the name that `record` shows.
-    pub(super) async fn publish(&self, receipt: &mut Receipt, record: &Record) -> Result<()> {
+    pub(super) async fn publish(&self, receipt: &mut Receipt, record: &BuildHistory) -> Result<()> {
         let times = record.builds.iter().chain([&*receipt]).filter_map(|receipt| receipt.published_at);
         (receipt.published_at, receipt.rejected) = (Some(time_after(self.now(), times)), false);
         // The list is of the backend's name. A registry keeps that of its own.
@@ -52,7 +52,7 @@ impl Workspace {
 
 impl Run<'_> {
     /// Before any work that is meant for a shared name: refuses one that is somebody else's.
-    pub(super) async fn refuse_foreign(&self, record: &Record, builds: bool) -> Result<()> {
+    pub(super) async fn refuse_foreign(&self, record: &BuildHistory, builds: bool) -> Result<()> {
         let Self { workspace, plan, options, .. } = *self;
         if workspace.shares_names() && !options.experiment {
             // Without its commit, the build could not be told from an ancestor's.
@@ -69,7 +69,7 @@ impl Run<'_> {
     }
 
     /// Publishes a proved build unless that would undo somebody's work, and returns whether it has the name.
-    pub(super) async fn try_publish(&self, receipt: &mut Receipt, seen: &Record) -> Result<bool> {
+    pub(super) async fn try_publish(&self, receipt: &mut Receipt, seen: &BuildHistory) -> Result<bool> {
         let Self { workspace, plan, .. } = *self;
         workspace.share(receipt).await?;
         // This home's lock keeps out no other runner, and the steps and the upload may have taken an hour.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tmpl_backend::{Change, Query};
 use tmpl_base::error::{Error, Result};
-use tmpl_model::receipt::{BuildId, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
 
 use crate::promote::require_proved;
 use crate::{BuildRef, BuildScope, Workspace};
@@ -43,7 +43,7 @@ pub async fn push(workspace: &Workspace, build_refs: &[BuildRef], no_publish: bo
     Ok(pushed)
 }
 
-fn refuse_going_back(workspace: &Workspace, ours: &Receipt, shared: &Record) -> Result<()> {
+fn refuse_going_back(workspace: &Workspace, ours: &Receipt, shared: &BuildHistory) -> Result<()> {
     let Some(theirs) = shared.published() else { return Ok(()) };
     workspace.refuse_foreign_name(shared)?;
     let replaced = shared.succession.iter().flatten().any(|build| *build == ours.build)

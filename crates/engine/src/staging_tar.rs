@@ -8,7 +8,7 @@ use tar::{Builder, EntryType, Header};
 use tmpl_model::plan::{InputSet, Item};
 use tmpl_trace::tree::ProjectPath;
 
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 
 pub struct StagingTar {
     tar: Builder<BufWriter<File>>,
@@ -46,7 +46,7 @@ impl StagingTar {
         input_set: &InputSet,
         from: &ProjectPath,
         to: &str,
-        copies: &InputCopies,
+        frozen_inputs: &FrozenInputs,
     ) -> io::Result<()> {
         if !matches!(input_set.items.get(from), Some(Item::File { .. })) {
             self.folder(to, input_set.mode(from))?;
@@ -60,7 +60,7 @@ impl StagingTar {
             match item {
                 Item::Folder => self.folder(&name, input_set.mode(path))?,
                 Item::File { content, .. } => {
-                    self.file(&name, input_set.mode(path), content.size, copies.open(content)?)?
+                    self.file(&name, input_set.mode(path), content.size, frozen_inputs.open(content)?)?
                 }
                 Item::Link { target } => {
                     let mut header = self.header(&name, EntryType::Symlink, 0o777)?;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tmpl_backend::Query;
 use tmpl_base::error::{Error, Result};
 use tmpl_model::plan::{Plan, Reason};
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::decide::{Known, decide};
 use crate::explanation::staleness;
@@ -144,7 +144,7 @@ impl Workspace {
 
 /// Whether `build` would make another, if this one had the name.
 fn needs_new_build(recipe: &Recipe, build: &Receipt, has_right_parent: bool) -> bool {
-    let record = Record::new(vec![build.clone()], Some(build.build.clone()));
+    let record = BuildHistory::new(vec![build.clone()], Some(build.build.clone()));
     decide(&Known::of(recipe, &record, |_| has_right_parent, |_| false).0, &Options::default()).work.build
 }
 

@@ -8,7 +8,7 @@ use tmpl_backend::{Query, Requirements};
 use tmpl_base::error::Result;
 use tmpl_model::plan::{Plan, Reason};
 use tmpl_model::project::Requirement;
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::decide::{Decision, Known, State, Work, decide};
 use crate::explanation::Explanation;
@@ -27,7 +27,7 @@ pub struct Status {
     pub held: bool,
     pub work: Work,
     pub reasons: Vec<Reason>,
-    pub record: Record,
+    pub record: BuildHistory,
     /// The build that `build` would settle on without making one: the published one if that fits.
     pub usable: Option<Receipt>,
     /// When the backend will erase the published build.
@@ -73,7 +73,7 @@ impl Workspace {
         Ok(statuses)
     }
 
-    async fn status_from(&self, own: Record, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
+    async fn status_from(&self, own: BuildHistory, plan: &Plan, parent: Option<&Status>) -> Result<Status> {
         let named_here = own.published.clone();
         let record = self.joined(&plan.name, own, Query::fingerprint(plan.fingerprint)).await?;
         let behind = record.published.is_some() && record.published != named_here;
@@ -85,7 +85,7 @@ impl Workspace {
     pub(super) fn assess(
         &self,
         plan: &Plan,
-        mut record: Record,
+        mut record: BuildHistory,
         withheld: Vec<Reason>,
         parent: Option<&Status>,
     ) -> Result<Status> {
@@ -138,7 +138,7 @@ impl Workspace {
     }
 
     /// What passed with no limit says nothing of a size, and serves only a project that asks for none.
-    pub(super) fn drop_unlimited_proofs(&self, record: &mut Record) {
+    pub(super) fn drop_unlimited_proofs(&self, record: &mut BuildHistory) {
         if !self.backend.capabilities.may_be_unlimited {
             for receipt in &mut record.builds {
                 receipt.proofs.retain(|proof| !proof.passed || proof.was_limited());

@@ -11,7 +11,7 @@ use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 
 use crate::job::{JobKind, PreparedJob};
 use crate::job_log::Log;
-use crate::start_fork::{boot_plainly, prove_start, save_start_log};
+use crate::start_and_ready::{boot_plainly, prove_start, save_start_log};
 use crate::{FailedState, Run, evidence};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);

@@ -17,7 +17,7 @@ use tmpl_base::target::Size;
 use tmpl_base::ui::Ui;
 use tmpl_fetch::apt::{Archives, Mirrors};
 use tmpl_fetch::net::Downloads;
-use tmpl_fetch::oci::builder::ImageBuilder;
+use tmpl_fetch::oci::daemon_base::ImageBuilder;
 use tmpl_model::git_history::History;
 use tmpl_model::plan::{self, OnMistake, Plan, PlanRequest, TraceCache};
 use tmpl_model::project::Project;
@@ -27,7 +27,7 @@ use tmpl_trace::tree::Tree;
 use crate::{Journal, Status};
 
 /// What the engine works with, and cannot make by itself.
-pub struct Parts {
+pub struct WorkspaceParts {
     pub backend: Backend,
     pub registry: Option<Rc<dyn Remote>>,
     pub image_builder: Box<dyn ImageBuilder>,
@@ -59,8 +59,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(project: Project, context: BackendContext, parts: Parts) -> Self {
-        let Parts { backend, registry, image_builder, installer, clock, build_ids } = parts;
+    pub fn new(project: Project, context: BackendContext, parts: WorkspaceParts) -> Self {
+        let WorkspaceParts { backend, registry, image_builder, installer, clock, build_ids } = parts;
         Self {
             tree: Arc::new(
                 Tree::new(project.root.clone()).without_own_files(&project.folder, &context.home.path("")),

@@ -2,7 +2,7 @@
 //! Elsewhere only what the Docker and boat drivers need is compiled.
 
 pub mod agent_binary;
-pub mod agent_install;
+pub mod agent_in_old_forks;
 #[cfg(target_os = "linux")]
 pub mod kvm;
 #[cfg(target_os = "linux")]

@@ -17,7 +17,7 @@ const MEANINGFUL: &str =
 
 /// Every name that the scripts assign, read or loop over, and some that they once did.
 static NAMES: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
-    let files = "$(find crates/model/src/guest crates/drivers/src/docker -name '*sh' -type f) crates/engine/src/boot.rs";
+    let files = "$(find crates/model/src/guest crates/drivers/src/docker -name '*sh' -type f) crates/engine/src/start_and_ready.rs";
     let text = shell(env!("CARGO_MANIFEST_DIR").as_ref(), &format!("cat {files}"));
     let uses =
         Regex::new(r"[\s(;']([A-Za-z_]\w*)=|\bread(?: -[du] \S+| -\w)*((?: \w+)+)|\bfor (\w+)").unwrap();

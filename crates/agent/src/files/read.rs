@@ -10,7 +10,7 @@ use std::path::Path;
 use super::records::CHUNK;
 use super::walk::{has_vanished, walk};
 use super::{Entry, Kind, Sender, Side, holes, staging};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 /// For a file that has no size, as in `/proc`.
 const MAX_UNSIZED: u64 = 32 << 20;

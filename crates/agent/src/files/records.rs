@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Kind};
 use crate::protocol::{self, DATA, HEADER, MESSAGE};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 pub const CHUNK: usize = 256 << 10;
 const MAX_WARNINGS: usize = 20;

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::{Side, holes, if_present, pour};
-use crate::{Doing, Reply};
+use crate::{FailureContext, Reply};
 
 const PREFIX: &str = ".tmpl-cp-";
 

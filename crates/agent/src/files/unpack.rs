@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, XattrFlags, lsetxattr, makedev, mknodat, utimensat};
 
 use super::{Entry, Kind, Receiver, Side, as_path, split};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 pub struct Unpacker<'a> {
     root: &'a Path,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crate::container::{COPIES, LENT, LENT_NAMES, Setup};
+use crate::container_protocol::{COPIES, LENT, LENT_NAMES, Setup};
 
 /// Puts the image's copies in their place, and notes what a step begins with.
 pub fn furnish(setup: &Setup) -> io::Result<()> {

@@ -1,16 +1,16 @@
 //! The agent's side of a connection. It runs as root in the guest, so no path or link can lead to the host.
 
 mod children;
+mod container_init;
 mod etc_files;
 mod exec;
 mod forks_without_agent;
-mod init;
 mod orphans;
-#[allow(dead_code, reason = "only `main.rs` starts it")]
-pub mod program;
+mod serve_via_files;
 mod spawn;
-mod spool;
-pub mod start_log;
+#[allow(dead_code, reason = "only `main.rs` starts it")]
+pub mod subcommands;
+pub mod truncate_start_log;
 mod users;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
@@ -25,7 +25,7 @@ use rustix::thread::CapabilitySet;
 
 use crate::files::{self, Receiver, Sender, Side, unpack};
 use crate::protocol::{Destination, Request, reply};
-use crate::{Doing, Reply};
+use crate::{FailureContext, Reply};
 
 pub use children::Children;
 pub use spawn::bound_capabilities;

@@ -20,7 +20,7 @@ use super::cannot_fork;
 use super::children::{Child, Children};
 use super::users::{Account, look_up};
 use crate::protocol::{Program, Window};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 /// The agent's ends of a command's streams. On a terminal, the first two are its master.
 pub struct Streams {

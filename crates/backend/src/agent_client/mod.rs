@@ -4,7 +4,7 @@ mod exec;
 mod files;
 pub mod tar;
 #[cfg(test)]
-mod wire_format;
+mod wire_format_tests;
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -17,8 +17,8 @@ use tmpl_model::guest::INTERNAL_TIMEOUT;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::dialer::Duplex;
 use crate::machine_abilities::{PlainBoot, Ports};
+use crate::outbound_dialer::Duplex;
 use crate::timeout::within;
 use crate::{ForkInfo, Machine};
 

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Read, Write};
 
 use jiff::Timestamp;
 use tmpl_agent::files::{self, Receiver, Sender};
-use tmpl_agent::{Doing, Reply};
+use tmpl_agent::{FailureContext, Reply};
 use tmpl_archive::{Entry, Kind, Reader, join, shown, tidy};
 
 /// Of a plain tar.

@@ -19,7 +19,7 @@ use matcher::Matcher;
 pub use redactor::Redactor;
 #[cfg(target_os = "linux")]
 pub use search::Leak;
-pub use search::{OldText, Search};
+pub use search::{PreexistingMatches, Search};
 
 /// In characters. A shorter value turns up by chance in any text, so finding it would prove nothing.
 const SHORTEST: usize = 4;
@@ -30,7 +30,7 @@ const LONG: usize = 6;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
-    old: OldText,
+    old: PreexistingMatches,
 }
 
 impl fmt::Debug for Secrets {
@@ -41,7 +41,7 @@ impl fmt::Debug for Secrets {
 
 impl From<BTreeMap<String, String>> for Secrets {
     fn from(values: BTreeMap<String, String>) -> Self {
-        Self { values, old: OldText::default() }
+        Self { values, old: PreexistingMatches::default() }
     }
 }
 
@@ -83,7 +83,7 @@ impl Secrets {
     }
 
     /// The same secrets, for a search that passes over `old`.
-    pub fn except_in(&self, old: OldText) -> Self {
+    pub fn except_in(&self, old: PreexistingMatches) -> Self {
         Self { values: self.values.clone(), old }
     }
 

@@ -44,7 +44,7 @@ const ORIGIN_FILES: [&str; 3] = ["direct_url.json", ".package-lock.json", ".npmr
 
 /// The uses of short secrets that are not the step's doing, as digests.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct OldText(BTreeSet<String>);
+pub struct PreexistingMatches(BTreeSet<String>);
 
 #[derive(Serialize, Deserialize)]
 pub struct Leak {
@@ -63,7 +63,7 @@ impl From<Leak> for Error {
     }
 }
 
-impl OldText {
+impl PreexistingMatches {
     /// Takes in lines of `PATH:NUMBER:TEXT`, as `grep -n` prints them. The number 0 stands for the name.
     pub fn add_lines(&mut self, secrets: &Secrets, lines: impl BufRead) -> io::Result<()> {
         let search = secrets.search();

@@ -101,7 +101,7 @@ fn a_short_secret_is_found_in_every_encoding_but_a_double_one() {
 
 #[test]
 fn a_short_secret_counts_only_as_a_whole_word_in_new_text() {
-    let mut old = OldText::default();
+    let mut old = PreexistingMatches::default();
     let lines = "/etc/passwd:1:root:x:0:0::/root:/bin/sh\n/etc/words:7:root\n/root:0:\n";
     old.add_lines(&one("root"), lines.as_bytes()).unwrap();
     old.add_installed(&b"/bin/tool\n"[..]).unwrap();

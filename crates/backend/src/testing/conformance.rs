@@ -10,7 +10,7 @@ use tmpl_archive::{Entry, Kind, Reader};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_model::project::Env;
-use tmpl_model::receipt::{BuildId, LayerNotes, Receipt, Record, SnapshotId, time_after};
+use tmpl_model::receipt::{BuildHistory, BuildId, LayerNotes, Receipt, SnapshotId, time_after};
 
 use crate::secret::Secrets;
 use crate::{
@@ -48,7 +48,7 @@ pub async fn run(backend: &Backend, registry: Option<&dyn Remote>, template: &st
 }
 
 impl Suite<'_> {
-    async fn record(&self) -> Result<Record> {
+    async fn record(&self) -> Result<BuildHistory> {
         self.backend.catalog.read(&self.first.template, Query::default()).await
     }
 
@@ -129,7 +129,8 @@ impl Suite<'_> {
 
     async fn a_registry_is_a_catalog(&self, registry: &dyn Remote, second: &Receipt) -> Result<()> {
         let (first, template) = (&self.first, &second.template);
-        let ids = |record: Record| Vec::from_iter(record.builds.into_iter().map(|receipt| receipt.build));
+        let ids =
+            |record: BuildHistory| Vec::from_iter(record.builds.into_iter().map(|receipt| receipt.build));
         for change in [Change::Checked, Change::RolledBack] {
             registry.store(second, change).await?;
         }

@@ -12,9 +12,9 @@ use tmpl_linux::agent_binary::binary;
 use tmpl_model::guest::{boat, quote};
 use tokio::net::UnixStream;
 
+use super::agent_transport::Tunnel;
 use super::detached_command::as_root;
 use super::exec::Shell;
-use super::tunnel::Tunnel;
 
 /// bash puts a longer here-string in a file.
 const LONGEST_INLINE: usize = 60_000;

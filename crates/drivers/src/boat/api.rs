@@ -219,13 +219,13 @@ impl Call<'_> {
 }
 
 /// The pauses of a poll: short while the answer may be near, then no more than a second.
-pub struct Pace {
+pub struct PollBackoff {
     started: Instant,
     waited: Cell<Duration>,
     told: Cell<Duration>,
 }
 
-impl Pace {
+impl PollBackoff {
     pub fn new() -> Self {
         Self { started: Instant::now(), waited: Cell::default(), told: Cell::default() }
     }

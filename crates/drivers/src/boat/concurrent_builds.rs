@@ -4,17 +4,17 @@
 use std::time::Duration;
 
 use tmpl_base::error::Result;
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use super::Account;
-use super::api::Pace;
+use super::api::PollBackoff;
 use super::saved_snapshots::sandbox_of;
 
 /// A rival that is alive needs only a few calls to publish or to give way.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Account {
-    pub async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+    pub async fn deduplicate(&self, ours: &Receipt, before: &BuildHistory) -> Result<Option<Receipt>> {
         let Some(proof) = ours.proofs.last() else { return Ok(None) };
         let proved = |other: &Receipt| other.proof(&proof.key, proof.size).is_some_and(|proof| proof.passed);
         let is_duplicate = |other: &&Receipt| {
@@ -23,7 +23,7 @@ impl Account {
                 && proved(other)
                 && before.builds.iter().all(|known| known.build != other.build)
         };
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         loop {
             let record = self.record(&ours.template).await?;
             let rivals = || record.builds.iter().filter(is_duplicate);

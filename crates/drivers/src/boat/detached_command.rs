@@ -10,7 +10,7 @@ use tmpl_backend::Exit;
 use tmpl_base::error::{Error, Result};
 use tmpl_model::guest::{boat, quote};
 
-use super::api::Pace;
+use super::api::PollBackoff;
 use super::errors::Refusal;
 use super::exec::Shell;
 
@@ -44,7 +44,7 @@ pub struct Process {
 }
 
 /// What a command has printed since the last poll. It has an exit only once that is all.
-pub struct News {
+pub struct PolledOutput {
     pub stdout: String,
     pub stderr: String,
     /// An error if boat no longer knows it.
@@ -111,9 +111,9 @@ impl Shell {
 
     /// Whether it left the work to one that had come before.
     async fn is_copy(&self, id: u64, tag: &str) -> Result<bool> {
-        let (mut process, mut printed, pace) = (self.process(id), String::new(), Pace::new());
+        let (mut process, mut printed, pace) = (self.process(id), String::new(), PollBackoff::new());
         loop {
-            let News { stdout, exit, .. } = self.poll(&mut process).await?;
+            let PolledOutput { stdout, exit, .. } = self.poll(&mut process).await?;
             printed += &stdout;
             if exit.is_some() || printed.contains(&beginning(tag)) {
                 return Ok(printed.contains(&format!("{tag} has run")));
@@ -123,7 +123,7 @@ impl Shell {
     }
 
     async fn original(&self, tag: &str) -> Result<Option<Process>> {
-        let (api, pace) = (self.account.api()?, Pace::new());
+        let (api, pace) = (self.account.api()?, PollBackoff::new());
         while pace.waited() < HISTORY_LAG {
             let history: Value = match api.get(&self.path("command-history")).query("q", tag).json().await {
                 Err(refusal) if refusal.is("monitoring_off") => break,
@@ -141,7 +141,7 @@ impl Shell {
         Ok(None)
     }
 
-    pub async fn poll(&self, process: &mut Process) -> Result<News> {
+    pub async fn poll(&self, process: &mut Process) -> Result<PolledOutput> {
         let [out, err] = &mut process.offsets;
         let call =
             self.account.api()?.get(&process.path).query("stdoutOffset", *out).query("stderrOffset", *err);
@@ -165,7 +165,7 @@ impl Shell {
         let span = time(now.started_at).zip(time(now.finished_at));
         process.took = span.and_then(|(start, end)| end.duration_since(start).try_into().ok());
         (process.has_more, process.has_ended) = (now.more == Some(true), exit.is_some());
-        Ok(News { stdout, stderr, exit: exit.filter(|_| !process.has_more) })
+        Ok(PolledOutput { stdout, stderr, exit: exit.filter(|_| !process.has_more) })
     }
 
     pub async fn kill(&self, process: &Process) -> Result<()> {

@@ -10,8 +10,8 @@ use tmpl_model::guest::{self, INTERNAL_TIMEOUT, boat};
 use tokio::time::{Instant, timeout_at};
 
 use super::Account;
-use super::api::Pace;
-use super::detached_command::{News, Process, as_root, beginning, joined};
+use super::api::PollBackoff;
+use super::detached_command::{PolledOutput, Process, as_root, beginning, joined};
 use super::errors::Refusal;
 
 /// boat passes a command as one argument, which Linux limits to 128 KiB.
@@ -127,7 +127,7 @@ impl Shell {
         deadline: Option<Instant>,
         output: &mut dyn FnMut(Stream, &[u8]) -> Result<()>,
     ) -> Result<Option<Exit>> {
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         loop {
             let news = self.poll(&mut launch.process).await?;
             let (printed, exit) = launch.read(news);
@@ -160,7 +160,10 @@ impl Shell {
 
 impl Launch {
     /// Returns the command's own part of the news.
-    fn read(&mut self, News { mut stdout, stderr, exit }: News) -> (String, Option<Result<Exit>>) {
+    fn read(
+        &mut self,
+        PolledOutput { mut stdout, stderr, exit }: PolledOutput,
+    ) -> (String, Option<Result<Exit>>) {
         self.aside += &stderr;
         if let Some(line) = &self.beginning {
             self.held += &std::mem::take(&mut stdout);

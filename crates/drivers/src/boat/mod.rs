@@ -2,18 +2,20 @@
 //! every step and was stopped, with a saved snapshot of it where the plan allows one.
 
 mod agent;
+mod agent_transport;
 mod api;
 mod concurrent_builds;
-mod delay_start;
 mod detached_command;
 mod downloads;
 mod errors;
 mod exec;
 mod files;
 mod forks;
+mod gc_and_renew;
+mod hold_start_hook;
+mod home_cleanup;
 mod lease;
 mod machine;
-mod maintenance;
 mod network;
 mod quota;
 mod receipts;
@@ -25,8 +27,6 @@ mod sandbox_name;
 mod saved_snapshots;
 mod start;
 mod stop;
-mod tunnel;
-mod user_home;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -44,7 +44,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::target::{Arch, BackendKind, Size};
 use tmpl_model::project::BoatSettings;
-use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt, SnapshotId};
 
 use api::Api;
 use machine::BoatMachine;
@@ -223,7 +223,7 @@ impl Snapshots for Boat {
 
 #[async_trait(?Send)]
 impl Catalog for Boat {
-    async fn read(&self, template: &str, _: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, _: Query<'_>) -> Result<BuildHistory> {
         self.0.record(template).await
     }
 
@@ -268,7 +268,7 @@ impl Resize for Boat {
 
 #[async_trait(?Send)]
 impl Deduplicate for Boat {
-    async fn deduplicate(&self, ours: &Receipt, before: &Record) -> Result<Option<Receipt>> {
+    async fn deduplicate(&self, ours: &Receipt, before: &BuildHistory) -> Result<Option<Receipt>> {
         self.0.deduplicate(ours, before).await
     }
 }

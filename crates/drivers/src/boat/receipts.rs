@@ -16,7 +16,7 @@ use tmpl_base::fs::{if_present, names_in, remove_if_present, write_durably};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_model::git_history::Commit;
 use tmpl_model::plan::{Section, key_of_checks};
-use tmpl_model::receipt::{self, CheckRecord, Proof, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{self, BuildHistory, CheckRecord, Proof, Receipt, SnapshotId};
 
 use super::Account;
 use super::errors::if_found;
@@ -68,14 +68,14 @@ impl Account {
         Ok(builds)
     }
 
-    pub async fn record(&self, template: &str) -> Result<Record> {
+    pub async fn record(&self, template: &str) -> Result<BuildHistory> {
         let builds = self.builds(template).await?;
         let receipts = try_join_all(builds.iter().map(|sandbox| self.receipt(template, sandbox))).await?;
         let published = published(&builds).and_then(|index| Some(receipts[index].as_ref()?.build.clone()));
         let judged = builds.iter().zip(receipts).filter_map(|(sandbox, receipt)| {
             Some(Receipt { rejected: is_rejected(&sandbox.name(), &builds), ..receipt? })
         });
-        Ok(Record::new(judged.collect(), published))
+        Ok(BuildHistory::new(judged.collect(), published))
     }
 
     /// `None` if its disk is gone.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tmpl_agent::spool::PIECE;
+use tmpl_agent::file_transport::PIECE;
 use tmpl_backend::machine_abilities::ManySteps;
 use tmpl_backend::optional::Rehearsal;
 use tmpl_backend::{Command, Exit, Finding, Machine, Purpose, Spec};

@@ -10,7 +10,7 @@ use tmpl_base::ui::seconds;
 use tmpl_model::receipt::SnapshotId;
 
 use super::Account;
-use super::api::Pace;
+use super::api::PollBackoff;
 use super::errors::if_found;
 use super::sandbox::is_id;
 
@@ -83,7 +83,7 @@ impl Account {
             }
             answer => answer?,
         }
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         while pace.waited() < timeout {
             match self.saved(template, id).await? {
                 Some(saved) if saved.ready() => return Ok(Some(SnapshotId(name))),
@@ -107,7 +107,7 @@ impl Account {
     /// Idempotent.
     pub async fn unsave(&self, template: &str, id: &str) -> Result<()> {
         let Some(saved) = self.saved(template, id).await? else { return Ok(()) };
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         loop {
             match self.api()?.delete(&format!("/saved-snapshots/{}", saved.name)).done().await {
                 Err(refusal) if refusal.is("save_in_progress") && pace.waited() < Duration::from_secs(30) => {

@@ -12,11 +12,11 @@ use tmpl_base::random::random_id;
 use tmpl_base::ui::seconds;
 use tmpl_model::receipt::SnapshotId;
 
-use super::api::Pace;
+use super::api::PollBackoff;
 use super::errors::{Answer, Refusal};
 use super::quota::Kind;
 use super::sandbox::{self, Hydration, Sandbox, State, is_id};
-use super::{Account, delay_start, saved_snapshots};
+use super::{Account, hold_start_hook, saved_snapshots};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// boat's `rate_limited` for a full minute is always waited out.
@@ -62,8 +62,8 @@ impl Account {
             Some(SnapshotId(name)) => {
                 body["from"] = name.as_str().into();
                 // Only here can the hold be in place before the sandbox is ready.
-                if delay_start::is_needed(spec) {
-                    body["files"] = json!([delay_start::file()]);
+                if hold_start_hook::is_needed(spec) {
+                    body["files"] = json!([hold_start_hook::file()]);
                 }
                 "/sandboxes".to_owned()
             }
@@ -151,7 +151,7 @@ impl Account {
     async fn booted(&self, id: &str) -> Result<Option<Sandbox>> {
         // A start has been spent, and the sandbox outlasts an outage for as long as its lease.
         self.api()?.retry_policy().hold_work(self.settings.lease());
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         while pace.waited() < BOOT_TIMEOUT {
             let Some(sandbox) = self.find(id).await? else { return Ok(None) };
             match sandbox.state {
@@ -171,7 +171,7 @@ impl Account {
             return Ok(());
         }
         let (id, timeout, ui) = (sandbox.id.clone(), self.settings.restore_timeout(), &self.context.ui);
-        let (pace, task) = (Pace::new(), ui.task(format!("boat restores {id}")));
+        let (pace, task) = (PollBackoff::new(), ui.task(format!("boat restores {id}")));
         // The most entries that each phase has had. A phase that is tried again has made no progress by that.
         let mut reached = BTreeMap::new();
         let (mut standing, mut moved) = ("waiting".to_owned(), Duration::ZERO);

@@ -7,7 +7,7 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::ui::{Task, seconds};
 
 use super::Account;
-use super::api::Pace;
+use super::api::PollBackoff;
 use super::errors::{Answer, Refusal};
 use super::sandbox::State;
 
@@ -18,7 +18,7 @@ impl Account {
     pub async fn stop(&self, id: &str, timeout: Duration, task: &Task) -> Result<()> {
         let _phase = self.api()?.retry_policy().phase(timeout);
         let mut refused = self.ask_to_stop(id, json!({})).await??;
-        let pace = Pace::new();
+        let pace = PollBackoff::new();
         loop {
             let sandbox = self.sandbox(id).await?;
             refused = refused.filter(|_| !sandbox.stopped());
@@ -67,7 +67,7 @@ impl Account {
 
     /// Stops a sandbox, and drops what was written since its last snapshot.
     pub async fn stop_unsaved(&self, id: &str) -> Result<()> {
-        let (mut refused, pace) = (self.force_stop(id).await?, Pace::new());
+        let (mut refused, pace) = (self.force_stop(id).await?, PollBackoff::new());
         while self.sandbox(id).await?.state != State::Archived {
             if pace.waited() > REMOVAL_TIMEOUT {
                 let error = Error::capacity(format!("boat has not stopped sandbox {id}"));
@@ -99,7 +99,7 @@ impl Account {
 
     /// Deletes a sandbox in any state, and returns once it is gone. Idempotent.
     pub async fn remove(&self, id: &str) -> Result<()> {
-        let (api, path, pace) = (self.api()?, format!("/sandboxes/{id}"), Pace::new());
+        let (api, path, pace) = (self.api()?, format!("/sandboxes/{id}"), PollBackoff::new());
         let (mut accepted, mut forced, mut refused) = (false, false, None);
         while pace.waited() < REMOVAL_TIMEOUT {
             if !accepted {

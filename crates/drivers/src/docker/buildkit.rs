@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_fetch::net;
-use tmpl_fetch::oci::builder::BuildRequest;
+use tmpl_fetch::oci::daemon_base::BuildRequest;
 
 use super::Daemon;
 use super::engine::chunks;

@@ -3,7 +3,7 @@
 use bollard::models::{Mount, MountType, MountVolumeOptions, Volume, VolumeCreateRequest};
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use jiff::Timestamp;
-use tmpl_agent::container::Request;
+use tmpl_agent::container_protocol::Request;
 use tmpl_backend::Freed;
 use tmpl_backend::cache_policy::{self, CacheStart};
 use tmpl_base::error::Result;

@@ -1,7 +1,7 @@
 //! What a step has changed, as its agent lists it.
 
 use jiff::Timestamp;
-use tmpl_agent::container::{self, Request};
+use tmpl_agent::container_protocol::{self, Request};
 use tmpl_agent::files;
 use tmpl_archive::{Entry, Kind};
 use tmpl_backend::agent_client;
@@ -26,7 +26,9 @@ impl Container {
         let list = async {
             let mut stream = BufReader::with_capacity(1 << 16, agent_client::send(stream, &request).await?);
             let mut changes = Vec::new();
-            while let Some(change) = agent_client::receive::<Option<container::Change>>(&mut stream).await? {
+            while let Some(change) =
+                agent_client::receive::<Option<container_protocol::Change>>(&mut stream).await?
+            {
                 changes.push(change.into());
             }
             Ok(changes)
@@ -35,8 +37,10 @@ impl Container {
     }
 }
 
-impl From<container::Change> for Change {
-    fn from(container::Change { entry: found, allocated, ctime }: container::Change) -> Self {
+impl From<container_protocol::Change> for Change {
+    fn from(
+        container_protocol::Change { entry: found, allocated, ctime }: container_protocol::Change,
+    ) -> Self {
         let time = |(seconds, nanos): (i64, u32)| {
             tmpl_archive::time(i128::from(seconds) * 1_000_000_000 + i128::from(nanos))
         };

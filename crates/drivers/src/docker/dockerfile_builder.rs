@@ -11,7 +11,7 @@ use tmpl_backend::BackendContext;
 use tmpl_backend::timeout::within;
 use tmpl_base::digest::{Digest, OciDigest};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
-use tmpl_fetch::oci::builder::{BaseImage, BuildRequest, ImageBuilder, suggest_daemon};
+use tmpl_fetch::oci::daemon_base::{BaseImage, BuildRequest, ImageBuilder, suggest_daemon};
 use tmpl_fetch::oci::layer::Flat;
 use tmpl_fetch::oci::{self, Bases, RemoteImage};
 use tmpl_model::pin::{ImageName, OciPin, Reference};

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use tmpl_agent::container::{COPIES, LENT_NAMES};
+use tmpl_agent::container_protocol::{COPIES, LENT_NAMES};
 use tmpl_base::error::{Result, with_cleanup};
 
 use super::machine::Container;

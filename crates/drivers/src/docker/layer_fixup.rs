@@ -13,7 +13,7 @@ use tmpl_base::json::to_json;
 use tmpl_fetch::oci::blob::{copy, in_background};
 use tmpl_fetch::oci::layer::{Flat, WHITEOUT, scan, split};
 
-use super::before_commit::refuse_unkept;
+use super::commit_losses::refuse_unkept;
 use super::fuse_overlayfs::ResurrectedFiles;
 use super::layer_transfer::{LoadArchive, SavedImage};
 use super::{Daemon, etc_files};

@@ -28,7 +28,7 @@ use tmpl_model::receipt::{LayerNotes, Receipt, SnapshotId};
 use tokio::sync::OnceCell;
 
 use super::Daemon;
-use super::files::header;
+use super::archive_api::header;
 use super::layers::fresh_tag;
 use crate::docker::sparse_files::{fill_holes, refuse_large_holes};
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bollard::models::HostConfig;
 use serde::de::DeserializeOwned;
-use tmpl_agent::container;
+use tmpl_agent::container_protocol;
 use tmpl_agent::mux::locked;
 use tmpl_agent::protocol::{Program, Request};
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
-use tmpl_backend::dialer::Route;
 use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener};
+use tmpl_backend::outbound_dialer::Route;
 use tmpl_backend::timeout::within;
 use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, UploadTarget};
 use tmpl_base::error::{Error, Result, with_cleanup};
@@ -23,7 +23,7 @@ use tmpl_model::receipt::{Isolation, SnapshotId};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
-use super::agent::{AgentErrors, Lifeline, lacks_agent};
+use super::agent::{AgentErrors, InitConnection, lacks_agent};
 use super::exec::START_TIMEOUT;
 use super::mounts::{Writer, setuid_guard};
 use super::{Daemon, labels};
@@ -45,7 +45,7 @@ pub struct Container {
     pub(super) parent: Option<SnapshotId>,
     /// Shows other runs that this one lives. A detached machine has none.
     pub(super) claim: Option<WorkFolder>,
-    pub(super) lifeline: Option<Lifeline>,
+    pub(super) init_connection: Option<InitConnection>,
     pub(super) agent_errors: AgentErrors,
     pub(super) has_agent: bool,
     fork_info: Option<ForkInfo>,
@@ -69,7 +69,7 @@ impl Container {
             isolation,
             parent: None,
             claim: None,
-            lifeline: None,
+            init_connection: None,
             agent_errors: AgentErrors::default(),
             has_agent: true,
             fork_info,
@@ -95,7 +95,7 @@ impl Container {
         })
     }
 
-    pub(super) async fn ask<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
+    pub(super) async fn ask<T: DeserializeOwned>(&self, request: &container_protocol::Request) -> Result<T> {
         let stream = self.connect_to_agent().await?;
         agent_client::explained(
             self,
@@ -105,7 +105,10 @@ impl Container {
     }
 
     /// For a request that may have to visit every file.
-    pub(super) async fn order<T: DeserializeOwned>(&self, request: &container::Request) -> Result<T> {
+    pub(super) async fn order<T: DeserializeOwned>(
+        &self,
+        request: &container_protocol::Request,
+    ) -> Result<T> {
         self.daemon
             .context
             .interrupt
@@ -199,7 +202,8 @@ impl Machine for Container {
     }
 
     async fn detach(mut self: Box<Self>) -> Result<String> {
-        let told = within(START_TIMEOUT, self.ask::<()>(&container::Request::Detach), agent_client::silent);
+        let told =
+            within(START_TIMEOUT, self.ask::<()>(&container_protocol::Request::Detach), agent_client::silent);
         if let Err(error) = self.daemon.while_alive(told).await {
             return with_cleanup(Err(error), self.remove().await);
         }

@@ -4,10 +4,11 @@
 //! nothing here needs Linux. The daemon is the record: the home holds only locks.
 
 mod agent;
-mod before_commit;
+mod archive_api;
 mod buildkit;
 mod caches;
 mod changed_files;
+mod commit_losses;
 mod compose;
 mod container_config;
 mod daemon_ping;
@@ -18,7 +19,6 @@ mod engine;
 mod errors;
 mod etc_files;
 mod exec;
-mod files;
 mod fuse_overlayfs;
 mod images;
 mod labels;
@@ -51,7 +51,7 @@ use tmpl_base::error::Result;
 use tmpl_base::target::{Arch, BackendKind, Size};
 use tmpl_linux::store::{LayerLocks, sweep_interval};
 use tmpl_model::project::DockerSettings;
-use tmpl_model::receipt::{Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, Receipt, SnapshotId};
 
 use engine::{DaemonInfo, Engine};
 use labels::Names;
@@ -241,7 +241,7 @@ impl Snapshots for Docker {
 
 #[async_trait(?Send)]
 impl Catalog for Docker {
-    async fn read(&self, template: &str, _: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, _: Query<'_>) -> Result<BuildHistory> {
         self.ask(async |daemon| daemon.read_record(template).await).await
     }
 

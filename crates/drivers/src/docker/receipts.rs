@@ -17,7 +17,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::fs::is_hex;
 use tmpl_base::json::{read_versioned, to_json};
-use tmpl_model::receipt::{self, Receipt, Record};
+use tmpl_model::receipt::{self, BuildHistory, Receipt};
 
 use super::Daemon;
 use super::labels::{self, Labels, tags_in};
@@ -37,12 +37,12 @@ struct Note<'a> {
 }
 
 impl Daemon {
-    pub(super) async fn read_record(&self, template: &str) -> Result<Record> {
+    pub(super) async fn read_record(&self, template: &str) -> Result<BuildHistory> {
         Ok(self.read(template).await?.1)
     }
 
     /// A template's notes, and the record that they make.
-    async fn read(&self, template: &str) -> Result<(Vec<ImageSummary>, Record)> {
+    async fn read(&self, template: &str) -> Result<(Vec<ImageSummary>, BuildHistory)> {
         let name = format!("{}:{}", self.names.repository(template), self.context.arch);
         let (mut notes, mut named) = tokio::try_join!(self.notes_of(template), self.behind(&name))?;
         let mut builds = self.builds_in(&notes, template, named.as_deref()).await?;
@@ -61,7 +61,7 @@ impl Daemon {
         let chosen = choices.iter().find_map(|note| named().find(|it| it.build.as_str() == note.build));
         // A build made later from the same cached layers does not take over the name by itself.
         let published = chosen.or_else(|| named().min_by_key(|it| it.age())).map(|it| it.build.clone());
-        Ok((notes, Record::new(builds, published)))
+        Ok((notes, BuildHistory::new(builds, published)))
     }
 
     /// The image behind a name that was missing. The containerd store moves a tag by removing it and making it
@@ -151,7 +151,7 @@ impl Daemon {
     }
 
     pub(super) async fn move_name(&self, receipt: &Receipt) -> Result<()> {
-        let (images, Record { builds, .. }) = self.read(&receipt.template).await?;
+        let (images, BuildHistory { builds, .. }) = self.read(&receipt.template).await?;
         if builds.iter().any(|other| other.snapshot == receipt.snapshot && other.build != receipt.build) {
             self.write_note(&images, "choice", receipt, String::new()).await?;
         }

@@ -11,7 +11,7 @@ use tmpl_base::error::{Context, Result};
 use tmpl_fetch::oci::blob::in_background;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::before_commit::in_guest;
+use super::commit_losses::in_guest;
 use super::machine::Container;
 
 impl Container {

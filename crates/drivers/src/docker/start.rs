@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
-use tmpl_agent::container::{Request, Setup};
+use tmpl_agent::container_protocol::{Request, Setup};
 use tmpl_backend::agent_client::silent;
 use tmpl_backend::timeout::within;
 use tmpl_backend::{Origin, Purpose, Spec};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 
-use super::agent::{DETACH_KEYS, Handover, Lifeline, is_missing};
+use super::agent::{DETACH_KEYS, Handover, InitConnection, is_missing};
 use super::exec::START_TIMEOUT;
 use super::machine::Container;
 use super::mounts::probe_name;
@@ -141,7 +141,7 @@ impl Container {
         let init = engine.api.attach_container(&self.name, Some(streams)).await.map_err(&cannot)?;
         engine.api.start_container(&self.name, None).await.map_err(&cannot)?;
         self.agent_errors = Default::default();
-        self.lifeline = Some(Lifeline::new(init, self.agent_errors.clone())?);
+        self.init_connection = Some(InitConnection::new(init, self.agent_errors.clone())?);
 
         let left =
             spec.fork_info.as_ref().map(|fork_info| fork_info.expires.duration_since(jiff::Timestamp::now()));

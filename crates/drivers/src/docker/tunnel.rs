@@ -7,10 +7,10 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tmpl_agent::container::Request;
+use tmpl_agent::container_protocol::Request;
 use tmpl_agent::{Failure, Reply};
-use tmpl_backend::dialer::{Destination, Dialer, Duplex, Route};
 use tmpl_backend::machine_abilities::ProxyListener;
+use tmpl_backend::outbound_dialer::{Destination, Dialer, Duplex, Route};
 use tmpl_backend::{Machine, agent_client};
 use tmpl_base::error::{Context, Error, Result};
 use tokio::net::{TcpStream, UnixStream};
@@ -36,7 +36,7 @@ impl Container {
     }
 
     fn streams(&self) -> Result<Streams> {
-        let streams = self.lifeline.as_ref().map(|lifeline| lifeline.streams.clone());
+        let streams = self.init_connection.as_ref().map(|init_connection| init_connection.streams.clone());
         streams.ok_or_else(|| Error::failed("only the run that started a container can serve its apt"))
     }
 

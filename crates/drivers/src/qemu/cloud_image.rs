@@ -11,9 +11,9 @@ use serde_json::Value;
 use tmpl_base::error::{Context, Error, Result};
 
 use super::disks::{BASE, SECTOR};
+use super::guest_protocol::Partitions;
 use super::host::QEMU_IMG;
 use super::kernel::{Kernel, Listing, PLACES};
-use super::protocol::Partitions;
 
 const MAX_DEPTH: usize = 12;
 

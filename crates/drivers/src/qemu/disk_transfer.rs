@@ -25,8 +25,8 @@ use tmpl_linux::store::LayerStore;
 use tmpl_model::receipt::{LayerNotes, SnapshotId};
 
 use super::disks::{self, BASE, STAGED};
+use super::guest_protocol::Partitions;
 use super::kernel::{self, IMAGE, Kernel, MODULES};
-use super::protocol::Partitions;
 use super::{Store, flatten};
 
 const FORMAT: u32 = 1;

@@ -8,8 +8,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tmpl_base::error::{Context, Result};
 
+use super::guest_protocol::Partitions;
 use super::host::{MKE2FS, QEMU_IMG};
-use super::protocol::Partitions;
 
 /// In a machine's folder: what becomes its layer.
 pub const STAGED: &str = "layer";

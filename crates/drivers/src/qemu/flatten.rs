@@ -7,8 +7,8 @@ use std::path::Path;
 use rustix::fs::{FallocateFlags, fallocate};
 use tmpl_base::error::{Context, Error, Result};
 
+use super::boot_or_restore::BootDisks;
 use super::host::{DUMPE2FS, QEMU_IMG};
-use super::start::BootDisks;
 use super::{cloud_image, disks};
 
 pub const RAW: &str = "flat.raw";

@@ -12,7 +12,7 @@ use tmpl_backend::timeout::within;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::target::Arch;
 use tmpl_linux::agent_binary::binary;
-use tmpl_linux::agent_install;
+use tmpl_linux::agent_in_old_forks;
 use tmpl_model::guest::INTERNAL_TIMEOUT;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -25,7 +25,7 @@ impl Guest {
         if let Request::Connect(_) = request {
             return self.open_stream(json!(request)).await;
         }
-        let path = agent_install::once(&self.process.work_folder.path, "/dev", async |folder| {
+        let path = agent_in_old_forks::once(&self.process.work_folder.path, "/dev", async |folder| {
             self.install(folder).await
         })
         .await?;
@@ -40,7 +40,7 @@ impl Guest {
             ("/dev", folder, EntryType::Directory, 0o700, &[]),
             (
                 &format!("/dev/{folder}"),
-                agent_install::NAME,
+                agent_in_old_forks::NAME,
                 EntryType::Regular,
                 0o555,
                 binary(Arch::HOST)?.0,
@@ -61,8 +61,8 @@ impl Guest {
         // The flags keep stderr apart, and await a `Feed`.
         let mut output = self.open_stream(json!({ "Exec": [command, true, true] })).await?;
         let pid: Option<i32> = self.unless_refused(agent_client::receive(&mut output).await).await?;
-        let pid =
-            pid.ok_or_else(|| agent_install::refusal(Error::failed(format!("{path} cannot be started"))))?;
+        let pid = pid
+            .ok_or_else(|| agent_in_old_forks::refusal(Error::failed(format!("{path} cannot be started"))))?;
         join(self.open_stream(json!({ "Feed": pid })).await?, output).context(|| "cannot make a socket")
     }
 
@@ -76,7 +76,7 @@ impl Guest {
     async fn unless_refused<T>(&self, answer: Reply<T>) -> Result<T> {
         match answer {
             Err(Failure { cause: Cause::Disconnected, .. }) => Err(self.lost().await),
-            other => other.map_err(|failure| agent_install::refusal(failure.into())),
+            other => other.map_err(|failure| agent_in_old_forks::refusal(failure.into())),
         }
     }
 }
@@ -85,7 +85,7 @@ fn tar_of(name: &str, kind: EntryType, mode: u32, bytes: &[u8]) -> io::Result<Ve
     let (mut tar, mut header) = (tar::Builder::new(Vec::new()), Header::new_gnu());
     header.set_entry_type(kind);
     header.set_mode(mode);
-    header.set_uid(agent_install::OWNER);
+    header.set_uid(agent_in_old_forks::OWNER);
     header.set_gid(0);
     header.set_mtime(0);
     header.set_size(bytes.len() as u64);

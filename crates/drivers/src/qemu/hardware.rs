@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::guest_protocol::PORT;
 use super::host;
 use super::process::CONSOLE;
-use super::protocol::PORT;
 
 pub const INITRAMFS: &str = "initramfs";
 /// The guest's memory, when that is a file.

@@ -14,8 +14,8 @@ use tmpl_base::json::{read_versioned, to_json};
 use tmpl_fetch::apt::compare_versions;
 use tmpl_fetch::oci::layer::{Kind, scan};
 
+use super::guest_protocol::Partitions;
 use super::initramfs::Archive;
-use super::protocol::Partitions;
 
 /// In a layer that brought a kernel: `IMAGE`, `MODULES` and `DESCRIPTION`.
 pub const FOLDER: &str = "kernel";

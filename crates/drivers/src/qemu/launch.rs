@@ -15,12 +15,12 @@ use tmpl_base::ui::seconds;
 use tmpl_model::project::Cache;
 use tmpl_model::receipt::Isolation;
 
+use super::boot_or_restore::BootDisks;
 use super::disks::{self, OVERLAY, STAGED};
+use super::guest_protocol::{Boot, Request};
 use super::hardware::{Hardware, INITRAMFS, Memory};
 use super::machine::Guest;
 use super::process::Process;
-use super::protocol::{Boot, Request};
-use super::start::BootDisks;
 use super::supervisor::QemuCommand;
 use super::{Store, host, initramfs, kernel, memory_snapshot};
 
@@ -28,7 +28,7 @@ const SCRATCH: &str = "tmp.raw";
 
 /// Where a guest starts from.
 #[derive(Clone, Copy)]
-pub enum From<'a> {
+pub enum BootMode<'a> {
     Cold,
     /// To become a snapshot.
     ColdToSave,
@@ -41,7 +41,7 @@ impl Store {
         self: &Rc<Self>,
         boot_disks: &Rc<BootDisks>,
         spec: &Spec,
-        from: From<'_>,
+        from: BootMode<'_>,
     ) -> Result<Guest> {
         let mut guest = Guest::new(self.clone(), Process::new(self.work_folder()?, true));
         (guest.boot_disks, guest.fork_info) = (Some(boot_disks.clone()), spec.fork_info.clone());
@@ -51,14 +51,14 @@ impl Store {
             let process = &guest.process;
             let wake = async {
                 match from {
-                    From::Snapshot(_) => memory_snapshot::resume(process).await?,
+                    BootMode::Snapshot(_) => memory_snapshot::resume(process).await?,
                     _ => process.ask(&Request::Sync).await?,
                 }
                 // The time is taken once the agent is there to hear it.
                 process.ask(&Request::Refresh(Timestamp::now(), random_id(128)?)).await
             };
             guest.isolation = isolation(spec, self.within_boot_timeout(process, wake).await?);
-            if let From::Snapshot(_) = from {
+            if let BootMode::Snapshot(_) = from {
                 self.context.ui.detail("restored from a memory snapshot");
             }
             remove_if_present(&guest.process.path(INITRAMFS))
@@ -99,7 +99,7 @@ impl Store {
         process: &mut Process,
         boot_disks: &BootDisks,
         spec: &Spec,
-        from: From<'_>,
+        from: BootMode<'_>,
     ) -> Result<()> {
         let folder = &process.work_folder.path.clone();
         let doing = || format!("cannot prepare {}", folder.display());
@@ -107,7 +107,7 @@ impl Store {
         let bytes = fs::metadata(folder.join(&boot_disks.base)).context(doing)?.len();
         disks::overlay(folder, bytes).await?;
 
-        if let From::Snapshot(snapshot) = from {
+        if let BootMode::Snapshot(snapshot) = from {
             if !memory_snapshot::borrow(snapshot, folder)? {
                 return Err(Error::failed("the memory snapshot has just been removed"));
             }
@@ -135,9 +135,9 @@ impl Store {
 
         let (cores, mebibytes) = host::share(spec.size);
         let memory = match from {
-            From::Cold => Memory::Private,
-            From::ColdToSave => Memory::ToSave,
-            From::Snapshot(_) => Memory::Restored,
+            BootMode::Cold => Memory::Private,
+            BootMode::ColdToSave => Memory::ToSave,
+            BootMode::Snapshot(_) => Memory::Restored,
         };
         let kernel = format!("{}/{}", boot_disks.kernel, kernel::IMAGE);
         let hardware = Hardware { cores, mebibytes, memory, kernel, disks, network: spec.sandbox.network };

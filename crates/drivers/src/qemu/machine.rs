@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use serde_json::json;
 use tmpl_agent::protocol::{self, DATA};
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
-use tmpl_backend::dialer::Route;
 use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener};
+use tmpl_backend::outbound_dialer::Route;
 use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Command, Exit, ForkInfo, InputFolders, Io, Machine, SaveOptions, UploadTarget};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
@@ -19,12 +19,12 @@ use tmpl_linux::store::LayerStore;
 use tmpl_model::guest::{INTERNAL_TIMEOUT, Script};
 use tmpl_model::receipt::{Isolation, SnapshotId};
 
+use super::boot_or_restore::BootDisks;
 use super::disks::{OVERLAY, STAGED};
-use super::firewall::GATEWAY;
+use super::guest_protocol::Request;
 use super::kernel::{self, Kernel};
+use super::loopback_filter::GATEWAY;
 use super::process::{Process, quote};
-use super::protocol::Request;
-use super::start::BootDisks;
 use super::supervisor::SupervisorRequest;
 use super::{Store, host};
 

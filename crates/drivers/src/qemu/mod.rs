@@ -4,26 +4,26 @@
 //! tmpl reaches that over a serial port, through the process that owns QEMU (`supervisor`).
 
 mod agent;
+mod boot_or_restore;
 mod caches;
 mod cloud_image;
 mod disk_transfer;
 mod disks;
 mod doctor;
 mod export;
-mod firewall;
 mod flatten;
 mod forks;
 mod forks_without_agent;
+mod guest_protocol;
 mod hardware;
 mod host;
 mod initramfs;
 mod kernel;
 mod launch;
+mod loopback_filter;
 mod machine;
 mod memory_snapshot;
 mod process;
-mod protocol;
-mod start;
 mod supervisor;
 
 use std::ffi::OsStr;

@@ -23,7 +23,7 @@ use tmpl_linux::store::WorkFolder;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::protocol::Request;
+use super::guest_protocol::Request;
 use super::supervisor::{self, Ending, QemuCommand, SupervisorRequest};
 
 pub const CONSOLE: &str = "console.log";

@@ -21,9 +21,9 @@ use tmpl_agent::protocol;
 use tmpl_base::error::Error;
 use tmpl_linux::local::shared::{Channel as Control, reply};
 
-use super::firewall::Firewall;
+use super::guest_protocol::Request;
+use super::loopback_filter::Firewall;
 use super::process::STREAMS;
-use super::protocol::Request;
 
 pub const NAME: &str = "tmpl-supervisor";
 /// Files in the machine's folder: why it ended, and what QEMU itself said.

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 
 use tmpl_archive::Reader;
-use tmpl_backend::secret::{OldText, Secrets};
+use tmpl_backend::secret::{PreexistingMatches, Secrets};
 use tmpl_backend::{Checkpoints, Command, Machine};
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 use tmpl_fetch::oci::blob::in_background;
@@ -27,15 +27,19 @@ impl Run<'_> {
     }
 
     /// Before the step: where the guest has its short secrets already, as words that mean something else.
-    pub(super) async fn old_text(&self, machine: &dyn Machine, secrets: &Secrets) -> Result<OldText> {
+    pub(super) async fn old_text(
+        &self,
+        machine: &dyn Machine,
+        secrets: &Secrets,
+    ) -> Result<PreexistingMatches> {
         let words: Vec<_> = secrets.short().flat_map(str::lines).filter(|word| !word.is_empty()).collect();
         if secrets.is_empty() || (words.is_empty() && !self.shares_machine()) {
-            return Ok(OldText::default());
+            return Ok(PreexistingMatches::default());
         }
         let given = (!words.is_empty()).then(|| ("WORDS".to_owned(), words.join("\n")));
         let (given, secrets) = (BTreeMap::from_iter(given).into(), secrets.clone());
         self.report(machine, vec!["before"], given, move |lines| {
-            let mut old = OldText::default();
+            let mut old = PreexistingMatches::default();
             old.add_lines(&secrets, BufReader::new(lines)).map(|()| old)
         })
         .await
@@ -46,8 +50,8 @@ impl Run<'_> {
         &self,
         machine: &dyn Machine,
         secrets: &Secrets,
-        mut old: OldText,
-    ) -> Result<OldText> {
+        mut old: PreexistingMatches,
+    ) -> Result<PreexistingMatches> {
         if secrets.short().next().is_none() {
             return Ok(old);
         }

@@ -36,10 +36,10 @@ fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
 
 /// Adds what a job needs in `/tmpl`.
 pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob) -> io::Result<()> {
-    let PreparedJob { job, inputs: (input_set, copies), .. } = *prepared;
+    let PreparedJob { job, inputs: (input_set, frozen_inputs), .. } = *prepared;
     match &job.work {
         Work::Packages(_) | Work::Download { .. } => Ok(()),
-        Work::Copy { from, .. } => stage.inputs(input_set, from, "payload", copies),
+        Work::Copy { from, .. } => stage.inputs(input_set, from, "payload", frozen_inputs),
         Work::Write { text, executable, .. } => {
             stage.text("payload", if *executable { 0o755 } else { 0o644 }, text)
         }
@@ -55,10 +55,10 @@ pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob) -> io::Result<()> {
                 return Ok(());
             }
             let folder = prepared.fork.inputs_folder().replacen("/etc/tmpl", "payload", 1);
-            stage.inputs(inputs, &ProjectPath::root(), &folder, copies)
+            stage.inputs(inputs, &ProjectPath::root(), &folder, frozen_inputs)
         }
         Work::Scripts { .. } | Work::Inline { .. } => {
-            stage.inputs(input_set, &ProjectPath::root(), "src", copies)?;
+            stage.inputs(input_set, &ProjectPath::root(), "src", frozen_inputs)?;
             stage.text("lines.bash", 0o644, guest::LINES.text)?;
             stage.text("failures", 0o666, "")?;
             if prepared.kind == JobKind::Check {

@@ -20,7 +20,7 @@ use past_project::Earlier;
 pub use git::Checkout;
 
 /// What the user gave, which holds for both sides.
-pub struct Given<'a> {
+pub struct SinceOptions<'a> {
     pub backend: Option<BackendKind>,
     pub arch: Arch,
     pub size: Option<Size>,
@@ -35,7 +35,7 @@ pub struct Comparison {
     pub removed: Vec<String>,
 }
 
-impl Given<'_> {
+impl SinceOptions<'_> {
     pub fn request<'a>(&self, project: &Project, names: &'a [String]) -> PlanRequest<'a> {
         let backend = self.backend.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
         PlanRequest { names, backend, arch: self.arch, size: self.size, trace_cache: None }
@@ -53,7 +53,12 @@ impl Given<'_> {
 }
 
 /// `plans` has parents first.
-pub fn compare(project: &Project, plans: &[Rc<Plan>], revision: &str, given: &Given) -> Result<Comparison> {
+pub fn compare(
+    project: &Project,
+    plans: &[Rc<Plan>],
+    revision: &str,
+    given: &SinceOptions,
+) -> Result<Comparison> {
     let checkout = Checkout::around(&project.folder)?;
     let commit = checkout.commit(revision)?;
     let scratch = tempfile::tempdir().context(|| "cannot make a temporary folder")?;
@@ -96,7 +101,7 @@ type Standing = (Known, Vec<Reason>);
 struct Sides<'a> {
     now: &'a Project,
     then: &'a Earlier,
-    given: &'a Given<'a>,
+    given: &'a SinceOptions<'a>,
 }
 
 impl Sides<'_> {

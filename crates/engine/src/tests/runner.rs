@@ -16,14 +16,14 @@ use tmpl_base::home::Home;
 use tmpl_base::target::{Arch, BackendKind};
 use tmpl_base::ui::{Ui, Verbosity};
 use tmpl_fetch::oci::Bases;
-use tmpl_fetch::oci::builder::{BuildRequest, ImageBuilder};
+use tmpl_fetch::oci::daemon_base::{BuildRequest, ImageBuilder};
 use tmpl_fetch::oci::layer::Flat;
 use tmpl_model::pin::{ImageName, OciPin};
 use tmpl_model::plan::Inherited;
 use tmpl_model::project::Project;
 
 use super::guest;
-use crate::{Options, Outcome, Parts, Status, Workspace};
+use crate::{Options, Outcome, Status, Workspace, WorkspaceParts};
 
 pub const TEMPLATES: [&str; 2] = ["base", "app"];
 /// A build whose step has written this fails its check.
@@ -132,8 +132,14 @@ impl Runner {
             ui: Ui::plain(Verbosity::Quiet, |line| println!("{line}")),
             interrupt: Default::default(),
         };
-        let parts =
-            Parts { backend, registry, image_builder: Box::new(NoDaemon), installer: None, clock, build_ids };
+        let parts = WorkspaceParts {
+            backend,
+            registry,
+            image_builder: Box::new(NoDaemon),
+            installer: None,
+            clock,
+            build_ids,
+        };
         Workspace::new(Project::find(&self.folder.path().join("checkout")).unwrap(), context, parts)
     }
 

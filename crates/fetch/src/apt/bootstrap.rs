@@ -15,12 +15,12 @@ use tmpl_model::pin::AptPin;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::archives::{Archives, locked};
 use super::deb::Deb;
 use super::dependencies::{Catalogue, Package};
 use super::guest_config;
 use super::keys::Keyring;
 use super::pinned_files::Pinned;
+use super::shared_state::{Archives, locked};
 
 const DOWNLOADS: usize = 8;
 /// Each takes up to about 10 MiB.

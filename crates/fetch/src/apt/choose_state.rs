@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use tmpl_base::error::{Error, Result};
 use tmpl_model::pin::{Bootstrap, Source};
 
-use super::archives::{Archives, Attempts};
 use super::release::Release;
+use super::shared_state::{Archives, Attempts};
 use super::snapshots::Probe;
 use crate::net::{FetchError, origin, shown};
 

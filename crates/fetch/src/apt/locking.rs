@@ -4,10 +4,10 @@ use tmpl_base::error::{Error, Result};
 use tmpl_base::target::Arch;
 use tmpl_model::pin::{AptPin, Bootstrap, IndexPin, Lock};
 
-use super::archives::Archives;
 use super::choose_state::Offer;
 use super::keys::Keyring;
 use super::pinned_files::Pinned;
+use super::shared_state::Archives;
 
 impl Archives {
     pub async fn lock(&self, archive: &Bootstrap, arch: Arch) -> Result<Lock> {

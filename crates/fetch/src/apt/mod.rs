@@ -3,7 +3,6 @@
 //! Signatures are checked when a lock is made. From then on the lock's hashes vouch for each
 //! suite's `InRelease`, that for its indexes, and those for the packages, so no server is trusted.
 
-mod archives;
 mod bootstrap;
 mod choose_state;
 mod deb;
@@ -20,14 +19,15 @@ mod pinned_files;
 mod proxy;
 mod release;
 mod route;
+mod shared_state;
 mod snapshots;
 mod stanza;
 mod version;
 
-pub use archives::Archives;
 pub use guest_config::{GUEST_CONFIG, sources};
 pub use mirrors::Mirrors;
 pub use package_changes::Change;
 pub use proxy::Proxy;
+pub use shared_state::Archives;
 #[cfg(target_os = "linux")]
 pub use version::compare as compare_versions;

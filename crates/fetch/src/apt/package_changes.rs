@@ -8,9 +8,9 @@ use tmpl_base::error::Result;
 use tmpl_base::target::Arch;
 use tmpl_model::pin::AptPin;
 
-use super::archives::Archives;
 use super::dependencies::Catalogue;
 use super::pinned_files::Pinned;
+use super::shared_state::Archives;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {

@@ -11,9 +11,9 @@ use tmpl_base::target::Arch;
 use tmpl_model::pin::{AptPin, IndexPin, Source};
 use tokio::sync::OnceCell;
 
-use super::archives::{Archives, Attempts, address};
 use super::index::Index;
 use super::release::Release;
+use super::shared_state::{Archives, Attempts, address};
 use super::snapshots::Moment;
 use crate::net::{FetchError, Wanted};
 

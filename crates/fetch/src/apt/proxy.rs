@@ -18,12 +18,12 @@ use tokio::sync::Semaphore;
 use tokio_util::io::{InspectReader, ReaderStream};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::archives::{Archives, locked};
 use super::dependencies::Catalogue;
 use super::pinned_files::Pinned;
 use super::route::Route;
+use super::shared_state::{Archives, locked};
 use crate::net::egress::Egress;
-use crate::net::relay::{self, Response};
+use crate::net::proxy_server::{self, Response};
 use crate::net::{origin, shown};
 
 const EARLY_DOWNLOADS: usize = 6;
@@ -118,7 +118,7 @@ impl Server {
         drop(stream.set_nodelay(true));
         let server = self.clone();
         let stream = InspectReader::new(stream, move |bytes| server.look_ahead(bytes));
-        relay::converse(stream, |request| async { Ok(self.answer(request).await) }).await;
+        proxy_server::converse(stream, |request| async { Ok(self.answer(request).await) }).await;
     }
 
     /// apt sends many requests at once, and hyper hands them over one by one. Starting on them as
@@ -140,11 +140,11 @@ impl Server {
         let outcome = match *request.method() {
             Method::GET => self.get(request).await,
             Method::CONNECT => Ok(self.pass_on(&self.egress, request).await),
-            _ => Ok(relay::refusal(StatusCode::METHOD_NOT_ALLOWED, "This proxy is for apt only")),
+            _ => Ok(proxy_server::refusal(StatusCode::METHOD_NOT_ALLOWED, "This proxy is for apt only")),
         };
         outcome.unwrap_or_else(|error| {
             // Not a 5xx, which apt would retry: that has been done here.
-            let response = relay::refusal(StatusCode::FAILED_DEPENDENCY, &format!("tmpl: {error}"));
+            let response = proxy_server::refusal(StatusCode::FAILED_DEPENDENCY, &format!("tmpl: {error}"));
             self.fail(error);
             response
         })
@@ -153,9 +153,9 @@ impl Server {
     async fn get(&self, request: Request<Incoming>) -> Result<Response> {
         let url = request.uri().to_string();
         match self.pinned.route(&url).await? {
-            Route::Release(bytes) => Ok(relay::bytes(bytes)),
+            Route::Release(bytes) => Ok(proxy_server::bytes(bytes)),
             Route::File(path) => file(&path).await,
-            Route::Absent => Ok(relay::refusal(StatusCode::NOT_FOUND, "Not in the pinned archive")),
+            Route::Absent => Ok(proxy_server::refusal(StatusCode::NOT_FOUND, "Not in the pinned archive")),
             Route::Elsewhere
                 if self.pinned.is_snapshot(&url) && !self.pinned.archives.mirrors.allow_snapshots() =>
             {
@@ -170,13 +170,13 @@ impl Server {
     }
 
     async fn pass_on(&self, egress: &Egress, request: Request<Incoming>) -> Response {
-        let source = source_of(&shown(&relay::target(&request)));
-        match relay::pass_on(egress, request, &self.stop).await {
+        let source = source_of(&shown(&proxy_server::target(&request)));
+        match proxy_server::pass_on(egress, request, &self.stop).await {
             Ok(response) => {
                 locked(&self.unpinned).insert(source);
                 response
             }
-            Err(error) => relay::failure(&error),
+            Err(error) => proxy_server::failure(&error),
         }
     }
 

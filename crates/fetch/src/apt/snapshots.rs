@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use tmpl_base::error::Result;
 use tmpl_model::pin::{IndexPin, Source};
 
-use super::archives::{Archives, Attempts};
 use super::release::Release;
+use super::shared_state::{Archives, Attempts};
 use crate::net::FetchError;
 
 const DAY: i64 = 86_400;

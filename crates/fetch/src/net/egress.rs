@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::select_ok;
-use tmpl_backend::dialer::{Destination, Dialer, Duplex, Route, is_loopback};
+use tmpl_backend::outbound_dialer::{Destination, Dialer, Duplex, Route, is_loopback};
 use tokio::net::TcpStream;
 
 use super::proxies::{Proxy, proxy_for};
@@ -71,7 +71,7 @@ impl Egress {
 impl From<Route> for Egress {
     fn from(route: Route) -> Self {
         match route {
-            Route::FromHost => Self::new(Outward),
+            Route::FromHost => Self::new(ExternalOnlyDialer),
             Route::FromGuest { dialer, uses_host_proxy } => {
                 Self { dialer: Some(dialer), upstream: uses_host_proxy }
             }
@@ -80,16 +80,16 @@ impl From<Route> for Egress {
 }
 
 /// Dials from the host, but only other machines.
-pub struct Outward;
+pub struct ExternalOnlyDialer;
 
 #[async_trait]
-impl Dialer for Outward {
+impl Dialer for ExternalOnlyDialer {
     async fn dial(&self, to: &Destination) -> io::Result<Box<dyn Duplex>> {
         Self::connect(to.resolve().await?).await
     }
 }
 
-impl Outward {
+impl ExternalOnlyDialer {
     pub async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Box<dyn Duplex>> {
         if any_off_limits(&addresses)? {
             let why = "it is the host's own address or link-local, which no guest may reach; \

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use reqwest::ClientBuilder;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use tmpl_backend::dialer::Destination;
+use tmpl_backend::outbound_dialer::Destination;
 
 /// The first that is not empty counts.
 const FOR_HTTP: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];

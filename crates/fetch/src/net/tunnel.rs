@@ -9,7 +9,7 @@ use hyper::Request;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tmpl_backend::dialer::{Destination, Duplex};
+use tmpl_backend::outbound_dialer::{Destination, Duplex};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 

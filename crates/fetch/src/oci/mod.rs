@@ -3,9 +3,9 @@
 
 mod base_image;
 pub mod blob;
-pub mod builder;
 mod client;
 mod config;
+pub mod daemon_base;
 pub mod documents;
 mod export;
 mod gzip;

@@ -32,7 +32,7 @@ use tmpl_base::json::to_json;
 use tmpl_base::target::{Arch, BackendKind};
 use tmpl_model::pin::Reference;
 use tmpl_model::project::RegistryName;
-use tmpl_model::receipt::{BuildId, MAX_EARLIER, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, MAX_EARLIER, Receipt, SnapshotId};
 
 use crate::oci::documents::{Descriptor, INDEX, MANIFEST, Manifest, Platform};
 use crate::oci::{Client, provenance};
@@ -80,14 +80,14 @@ impl Registry {
     }
 
     /// Reads manifests alone.
-    async fn read_record(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    async fn read_record(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         self.refuse_if_down()?;
         let repository = self.name.repository(template)?;
         let read = async {
             let published = self.labelled_image(&repository, &self.name_tag(self.context.arch)).await?;
             let named = match published {
                 Some((_, labels)) => Vec::from_iter(self.entry(&repository, &labels.build).await?),
-                None if self.denial(template).is_some() => return Ok(Record::default()),
+                None if self.denial(template).is_some() => return Ok(BuildHistory::default()),
                 None => Vec::new(),
             };
             let mut wanted = match (query.fingerprint, query.build) {
@@ -122,7 +122,11 @@ impl Registry {
         record.inspect_err(|error| _ = self.down.set(error.clone()))
     }
 
-    fn record_of(&self, entries: impl Iterator<Item = Entry>, published: Option<BuildId>) -> Result<Record> {
+    fn record_of(
+        &self,
+        entries: impl Iterator<Item = Entry>,
+        published: Option<BuildId>,
+    ) -> Result<BuildHistory> {
         let (mut builds, mut succession) = (Vec::new(), None);
         for entry in entries {
             self.note_image(&entry)?;
@@ -133,7 +137,7 @@ impl Registry {
             }
             builds.push(entry.receipt);
         }
-        Ok(Record { succession, ..Record::new(builds, published) })
+        Ok(BuildHistory { succession, ..BuildHistory::new(builds, published) })
     }
 
     fn note_image(&self, Entry { receipt, image, .. }: &Entry) -> Result<()> {
@@ -250,7 +254,7 @@ impl Registry {
 
 #[async_trait(?Send)]
 impl Catalog for Registry {
-    async fn read(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         self.context.interrupt.guard(self.read_record(template, query)).await
     }
 

@@ -15,7 +15,7 @@ use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::wait;
 use tmpl_model::project::Cache;
 
-use super::{Store, guest_files};
+use super::{Store, userns_file_ops};
 use crate::store::Garbage;
 
 const FORMAT: u32 = 1;
@@ -59,7 +59,7 @@ impl Store {
         let draft = work_folder.join(format!("new-{id}"));
         fs::create_dir_all(draft.join("data")).context(doing)?;
         if let Some((fallback, _in_use)) = fallback {
-            guest_files::copy_tree(self.identity()?, &fallback.join("data"), &draft.join("data")).await?;
+            userns_file_ops::copy_tree(self.identity()?, &fallback.join("data"), &draft.join("data")).await?;
         }
         let description = to_json(&Description {
             format: FORMAT,

@@ -18,10 +18,10 @@ use tmpl_base::target::Arch;
 use tmpl_model::guest::INTERNAL_TIMEOUT;
 
 use super::channel::{Channel, silent};
-use super::init::setid;
+use super::init::setuid_guard;
 use super::machine::{Sandbox, channel_to};
 use crate::agent_binary::binary;
-use crate::agent_install;
+use crate::agent_in_old_forks;
 
 impl Sandbox {
     pub(super) async fn open_without_agent(&self, mut request: Request) -> Result<tokio::net::UnixStream> {
@@ -34,7 +34,7 @@ impl Sandbox {
         let (channel, stream) = match started.await {
             Ok(started) => started,
             Err(_) if channel_to(&self.work_folder.path).is_err() => return Err(self.lost().await),
-            Err(error) => return Err(agent_install::refusal(error)),
+            Err(error) => return Err(agent_in_old_forks::refusal(error)),
         };
         // The init kills a command whose channel closes. How this one ends shows on its stream.
         tokio::spawn(async move { channel.answer::<u8>().await.is_ok() });
@@ -44,14 +44,14 @@ impl Sandbox {
     /// What the init would do for a command that it started itself.
     async fn guard_mounts(&self, program: &mut Program) -> Result<()> {
         // It makes this file if it has writable mounts.
-        if !is_present(&self.work_folder.path.join(setid::REPORT))? {
+        if !is_present(&self.work_folder.path.join(setuid_guard::REPORT))? {
             return Ok(());
         }
         if program.confined {
             // Only the init knows whether they are a group's shared tree, and its own filter shows that.
             let (channel, _) = self.start_agent("probe-setgid", true).await?;
             let (code, _) = within(INTERNAL_TIMEOUT, channel.answer::<u8>(), silent).await?;
-            program.filter = setid::filter(code == 0)?;
+            program.filter = setuid_guard::filter(code == 0)?;
         }
         if program.user.is_some() && program.user == self.stand_in {
             program.ids = Some(Ids { uid: 0, gid: 0, groups: None });
@@ -79,7 +79,7 @@ fn sealed(program: &[u8]) -> io::Result<&'static File> {
         return Ok(file);
     }
     let mut file =
-        File::from(memfd_create(agent_install::NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        File::from(memfd_create(agent_in_old_forks::NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(program)?;
     // A process whose program cannot be read cannot be traced, even when it is confined.
     fchmod(&file, Mode::from_raw_mode(0o111))?;

@@ -20,7 +20,7 @@ use super::channel::{Channel, readable, silent};
 use super::id_mapping::IdMap;
 use super::network::proxy;
 use super::protocol::Role;
-use super::{apparmor, guest_files, init, pack_layer, pasta, unpack_layer};
+use super::{apparmor, init, pack_layer, pasta, unpack_layer, userns_file_ops};
 
 const NAME: &CStr = c"tmpl-helper";
 
@@ -143,12 +143,12 @@ fn serve() -> io::Result<()> {
     };
     match role {
         Role::Init(network) => init::run(&channel, network),
-        Role::Remove(path) => reply(&channel, guest_files::remove_here(&path)),
-        Role::Copy(from, to) => reply(&channel, guest_files::copy_here(&from, &to)),
+        Role::Remove(path) => reply(&channel, userns_file_ops::remove_here(&path)),
+        Role::Copy(from, to) => reply(&channel, userns_file_ops::copy_here(&from, &to)),
         Role::Measure(path) => reply(&channel, tmpl_base::fs::bytes_below(&path)),
         Role::LayerChecksum(path, read) => reply(&channel, crate::store::checksum_of(&path, |_| true, read)),
-        Role::Seek(path, secrets) => reply(&channel, guest_files::seek_here(&path, &secrets)),
-        Role::Links(path, inputs) => reply(&channel, guest_files::links_here(&path, &inputs).flatten()),
+        Role::Seek(path, secrets) => reply(&channel, userns_file_ops::seek_here(&path, &secrets)),
+        Role::Links(path, inputs) => reply(&channel, userns_file_ops::links_here(&path, &inputs).flatten()),
         Role::Pack(stack, user_xattr) => reply(&channel, pack_layer::pack(&stack, user_xattr, files)),
         Role::Unpack(root, user_xattr) => reply(&channel, unpack_layer::layer(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),

@@ -11,23 +11,23 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tmpl_agent::{Failure, protocol};
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
-use tmpl_backend::dialer::Route;
 use tmpl_backend::machine_abilities::{self, Abilities, HostProxy, ProxyListener};
+use tmpl_backend::outbound_dialer::Route;
 use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, Stream, UploadTarget};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::if_present;
 use tmpl_model::receipt::{Isolation, SnapshotId};
 
+use super::audit_opens::Watch;
 use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;
-use super::init::setid;
-use super::network::dialer::GuestDialer;
+use super::init::setuid_guard;
+use super::network::outbound_dialer::GuestDialer;
 use super::network::proxy::Proxy;
 use super::protocol::Request;
 use super::start::mountpoints;
-use super::watch::Watch;
-use super::{Store, cgroup, emulator, guest_files};
+use super::{Store, cgroup, emulator, userns_file_ops};
 use crate::socket::at_socket;
 use crate::store::{LayerStore, WorkFolder, forks};
 
@@ -146,8 +146,8 @@ impl Sandbox {
         fs::create_dir(&staged)
             .and_then(|()| fs::rename(self.work_folder.path.join("fs"), staged.join("fs")))
             .context(|| "cannot keep the step's result")?;
-        guest_files::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
-        guest_files::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
+        userns_file_ops::refuse_secrets(self.store.identity()?, &staged.join("fs"), how.secrets).await?;
+        userns_file_ops::refuse_links(self.store.identity()?, &staged.join("fs"), &how.inputs).await?;
         self.store.commit(&staged, self.parent.as_ref(), how.key, how.notes).await
     }
 
@@ -174,7 +174,7 @@ impl Sandbox {
 impl Store {
     /// For a machine that has ended: tells what its init did to the user's mounts, and removes tmpl's own from them.
     pub(super) fn restore_mounts(&self, folder: &Path) -> Result<()> {
-        let report = if_present(fs::read_to_string(folder.join(setid::REPORT)));
+        let report = if_present(fs::read_to_string(folder.join(setuid_guard::REPORT)));
         let report = report.context(|| format!("cannot read in {}", folder.display()))?;
         report.unwrap_or_default().lines().for_each(|line| self.context.ui.warn(line));
         mountpoints::remove_listed(folder)

@@ -4,6 +4,7 @@
 //! It ends when its socket to tmpl closes, and the kernel then ends all that ran in it.
 
 mod apparmor;
+mod audit_opens;
 mod caches;
 mod cgroup;
 mod channel;
@@ -11,7 +12,6 @@ mod doctor;
 mod emulator;
 mod forks;
 mod forks_without_agent;
-mod guest_files;
 mod helper;
 pub mod host;
 mod id_mapping;
@@ -24,15 +24,15 @@ mod pasta;
 mod protocol;
 mod start;
 mod unpack_layer;
-mod watch;
+mod userns_file_ops;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub mod shared {
     pub use super::channel::Channel;
     pub use super::helper::reply;
     pub use super::init::mounts::{has_changed_resolver, names};
-    pub use super::init::run_folders::{RunFolders, start_log_on_disk};
-    pub use super::init::tmpfs::Tmpfs;
+    pub use super::init::persist_run_folders::{RunFolders, start_log_on_disk};
+    pub use super::init::tmpfs_sizes::Tmpfs;
     pub use super::network::netlink;
 }
 
@@ -53,9 +53,10 @@ use tmpl_model::receipt::{Receipt, SnapshotId};
 
 use crate::store::{Depth, Garbage, LayerChecksum, LayerStore, StoreCatalog, StoreState, WorkFolder, damage};
 use helper::Helper;
-pub use helper::become_helper_if_asked;
 use id_mapping::Identity;
 use machine::Sandbox;
+
+pub use helper::become_helper_if_asked;
 
 const MACHINES: &str = "local/machines";
 
@@ -114,17 +115,17 @@ impl LayerStore for Store {
     async fn checksum(&self, layer: &Path, read: bool) -> Result<LayerChecksum> {
         let root = layer.join("fs");
         match if_present(root.metadata()).context(|| format!("cannot examine {}", layer.display()))? {
-            Some(found) if found.is_dir() => guest_files::checksum(self.identity()?, &root, read).await,
+            Some(found) if found.is_dir() => userns_file_ops::checksum(self.identity()?, &root, read).await,
             _ => Err(Error::absent(damage(layer))),
         }
     }
 
     async fn measure(&self, folder: &Path) -> Result<u64> {
-        guest_files::measure(self.identity()?, folder).await
+        userns_file_ops::measure(self.identity()?, folder).await
     }
 
     async fn remove_tree(&self, folder: &Path) -> Result<()> {
-        guest_files::remove_tree(self.identity()?, folder).await
+        userns_file_ops::remove_tree(self.identity()?, folder).await
     }
 
     async fn clear(&self, work_folder: WorkFolder) -> Result<()> {

@@ -14,8 +14,8 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tmpl_base::error::{Context, Error, Result};
 
 use super::helper::Helper;
-use super::network::resolver::{self, STAND_IN, Way};
-use super::network::{dialer, filter};
+use super::network::resolver::{self, DnsRoute, STAND_IN};
+use super::network::{loopback_filter, outbound_dialer};
 use super::protocol::{Role, SocketKind};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -49,7 +49,7 @@ pub async fn start(
     program: &Path,
     init: Pid,
     rootless: bool,
-    names: Way,
+    names: DnsRoute,
     folder: &Path,
     lifeline: OwnedFd,
 ) -> Result<Helper> {
@@ -60,7 +60,7 @@ pub async fn start(
         options.split(' ').chain(["--ns-ifname", INTERFACE, "--pid", "/proc/self/fd/1"]).map(String::from),
     );
     // Only then, since an older pasta gives the forwarder's address even to answers that were asked directly.
-    if names == Way::ThroughPasta {
+    if names == DnsRoute::ThroughPasta {
         argv.extend(["--dns-forward".into(), STAND_IN.to_string()]);
     }
     if rootless {
@@ -78,7 +78,7 @@ pub async fn start(
     let (out, err) = (File::create(&pid_file).context(doing)?, File::create(&log).context(doing)?);
     let namespace = File::open(format!("/proc/{}/ns/net", init.as_raw_pid())).context(doing)?;
     let mut files = vec![lifeline, namespace.into(), out.into(), err.into()];
-    if names == Way::Relayed {
+    if names == DnsRoute::Relayed {
         files.extend(resolver::open_relay(folder).await?);
     }
     // AppArmor may keep the tether's signal from pasta. A user's then ends with the guest, and root's with this namespace.
@@ -110,9 +110,9 @@ pub async fn ready(tether: &Helper, folder: &Path) -> Result<()> {
         let last = said.lines().rfind(|line| !line.contains("syslog") && !line.trim().is_empty());
         return Err(Error::failed(last.unwrap_or("it did not answer").trim()));
     }
-    let netlink = dialer::socket(folder, SocketKind::Netlink).await?;
+    let netlink = outbound_dialer::socket(folder, SocketKind::Netlink).await?;
     let interface = name_to_index(&netlink, INTERFACE).context(|| "it made no interface")?;
-    filter::install(&netlink, interface)
+    loopback_filter::install(&netlink, interface)
         .context(|| "the kernel lacks sch_ingress or cls_bpf to filter its traffic")
 }
 

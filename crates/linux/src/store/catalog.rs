@@ -8,7 +8,7 @@ use tmpl_backend::{CachedLayer, Catalog, Change, Freed, Query, Snapshots};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Result, unless_damaged};
 use tmpl_base::fs::names_in;
-use tmpl_model::receipt::{BuildId, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt, SnapshotId};
 
 use super::layer_store::{Depth, Garbage, LayerStore, StoreState};
 use super::receipts::build_ids;
@@ -87,7 +87,7 @@ impl Snapshots for StoreCatalog {
 
 #[async_trait(?Send)]
 impl Catalog for StoreCatalog {
-    async fn read(&self, template: &str, _: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, _: Query<'_>) -> Result<BuildHistory> {
         self.0.state().layers.whole_builds(self.0.state().records.read(template)?)
     }
 

@@ -7,11 +7,11 @@ mod catalog;
 pub mod forks;
 #[cfg(target_os = "linux")]
 mod layer_checksum;
+#[cfg(target_os = "linux")]
+mod layer_folders;
 mod layer_locks;
 #[cfg(target_os = "linux")]
 mod layer_store;
-#[cfg(target_os = "linux")]
-mod layers;
 #[cfg(target_os = "linux")]
 mod receipts;
 pub mod sweep_interval;
@@ -21,9 +21,9 @@ mod work_folder;
 pub use catalog::StoreCatalog;
 #[cfg(target_os = "linux")]
 pub use layer_checksum::{LayerChecksum, checksum_of};
+#[cfg(target_os = "linux")]
+pub use layer_folders::Layers;
 pub use layer_locks::LayerLocks;
 #[cfg(target_os = "linux")]
 pub use layer_store::{Depth, Garbage, LayerStore, StoreState, damage};
-#[cfg(target_os = "linux")]
-pub use layers::Layers;
 pub use work_folder::WorkFolder;

@@ -8,7 +8,7 @@ use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{if_present, names_in, remove_if_present, write_durably};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::ui::Ui;
-use tmpl_model::receipt::{self, BuildId, Receipt, Record};
+use tmpl_model::receipt::{self, BuildHistory, BuildId, Receipt};
 
 pub struct Records {
     /// Of one project and architecture.
@@ -17,7 +17,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn read(&self, template: &str) -> Result<Record> {
+    pub fn read(&self, template: &str) -> Result<BuildHistory> {
         let folder = self.folder.join(template);
         let published = self.published(template)?;
         let mut builds: Vec<Receipt> = Vec::new();
@@ -30,7 +30,7 @@ impl Records {
                 other => builds.extend(other.transpose()?),
             }
         }
-        Ok(Record::new(builds, published))
+        Ok(BuildHistory::new(builds, published))
     }
 
     pub fn published(&self, template: &str) -> Result<Option<BuildId>> {

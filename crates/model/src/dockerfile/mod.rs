@@ -42,7 +42,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Default)]
-pub struct Reading {
+pub struct DockerfileAnalysis {
     pub images: Vec<ImageName>,
     /// The one of them that the result stands on.
     pub root: Option<ImageName>,
@@ -55,7 +55,7 @@ pub struct Reading {
     parts: BTreeMap<usize, Vec<u8>>,
 }
 
-pub fn read(request: &Request) -> Result<Reading> {
+pub fn read(request: &Request) -> Result<DockerfileAnalysis> {
     if request.text.contains(&MARK) {
         return Err(Error::usage("this is not text").at(request.place).hint("save it as UTF-8"));
     }
@@ -77,7 +77,7 @@ fn is_dockers(frontend: &str) -> bool {
     })
 }
 
-impl Reading {
+impl DockerfileAnalysis {
     /// What to build, where each of `images` is called `prefix` and its position.
     pub fn text(&self, prefix: &str) -> Vec<u8> {
         let mut lines: Vec<&[u8]> = Vec::new();

@@ -7,7 +7,7 @@ use tmpl_base::target::Arch;
 
 use super::syntax::{self, Instruction, first_word};
 use super::words::{Lexer, UNKNOWN};
-use super::{MARK, Reading, Request};
+use super::{DockerfileAnalysis, MARK, Request};
 use crate::guest::plain_env;
 use crate::pin::ImageName;
 use crate::project::Env;
@@ -40,14 +40,14 @@ pub struct State {
 pub struct Reader<'a> {
     pub request: &'a Request<'a>,
     pub lexer: Lexer,
-    pub reading: Reading,
+    pub reading: DockerfileAnalysis,
     stages: &'a [Stage<'a>],
     globals: State,
     done: BTreeMap<usize, State>,
     depth: usize,
 }
 
-pub fn read(request: &Request, lexer: Lexer, all: &[Instruction]) -> Result<Reading> {
+pub fn read(request: &Request, lexer: Lexer, all: &[Instruction]) -> Result<DockerfileAnalysis> {
     let first = all.iter().position(|it| it.verb != "ARG" || it.onbuild);
     let Some(first) = first.filter(|&first| all[first].verb == "FROM") else {
         let line = first.map_or(0, |first| all[first].line);
@@ -57,7 +57,7 @@ pub fn read(request: &Request, lexer: Lexer, all: &[Instruction]) -> Result<Read
     let stages = groups.map(|group| Stage::new(request, group)).collect::<Result<Vec<_>>>()?;
     let name = request.target.or(stages[stages.len() - 1].name.as_deref());
     let globals = State { variables: predefined(request, name.unwrap_or("default")), ..State::default() };
-    let (reading, done) = (Reading::default(), BTreeMap::new());
+    let (reading, done) = (DockerfileAnalysis::default(), BTreeMap::new());
     let mut reader = Reader { request, lexer, reading, stages: &stages, globals, done, depth: 0 };
     if lexer.0 != Lexer::DEFAULT.0 {
         reader.reading.parts.insert(0, format!("# escape={}", lexer.0).into());
@@ -81,7 +81,7 @@ pub fn read(request: &Request, lexer: Lexer, all: &[Instruction]) -> Result<Read
     };
     let State { root, env, .. } = reader.visit(target)?;
     let env = env.into_iter().map(|(name, value)| (name.replace(UNKNOWN, ""), value.replace(UNKNOWN, "")));
-    Ok(Reading { root, env: env.collect(), ..reader.reading })
+    Ok(DockerfileAnalysis { root, env: env.collect(), ..reader.reading })
 }
 
 fn predefined(request: &Request, target: &str) -> Env {

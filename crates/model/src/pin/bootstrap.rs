@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tmpl_base::error::nearest;
 
 use super::distribution::{Distribution, Legacy};
-use super::snapshot::Snapshot;
+use super::snapshot_url::Snapshot;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]

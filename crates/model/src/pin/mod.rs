@@ -6,7 +6,7 @@ mod lock;
 mod oci;
 mod provider;
 mod reference;
-mod snapshot;
+mod snapshot_url;
 
 pub use bootstrap::{Bootstrap, Source, is_security};
 pub use distribution::Distribution;

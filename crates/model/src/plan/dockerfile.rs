@@ -8,13 +8,13 @@ use tmpl_base::target::Arch;
 use tmpl_trace::tree::{Entry, ProjectPath, Role, Tree, normalised};
 
 use super::{InputSet, Section};
-use crate::dockerfile::{self, Reading, Request};
+use crate::dockerfile::{self, DockerfileAnalysis, Request};
 use crate::pin::OciPin;
 use crate::project::{Dockerfile, DockerfileText};
 
 pub struct DockerfilePlan {
     pub source: Dockerfile,
-    pub reading: Reading,
+    pub reading: DockerfileAnalysis,
     /// The part of the base's shipment that the builder gets: all but the Dockerfile, unless that is copied.
     pub sent: BTreeSet<ProjectPath>,
     /// With no link in it.
@@ -43,7 +43,7 @@ impl DockerfilePlan {
     }
 
     /// What it needs on these images.
-    pub fn read(&self, arch: Arch, pins: &[OciPin]) -> Result<Reading> {
+    pub fn read(&self, arch: Arch, pins: &[OciPin]) -> Result<DockerfileAnalysis> {
         let Self { text, place, source: Dockerfile { args, target, .. }, .. } = self;
         dockerfile::read(&Request { text, place, args, target: target.as_deref(), arch, pins })
     }

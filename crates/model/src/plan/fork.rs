@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::error::Result;
 use tmpl_trace::tree::ProjectPath;
 
-use super::variables::Expander;
+use super::env_expansion::Expander;
 use super::{Inherited, Section};
 use crate::guest::{self, quote};
 use crate::project::{Env, Hook, Template};

@@ -10,9 +10,9 @@ use tmpl_base::target::Target;
 use tmpl_trace::tree::{Entry, ProjectPath, Role, Tree};
 use tmpl_trace::{DEFAULT_MOUNT, Request, Start, Trace};
 
+use super::env_expansion::Expander;
 use super::input_notes::overlooked_edits;
 use super::render::{holds, render};
-use super::variables::Expander;
 use super::{Base, Fork, InputSet, Section, TraceCache};
 use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
 use crate::{guest, strict_shell};

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 
-use super::manifest_fields::Fields;
+use super::interned_fields::Fields;
 use crate::guest::Script;
 
 /// Raise this when the same steps would now give another result, or another verdict. Every template of every

@@ -3,20 +3,20 @@
 
 mod base;
 pub mod cache_file;
+mod chain_limits;
 mod dockerfile;
+mod env_expansion;
 mod fork;
 mod inherited_config;
 mod input_notes;
 mod input_set;
+mod interned_fields;
 mod job;
-mod limits;
 mod manifest;
-mod manifest_fields;
 mod render;
 mod seal;
 mod stale_reason;
 mod trace_cache;
-mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -29,16 +29,16 @@ use tmpl_base::target::{Arch, BackendKind, Size, Target};
 use tmpl_trace::tree::Tree;
 
 use crate::project::{Project, Requirement, Template};
+use env_expansion::Expander;
 use job::Scope;
-use variables::Expander;
 
 pub use base::Base;
+pub use chain_limits::check_image_layers;
 pub use dockerfile::DockerfilePlan;
 pub use fork::{CONFIGURED, Fork};
 pub use inherited_config::Inherited;
 pub use input_set::{InputSet, Item};
 pub use job::{Job, Work};
-pub use limits::check_image_layers;
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use render::become_worker_if_asked;
 pub use stale_reason::{Change, Reason, check_differences, differences};
@@ -189,7 +189,7 @@ fn plan_one(
     for step in &template.steps {
         taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
     }
-    limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
+    chain_limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
     let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
     let mut seal = scope.seal(lineage, &fork, &base.env)?;
     seal.trace.warnings.extend(input_notes::overlooked_edits(tree, &base.input_set, &base.image.place));
@@ -207,7 +207,7 @@ fn plan_one(
         let scope = Scope { tree, trace_cache, target, expander, env: &fork.env, template: owner };
         for check in &owner.checks {
             if scope.takes(check.when.as_ref())? {
-                limits::check_checks(template, checks.len() + 1)?;
+                chain_limits::check_checks(template, checks.len() + 1)?;
                 checks.push(scope.check(check, &fork, &base)?);
             }
         }

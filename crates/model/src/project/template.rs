@@ -9,7 +9,7 @@ use tmpl_base::target::{BackendKind, Size};
 use tmpl_trace::tree::ProjectPath;
 use toml::Spanned;
 
-use super::hook::{Hook, RawHook};
+use super::fork_hooks::{Hook, RawHook};
 use super::step::{Check, RawCheck, RawStep, Step, project_path};
 use super::toml_file::Document;
 use super::values::{self, Assignment, GuestPath, Located, RawAssignments, Span, User};

@@ -1,7 +1,7 @@
 //! What is known of a build. Receipts are stored with the builds, so every later tmpl must read them:
 //! a new field needs a default, and any other change a new `FORMAT`.
 
-mod record;
+mod build_history;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -16,7 +16,7 @@ use tmpl_base::target::{Arch, BackendKind, Size};
 use crate::git_history::Commit;
 use crate::plan::{Fork, Inherited, Manifest};
 
-pub use record::{MAX_EARLIER, Record};
+pub use build_history::{BuildHistory, MAX_EARLIER};
 
 pub const FORMAT: u32 = 1;
 

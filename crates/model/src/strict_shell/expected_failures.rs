@@ -7,7 +7,7 @@ use tmpl_trace::syntax::{Command, Kind, Part, Pipeline, Redirection, Statement};
 use super::walk::{literal, name_of};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Question {
+pub enum ExpectedFailure {
     /// It only has a status, as `test` does. Where nothing acts on the answer, it is an assertion.
     Test,
     /// It prints what it finds, as `grep` does. This status means "nothing"; others are errors.
@@ -16,7 +16,7 @@ pub enum Question {
     Comparison,
 }
 
-impl Question {
+impl ExpectedFailure {
     /// The status for "no", as `__tmpl_watch` takes it.
     pub fn no(self) -> &'static str {
         match self {
@@ -80,7 +80,7 @@ impl<'a> Functions<'a> {
 
     /// The status with which a command says that it found nothing.
     pub fn no(&self, command: &Command) -> &'static str {
-        self.called_by(command).map_or_else(|| question(command).map_or("0", Question::no), |it| it.no)
+        self.called_by(command).map_or_else(|| question(command).map_or("0", ExpectedFailure::no), |it| it.no)
     }
 
     fn trailing_answer(&self, command: &Command) -> &'static str {
@@ -136,10 +136,10 @@ fn sets_flag(command: &Command) -> bool {
         && assigns.iter().all(|it| matches!(&it.value, Scalar(value) if literal(value).is_some()))
 }
 
-pub fn question(command: &Command) -> Option<Question> {
+pub fn question(command: &Command) -> Option<ExpectedFailure> {
     let words = match &command.kind {
         Kind::Simple { words, .. } => words,
-        Kind::Test(_) => return Some(Question::Test),
+        Kind::Test(_) => return Some(ExpectedFailure::Test),
         _ => return None,
     };
     let words: Vec<_> = words.iter().map(|word| literal(word).unwrap_or("?")).collect();
@@ -160,8 +160,8 @@ pub fn is_variable(pipeline: &Pipeline) -> bool {
 }
 
 /// `silenced` says that the text throws the program's output or its complaints away.
-fn program(words: &[&str], silenced: bool) -> Option<Question> {
-    use Question::{Comparison, Search, Test};
+fn program(words: &[&str], silenced: bool) -> Option<ExpectedFailure> {
+    use ExpectedFailure::{Comparison, Search, Test};
     let (name, args) = words.split_first()?;
     let has = |wanted: &[&str]| args.iter().any(|arg| wanted.contains(arg));
     let flag = |letter| {

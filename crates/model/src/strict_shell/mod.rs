@@ -8,10 +8,10 @@
 
 mod expected_failures;
 mod rewrite;
+mod script_wide_flags;
 #[cfg(test)]
 mod tests;
 mod walk;
-mod whole_script;
 
 use tmpl_trace::syntax::parse;
 

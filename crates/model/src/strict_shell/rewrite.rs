@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use tmpl_trace::syntax::{Command, Joint, Kind, Pipeline, Redirection, Statement};
+use tmpl_trace::syntax::{AndOrOperator, Command, Kind, Pipeline, Redirection, Statement};
 
-use super::expected_failures::{Functions, Question, bodies, is_variable, pipelines, question};
+use super::expected_failures::{ExpectedFailure, Functions, bodies, is_variable, pipelines, question};
+use super::script_wide_flags::{ScriptWideFlags, script_flags};
 use super::walk::{Substitution, conditions, name_of, substitutions};
-use super::whole_script::{Habits, habits};
 
 /// What becomes of a command's status.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,7 +21,7 @@ enum Use {
 
 struct Rewriter<'a> {
     text: &'a str,
-    habits: Habits<'a>,
+    script_flags: ScriptWideFlags<'a>,
     functions: Functions<'a>,
     /// Those at one offset are in order.
     insertions: Vec<(usize, String)>,
@@ -42,10 +42,10 @@ struct Link {
 }
 
 pub fn insertions<'a>(text: &'a str, body: &'a [Statement]) -> Vec<(usize, String)> {
-    let (habits, functions) = (habits(body), Functions::default());
+    let (script_flags, functions) = (script_flags(body), Functions::default());
     let mut rewriter = Rewriter {
         text,
-        habits,
+        script_flags,
         functions,
         insertions: Vec::new(),
         sites: 0,
@@ -101,7 +101,7 @@ impl<'a> Rewriter<'a> {
 
     /// A job counts if the text waits for it. One that the text may end is left as it is, with its `$!`.
     fn job(&mut self, statement: &'a Statement) {
-        let Habits { kills, waits_for_all, waits_for_one, .. } = self.habits;
+        let ScriptWideFlags { kills, waits_for_all, waits_for_one, .. } = self.script_flags;
         let extent = self.extent(statement);
         match (kills, waits_for_one, waits_for_all) {
             (false, true, _) => self.statement(statement, Use::Required),
@@ -119,11 +119,12 @@ impl<'a> Rewriter<'a> {
     fn statement(&mut self, statement: &'a Statement, used: Use) {
         let all: Vec<_> = pipelines(statement).collect();
         let (last, extent) = (all[all.len() - 1], self.extent(statement));
-        let tested = statement.rest.iter().rposition(|(joint, _)| *joint == Joint::Or).map_or(0, |at| at + 1);
+        let tested =
+            statement.rest.iter().rposition(|(joint, _)| *joint == AndOrOperator::Or).map_or(0, |at| at + 1);
         let acts = last.commands.last().is_some_and(|command| self.functions.is_verdict(command));
         // In `test -f a && test -f b` nothing acts on the first answer.
         let asserts = used != Use::Hidden
-            && (last.negated || last.commands.last().and_then(question) == Some(Question::Test));
+            && (last.negated || last.commands.last().and_then(question) == Some(ExpectedFailure::Test));
         let reads_pipestatus = self.reads_pipestatus;
 
         let link = |index: usize| {
@@ -212,7 +213,9 @@ impl<'a> Rewriter<'a> {
             let (writes, reads) = (piped && index < writers.len(), piped && index > 0);
             let shown = |it| matches!(name_of(it), Some("tee" | "cat" | "head" | "tail"));
             let no = match question(command) {
-                Some(Question::Comparison) if writes && pipeline.commands[index + 1..].iter().all(shown) => {
+                Some(ExpectedFailure::Comparison)
+                    if writes && pipeline.commands[index + 1..].iter().all(shown) =>
+                {
                     "0"
                 }
                 _ => self.functions.no(command),
@@ -300,7 +303,7 @@ impl<'a> Rewriter<'a> {
         }
         // A substitution starts without `-e`.
         let several = !alone || commands.iter().any(|it| self.is_own_code(it));
-        if several && used != Use::Tested && !self.habits.turns_errexit_off {
+        if several && used != Use::Tested && !self.script_flags.turns_errexit_off {
             self.insert(start, " set -e; ");
         }
         let outer = std::mem::replace(&mut self.in_substitution, true);
@@ -312,7 +315,9 @@ impl<'a> Rewriter<'a> {
     fn command(&mut self, command: &'a Command, used: Use) {
         if let Kind::Function { name, body } = &command.kind {
             let asks = self.functions.define(name, body).asks;
-            if !self.habits.exported.contains(name.as_str()) && !self.habits.exported.contains("?") {
+            if !self.script_flags.exported.contains(name.as_str())
+                && !self.script_flags.exported.contains("?")
+            {
                 let outer = std::mem::replace(&mut self.in_question, asks);
                 self.command(body, Use::Required);
                 self.in_question = outer;

@@ -1,10 +1,10 @@
 //! The languages other than shell whose references to project files are followed.
 
+pub mod ancestor_configs;
+pub mod build_files;
 pub mod c;
 mod c_scan;
 mod literals;
-pub mod make;
-pub mod parent_folders;
 pub mod python;
 mod python_scan;
 pub mod scripting;

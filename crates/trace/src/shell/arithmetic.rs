@@ -1,7 +1,7 @@
 //! Bash's integer arithmetic. Anything that depends on an unknown is unknown.
 
 use super::Tracer;
-use super::assign::{Binding, Given};
+use super::assign::{AssignedValue, Binding};
 use super::truth::Truth;
 use super::value::Value;
 use super::variable::Data;
@@ -281,7 +281,7 @@ impl<'e> Evaluator<'e, '_> {
                         name: name.into(),
                         index: None,
                         append: false,
-                        given: Given::Scalar(value),
+                        given: AssignedValue::Scalar(value),
                     });
                     return number;
                 }

@@ -41,7 +41,7 @@ pub fn is_computed(name: &str) -> bool {
 }
 
 /// The right side of an assignment, expanded.
-pub enum Given {
+pub enum AssignedValue {
     Scalar(Value),
     Array(Vec<(Option<Value>, Field)>),
 }
@@ -51,7 +51,7 @@ pub struct Binding {
     pub name: SmolStr,
     pub index: Option<Value>,
     pub append: bool,
-    pub given: Given,
+    pub given: AssignedValue,
 }
 
 impl Tracer<'_> {
@@ -150,11 +150,16 @@ impl Tracer<'_> {
     }
 
     pub fn set(&mut self, name: &str, value: Value) {
-        self.bind(Binding { name: name.into(), index: None, append: false, given: Given::Scalar(value) });
+        self.bind(Binding {
+            name: name.into(),
+            index: None,
+            append: false,
+            given: AssignedValue::Scalar(value),
+        });
     }
 
     pub fn set_list(&mut self, name: &str, elements: Vec<Field>) {
-        let given = Given::Array(elements.into_iter().map(|element| (None, element)).collect());
+        let given = AssignedValue::Array(elements.into_iter().map(|element| (None, element)).collect());
         self.bind(Binding { name: name.into(), index: None, append: false, given });
     }
 
@@ -167,7 +172,7 @@ impl Tracer<'_> {
                 name: name.into(),
                 index: index.map(Value::from),
                 append: false,
-                given: Given::Scalar(value),
+                given: AssignedValue::Scalar(value),
             });
         }
     }
@@ -192,7 +197,7 @@ impl Tracer<'_> {
 
     pub fn expand_assignment(&mut self, assign: &Assign) -> Binding {
         let given = match &assign.value {
-            Assigned::Scalar(word) => Given::Scalar(self.assigned_string(word)),
+            Assigned::Scalar(word) => AssignedValue::Scalar(self.assigned_string(word)),
             Assigned::Array(elements) => {
                 let mut given = Vec::new();
                 for (key, word) in elements {
@@ -205,7 +210,7 @@ impl Tracer<'_> {
                         ),
                     }
                 }
-                Given::Array(given)
+                AssignedValue::Array(given)
             }
         };
         let index = assign.index.as_ref().map(|index| self.string(index));
@@ -219,7 +224,7 @@ impl Tracer<'_> {
             variable.data = self.data(&name);
         }
         match given {
-            Given::Scalar(value) => {
+            AssignedValue::Scalar(value) => {
                 let index = index.or_else(|| (!matches!(variable.data, Data::Scalar(_))).then(|| "0".into()));
                 let position = index
                     .as_ref()
@@ -237,17 +242,17 @@ impl Tracer<'_> {
                     (None, None) => variable.data = Data::Scalar(value),
                 }
             }
-            Given::Array(elements) => self.fill_array(&mut variable.data, elements, append),
+            AssignedValue::Array(elements) => self.fill_array(&mut variable.data, elements, append),
         }
         variable.exported = variable.exported.or(self.state.option(Setting::Allexport));
         self.store(&name, variable);
     }
 
     /// An assignment to a name with a gap may have set any variable that fits it.
-    fn bind_unknown(&mut self, name: &str, given: &Given) {
+    fn bind_unknown(&mut self, name: &str, given: &AssignedValue) {
         let value = match given {
-            Given::Scalar(value) => value.clone(),
-            Given::Array(elements) => {
+            AssignedValue::Scalar(value) => value.clone(),
+            AssignedValue::Array(elements) => {
                 fields::any(&elements.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>())
             }
         };

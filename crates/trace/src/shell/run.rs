@@ -11,7 +11,7 @@ use super::state::{Body, Function, Setting, Stream};
 use super::truth::Truth;
 use super::value::Value;
 use crate::input_collector::DECLARE;
-use crate::syntax::{Command, Joint, Kind, Pipeline, Statement, bare};
+use crate::syntax::{AndOrOperator, Command, Kind, Pipeline, Statement, bare};
 
 /// Calls times nesting could pass what the stack holds, though each is within its own limit.
 const MAX_DEPTH: usize = 1000;
@@ -101,7 +101,7 @@ impl Tracer<'_> {
             statement.first.commands.first().map_or(self.collector.site.line, |command| command.line);
         for (index, (joint, pipeline)) in statement.rest.iter().enumerate() {
             let (mut taken, mut bypass) = (flow.only_ok(), flow.only_failed());
-            if *joint == Joint::Or {
+            if *joint == AndOrOperator::Or {
                 (taken, bypass) = (bypass, taken);
             }
             let doubtful = flow.truth() == Truth::Maybe;

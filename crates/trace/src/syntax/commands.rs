@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::cursor::{Parsed, Parser, is_metacharacter};
 use super::words::Mode;
 use super::{
-    Assign, Assigned, Command, Directive, Joint, Kind, List, Part, Pipeline, Script, Statement, Word, bare,
-    name_length,
+    AndOrOperator, Assign, Assigned, Command, Directive, Kind, List, Part, Pipeline, Script, Statement, Word,
+    bare, name_length,
 };
 
 /// Parses a script whose first line has the number `first_line`.
@@ -94,8 +94,8 @@ impl Parser<'_> {
         let mut rest = Vec::new();
         loop {
             let joint = match () {
-                () if self.eat("&&") => Joint::And,
-                () if self.eat("||") => Joint::Or,
+                () if self.eat("&&") => AndOrOperator::And,
+                () if self.eat("||") => AndOrOperator::Or,
                 () => break,
             };
             self.blank_lines()?;

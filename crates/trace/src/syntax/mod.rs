@@ -49,13 +49,13 @@ pub type List = Box<[Statement]>;
 #[derive(Debug)]
 pub struct Statement {
     pub first: Pipeline,
-    pub rest: Box<[(Joint, Pipeline)]>,
+    pub rest: Box<[(AndOrOperator, Pipeline)]>,
     pub background: bool,
     pub directives: Box<[(u32, Directive)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Joint {
+pub enum AndOrOperator {
     And,
     Or,
 }
@@ -222,7 +222,7 @@ pub enum Operator {
         pattern: Word,
     },
     Replace {
-        reach: Reach,
+        reach: ReplaceMode,
         pattern: Word,
         with: Word,
     },
@@ -241,7 +241,7 @@ pub enum Operator {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum ReplaceMode {
     First,
     All,
     Start,

@@ -2,7 +2,7 @@
 
 use super::cursor::{Parsed, Parser};
 use super::words::Mode;
-use super::{Index, Operator, Parameter, Reach, Word, name_length};
+use super::{Index, Operator, Parameter, ReplaceMode, Word, name_length};
 
 const SPECIAL: &[u8] = b"@*#?-$!";
 
@@ -87,12 +87,12 @@ impl<'a> Parser<'a> {
             }
             b'/' => {
                 self.at += 1;
-                let reaches = [("/", Reach::All), ("#", Reach::Start), ("%", Reach::End)];
+                let reaches = [("/", ReplaceMode::All), ("#", ReplaceMode::Start), ("%", ReplaceMode::End)];
                 let reach = reaches
                     .into_iter()
                     .find(|(token, _)| self.eat(token))
-                    .map_or(Reach::First, |found| found.1);
-                let slash = reach == Reach::All && self.eat("/");
+                    .map_or(ReplaceMode::First, |found| found.1);
+                let slash = reach == ReplaceMode::All && self.eat("/");
                 let mut pattern = self.inside(b'/', false)?;
                 if slash {
                     pattern.insert(0, super::Part::Quoted("/".into()));

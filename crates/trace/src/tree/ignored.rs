@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tmpl_base::error::Result;
 
-use super::git::{PLACEHOLDERS, Top, Tracked};
+use super::git::{PLACEHOLDERS, RepoRootPosition, Tracked};
 use super::{Entry, ProjectPath, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Tree {
     /// Whether this is a folder of a checkout that a fresh clone would lack unless a file is added to it.
     pub fn is_untracked_folder(&self, folder: &ProjectPath) -> Result<bool> {
         Ok(self.tracked(folder)? == Tracked::No
-            && self.git.top(folder)? == Top::Above
+            && self.git.top(folder)? == RepoRootPosition::Above
             && !self.counts_whole(folder)?)
     }
 
@@ -63,8 +63,8 @@ impl Tree {
         // A folder that cannot be listed is for whoever goes into it to report.
         let Some(names) = is_folder.then(|| self.list(path).ok()).flatten() else { return Ok(None) };
         match self.git.top(path)? {
-            Top::Here { .. } => return Ok(None),
-            Top::Nowhere if names.is_empty() => return Ok(None),
+            RepoRootPosition::Here { .. } => return Ok(None),
+            RepoRootPosition::Nowhere if names.is_empty() => return Ok(None),
             _ if names.is_empty() => return Ok(Some(vec![(path.clone(), Omission::Empty)])),
             _ => {}
         }

@@ -2,10 +2,9 @@
 //! and shipped, and nothing is looked at until somebody names it. In a checkout, what git calls unchanged is
 //! shown as a fresh clone would have it.
 
+mod change_detection;
 mod content;
 mod digest_cache;
-mod file_times;
-mod generated;
 mod git;
 mod ignored;
 mod line_endings;
@@ -15,6 +14,7 @@ mod observed_reads;
 mod past_commit;
 mod path;
 mod stat;
+mod tmpl_outputs;
 mod unfetched;
 mod walk;
 
@@ -28,15 +28,15 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
 
-use self::generated::OwnFiles;
 use self::git::{GitView, Tracked};
 use self::line_endings::Conversion;
 use self::memo::Memo;
 use self::stat::Stat;
+use self::tmpl_outputs::OwnFiles;
 
+pub use change_detection::FileTimes;
 pub use content::{Content, Role, TEXT_LIMIT, normalised};
 pub use digest_cache::CachedDigest;
-pub use file_times::FileTimes;
 pub use ignored::{Omission, is_placeholder};
 pub use links::Resolved;
 pub use observed_reads::ObservedReads;
@@ -62,7 +62,7 @@ pub struct Tree {
     bytes: Memo<ProjectPath, Arc<[u8]>>,
     heads: Memo<(ProjectPath, u64), Digest>,
     digests: digest_cache::DigestCache,
-    identities: file_times::Identities,
+    identities: change_detection::Identities,
     contents: Memo<(ProjectPath, bool), Content>,
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
     /// How many bytes of data files are kept in memory.
@@ -89,7 +89,7 @@ impl Tree {
             bytes: Memo::default(),
             heads: Memo::default(),
             digests: digest_cache::DigestCache::default(),
-            identities: file_times::Identities::default(),
+            identities: change_detection::Identities::default(),
             contents: Memo::default(),
             derived: Memo::default(),
             kept: AtomicU64::new(0),

@@ -3,7 +3,7 @@
 
 use tmpl_base::error::{Error, Result};
 
-use super::git::{Filter, Top, Tracked, quoted};
+use super::git::{Filter, RepoRootPosition, Tracked, quoted};
 use super::{Entry, ProjectPath, Tree};
 
 /// Git LFS takes no longer file for a pointer.
@@ -43,14 +43,18 @@ impl Tree {
                 return Ok(Some(outer));
             }
             let absent = self.tracked(folder)? == Tracked::Submodule
-                && self.git.top(folder)? != Top::Here { written: true };
+                && self.git.top(folder)? != RepoRootPosition::Here { written: true };
             Ok(absent.then(|| folder.clone()))
         })
     }
 
     pub(super) fn submodule_error(&self, submodule: &ProjectPath) -> Result<Error> {
         // Without `--force`, git leaves a submodule alone whose HEAD is already right.
-        let force = if self.git.top(submodule)? == (Top::Here { written: false }) { " --force" } else { "" };
+        let force = if self.git.top(submodule)? == (RepoRootPosition::Here { written: false }) {
+            " --force"
+        } else {
+            ""
+        };
         let error = Error::usage(format!("the submodule `{submodule}` is not checked out"));
         self.with_command(error, submodule, |name| {
             format!("git submodule update --init --recursive{force} -- {name}")
@@ -60,7 +64,9 @@ impl Tree {
     /// An archive of a repository has an empty folder for each submodule.
     pub(super) fn check_archived_submodule(&self, empty: &ProjectPath) -> Result<()> {
         let list = ProjectPath::root().child(".gitmodules");
-        if self.git.top(empty)? != Top::Nowhere || !matches!(self.entry(&list)?, Some(Entry::File { .. })) {
+        if self.git.top(empty)? != RepoRootPosition::Nowhere
+            || !matches!(self.entry(&list)?, Some(Entry::File { .. }))
+        {
             return Ok(());
         }
         let names_it = |line: &str| {

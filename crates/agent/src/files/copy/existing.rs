@@ -10,7 +10,7 @@ use rustix::fs::{Access, access, futimens};
 use super::destination::{folder_of, follow};
 use super::{Copier, Place};
 use crate::files::{Entry, Kind, if_present, pour};
-use crate::{Doing, Reply};
+use crate::{FailureContext, Reply};
 
 const REMOVE_LINK: &str = "remove that link, or copy to another folder";
 

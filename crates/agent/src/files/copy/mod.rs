@@ -16,7 +16,7 @@ use rustix::fs::{AtFlags, CWD, futimens, utimensat};
 
 use super::staging::Staging;
 use super::{Entry, Kind, Receiver, Side, as_path, if_present, split};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 use destination::{find_top, folder_of};
 use existing::Refusal;
 

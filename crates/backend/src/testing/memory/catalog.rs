@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use tmpl_base::error::Result;
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use super::{Handle, State};
 use crate::{Catalog, Change, Query};
@@ -24,11 +24,11 @@ pub(super) fn has_passed(receipt: &Receipt) -> bool {
 
 #[async_trait(?Send)]
 impl Catalog for Handle {
-    async fn read(&self, template: &str, _: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, _: Query<'_>) -> Result<BuildHistory> {
         self.call("read", |state| {
             let builds = state.templates.get(template);
-            let record =
-                builds.map(|it| Record::new(it.receipts.values().cloned().collect(), it.published.clone()));
+            let record = builds
+                .map(|it| BuildHistory::new(it.receipts.values().cloned().collect(), it.published.clone()));
             Ok(record.unwrap_or_default())
         })
         .await

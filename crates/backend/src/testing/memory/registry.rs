@@ -7,7 +7,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::target::BackendKind;
-use tmpl_model::receipt::{BuildId, LayerNotes, Receipt, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, LayerNotes, Receipt, SnapshotId};
 
 use super::catalog::has_passed;
 use super::{Disk, Handle, Memory};
@@ -79,7 +79,7 @@ impl Connection {
 
 #[async_trait(?Send)]
 impl Catalog for Connection {
-    async fn read(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    async fn read(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         self.call("registry read", template, |repository| {
             let receipts = || repository.builds.iter().map(|(receipt, _)| receipt);
             let last_pushed = receipts().rfind(|receipt| query.fingerprint == Some(receipt.fingerprint));
@@ -89,7 +89,7 @@ impl Catalog for Connection {
                 |id: &BuildId| ids.contains(&id) || query.build.is_some_and(|it| id.as_str().starts_with(it));
             let builds = receipts().filter(|receipt| is_asked(&receipt.build)).cloned().collect();
             let succession = repository.published.as_ref().map(|_| repository.earlier.clone());
-            Ok(Record { succession, ..Record::new(builds, repository.published.clone()) })
+            Ok(BuildHistory { succession, ..BuildHistory::new(builds, repository.published.clone()) })
         })
         .await
     }

@@ -26,7 +26,7 @@ use super::lease::Lease;
 use super::quota::Kind;
 use super::sandbox::Sandbox;
 use super::sandbox_name::{Name, Stage};
-use super::{Account, delay_start};
+use super::{Account, hold_start_hook};
 
 /// Waits for the outcome of `start`, and runs it if systemd has not.
 pub const BOOT: [&str; 2] = ["/etc/tmpl/boat-start", "restored"];
@@ -82,7 +82,7 @@ impl BoatMachine {
     /// Returns whether the sandbox is fit for use, which it is not if `start` ran too soon.
     async fn prepare(&mut self, sandbox: Sandbox, restoring: bool) -> Result<bool> {
         let (account, building) = (self.shell.account.clone(), self.spec.purpose == Purpose::Build);
-        let hold = restoring && delay_start::is_needed(&self.spec);
+        let hold = restoring && hold_start_hook::is_needed(&self.spec);
         self.lease = self.spec.fork_info.is_none().then(|| account.lease(&self.shell.id)).transpose()?;
         self.agent.is_leased.set(self.lease.is_some());
         if hold {

@@ -9,7 +9,7 @@ use tmpl_backend::agent_client::silent;
 use tmpl_backend::timeout::within;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::wait::LONGEST_WORK;
-use tmpl_linux::agent_install;
+use tmpl_linux::agent_in_old_forks;
 use tmpl_model::guest::Script;
 use tokio::io::AsyncWriteExt;
 
@@ -43,12 +43,12 @@ impl Container {
         // Podman's `/dev` is `noexec`. `/tmp` is a mount point too.
         let is_podman = self.daemon.engine.facts().await?.podman;
         let (parent, mode) = if is_podman { ("/tmp", "1777") } else { ("/dev", "755") };
-        let path = agent_install::once(&fork, parent, async |folder| {
-            let (owner, (program, _)) = (agent_install::OWNER.to_string(), self.daemon.agent().await?);
+        let path = agent_in_old_forks::once(&fork, parent, async |folder| {
+            let (owner, (program, _)) = (agent_in_old_forks::OWNER.to_string(), self.daemon.agent().await?);
             let outcome = self
-                .run_script(&[INSTALL, &owner, parent, mode, folder, agent_install::NAME], program)
+                .run_script(&[INSTALL, &owner, parent, mode, folder, agent_in_old_forks::NAME], program)
                 .await?;
-            outcome.map_err(agent_install::refusal)
+            outcome.map_err(agent_in_old_forks::refusal)
         });
         Ok(self.filtered(vec![path.await?, "serve".into()]))
     }

@@ -36,7 +36,7 @@ pub type Stdin = Pin<Box<dyn AsyncWrite + Send>>;
 pub type AgentErrors = Arc<Mutex<String>>;
 
 /// The streams of a container's first process, which ends when they close unless it is detached.
-pub struct Lifeline {
+pub struct InitConnection {
     pub streams: Streams,
     carrier: JoinHandle<()>,
 }
@@ -47,7 +47,7 @@ pub struct Streams {
     last: Arc<AtomicU32>,
 }
 
-impl Lifeline {
+impl InitConnection {
     pub fn new(init: AttachContainerResults, agent_errors: AgentErrors) -> Result<Self> {
         let join = || {
             let (port, carrier) = carry(init.output, init.input, agent_errors)?;
@@ -71,7 +71,7 @@ impl Streams {
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for InitConnection {
     fn drop(&mut self) {
         self.carrier.abort();
     }
@@ -80,8 +80,8 @@ impl Drop for Lifeline {
 impl Container {
     pub(super) async fn connect_to_agent(&self) -> Result<UnixStream> {
         let doing = || "cannot connect to the container";
-        if let Some(lifeline) = &self.lifeline {
-            return lifeline.streams.connect().context(doing);
+        if let Some(init_connection) = &self.init_connection {
+            return init_connection.streams.connect().context(doing);
         } else if let Ok(stream) = self.daemon.connect_directly(&self.id) {
             return Ok(stream);
         }

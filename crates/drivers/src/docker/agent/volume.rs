@@ -12,8 +12,8 @@ use tmpl_base::random::random_id;
 use tmpl_base::target::Arch;
 use tmpl_linux::agent_binary::binary;
 
+use crate::docker::archive_api::{header, stat};
 use crate::docker::errors::if_found;
-use crate::docker::files::{header, stat};
 use crate::docker::machine::Container;
 use crate::docker::{Daemon, labels};
 

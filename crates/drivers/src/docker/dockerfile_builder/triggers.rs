@@ -12,7 +12,7 @@ use tmpl_fetch::oci::blob::in_background;
 use tmpl_model::pin::OciPin;
 
 use crate::docker::Daemon;
-use crate::docker::files::header;
+use crate::docker::archive_api::header;
 
 /// What names an image in an archive of `docker save`.
 const INDEXES: [&str; 4] = ["manifest.json", "repositories", "index.json", "oci-layout"];

@@ -1,8 +1,8 @@
 //! `--mount`, which is always a bind mount, and is refused where that would not be safe.
 
-mod account;
+mod inspect_paths;
 mod nested;
-mod probe;
+mod passwd;
 pub mod setuid_guard;
 mod writer_user;
 
@@ -12,7 +12,7 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, Mount as DockerMount, MountBindOptions,
     MountBindOptionsPropagationEnum as Propagation, MountType,
 };
-use tmpl_agent::container::{Mounts, Request};
+use tmpl_agent::container_protocol::{Mounts, Request};
 use tmpl_agent::files::as_path;
 use tmpl_backend::{Mount, Spec};
 use tmpl_base::error::{Error, Result};
@@ -20,7 +20,7 @@ use tmpl_base::error::{Error, Result};
 use super::machine::Container;
 use writer_user::Handover;
 
-pub use probe::probe_name;
+pub use inspect_paths::probe_name;
 pub use writer_user::Writer;
 
 /// The container's own mounts, in which its init writes.

@@ -10,7 +10,7 @@ use tar::EntryType;
 use tmpl_agent::protocol::Instruction;
 use tmpl_base::error::{Context, Result};
 
-use crate::docker::files::header;
+use crate::docker::archive_api::header;
 use crate::docker::machine::Container;
 
 /// A read-only volume, which the guest's root cannot change.

@@ -8,15 +8,15 @@ use std::path::Path;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use rustix::process::{getegid, geteuid, getgroups};
 use serde::{Deserialize, Serialize};
-use tmpl_agent::container::{Move, Request, Target};
+use tmpl_agent::container_protocol::{Move, Request, Target};
 use tmpl_backend::{Mount, Spec};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_model::guest::quote;
 
-use super::account::{Account, lists, name_of};
+use super::passwd::{Account, lists, name_of};
 use super::setuid_guard;
+use crate::docker::archive_api::stat;
 use crate::docker::engine::DaemonInfo;
-use crate::docker::files::stat;
 use crate::docker::labels::Labels;
 use crate::docker::machine::Container;
 

@@ -25,8 +25,8 @@ use tmpl_agent::{Failure, protocol};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::names_in;
 
+use super::guest_protocol::{PORT, Request};
 use super::initramfs::INIT;
-use super::protocol::{PORT, Request};
 
 pub const NAME: &str = "tmpl-agent";
 const PAUSE: Duration = Duration::from_millis(10);

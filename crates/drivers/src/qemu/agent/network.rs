@@ -7,7 +7,7 @@ use tmpl_base::error::{Context, Result};
 use tmpl_linux::local::shared::names;
 use tmpl_linux::local::shared::netlink::{self, attribute};
 
-use crate::qemu::firewall::{GATEWAY, RESOLVER};
+use crate::qemu::loopback_filter::{GATEWAY, RESOLVER};
 
 const ADDRESS: [u8; 4] = [10, 0, 2, 15];
 const IPV4: u8 = libc::AF_INET as u8;

@@ -8,13 +8,13 @@ use std::time::SystemTime;
 
 use rustix::mount::{MountFlags, mount_move, mount_remount};
 use rustix::process::chdir;
-use tmpl_agent::guest::start_log;
+use tmpl_agent::guest::truncate_start_log;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::if_present;
 use tmpl_linux::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
 
 use super::{await_some, load_modules, mount_new, network};
-use crate::qemu::protocol::Boot;
+use crate::qemu::guest_protocol::Boot;
 
 pub const SYSTEMD: &str = "/sbin/init";
 /// What the agent tells the first process.
@@ -54,7 +54,7 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
     // Only a step has a scratch disk, and no step runs `start`.
     if !boot.work_folder {
         start_log_on_disk(Path::new("/run"), &run.on_disk())?;
-        start_log::keep_bounded().context(|| "cannot start a thread")?;
+        truncate_start_log::keep_bounded().context(|| "cannot start a thread")?;
     }
     name_device(&root).context(|| "cannot name the guest's disk")?;
     boot.partitions.boot.map_or(Ok(()), |number| disk(&partition(number), "/boot"))?;

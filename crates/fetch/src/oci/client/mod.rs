@@ -6,7 +6,7 @@ mod credentials;
 mod errors;
 mod index;
 mod manifests;
-mod not_found;
+mod missing_or_denied;
 mod transport;
 
 use std::cell::RefCell;
@@ -30,7 +30,7 @@ use errors::{Failure, expect};
 use transport::{Access, Host, Http, body};
 
 pub use index::other_platform;
-pub use not_found::Lookup;
+pub use missing_or_denied::Lookup;
 
 /// What registries themselves accept.
 const MAX_MANIFEST: u64 = 4 << 20;

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 
-use tmpl_archive::Filled;
+use tmpl_archive::ZeroFillReader;
 
 use super::{Entry, Flat, Kind};
 
@@ -81,7 +81,10 @@ impl Flat {
     }
 }
 
-fn begins_with(mut longer: Filled<impl Read>, mut start: Filled<impl Read>) -> io::Result<bool> {
+fn begins_with(
+    mut longer: ZeroFillReader<impl Read>,
+    mut start: ZeroFillReader<impl Read>,
+) -> io::Result<bool> {
     let (mut ours, mut theirs) = ([0; 16 << 10], [0; 16 << 10]);
     loop {
         let shared = start.hole().min(longer.hole());

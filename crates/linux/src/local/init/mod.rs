@@ -2,16 +2,16 @@
 //! serves requests, most of them through the agent, until its socket to tmpl closes, or if it is detached,
 //! until its lease ends.
 
+mod audit_opens;
 pub mod binds;
 mod cgroupfs;
 mod drop_privileges;
 pub mod memory_limit;
 pub mod mounts;
 mod net;
-pub mod run_folders;
-pub mod setid;
-pub mod tmpfs;
-mod watch;
+pub mod persist_run_folders;
+pub mod setuid_guard;
+pub mod tmpfs_sizes;
 
 use std::fs::File;
 use std::io;
@@ -27,7 +27,7 @@ use rustix::fs::Mode;
 use rustix::process::umask;
 use serde_json::{Value, json};
 use tmpl_agent::Reply;
-use tmpl_agent::guest::{Agent, on_thread, start_log};
+use tmpl_agent::guest::{Agent, on_thread, truncate_start_log};
 use tmpl_agent::protocol::{self, Ids, Program};
 use tmpl_base::error::{Context, Result};
 use tmpl_sys::StopRequests;
@@ -39,14 +39,14 @@ use super::helper::reply;
 use super::network::{self, proxy};
 use super::protocol::{Layout, Network, Request};
 use memory_limit::Monitor;
-use run_folders::RunFolders;
+use persist_run_folders::RunFolders;
 
 /// A machine that is ready.
 struct Guest<'a> {
     layout: &'a Layout,
     lease: Option<Timestamp>,
     monitor: Option<Monitor>,
-    setid: Option<setid::Guard>,
+    setid: Option<setuid_guard::Guard>,
     run: RunFolders,
     _emulator: Option<Registration>,
 }
@@ -81,7 +81,7 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     let served = serve(control, &listener, &mut guest, &agent);
     // The kernel would do this too, but only after letting go of the locks that say the machine is alive.
     agent.children.abandon();
-    served.and(guest.setid.map_or(Ok(()), setid::Guard::finish))
+    served.and(guest.setid.map_or(Ok(()), setuid_guard::Guard::finish))
 }
 
 /// Leaves the host behind. Also returns the socket for the proxy, if there is to be one.
@@ -93,7 +93,7 @@ fn enter<'a>(
     let has_memory_cgroup = layout.memory_cgroup.is_some_and(|position| joined[position]);
     let monitor = (!has_memory_cgroup).then(|| Monitor::new(layout.memory_bytes, &layout.folder));
     let monitor = monitor.transpose().context(|| "cannot limit the machine's memory")?;
-    let setid = setid::Guard::new(layout)?;
+    let setid = setuid_guard::Guard::new(layout)?;
     let socket = layout.proxy.then(net::listen).transpose()?;
     let emulator = layout.emulator.as_ref().map(|it| it.register(layout.has_user_namespace)).transpose()?;
     mounts::enter(layout, joined, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
@@ -126,7 +126,7 @@ fn serve(
 ) -> io::Result<()> {
     let stops = StopRequests::listen()?;
     if guest.layout.has_start {
-        start_log::keep_bounded()?;
+        truncate_start_log::keep_bounded()?;
     }
     loop {
         let lease = guest.lease;
@@ -179,7 +179,7 @@ fn answer(channel: Channel, guest: &mut Guest, agent: &Arc<Agent>) -> io::Result
             return Ok(());
         }
         Request::Watch(folders) => {
-            watch::watch(&folders).map(|(numbers, events)| (json!(numbers), Some(events)))
+            audit_opens::watch(&folders).map(|(numbers, events)| (json!(numbers), Some(events)))
         }
         Request::Listen => net::listen().and_then(|listener| {
             let port = listener.local_addr().context(|| "cannot find the socket's port")?.port();

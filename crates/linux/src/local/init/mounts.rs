@@ -19,8 +19,8 @@ use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::if_present;
 
 use super::binds::{self, detached};
-use super::run_folders::{self, RunFolders};
-use super::tmpfs::Tmpfs;
+use super::persist_run_folders::{self, RunFolders};
+use super::tmpfs_sizes::Tmpfs;
 use super::{cgroupfs, net};
 use crate::local::protocol::Layout;
 use crate::local::unpack_layer;
@@ -52,7 +52,7 @@ pub fn lay_out(layout: &Layout, rootfs: Option<File>) -> Result<RunFolders> {
     system_folders(layout).context(|| "cannot mount /proc, /dev and /tmp")?;
     let run = RunFolders::mount(Path::new("run"), SAFE, layout.memory_bytes)?;
     if layout.has_start {
-        run_folders::start_log_on_disk(Path::new("run"), &layout.folder)?;
+        persist_run_folders::start_log_on_disk(Path::new("run"), &layout.folder)?;
     }
     Ok(run)
 }

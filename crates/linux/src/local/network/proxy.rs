@@ -12,11 +12,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_fetch::net::egress::Egress;
-use tmpl_fetch::net::relay;
+use tmpl_fetch::net::proxy_server;
 use tmpl_model::project::Env;
 use tokio_util::sync::CancellationToken;
 
-use super::dialer::GuestDialer;
+use super::outbound_dialer::GuestDialer;
 use crate::local::channel::readable;
 use crate::local::helper::Helper;
 use crate::local::machine::channel_to;
@@ -147,16 +147,16 @@ async fn accept(listener: tokio::net::TcpListener, shared: Arc<(Egress, File)>) 
             let ((egress, log), never) = (&*shared, &CancellationToken::new());
             let answer = |request: hyper::Request<_>| async move {
                 let is_tunnel = request.method() == hyper::Method::CONNECT;
-                relay::pass_on(egress, request, never).await.or_else(|error| {
+                proxy_server::pass_on(egress, request, never).await.or_else(|error| {
                     // The request fails whether or not this can be told.
                     if log.metadata().is_ok_and(|file| file.len() < LOG_BYTES) {
                         drop((&*log).write_all(format!("{error}\n").as_bytes()));
                     }
                     // A plain `curl` would take a page of the proxy's for the server's, and exit with 0.
-                    if is_tunnel { Ok(relay::failure(&error)) } else { Err(error) }
+                    if is_tunnel { Ok(proxy_server::failure(&error)) } else { Err(error) }
                 })
             };
-            relay::converse(client, answer).await;
+            proxy_server::converse(client, answer).await;
         });
     }
 }

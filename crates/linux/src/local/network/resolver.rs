@@ -12,20 +12,20 @@ use std::{io, thread};
 
 use rustix::net::netdevice::name_to_index;
 use rustix::net::{bind, listen};
-use tmpl_backend::dialer::is_loopback;
+use tmpl_backend::outbound_dialer::is_loopback;
 use tmpl_base::error::{Context, Result};
 use tmpl_fetch::net::dns::{AT_ONCE, MAX_MESSAGE, PORT, ResolvConf};
 use tmpl_fetch::net::egress::is_own;
 
-use super::dialer;
 use super::netlink::{attribute, create};
+use super::outbound_dialer;
 use crate::local::protocol::SocketKind;
 
 /// Stands in the guest for a name server that it cannot reach by itself.
 pub const STAND_IN: Ipv4Addr = Ipv4Addr::new(169, 254, 1, 1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum DnsRoute {
     Direct,
     ThroughPasta,
     Relayed,
@@ -33,7 +33,7 @@ pub enum Way {
 
 pub struct Resolver {
     /// To the host's first name server.
-    pub way: Way,
+    pub way: DnsRoute,
     /// The guest's `/etc/resolv.conf`.
     pub text: String,
 }
@@ -43,18 +43,18 @@ impl Resolver {
     pub fn of_host() -> Self {
         let ResolvConf { listed, settings } = ResolvConf::of_host();
         let way = match listed.first() {
-            Some((server, _)) if is_in_reach(server) => Way::Direct,
+            Some((server, _)) if is_in_reach(server) => DnsRoute::Direct,
             Some((SocketAddr::V4(server), line))
                 if *line == format!("nameserver {}", server.ip())
                     && !server.ip().is_unspecified()
                     // An older pasta forwards no TCP.
                     && !settings.contains("use-vc") =>
             {
-                Way::ThroughPasta
+                DnsRoute::ThroughPasta
             }
-            _ => Way::Relayed,
+            _ => DnsRoute::Relayed,
         };
-        let stand_in = (way != Way::Direct).then_some(STAND_IN.into());
+        let stand_in = (way != DnsRoute::Direct).then_some(STAND_IN.into());
         let direct = listed.iter().map(|(server, _)| *server).filter(is_in_reach).map(|server| server.ip());
         let servers = stand_in.into_iter().chain(direct).map(|address| format!("nameserver {address}\n"));
         Self { way, text: servers.chain([settings]).collect() }
@@ -68,9 +68,9 @@ fn is_in_reach(server: &SocketAddr) -> bool {
 
 /// The relay's two sockets, at the stand-in's address in the machine in `folder`.
 pub async fn open_relay(folder: &Path) -> Result<Vec<OwnedFd>> {
-    let netlink = dialer::socket(folder, SocketKind::Netlink).await?;
-    let udp = dialer::socket(folder, SocketKind::Udp4).await?;
-    let tcp = dialer::socket(folder, SocketKind::Tcp4).await?;
+    let netlink = outbound_dialer::socket(folder, SocketKind::Netlink).await?;
+    let udp = outbound_dialer::socket(folder, SocketKind::Udp4).await?;
+    let tcp = outbound_dialer::socket(folder, SocketKind::Tcp4).await?;
     let open = || {
         let loopback = name_to_index(&netlink, "lo")?.to_ne_bytes();
         let header = [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST];

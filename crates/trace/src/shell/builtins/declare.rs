@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::partial_text::has_gap;
 use crate::shell::Tracer;
-use crate::shell::assign::{Binding, Given, split_subscript};
+use crate::shell::assign::{AssignedValue, Binding, split_subscript};
 use crate::shell::fields::{Count, Field};
 use crate::shell::flow::{Boundary, Flow};
 use crate::shell::programs::Options;
@@ -141,7 +141,7 @@ impl Tracer<'_> {
                 name: name.into(),
                 index: index.map(Value::from),
                 append: target.ends_with('+'),
-                given: Given::Scalar(value.into()),
+                given: AssignedValue::Scalar(value.into()),
             });
             match binding {
                 Some(binding) if has_gap(name) => self.bind(binding),
@@ -217,7 +217,9 @@ impl Tracer<'_> {
             variable.exported = Truth::Yes;
         }
         match binding {
-            Some(Binding { given: Given::Scalar(target), .. }) if matches!(attribute, Some(('n', _))) => {
+            Some(Binding { given: AssignedValue::Scalar(target), .. })
+                if matches!(attribute, Some(('n', _))) =>
+            {
                 self.store(name, Variable { data: Data::Scalar(target), ..variable });
             }
             Some(binding) => {

@@ -1,17 +1,15 @@
 //! The shell's builtins. What they compute from known values is exact.
 
+mod command_lookup;
 mod declare;
 mod folders;
-mod names;
 mod print;
 pub mod read;
 pub mod settings;
 
 use super::Tracer;
-
 use super::fields::{self, Count, Field};
 use super::flow::{Boundary, Flow, Status};
-
 use super::programs::Options;
 use super::truth::Truth;
 use super::value::Value;

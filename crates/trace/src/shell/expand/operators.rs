@@ -4,7 +4,7 @@ use crate::partial_text::{DEEP, GAPS, HOLE, NUL, UNKNOWN, has_gap, known_start};
 use crate::pattern::Pattern;
 use crate::shell::condition::MAX_MATCH_COST;
 use crate::shell::value::MAX_LENGTH;
-use crate::syntax::{Escapes, Operator, Reach, unescape};
+use crate::syntax::{Escapes, Operator, ReplaceMode, unescape};
 
 /// Stands for a quoted `&` in a replacement.
 pub const PLAIN_AMPERSAND: &str = "\x06";
@@ -109,7 +109,7 @@ fn trimmed(text: &str, pattern: &Pattern, longest: bool) -> Option<Vec<String>> 
     Some(results)
 }
 
-fn replaced(text: &str, pattern: &Pattern, with: &str, reach: Reach) -> Option<Vec<String>> {
+fn replaced(text: &str, pattern: &Pattern, with: &str, reach: ReplaceMode) -> Option<Vec<String>> {
     let chars: Vec<char> = text.chars().collect();
     let literal = pattern.literal();
     if literal.is_none()
@@ -120,20 +120,20 @@ fn replaced(text: &str, pattern: &Pattern, with: &str, reach: Reach) -> Option<V
     }
     let (mut out, mut at, mut done) = (String::new(), 0, false);
     while at <= chars.len() {
-        let may_start = !done && (reach != Reach::Start || at == 0);
+        let may_start = !done && (reach != ReplaceMode::Start || at == 0);
         let end =
             may_start.then(|| pattern.ends(&chars, at).last().copied()).flatten().filter(
                 |&end| match reach {
-                    Reach::End => end == chars.len(),
-                    Reach::Start => true,
-                    Reach::First | Reach::All => end > at,
+                    ReplaceMode::End => end == chars.len(),
+                    ReplaceMode::Start => true,
+                    ReplaceMode::First | ReplaceMode::All => end > at,
                 },
             );
         match end {
             Some(end) => {
                 // In bash 5.2 an ampersand stands for the match, and before that for itself.
                 out.push_str(&with.replace('&', UNKNOWN).replace(PLAIN_AMPERSAND, "&"));
-                (at, done) = (end, reach != Reach::All);
+                (at, done) = (end, reach != ReplaceMode::All);
             }
             None => {
                 out.extend(chars.get(at));
@@ -145,7 +145,7 @@ fn replaced(text: &str, pattern: &Pattern, with: &str, reach: Reach) -> Option<V
         }
     }
     // A wildcard that was matched against a gap may really have matched more or less.
-    let inexact = has_gap(text) && (literal.is_none() || reach != Reach::All);
+    let inexact = has_gap(text) && (literal.is_none() || reach != ReplaceMode::All);
     let blurred = inexact.then(|| format!("{}{HOLE}", known_start(&out)));
     Some(
         [out]

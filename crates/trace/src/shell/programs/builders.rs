@@ -2,7 +2,7 @@
 
 use super::Options;
 use crate::input_collector::DECLARE;
-use crate::languages::{make, parent_folders};
+use crate::languages::{ancestor_configs, build_files};
 use crate::partial_text::{dirname, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
@@ -102,11 +102,11 @@ impl Tracer<'_> {
 
     /// Takes the settings that `program` finds in the working directory and above it.
     pub(super) fn search_upward(&mut self, program: &str) {
-        if !parent_folders::searches(program) {
+        if !ancestor_configs::searches(program) {
             return;
         }
         for target in self.find(&".".into(), Intent::Folder).targets.iter().filter(|target| !target.copied) {
-            parent_folders::take_settings(&mut self.collector, program, &target.found.path);
+            ancestor_configs::take_settings(&mut self.collector, program, &target.found.path);
         }
     }
 
@@ -154,14 +154,14 @@ impl Tracer<'_> {
             }
             self.following(&target, |tracer| {
                 if !target.copied && !target.found.path.is_root() {
-                    parent_folders::take_surroundings(&mut tracer.collector, tool, &target.found.path);
+                    ancestor_configs::take_surroundings(&mut tracer.collector, tool, &target.found.path);
                 }
                 match target.found.path.is_root() {
                     true if target.copied => {}
                     true => tracer
                         .collector
                         .take_everything(&format!("`{tool}` works in the project's root"), DECLARE),
-                    false => make::follow(&mut tracer.collector, &target.found, tool),
+                    false => build_files::follow(&mut tracer.collector, &target.found, tool),
                 }
                 Flow::default()
             });

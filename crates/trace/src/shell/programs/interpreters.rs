@@ -2,7 +2,7 @@
 
 use super::Options;
 use crate::languages::python::{self, Program};
-use crate::languages::{Language, Shebang, make, scripting};
+use crate::languages::{Language, Shebang, build_files, scripting};
 use crate::partial_text::{UNKNOWN, dirname};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
@@ -45,7 +45,7 @@ impl Tracer<'_> {
             && let Some(folder) = self.collector.probe(dirname(path.as_str()))
         {
             self.collector.take(&target.found, role, "runs");
-            make::follow(&mut self.collector, &folder, "configure");
+            build_files::follow(&mut self.collector, &folder, "configure");
             self.fill(&".".into());
             return self.unknown_program("configure", arguments);
         }
@@ -62,7 +62,7 @@ impl Tracer<'_> {
         match language {
             Language::Python => self.python(Program::File(&target.found)),
             Language::Scripting if target.found.entry == Some(Entry::Folder) => {
-                make::follow(&mut self.collector, &target.found, "it")
+                build_files::follow(&mut self.collector, &target.found, "it")
             }
             Language::Scripting => scripting::follow(&mut self.collector, path, &cwd),
             Language::Make => _ = self.build("make", &[Field::new("-f"), Field::new(target.spelt.as_str())]),

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
 use super::batch::Session;
+use super::cache_invalidation::Sources;
 use super::config::Config;
-use super::dependencies::Sources;
 use super::ignore::Ignore;
 use super::index::{Index, Tracked};
 use crate::git::{CANNOT_WRITE, CONVERSIONS, Git};

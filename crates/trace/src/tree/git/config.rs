@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tmpl_base::error::Result;
 
-use super::dependencies::Sources;
+use super::cache_invalidation::Sources;
 use crate::git::{Git, records};
 
 /// By keys in lower case. A key with no `=` has no value.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use tmpl_base::error::{Context, Result, with_cleanup};
 
 use super::batch::Session;
+use super::cache_invalidation::Sources;
 use super::checkout::name_in;
 use super::config::Config;
-use super::dependencies::Sources;
 use crate::git::{CANNOT_WRITE, Git};
 
 const CHECK: [&str; 5] = ["check-ignore", "--stdin", "-z", "--verbose", "--non-matching"];

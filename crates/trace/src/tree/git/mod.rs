@@ -2,9 +2,9 @@
 //! for a later run, which starts no git while their sources are the same.
 
 mod batch;
+mod cache_invalidation;
 mod checkout;
 mod config;
-mod dependencies;
 mod ignore;
 mod index;
 
@@ -20,7 +20,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 
 use self::batch::Session;
-use self::dependencies::Sources;
+use self::cache_invalidation::Sources;
 use self::ignore::Ignore;
 use super::{Memo, ProjectPath};
 use crate::git::{Git, has_repository, likely_top};
@@ -48,12 +48,12 @@ pub struct GitView {
     unfetched: Memo<ProjectPath, BTreeSet<String>>,
     ignored: Memo<(ProjectPath, bool), bool>,
     attributes: Memo<ProjectPath, Attributes>,
-    tops: Memo<ProjectPath, Top>,
+    tops: Memo<ProjectPath, RepoRootPosition>,
 }
 
 /// Where a folder stands among checkouts.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Top {
+pub enum RepoRootPosition {
     /// It is in no checkout.
     Nowhere,
     Above,
@@ -77,7 +77,7 @@ pub struct Answers {
     unfetched: Vec<(ProjectPath, BTreeSet<String>)>,
     ignored: Vec<((ProjectPath, bool), bool)>,
     attributes: Vec<(ProjectPath, Attributes)>,
-    tops: Vec<(ProjectPath, Top)>,
+    tops: Vec<(ProjectPath, RepoRootPosition)>,
 }
 
 impl GitView {
@@ -87,7 +87,7 @@ impl GitView {
 
     pub fn tracked(&self, path: &ProjectPath) -> Result<Tracked> {
         // One answer for a whole folder keeps the cache small.
-        if self.top(&path.parent().unwrap_or_else(ProjectPath::root))? == Top::Nowhere {
+        if self.top(&path.parent().unwrap_or_else(ProjectPath::root))? == RepoRootPosition::Nowhere {
             return Ok(Tracked::No);
         }
         self.tracked.get(path, || match self.checkout_of(path)? {
@@ -123,13 +123,13 @@ impl GitView {
         })
     }
 
-    pub fn top(&self, folder: &ProjectPath) -> Result<Top> {
+    pub fn top(&self, folder: &ProjectPath) -> Result<RepoRootPosition> {
         self.tops.get(folder, || match self.owner(folder)? {
-            Owner::Nobody(_) => Ok(Top::Nowhere),
+            Owner::Nobody(_) => Ok(RepoRootPosition::Nowhere),
             Owner::Checkout(checkout) if checkout.top() == self.host(folder)? => {
-                Ok(Top::Here { written: checkout.has_index() })
+                Ok(RepoRootPosition::Here { written: checkout.has_index() })
             }
-            Owner::Checkout(_) => Ok(Top::Above),
+            Owner::Checkout(_) => Ok(RepoRootPosition::Above),
         })
     }
 

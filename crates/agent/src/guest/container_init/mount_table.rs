@@ -6,10 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 
-use super::disk::{unless_gone, unreadable};
-use crate::container::{Mounts, Move, Target};
+use super::scan_file_system::{unless_gone, unreadable};
+use crate::container_protocol::{Mounts, Move, Target};
 use crate::files::walk;
-use crate::{Doing, Reply};
+use crate::{FailureContext, Reply};
 
 pub fn locate(targets: &[String]) -> Reply<Mounts> {
     let locate = |target: &String| {

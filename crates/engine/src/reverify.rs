@@ -5,7 +5,7 @@ use tmpl_base::error::{Error, Result};
 use tmpl_model::plan::Plan;
 use tmpl_model::receipt::Receipt;
 
-use crate::input_copies::InputCopies;
+use crate::frozen_inputs::FrozenInputs;
 use crate::{Findings, Options, Run, Workspace};
 
 /// Runs a build's checks as they are today, in a fresh fork, and keeps the proof with it.
@@ -15,9 +15,9 @@ pub async fn check(
     receipt: &mut Receipt,
     options: Options,
 ) -> Result<Findings> {
-    let mut copies = InputCopies::default();
-    copies.copy_jobs(workspace, &plan.checks)?;
-    let run = Run::new(workspace, plan, &copies, options);
+    let mut frozen_inputs = FrozenInputs::default();
+    frozen_inputs.copy_jobs(workspace, &plan.checks)?;
+    let run = Run::new(workspace, plan, &frozen_inputs, options);
     let _lock = workspace.lock_template(&plan.name).await?;
     // Another run may have added proofs, or removed the build, while this one waited.
     let record = workspace.record_or_own(&plan.name, Query::build(receipt.build.as_str())).await?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, ValueEnum};
 use tmpl_base::error::{Context, Result};
 
-use super::app::print;
+use super::context::print;
 use super::{App, Cli, Code};
 
 #[derive(Clone, Copy, ValueEnum)]

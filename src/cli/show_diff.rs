@@ -6,7 +6,7 @@ use serde_json::json;
 use tmpl_base::error::Result;
 use tmpl_engine::{BuildRef, Workspace};
 use tmpl_model::plan::{Reason, differences};
-use tmpl_model::receipt::{Parent, Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Parent, Receipt};
 
 use super::status::reasons_json;
 use super::{App, Code};
@@ -14,7 +14,7 @@ use super::{App, Code};
 pub async fn run(
     app: &App,
     workspace: &Workspace,
-    record: &Record,
+    record: &BuildHistory,
     name: &str,
     builds: [&str; 2],
 ) -> Result<Code> {

@@ -13,9 +13,9 @@ use std::time::Duration;
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
-use super::{Agent, forks_without_agent, init, spool};
+use super::{Agent, container_init, forks_without_agent, serve_via_files};
+use crate::file_transport::DISK_FULL;
 use crate::protocol;
-use crate::spool::DISK_FULL;
 
 pub(super) const MEMORY_EVENTS: &[&str] =
     &["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
@@ -30,11 +30,11 @@ pub fn main() -> ExitCode {
     let unused = Uid::from_raw(UNUSED_UID);
     _ = rustix::thread::set_thread_res_uid(unused, Uid::ROOT, unused);
     let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
-        Some("init") => init::run(input, output),
+        Some("init") => container_init::run(input, output),
         Some("serve") => serve(input, output),
         Some("serve-in-child") => forks_without_agent::serve_in_child(input, output),
         Some("probe-setgid") => forks_without_agent::probe_setgid(),
-        Some("spool") => spool::run(std::env::args().skip(2), input, output),
+        Some("spool") => serve_via_files::run(std::env::args().skip(2), input, output),
         _ => Err(io::Error::other("only tmpl starts this program")),
     });
     ran.map_or_else(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use tmpl_agent::spool::{DISK_FULL, Line, PIECE, Spool};
+use tmpl_agent::file_transport::{DISK_FULL, Line, PIECE, Spool};
 use tmpl_backend::Exit;
 use tmpl_backend::interrupt::Interrupt;
 use tmpl_base::error::{Context, Error, Result};
@@ -18,7 +18,7 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::api::{Api, Pace};
+use super::api::{Api, PollBackoff};
 use super::detached_command::Process;
 use super::exec::Shell;
 
@@ -172,7 +172,7 @@ async fn beat(shell: &Shell, spool: &Spool) -> Infallible {
 impl Log {
     /// An answer is likely soon after something was `sent`.
     async fn await_lines(&mut self, shell: &Shell, sent: &Notify) -> Result<()> {
-        let mut pace = Pace::new();
+        let mut pace = PollBackoff::new();
         let mut has_more = self.process.has_more();
         while self.lines.is_empty() {
             if let Some(exit) = self.exit.clone() {
@@ -181,7 +181,7 @@ impl Log {
             } else if !std::mem::take(&mut has_more) {
                 tokio::select! {
                     () = pace.pause() => {}
-                    () = sent.notified() => pace = Pace::new(),
+                    () = sent.notified() => pace = PollBackoff::new(),
                 }
             }
             let news = shell.poll(&mut self.process).await?;

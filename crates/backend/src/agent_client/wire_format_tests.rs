@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use tmpl_agent::files::{Entry, Kind, Sender};
 use tmpl_agent::mux::Mux;
 use tmpl_agent::protocol::{self, Control, Event, Request};
-use tmpl_agent::{Reply, container};
+use tmpl_agent::{Reply, container_protocol};
 
 use crate::testing::wire_format::assert_pinned;
 
@@ -27,7 +27,7 @@ fn requests_keep_their_form() {
         r#"{"MakeFolder":"/a"}"#,
     ];
     assert_pinned::<Request>(&requests);
-    assert_pinned::<container::Request>(&requests);
+    assert_pinned::<container_protocol::Request>(&requests);
 }
 
 #[test]

@@ -6,10 +6,10 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use super::disk::{describe, unless_gone, walk};
+use super::scan_file_system::{describe, unless_gone, walk};
 use crate::files::unpack::{Unpacker, set_attributes};
 use crate::files::{Entry, Kind, Side, as_path, data_parts};
-use crate::{Doing, Reply};
+use crate::{FailureContext, Reply};
 
 pub fn fill(path: &str, fallback: Option<&str>) -> Reply<()> {
     fallback.map_or(Ok(()), |fallback| copy(fallback.as_ref(), path.as_ref()))?;

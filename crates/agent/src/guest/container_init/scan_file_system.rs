@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, lgetxattr, llistxatt
 use rustix::io::Errno;
 
 use crate::files::{self, Entry, Kind, Side, travels};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 /// Visits what is below `top`, each folder before its contents. Folders that are mounts are left out.
 pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Statx) -> Reply<()>) -> Reply<()> {

@@ -1,10 +1,10 @@
 //! A container's first process. It serves the connections that its stdin and stdout carry, and ends with them,
 //! that is with tmpl, or if it is detached, with its lease.
 
-mod caches;
 mod changed_files;
-mod disk;
-mod mounts;
+mod mount_table;
+mod prepare_cache;
+mod scan_file_system;
 mod tunnel;
 
 use std::fs::{self, File, Permissions};
@@ -20,12 +20,12 @@ use std::time::{Duration, SystemTime};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::program::MEMORY_EVENTS;
-use super::{Agent, etc_files, join, on_thread, start_log};
-use crate::container::{Request, Setup};
+use super::subcommands::MEMORY_EVENTS;
+use super::{Agent, etc_files, join, on_thread, truncate_start_log};
+use crate::container_protocol::{Request, Setup};
 use crate::mux::Mux;
 use crate::protocol::{self, Program, reply};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 use tunnel::Tunnel;
 
 struct Init {
@@ -87,9 +87,11 @@ impl Init {
             Request::Dial { host, port } => {
                 join(&stream, tunnel::dial(&host, port).map_err(|error| Failure::new(error.to_string())))
             }
-            Request::Locate(targets) => reply(&stream, mounts::locate(&targets)),
-            Request::MoveAccount(order) => reply(&stream, mounts::move_account(&order)),
-            Request::FillCache { path, fallback } => reply(&stream, caches::fill(&path, fallback.as_deref())),
+            Request::Locate(targets) => reply(&stream, mount_table::locate(&targets)),
+            Request::MoveAccount(order) => reply(&stream, mount_table::move_account(&order)),
+            Request::FillCache { path, fallback } => {
+                reply(&stream, prepare_cache::fill(&path, fallback.as_deref()))
+            }
             Request::Finish { has_network } => reply(&stream, init.finish(has_network)),
             Request::Survey(since) => changed_files::send(since, &stream),
             Request::Touch(names) => reply(&stream, changed_files::touch(&names)),
@@ -107,7 +109,7 @@ impl Init {
         }
         etc_files::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
         if !setup.is_step {
-            start_log::keep_bounded().doing(|| "cannot start a thread")?;
+            truncate_start_log::keep_bounded().doing(|| "cannot start a thread")?;
         }
         // Where the host's sockets cannot be reached, tmpl comes through the daemon.
         if let Some(Ok(listener)) = setup.handover.as_deref().map(take_listener) {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{make, scan};
+use super::{build_files, scan};
 use crate::glob::Rules;
 use crate::input_collector::InputCollector;
 use crate::partial_text::joined;
@@ -174,7 +174,7 @@ impl Search<'_, '_> {
         named.extend(self.collector.probe(self.start.as_str()));
         named.iter().for_each(|found| self.collector.take_whole(found, "reads"));
         for member in named.iter().filter(|it| it.entry == Some(Entry::Folder) && it.path != *self.start) {
-            make::follow(self.collector, member, self.program);
+            build_files::follow(self.collector, member, self.program);
         }
         workspace.file != "pom.xml"
     }

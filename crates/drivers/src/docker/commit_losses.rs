@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::FilesystemChange;
 use jiff::Timestamp;
-use tmpl_agent::container::Request;
+use tmpl_agent::container_protocol::Request;
 use tmpl_archive::{Entry, Kind, shown};
 use tmpl_backend::SaveOptions;
 use tmpl_base::error::{Context, Error, Result};

@@ -2,7 +2,7 @@
 
 use tmpl_backend::{Change, Query, Remote, Sweep};
 use tmpl_base::error::{Error, Kind, Result};
-use tmpl_model::receipt::{Receipt, Record};
+use tmpl_model::receipt::{BuildHistory, Receipt};
 
 use crate::{Run, Status, Workspace};
 
@@ -22,7 +22,7 @@ impl Workspace {
     }
 
     /// What others fork is in the registry if there is one, and reading that needs neither a store nor a daemon.
-    pub async fn shared_record(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    pub async fn shared_record(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         self.registry().map_or(&*self.backend.catalog, |registry| registry).read(template, query).await
     }
 
@@ -33,16 +33,16 @@ impl Workspace {
     }
 
     /// The backend's builds alone.
-    pub async fn own_record(&self, template: &str) -> Result<Record> {
+    pub async fn own_record(&self, template: &str) -> Result<BuildHistory> {
         self.backend.catalog.read(template, Query::default()).await
     }
 
-    pub async fn record(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    pub async fn record(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         self.joined(template, self.interrupt().guard(self.own_record(template)).await?, query).await
     }
 
     /// For using a build: what this machine has must go on working while the registry does not.
-    pub async fn record_or_own(&self, template: &str, query: Query<'_>) -> Result<Record> {
+    pub async fn record_or_own(&self, template: &str, query: Query<'_>) -> Result<BuildHistory> {
         let own = self.interrupt().guard(self.own_record(template)).await?;
         let is_here =
             own.builds.iter().any(|receipt| receipt.build.as_str().starts_with(query.build.unwrap_or("")));
@@ -58,7 +58,12 @@ impl Workspace {
         }
     }
 
-    pub(super) async fn joined(&self, template: &str, own: Record, query: Query<'_>) -> Result<Record> {
+    pub(super) async fn joined(
+        &self,
+        template: &str,
+        own: BuildHistory,
+        query: Query<'_>,
+    ) -> Result<BuildHistory> {
         let Some(registry) = self.registry() else { return Ok(own) };
         let sought = |own: &&Receipt| query.fingerprint == Some(own.fingerprint);
         let known: Vec<_> = own.builds.iter().filter(sought).map(|own| own.build.clone()).collect();
@@ -120,11 +125,10 @@ impl Run<'_> {
         let Self { workspace, options, .. } = *self;
         let named =
             |receipt: &Receipt, status: &Status| status.record.published.as_ref() == Some(&receipt.build);
-        if let Some(receipt) = existing {
-            if !options.no_pull || status.work.verify || options.audit {
-                let named = named(receipt, status);
-                workspace.fetch(receipt, named).await?;
-            }
+        if let Some(receipt) = existing
+            && (!options.no_pull || status.work.verify || options.audit)
+        {
+            workspace.fetch(receipt, named(receipt, status)).await?;
         }
         let Some((mut beneath, parent)) = parent.and_then(|it| Some((it.usable.clone()?, it))) else {
             return Ok(None);

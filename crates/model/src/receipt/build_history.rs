@@ -9,7 +9,7 @@ pub const MAX_EARLIER: usize = 50;
 
 /// All that a backend has of one template.
 #[derive(Clone, Debug, Default)]
-pub struct Record {
+pub struct BuildHistory {
     /// Newest first.
     pub builds: Vec<Receipt>,
     pub published: Option<BuildId>,
@@ -17,7 +17,7 @@ pub struct Record {
     pub succession: Option<Vec<BuildId>>,
 }
 
-impl Record {
+impl BuildHistory {
     pub fn new(mut builds: Vec<Receipt>, published: Option<BuildId>) -> Self {
         builds.sort_by_key(|receipt| Reverse(receipt.age()));
         let record = Self { builds, published, succession: None };

@@ -7,7 +7,7 @@ use tmpl_trace::syntax::Statement;
 use super::walk::each_simple;
 
 #[derive(Default)]
-pub struct Habits<'a> {
+pub struct ScriptWideFlags<'a> {
     pub turns_errexit_off: bool,
     pub kills: bool,
     pub waits_for_all: bool,
@@ -16,21 +16,21 @@ pub struct Habits<'a> {
     pub exported: HashSet<&'a str>,
 }
 
-pub fn habits(body: &[Statement]) -> Habits<'_> {
-    let mut habits = Habits::default();
+pub fn script_flags(body: &[Statement]) -> ScriptWideFlags<'_> {
+    let mut script_flags = ScriptWideFlags::default();
     each_simple(body, &mut |words| match words {
-        ["set", "+o", "errexit", ..] => habits.turns_errexit_off = true,
+        ["set", "+o", "errexit", ..] => script_flags.turns_errexit_off = true,
         ["set", flags @ ..] => {
-            habits.turns_errexit_off |= flags.iter().any(|it| it.starts_with('+') && it.contains('e'))
+            script_flags.turns_errexit_off |= flags.iter().any(|it| it.starts_with('+') && it.contains('e'))
         }
-        ["wait"] => habits.waits_for_all = true,
-        ["wait", ..] => habits.waits_for_one = true,
+        ["wait"] => script_flags.waits_for_all = true,
+        ["wait", ..] => script_flags.waits_for_one = true,
         ["export" | "declare" | "typeset", flags, names @ ..]
             if flags.starts_with('-') && flags.contains('f') =>
         {
-            habits.exported.extend(if names.is_empty() { &["?"] } else { names });
+            script_flags.exported.extend(if names.is_empty() { &["?"] } else { names });
         }
-        _ => habits.kills |= words.iter().any(|word| matches!(*word, "kill" | "pkill" | "killall")),
+        _ => script_flags.kills |= words.iter().any(|word| matches!(*word, "kill" | "pkill" | "killall")),
     });
-    habits
+    script_flags
 }

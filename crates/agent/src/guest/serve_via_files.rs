@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Agent;
+use crate::file_transport::{Line, PIECE, Spool};
 use crate::protocol::{self, Request};
-use crate::spool::{Line, PIECE, Spool};
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 const TICK: Duration = Duration::from_millis(10);
 /// For an upload that was under way when the answer ended, which must be removed too.

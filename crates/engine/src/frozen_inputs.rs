@@ -13,13 +13,13 @@ use tmpl_trace::tree::Content;
 use crate::Workspace;
 
 #[derive(Default)]
-pub struct InputCopies {
+pub struct FrozenInputs {
     /// One file for all, since there may be more inputs than a process can have open.
     spool: Option<File>,
     offsets: HashMap<Digest, u64>,
 }
 
-impl InputCopies {
+impl FrozenInputs {
     pub fn copy_plan(&mut self, workspace: &Workspace, plan: &Plan) -> Result<()> {
         plan.notes().iter().for_each(|note| workspace.ui().note_once(note));
         self.copy_files(workspace, &plan.base.input_set)?;

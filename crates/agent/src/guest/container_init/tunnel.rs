@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crate::mux::locked;
-use crate::{Doing, Failure, Reply};
+use crate::{Failure, FailureContext, Reply};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The head start of each of a name's addresses over the next, as in RFC 8305.

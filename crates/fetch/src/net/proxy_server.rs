@@ -13,7 +13,7 @@ use hyper::header::{self, HeaderMap, HeaderName};
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode, Version};
 use hyper_util::rt::TokioIo;
-use tmpl_backend::dialer::{Destination, Duplex};
+use tmpl_backend::outbound_dialer::{Destination, Duplex};
 use tokio_util::sync::CancellationToken;
 
 use super::egress::Egress;

@@ -12,7 +12,7 @@ use tmpl_archive::{Entry, Kind};
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{deep, if_present};
 
-use super::tmpfs::Tmpfs;
+use super::tmpfs_sizes::Tmpfs;
 use crate::local::pack_layer::xattrs;
 use crate::local::unpack_layer::set_attributes;
 

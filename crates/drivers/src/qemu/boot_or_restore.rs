@@ -16,7 +16,7 @@ use tmpl_model::receipt::SnapshotId;
 
 use super::disks::{self, BASE, OVERLAY, STAGED};
 use super::kernel::{self, Description, Kernel};
-use super::launch::From;
+use super::launch::BootMode;
 use super::machine::Guest;
 use super::{LAYERS, Store, cloud_image, host, memory_snapshot, remove_tree};
 
@@ -121,7 +121,7 @@ impl Store {
         let cold = spec.purpose == Purpose::Check || !spec.sandbox.caches.is_empty();
         let guest = match self.settings.memory_snapshots() && !cold {
             true => self.restore(boot_disks, spec).await?,
-            false => self.launch(boot_disks, spec, From::Cold).await?,
+            false => self.launch(boot_disks, spec, BootMode::Cold).await?,
         };
         self.boot(guest, boot_disks, spec).await
     }
@@ -131,12 +131,12 @@ impl Store {
     async fn restore(self: &Rc<Self>, boot_disks: &Rc<BootDisks>, spec: &Spec) -> Result<Guest> {
         let snapshot = self.snapshot(boot_disks.description.digest, spec.size).await?;
         if !self.save_if_missing(boot_disks, spec, &snapshot).await? {
-            return self.launch(boot_disks, spec, From::Cold).await;
+            return self.launch(boot_disks, spec, BootMode::Cold).await;
         }
-        match self.launch(boot_disks, spec, From::Snapshot(&snapshot)).await {
+        match self.launch(boot_disks, spec, BootMode::Snapshot(&snapshot)).await {
             Err(error) if error.kind() == Kind::Failed => {
                 // If this fails too, the fault is not the snapshot's.
-                let guest = self.launch(boot_disks, spec, From::Cold).await?;
+                let guest = self.launch(boot_disks, spec, BootMode::Cold).await?;
                 self.context.ui.warn(format!("booting cold, since a memory snapshot did not start: {error}"));
                 match remove_tree(&snapshot) {
                     Ok(()) => Ok(guest),
@@ -158,7 +158,7 @@ impl Store {
         if !memory_snapshot::exists(snapshot)? {
             let bare =
                 Spec { console: spec.console.clone(), ..Spec::new(&spec.template, Purpose::Fork, spec.size) };
-            self.save(self.launch(boot_disks, &bare, From::ColdToSave).await?, snapshot).await?;
+            self.save(self.launch(boot_disks, &bare, BootMode::ColdToSave).await?, snapshot).await?;
         }
         memory_snapshot::exists(snapshot)
     }

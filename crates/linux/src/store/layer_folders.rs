@@ -22,7 +22,7 @@ use tmpl_base::fs::{if_present, is_hex, is_present, names_in, remove_if_present}
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::random::random_id;
 use tmpl_base::wait;
-use tmpl_model::receipt::{BuildId, LayerNotes, Record, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, LayerNotes, SnapshotId};
 
 use super::LayerLocks;
 
@@ -105,7 +105,7 @@ impl Layers {
     }
 
     /// Leaves out the builds that have lost a layer. A parent's layers are not read again for each descendant.
-    pub fn whole_builds(&self, record: Record) -> Result<Record> {
+    pub fn whole_builds(&self, record: BuildHistory) -> Result<BuildHistory> {
         let mut builds = Vec::new();
         for receipt in record.builds {
             let mut whole = self.whole.borrow_mut();
@@ -116,7 +116,7 @@ impl Layers {
                 whole.clear();
             }
         }
-        Ok(Record { builds, ..record })
+        Ok(BuildHistory { builds, ..record })
     }
 
     /// Makes a layer of the folder `staged`, which must be on the store's file system.

@@ -6,9 +6,9 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use tmpl_backend::dialer::{Destination, Dialer, Duplex, is_loopback};
+use tmpl_backend::outbound_dialer::{Destination, Dialer, Duplex, is_loopback};
 use tmpl_base::error::{Error, Result};
-use tmpl_fetch::net::egress::{Outward, connect_any};
+use tmpl_fetch::net::egress::{ExternalOnlyDialer, connect_any};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::local::machine::channel_to;
@@ -53,7 +53,7 @@ impl Dialer for GuestDialer {
         };
         match within {
             true => connect_any(addresses, |address| self.connect_within(address)).await,
-            false => Outward::connect(addresses).await,
+            false => ExternalOnlyDialer::connect(addresses).await,
         }
     }
 

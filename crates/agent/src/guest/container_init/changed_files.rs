@@ -6,8 +6,8 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Timespec, Timestamps, utimensat};
 
-use super::disk::{describe, examine, file_type, unless_gone, unreadable, walk};
-use crate::container::Change;
+use super::scan_file_system::{describe, examine, file_type, unless_gone, unreadable, walk};
+use crate::container_protocol::Change;
 use crate::files::as_path;
 use crate::protocol::reply;
 use crate::{Failure, Reply};

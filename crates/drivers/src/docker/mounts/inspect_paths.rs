@@ -9,7 +9,7 @@ use tmpl_backend::Mount;
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
 use super::bind;
-use crate::docker::files::stat;
+use crate::docker::archive_api::stat;
 use crate::docker::labels;
 use crate::docker::machine::Container;
 
