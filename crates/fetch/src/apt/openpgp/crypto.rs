@@ -1,9 +1,8 @@
-//! OpenPGP's hashes and signature algorithms, in ring's terms. What ring lacks is refused by name.
+//! OpenPGP's hashes and signature algorithms. One that tmpl lacks is refused by name.
 
 use std::fmt;
 
-use der::Encode;
-use der::asn1::UintRef;
+use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use ring::signature::{self as algorithms, RsaPublicKeyComponents, UnparsedPublicKey};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
@@ -22,7 +21,11 @@ const ED448: u8 = 28;
 // The object identifiers of curves.
 const P256: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
 const P384: &[u8] = &[0x2b, 0x81, 0x04, 0x00, 0x22];
+const P521: &[u8] = &[0x2b, 0x81, 0x04, 0x00, 0x23];
 const ED25519_LEGACY: &[u8] = &[0x2b, 0x06, 0x01, 0x04, 0x01, 0xda, 0x47, 0x0f, 0x01];
+
+/// The first byte of a point on a NIST curve, in the only form that OpenPGP has.
+const UNCOMPRESSED: u8 = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Hash(pub u8);
@@ -124,19 +127,29 @@ fn rsa(key: &[u8], hash: Hash, signed: &[u8], signature: &[u8]) -> Result<(), Re
     RsaPublicKeyComponents { n, e }.verify(parameters, signed, &padded(signature, n.len())?).or(Err(Mismatch))
 }
 
+/// ring has too few pairs of a curve and a hash.
 fn ecdsa(key: &[u8], hash: Hash, signed: &[u8], signature: &[u8]) -> Result<(), Rejection> {
-    let (curve, point) = curve_and_point(key)?;
-    let algorithm = match (curve, hash) {
-        (P256, Hash::SHA256) => &algorithms::ECDSA_P256_SHA256_ASN1,
-        (P256, Hash::SHA384) => &algorithms::ECDSA_P256_SHA384_ASN1,
-        (P384, Hash::SHA384) => &algorithms::ECDSA_P384_SHA384_ASN1,
-        (P256, _) => return Err(Rejection::unsupported(format!("ECDSA on P-256 with {hash}"))),
-        (P384, _) => return Err(Rejection::unsupported(format!("ECDSA on P-384 with {hash}"))),
-        _ => return Err(Rejection::unsupported("ECDSA on other curves than P-256 and P-384")),
-    };
-    let [r, s] = numbers(signature)?;
-    let encode = || vec![UintRef::new(r)?, UintRef::new(s)?].to_der();
-    UnparsedPublicKey::new(algorithm, point).verify(signed, &encode().or(Err(Mismatch))?).or(Err(Mismatch))
+    let ((curve, point), [r, s]) = (curve_and_point(key)?, numbers(signature)?);
+    let digest = hash.digest(signed)?;
+    macro_rules! verify_on {
+        ($curve:ident, $bytes:literal) => {{
+            use $curve::ecdsa::{Signature, VerifyingKey};
+            // As in gpgv, the hash must be as long as the curve, or the longest that there is.
+            if digest.len() < $bytes.min(64) {
+                return Err(Rejection::Unusable(format!("{hash} is too short for its key's curve")));
+            }
+            let signature = Signature::from_slice(&[padded(r, $bytes)?, padded(s, $bytes)?].concat());
+            let key = VerifyingKey::from_sec1_bytes(point).or(Err(Mismatch))?;
+            key.verify_prehash(&digest, &signature.or(Err(Mismatch))?).or(Err(Mismatch))
+        }};
+    }
+    match curve {
+        _ if !point.starts_with(&[UNCOMPRESSED]) => Err(Mismatch),
+        P256 => verify_on!(p256, 32),
+        P384 => verify_on!(p384, 48),
+        P521 => verify_on!(p521, 66),
+        _ => Err(Rejection::unsupported("ECDSA on other curves than P-256, P-384 and P-521")),
+    }
 }
 
 /// Ed25519 as gpg writes it, with its strings of bytes dressed as numbers.

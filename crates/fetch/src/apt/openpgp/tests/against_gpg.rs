@@ -86,9 +86,10 @@ fn each_kind_of_key_verifies_or_is_refused_in_words() {
         ("ed25519", false, vec![("SHA256", good()), ("SHA384", good()), ("SHA512", good())]),
         ("ed25519", true, vec![("SHA256", good())]),
         ("nistp256", true, vec![("SHA256", good()), ("SHA384", good())]),
-        ("nistp256", false, vec![("SHA512", cannot("ECDSA on P-256 with SHA512"))]),
-        ("nistp384", false, vec![("SHA384", good()), ("SHA512", cannot("ECDSA on P-384 with SHA512"))]),
-        ("nistp521", false, vec![("SHA512", cannot("ECDSA on other curves than P-256 and P-384"))]),
+        ("nistp256", false, vec![("SHA512", good())]),
+        ("nistp384", false, vec![("SHA384", good()), ("SHA512", good())]),
+        ("nistp521", false, vec![("SHA512", good())]),
+        ("secp256k1", false, vec![("SHA256", cannot("ECDSA on other curves than P-256, P-384 and P-521"))]),
         ("dsa1024", false, vec![("SHA256", cannot("DSA"))]),
         ("rsa1024", true, vec![("SHA512", good()), ("SHA384", cannot("RSA of 1024 bits with SHA384"))]),
         (
