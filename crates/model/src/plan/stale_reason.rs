@@ -288,7 +288,7 @@ impl fmt::Display for Reason {
                 "rolled back from build {build}; change the template, or use `build --force` or `promote`"
             ),
             Self::ParentRolledBack { parent } => {
-                write!(f, "parent `{parent}` is rolled back; mend that first")
+                write!(f, "parent `{parent}` is rolled back; fix that first")
             }
             Self::Unproved { size } => write!(f, "not yet proved at size {size}"),
             Self::Unpublished { build } => write!(f, "build {build} is up to date, but not published"),

@@ -1,5 +1,5 @@
 #!/bin/sh
-# trim-log.sh COMMAND...: as root. Runs the command, and leaves a process that does what `agent/guest/start_log.rs`
+# trim-log.sh COMMAND...: as root. Runs the command, and leaves a process that does what the agent
 # does elsewhere: when the log of `start` passes 16 MiB, it is cut in place to its last 8.
 # shellcheck disable=SC2016
 [ ! -d /etc/tmpl/stages ] || PATH=/usr/bin:/bin LC_ALL=C setsid sh -c '
