@@ -187,17 +187,21 @@ pub trait Context<T> {
 
 impl<T, E: std::error::Error> Context<T> for Result<T, E> {
     fn context<S: fmt::Display>(self, doing: impl FnOnce() -> S) -> Result<T> {
-        self.map_err(|error| {
-            let mut message = format!("{}: {error}", doing());
-            for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-                let cause = cause.to_string();
-                if !message.contains(&cause) {
-                    message = format!("{message}: {cause}");
-                }
-            }
-            Error::failed(message)
-        })
+        self.map_err(|error| with_causes(&doing(), &error))
     }
+}
+
+/// Not generic, or each of hundreds of callers would compile it again.
+#[cold]
+fn with_causes(doing: &dyn fmt::Display, error: &dyn std::error::Error) -> Error {
+    let mut message = format!("{doing}: {error}");
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    Error::failed(message)
 }
 
 /// Joins the outcome of some work with that of its clean-up, so that neither error is lost.
