@@ -29,7 +29,7 @@ use tmpl_base::target::{Arch, BackendKind};
 use tmpl_base::ui::Ui;
 
 use interrupt::Interrupt;
-use optional::{Deduplicate, Disks, Expiry, Layers, Prestart, Quota, Rehearse, Resize, Scrub};
+use optional::{Deduplicate, Disks, Expiry, Layers, Quota, Rehearse, Resize, Scrub};
 
 pub use catalog::{Catalog, Change, Query, Remote};
 pub use command::{Command, Control, Exit, Input, Io, Stream, Window, capture};
@@ -63,7 +63,6 @@ pub struct Backend {
     pub layers: Option<Rc<dyn Layers>>,
     pub disks: Option<Rc<dyn Disks>>,
     pub scrub: Option<Rc<dyn Scrub>>,
-    pub prestart: Option<Rc<dyn Prestart>>,
     pub quota: Option<Rc<dyn Quota>>,
     pub expiry: Option<Rc<dyn Expiry>>,
     pub resize: Option<Rc<dyn Resize>>,
@@ -87,7 +86,6 @@ impl Backend {
             layers: None,
             disks: None,
             scrub: None,
-            prestart: None,
             quota: None,
             expiry: None,
             resize: None,

@@ -39,11 +39,6 @@ pub trait Scrub {
     async fn scrub(&self, receipt: &Receipt) -> Result<()>;
 }
 
-/// It can begin on a fork before it knows of which build.
-pub trait Prestart {
-    fn prestart(&self) -> Result<()>;
-}
-
 /// Its starts are counted or paid for.
 #[async_trait(?Send)]
 pub trait Quota {

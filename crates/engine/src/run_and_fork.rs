@@ -84,7 +84,6 @@ impl<'a> Launch<'a> {
         | ForkSource::Image(name)
         | ForkSource::FailedState(name)) = &source;
         let (_, lineage) = workspace.project.lineage(name, workspace.backend.kind)?;
-        workspace.backend.prestart.iter().try_for_each(|backend| backend.prestart())?;
         sandbox.caches = sandbox.caches.into_iter().map(|cache| cache.for_fork(&workspace.project)).collect();
         let spec = Spec {
             sandbox,

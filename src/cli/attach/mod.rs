@@ -6,7 +6,7 @@ use std::future::pending;
 use std::io::{self, IsTerminal, Read};
 use std::sync::{Arc, OnceLock};
 
-use rustix::fs::{fstat, stat};
+use rustix::fs::fstat;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tmpl_backend::{Command, Control, Exit, Input, Io, Machine, Stream, Window};
 use tmpl_base::error::{Context, Error, Result};
@@ -139,8 +139,7 @@ impl Attachment {
         // Reading a terminal from the background would stop this whole process.
         let in_background =
             rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
-        // Most pipelines have /dev/null, which needs no thread.
-        if !in_background && !is_same_file(fstat(io::stdin()), stat("/dev/null")) {
+        if !in_background {
             let unreadable = unreadable.clone();
             let read = move || read_stdin(&feed).unwrap_or_else(|error| _ = unreadable.set(error));
             // As a task, so that the thread is made while the command starts.

@@ -14,12 +14,6 @@ use crate::support::docker::Daemon;
 use crate::support::http::{Reply, Server};
 use crate::support::{Output, Project, wait_for_line, wait_until};
 
-
-
-
-
-
-
 fn built(daemon: &Rc<Daemon>) -> Subject {
     let project = subject_on(daemon);
     project.app("");
@@ -220,10 +214,13 @@ fn it_leaves_no_trace_and_dockers_own_commands_work() {
 fn doctor_tells_of_a_daemon_that_it_was_not_compiled_for() {
     let mut project = Project::with_app("");
     project.set_env("TMPL_BACKEND", "docker");
-    let said = [("amd64", Arch::Amd64), ("arm64", Arch::Arm64)].map(|(name, arch)| match agent_binary::binary(arch) {
-        Ok(_) => (name, "✓ docker: Docker's guest agent"),
-        Err(_) => (name, "compiled without its guest agent"),
-    });
+    let said =
+        [("amd64", Arch::Amd64), ("arm64", Arch::Arm64)].map(|(name, arch)| {
+            match agent_binary::binary(arch) {
+                Ok(_) => (name, "✓ docker: Docker's guest agent"),
+                Err(_) => (name, "compiled without its guest agent"),
+            }
+        });
     for (arch, text) in said.into_iter().chain([("riscv64", "no guest agent for riscv64")]) {
         let daemon = Server::start(move |request| match request.target.split('?').next().unwrap() {
             path if path.ends_with("/version") => {

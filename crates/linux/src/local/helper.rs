@@ -9,7 +9,6 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 use tmpl_agent::Failure;
 use tmpl_backend::timeout::within;
@@ -66,22 +65,9 @@ impl Helper {
         let running =
             Some(pidfd_open(pid, PidfdFlags::empty()).context(|| "tmpl needs Linux 5.12 or later")?);
         let helper = Self { pid, channel: Channel(ours), running };
-        helper.move_to_another_core().context(doing)?;
         map.map_or(Ok(()), |map| apparmor::refuse_restricted(pid).and_then(|()| map.apply(pid)))?;
         (&helper.channel.0).write_all(b"\n").context(doing)?;
         Ok(helper)
-    }
-
-    /// The kernel often queues a child behind its parent, though another core is idle and both have work.
-    fn move_to_another_core(&self) -> io::Result<()> {
-        let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
-        let mut others = allowed;
-        others.unset(sched_getcpu());
-        // This fails where there is no other core.
-        if sched_setaffinity(Some(self.pid), &others).is_ok() {
-            sched_setaffinity(Some(self.pid), &allowed)?;
-        }
-        Ok(())
     }
 
     /// Returns once it has ended. For an init, so has every other process and mount of its machine.

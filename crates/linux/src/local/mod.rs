@@ -36,12 +36,12 @@ pub mod shared {
     pub use super::network::netlink;
 }
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use tmpl_backend::optional::{Layers, Prestart};
+use tmpl_backend::optional::Layers;
 use tmpl_backend::{
     Backend, BackendContext, Finding, ForkInfo, IncomingLayer, Machine, Obstacle, Origin, OutgoingLayer,
     Requirements, Runtime, Spec, Sweep,
@@ -52,7 +52,6 @@ use tmpl_base::target::BackendKind;
 use tmpl_model::receipt::{Receipt, SnapshotId};
 
 use crate::store::{Depth, Garbage, LayerChecksum, LayerStore, StoreCatalog, StoreState, WorkFolder, damage};
-use helper::Helper;
 use id_mapping::Identity;
 use machine::Sandbox;
 
@@ -67,20 +66,16 @@ struct Store {
     context: BackendContext,
     state: StoreState,
     identity: OnceCell<Identity>,
-    /// An init with a network of its own, started ahead of its machine.
-    spare: RefCell<Option<Helper>>,
     host_network: OnceCell<Option<network::HostNetwork>>,
 }
 
 pub fn backend(context: BackendContext) -> Backend {
-    let (identity, spare, host_network) = Default::default();
-    let store =
-        Rc::new(Store { state: StoreState::new("local", &context), context, identity, spare, host_network });
+    let (identity, host_network) = Default::default();
+    let store = Rc::new(Store { state: StoreState::new("local", &context), context, identity, host_network });
     let (local, catalog) = (Rc::new(Local(store.clone())), Rc::new(StoreCatalog(store)));
     Backend {
         layers: Some(local.clone()),
         scrub: Some(catalog.clone()),
-        prestart: Some(local.clone()),
         ..Backend::new(BackendKind::Local, local, catalog)
     }
 }
@@ -189,15 +184,5 @@ impl Layers for Local {
 
     async fn import(&self, _: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId> {
         self.0.take_in(layers).await
-    }
-}
-
-impl Prestart for Local {
-    fn prestart(&self) -> Result<()> {
-        // Without a store there is nothing to fork yet, and a mistaken call must not make one.
-        if self.0.context.home.path(MACHINES).exists() {
-            self.0.spare.replace(Some(self.0.start_init()?));
-        }
-        Ok(())
     }
 }

@@ -34,7 +34,8 @@ pub fn join(network: impl AsFd) -> io::Result<()> {
     Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
 }
 
-/// The network that tmpl runs in, held by one who has been seen to be allowed back into it.
+/// The network namespace that tmpl runs in, if tmpl may return to it. It can then make a machine's namespace while
+/// the init loads. Without this, `tmpl run app -- true` takes 6% longer.
 pub struct HostNetwork(File);
 
 impl HostNetwork {

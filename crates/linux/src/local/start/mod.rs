@@ -35,10 +35,7 @@ pub const MEMORY_MONITOR: &str = "memory-monitor";
 
 impl Store {
     /// An init that makes its namespaces ready, and then waits for its `Layout`.
-    pub fn start_init(&self) -> Result<Helper> {
-        if let Some(spare) = self.spare.take() {
-            return Ok(spare);
-        }
+    fn start_init(&self) -> Result<Helper> {
         let namespaces = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
         let init = Helper::start(namespaces, self.identity()?.map.as_ref())?;
         let network = if self.host_network()?.is_some() { Network::Given } else { Network::New };
