@@ -8,9 +8,9 @@ use tmpl_base::error::Result;
 use tmpl_linux::store::forks;
 use tmpl_model::receipt::Isolation;
 
+use super::Store;
 use super::machine::Guest;
 use super::process::Process;
-use super::{MACHINES, Store};
 
 #[derive(Serialize, Deserialize)]
 struct Detached {
@@ -41,12 +41,12 @@ impl Guest {
 
 impl Store {
     pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, ForkInfo)>> {
-        let running = forks::running(&self.context.home.path(MACHINES), &self.context.project, wanted)?;
+        let running = forks::running(&self.state.machines, &self.context.project, wanted)?;
         Ok(running.into_iter().map(|(id, Detached { fork_info, .. })| (id, fork_info)).collect())
     }
 
     pub(super) fn fork(self: &Rc<Self>, id: &str) -> Result<Option<Guest>> {
-        let running = forks::find(&self.context.home.path(MACHINES), &self.context.project, id)?;
+        let running = forks::find(&self.state.machines, &self.context.project, id)?;
         let attach = |(work_folder, Detached { fork_info, isolation, has_caches, has_agent })| {
             let guest = Guest::new(self.clone(), Process::new(work_folder, false));
             Guest { fork_info: Some(fork_info), isolation, has_caches, has_agent, ..guest }

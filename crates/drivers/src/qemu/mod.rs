@@ -50,7 +50,6 @@ use tmpl_model::receipt::{Receipt, SnapshotId};
 use tokio::sync::OnceCell;
 
 const LAYERS: &str = "qemu/layers";
-const MACHINES: &str = "qemu/machines";
 
 struct Qemu(Rc<Store>);
 
@@ -106,7 +105,7 @@ impl Store {
     }
 
     fn work_folder(&self) -> Result<WorkFolder> {
-        WorkFolder::new(&self.context.home.folder(MACHINES)?)
+        WorkFolder::new(&self.context.home.folder(&self.state.machines)?)
     }
 }
 

@@ -36,7 +36,7 @@ impl Store {
 
     /// Returns the folder to mount, and a lock to hold meanwhile. `work_folder` is for drafts and waste.
     pub(super) async fn open_cache(&self, cache: &Cache, work_folder: &Path) -> Result<(PathBuf, File)> {
-        let (all, id) = (self.folder(&self.caches())?, cache.id(&cache.key));
+        let (all, id) = (self.folder(self.caches())?, cache.id(&cache.key));
         let folder = all.join(&id);
         let doing = || format!("cannot open the cache of {}", cache.path);
         let _lock = wait_for_lock(&self.context.home, &format!("cache-{}", &id[..2]), || ()).await?;

@@ -7,8 +7,8 @@ use tmpl_backend::ForkInfo;
 use tmpl_base::error::Result;
 use tmpl_model::receipt::Isolation;
 
+use super::Store;
 use super::network::proxy::Proxy;
-use super::{MACHINES, Store};
 use crate::store::{WorkFolder, forks};
 
 #[derive(Serialize, Deserialize)]
@@ -32,10 +32,10 @@ impl forks::Description for Detached {
 
 impl Store {
     pub(super) fn forks(&self, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Detached)>> {
-        forks::running(&self.context.home.path(MACHINES), &self.context.project, wanted)
+        forks::running(&self.state.machines, &self.context.project, wanted)
     }
 
     pub(super) fn fork(&self, id: &str) -> Result<Option<(WorkFolder, Detached)>> {
-        forks::find(&self.context.home.path(MACHINES), &self.context.project, id)
+        forks::find(&self.state.machines, &self.context.project, id)
     }
 }

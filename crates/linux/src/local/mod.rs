@@ -57,8 +57,6 @@ use machine::Sandbox;
 
 pub use helper::become_helper_if_asked;
 
-const MACHINES: &str = "local/machines";
-
 struct Local(Rc<Store>);
 
 /// What the backend shares with its machines.
@@ -91,13 +89,13 @@ impl Store {
         Ok(self.identity.get_or_init(|| identity))
     }
 
-    fn folder(&self, relative: &str) -> Result<PathBuf> {
+    fn folder(&self, relative: impl AsRef<Path>) -> Result<PathBuf> {
         self.context.home.folder(relative)
     }
 
     fn work_folder(&self) -> Result<WorkFolder> {
         self.identity()?;
-        WorkFolder::new(&self.folder(MACHINES)?)
+        WorkFolder::new(&self.folder(&self.state.machines)?)
     }
 }
 

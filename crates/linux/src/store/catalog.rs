@@ -69,7 +69,7 @@ impl Snapshots for StoreCatalog {
             self.forget_damaged()?;
         }
         let state = self.0.state();
-        let layers = state.layers.collect(|| build_ids(&state.folder.join("builds")), dry_run)?;
+        let layers = state.layers.collect(|| build_ids(&state.builds), dry_run)?;
         let layers = layers
             .into_iter()
             .map(|(id, folder)| Ok(Garbage { what: format!("layer {id}"), folder, lock: None }));

@@ -21,7 +21,11 @@ const CHECKSUM_FILE: &str = "census.json";
 
 pub struct StoreState {
     pub layers: Layers,
+    /// Holds a [`WorkFolder`] for each machine.
+    pub machines: PathBuf,
     pub(super) folder: PathBuf,
+    /// Holds the records of every project.
+    pub(super) builds: PathBuf,
     pub(super) records: Records,
     /// The layers that this run has made or found whole.
     examined: RefCell<BTreeSet<String>>,
@@ -31,10 +35,13 @@ impl StoreState {
     /// `name` is its folder in the home.
     pub fn new(name: &str, BackendContext { project, arch, home, ui, .. }: &BackendContext) -> Self {
         let folder = home.path(name);
+        let builds = folder.join("builds");
         Self {
             layers: Layers::new(folder.join("layers")),
-            records: Records { folder: folder.join(format!("builds/{project}/{arch}")), ui: ui.clone() },
+            machines: folder.join("machines"),
+            records: Records { folder: builds.join(format!("{project}/{arch}")), ui: ui.clone() },
             examined: RefCell::default(),
+            builds,
             folder,
         }
     }
@@ -77,13 +84,13 @@ pub trait LayerStore {
 
     /// Removes the machines of killed runs.
     async fn sweep(&self, when: Sweep) -> Result<()> {
-        let machines = self.state().folder.join("machines");
+        let machines = &self.state().machines;
         let sweep = async {
             let mut outcome = Ok(());
-            for work_folder in WorkFolder::abandoned(&machines)? {
+            for work_folder in WorkFolder::abandoned(machines)? {
                 outcome = with_cleanup(outcome, async { self.clear(work_folder?).await }.await);
             }
-            outcome.and_then(|()| Ok(WorkFolder::ids(&machines)?.len()))
+            outcome.and_then(|()| Ok(WorkFolder::ids(machines)?.len()))
         };
         sweep_interval::run(when, &self.state().folder.join("swept"), sweep).await
     }
