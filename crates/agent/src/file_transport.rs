@@ -3,12 +3,16 @@
 //! What tmpl sends is uploaded in numbered pieces. What the agent sends is printed, or left in pieces to download.
 //! Whoever takes a file removes it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
 
 /// The most that a piece holds.
 pub const PIECE: usize = 16 << 20;
+/// How often tmpl uploads a heartbeat, until it hears that the answer has ended.
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// The exit code of the agent, and of the script that starts it, when the log has no room.
 pub const DISK_FULL: u8 = 28;
 

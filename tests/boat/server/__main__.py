@@ -65,6 +65,11 @@ def stop(account: Account, id: str) -> None:
     account.begin_stop(account.sandboxes[id])
 
 
+def list_folder(account: Account, place: list[str]) -> list[str]:
+    id, path = place
+    return account.sandboxes[id].machine.ask("listdir", path=path)
+
+
 def release(account: Account, _: None) -> None:
     account.holding = False
     account.lock.notify_all()
@@ -84,7 +89,10 @@ def report(account: Account, what: str) -> object:
     }.get(what, lambda: getattr(account, what))()
 
 
-ORDERS = {it.__name__: it for it in (turn, plant, dump, load, rename, stop, Account.age, release, forgive, report)}
+ORDERS = {
+    it.__name__: it
+    for it in (turn, plant, dump, load, rename, stop, list_folder, Account.age, release, forgive, report)
+}
 
 
 def keep_time(account: Account) -> None:

@@ -314,7 +314,20 @@ PORT = socket.create_server(("", 8911), backlog=1024)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 VERBS = {
     verb.__name__: verb
-    for verb in (boot, capture, restore, finish_restore, await_units, spawn, poll, kill, write, read, remove)
+    for verb in (
+        boot,
+        capture,
+        restore,
+        finish_restore,
+        await_units,
+        spawn,
+        poll,
+        kill,
+        write,
+        read,
+        remove,
+        os.listdir,
+    )
 }
 for request in map(json.loads, sys.stdin):
     reap_orphans()

@@ -31,8 +31,10 @@ impl Fork {
         self.tmpl(&format!("exec ID -- sh -c {}", shlex::try_quote(script).unwrap()))
     }
 
+    /// Looks from outside, since a command would find its own files.
     fn await_empty_spool(&self) {
-        wait_until("the spool is empty", || !self.shell("ls -A /tmp").ok().stdout.contains(".tmpl-"));
+        let names = || self.boat.order("list_folder", json!([self.id, "/tmp"])).to_string();
+        wait_until("the spool is empty", || !names().contains(".tmpl-"));
     }
 
     /// It takes two pieces.
@@ -99,6 +101,25 @@ fn a_copy_survives_lost_answers_and_one_that_is_interrupted_is_undone() {
         (project.read("old/large"), fs::read_dir(project.path("old")).unwrap().count()),
         ("old\n".into(), 1)
     );
+}
+
+#[test]
+fn what_is_uploaded_before_tmpl_hears_of_a_commands_end_is_removed() {
+    let fork = Fork::of("");
+    let Fork { boat, project, id } = &fork;
+    let mut exec =
+        project.spawn(&format!("exec {id} -- sh -c 'echo up; until [ -e /go ]; do sleep 0.1; done'"));
+    wait_for_line(exec.stdout.as_mut().unwrap(), "up");
+    boat.turn(json!({ "faults": [{ "on": "^GET .*/commands/", "do": "hold", "polls": true }] }));
+    wait_until("a poll is held", || boat.holding());
+    fork.shell("touch /go").ok();
+
+    let uploads = || boat.calls("^PUT /signed").len();
+    let before = uploads();
+    wait_until("a heartbeat has come", || uploads() > before);
+    boat.release();
+    assert!(exec.wait().unwrap().success());
+    fork.await_empty_spool();
 }
 
 #[test]

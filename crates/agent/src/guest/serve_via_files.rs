@@ -14,13 +14,14 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Agent;
-use crate::file_transport::{Line, PIECE, Spool};
+use crate::file_transport::{HEARTBEAT, Line, PIECE, Spool};
 use crate::protocol::{self, Request};
 use crate::{Failure, FailureContext, Reply};
 
 const TICK: Duration = Duration::from_millis(10);
-/// For an upload that was under way when the answer ended, which must be removed too.
-const LINGER: Duration = Duration::from_secs(3);
+/// tmpl uploads until it hears that the answer has ended. After this long without an upload, it has heard.
+const QUIET: Duration = HEARTBEAT.saturating_mul(2);
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the log may have no room. The command may be one that makes some.
 const FULL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -55,7 +56,8 @@ pub fn run(mut args: impl Iterator<Item = String>, input: File, log: File) -> io
         false => connection.print(),
     });
     connection.close(String::new());
-    let tidied = connection.tidy().map(|()| sleep(LINGER)).and_then(|()| connection.tidy());
+    // If the log lacks the end, only this program's exit tells tmpl of it.
+    let tidied = connection.tidy_until_quiet(if told.is_ok() { QUIET } else { TIDY_INTERVAL });
     // It lasts while something that the command left holds its output. Its error is that of the closed connection.
     _ = answering.join();
     told.and(tidied)
@@ -197,18 +199,33 @@ impl Connection {
         Ok(())
     }
 
-    fn tidy(&self) -> io::Result<()> {
+    fn tidy_until_quiet(&self, quiet: Duration) -> io::Result<()> {
+        let mut last_upload = Instant::now();
+        self.tidy()?;
+        while last_upload.elapsed() < quiet {
+            sleep(TIDY_INTERVAL);
+            if self.tidy()? {
+                last_upload = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the connection's files, and returns whether there were any.
+    fn tidy(&self) -> io::Result<bool> {
         let folder = Path::new(&self.spool.0).parent().ok_or(ErrorKind::InvalidInput)?;
+        let mut found = false;
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
             if path.to_str().is_some_and(|path| path.starts_with(&self.spool.0)) {
+                found = true;
                 match fs::remove_file(path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     removed => removed?,
                 }
             }
         }
-        Ok(())
+        Ok(found)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Carries one connection to the guest agent through boat's API, as `agent::spool` lays down.
+//! Carries one connection to the guest agent through boat's API, as `tmpl_agent::file_transport` lays down.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use tmpl_agent::file_transport::{DISK_FULL, Line, PIECE, Spool};
+use tmpl_agent::file_transport::{DISK_FULL, HEARTBEAT, Line, PIECE, Spool};
 use tmpl_backend::Exit;
 use tmpl_backend::interrupt::Interrupt;
 use tmpl_base::error::{Context, Error, Result};
@@ -22,7 +22,6 @@ use super::api::{Api, PollBackoff};
 use super::detached_command::Process;
 use super::exec::Shell;
 
-const HEARTBEAT: Duration = Duration::from_secs(5);
 /// What comes within this time of the last bytes goes in the same piece.
 const GATHERING: Duration = Duration::from_millis(10);
 const HANG_UP_TIMEOUT: Duration = Duration::from_secs(5);
