@@ -1,6 +1,7 @@
 //! Writes images' locks: those that a build finds missing, and those that `tmpl lock` is asked to move.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -98,7 +99,7 @@ async fn lock_one(workspace: &Workspace, image: &Image, update: bool) -> Result<
     let (file, arch) = (image.lock_file(), workspace.context.arch);
     let path = workspace.project.folder.join(&file);
 
-    let _lock = workspace.lock(&format!("{}+{}", workspace.project.name, image.name), &file).await?;
+    let _lock = workspace.lock_for_pinning(image).await?;
     let base = workspace.base(image)?;
     let old = base.lock.clone();
     if old.is_some() && !update {
@@ -172,7 +173,7 @@ impl Workspace {
             if !pinned.insert(&image.name) {
                 continue;
             }
-            let _lock = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
+            let _lock = self.lock_for_pinning(image).await?;
             let path = self.project.folder.join(&file);
             let base = self.base(image)?;
             if !base.pinned() {
@@ -183,6 +184,11 @@ impl Workspace {
             }
         }
         Ok(!pinned.is_empty())
+    }
+
+    /// Keeps other processes from writing the image's lock file.
+    async fn lock_for_pinning(&self, image: &Image) -> Result<File> {
+        self.lock(&format!("{}+{}", self.project.name, image.name), &image.lock_file()).await
     }
 
     /// An image with its lock as that is on disk now.
@@ -216,7 +222,7 @@ impl Workspace {
         update: bool,
     ) -> Result<(Option<Lock>, Lock)> {
         let file = image.lock_file();
-        let _lock = self.lock(&format!("{}+{}", self.project.name, image.name), &file).await?;
+        let _lock = self.lock_for_pinning(image).await?;
         let path = self.project.folder.join(&file);
         let old = Lock::read(&path, &file)?.filter(|lock| provider.fits(lock));
         let now = self.now();

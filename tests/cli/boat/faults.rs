@@ -147,7 +147,7 @@ fn output_is_read_on_from_where_it_left_off_and_the_limit_on_requests_is_obeyed(
 }
 
 #[test]
-fn a_sandbox_that_would_be_lost_for_want_of_labels_is_removed_at_once() {
+fn a_sandbox_that_would_be_lost_without_labels_is_removed_at_once() {
     let boat = Boat::start(json!({ "drops_labels": true }));
     boat.project("").tmpl("build").exits(1).says("did not keep the labels");
     boat.assert_only_builds(0);
