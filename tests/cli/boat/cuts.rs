@@ -45,8 +45,8 @@ impl Course {
         next.tmpl("build").ok();
         next.tmpl("status --check").ok();
         if !same_runner {
-            // Past the lease, and past the time for which another runner may be checking a build.
-            boat.age(3 * 3600);
+            // Past the longest lease, 2 hours, and 2 more in which another runner may be saving or checking a build.
+            boat.age(5 * 3600);
             next.tmpl("build").ok().says("nothing to do");
         }
         boat.assert_only_builds(1);
