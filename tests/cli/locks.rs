@@ -129,6 +129,11 @@ fn an_altered_or_swapped_index_is_refused() {
 
     fs::write(&security, format!("{signed}\nSHA256:\n unsigned")).unwrap();
     assert_refused(&archive.project(""), "it is not a signed index");
+
+    // This swap also hides the keyring package, which must not be given as the cause.
+    fs::write(&security, &signed).unwrap();
+    fs::copy(&security, state.join("one/dists/one/InRelease")).unwrap();
+    assert_refused(&archive.project(""), "another suite's index in place of that of one\n");
 }
 
 #[test]

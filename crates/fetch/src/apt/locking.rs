@@ -41,6 +41,13 @@ impl Archives {
     }
 
     async fn verify(&self, offers: &[Offer], pinned: &Pinned) -> Result<()> {
+        // First, since the keyring package cannot be fetched through a swapped index, which would hide the cause.
+        for Offer { suite, server, release } in offers {
+            if !release.is_of(suite) {
+                let message = format!("{server} gave another suite's index in place of that of {suite}");
+                return Err(Error::failed(message).hint("set TMPL_APT_MIRROR to another mirror"));
+            }
+        }
         let archive = &pinned.pin.archive;
         let unsigned =
             |keyring: &Keyring| offers.iter().find(|offer| !keyring.verifies(&offer.release.message));
@@ -51,12 +58,6 @@ impl Archives {
             let fetched = keyring.add_from_package(pinned).await;
             if let Some(offer) = unsigned(&keyring) {
                 return Err(refusal(offer, archive, &keyring, fetched.err()));
-            }
-        }
-        for Offer { suite, server, release } in offers {
-            if !release.is_of(suite) {
-                let message = format!("{server} gave another suite's index in place of that of {suite}");
-                return Err(Error::failed(message).hint("set TMPL_APT_MIRROR to another mirror"));
             }
         }
         Ok(())
