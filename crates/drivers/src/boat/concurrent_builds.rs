@@ -26,13 +26,13 @@ impl Account {
         let pace = PollBackoff::new();
         loop {
             let record = self.record(&ours.template).await?;
-            let rivals = || record.builds.iter().filter(is_duplicate);
-            let Some(eldest) = rivals().min_by_key(|it| (it.created, &it.build)) else { return Ok(None) };
-            let elder = (eldest.created, &eldest.build) < (ours.created, &ours.build);
+            let duplicates = || record.builds.iter().filter(is_duplicate);
+            let Some(oldest) = duplicates().min_by_key(|it| (it.created, &it.build)) else { return Ok(None) };
+            let is_older = (oldest.created, &oldest.build) < (ours.created, &ours.build);
             if record.published.as_ref() == Some(&ours.build) {
                 return Ok(None);
             }
-            if let Some(winner) = record.published().filter(is_duplicate).or(elder.then_some(eldest)) {
+            if let Some(winner) = record.published().filter(is_duplicate).or(is_older.then_some(oldest)) {
                 self.context.ui.note(format!("{}: another runner built the same first", ours.template));
                 self.erase(&ours.template, &sandbox_of(&ours.snapshot)).await?;
                 return Ok(Some(winner.clone()));
