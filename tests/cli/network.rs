@@ -102,7 +102,8 @@ fn a_plain_file_named_pasta_does_not_hide_the_program() {
     let _lan = Lan::enter();
     let mut project = Project::with_app("step = [{ run = 'true' }]");
     project.write("first/pasta", "");
-    project.set_env("PATH", format!("{}:{}", project.path("first").display(), env!("PATH")));
+    project
+        .set_env("PATH", format!("{}:{}", project.path("first").display(), std::env::var("PATH").unwrap()));
     project.tmpl("build app").ok();
     assert_eq!(network_had(&project), "pasta");
 }
