@@ -102,8 +102,7 @@ fn a_plain_file_named_pasta_does_not_hide_the_program() {
     let _lan = Lan::enter();
     let mut project = Project::with_app("step = [{ run = 'true' }]");
     project.write("first/pasta", "");
-    project
-        .set_env("PATH", format!("{}:{}", project.path("first").display(), std::env::var("PATH").unwrap()));
+    project.prepend_to_path(&project.path("first"));
     project.tmpl("build app").ok();
     assert_eq!(network_had(&project), "pasta");
 }

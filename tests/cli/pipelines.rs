@@ -88,10 +88,7 @@ fn runner(origin: &Project, stand_ins: &[(&str, &str)]) -> Project {
         runner.chmod(&format!("../stand-ins/{program}"), 0o755);
     }
     // The job must find tmpl where it installs it.
-    runner.set_env(
-        "PATH",
-        format!("{}:{}", runner.beside("stand-ins").display(), std::env::var("PATH").unwrap()),
-    );
+    runner.prepend_to_path(&runner.beside("stand-ins"));
     runner.set_env("DOCKER_CONFIG", runner.beside("docker"));
     runner.set_env("TMPDIR", runner.beside(""));
     runner

@@ -190,7 +190,7 @@ fn credentials_come_from_dockers_file_or_its_helper() {
         format!("#!/bin/sh\n[ $(cat) = {} ] && echo '{answer}'", registry.host),
     );
     other.chmod("bin/docker-credential-vault", 0o755);
-    other.set_env("PATH", format!("{}:{}", other.path("bin").display(), std::env::var("PATH").unwrap()));
+    other.prepend_to_path(&other.path("bin"));
     other.tmpl("pull").ok();
     assert_eq!(leftovers::files_with(&other.home, PASSWORD).len(), 0);
 }

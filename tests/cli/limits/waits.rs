@@ -64,7 +64,7 @@ fn hanging_program(project: &mut Project, name: &str) {
     let script = format!("#!/bin/sh\necho $$ >{}\nexec sleep 120 2>&-\n", pid.display());
     let install = ["-c", r#"printf %s "$1" >"$0" && chmod +x "$0""#];
     assert!(project.program("sh").args(install).arg(bin.join(name)).arg(script).status().unwrap().success());
-    project.set_env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()));
+    project.prepend_to_path(&bin);
 }
 
 #[test]

@@ -102,8 +102,7 @@ fn without_qemu_its_package_is_named() {
     project.tmpl("doctor --backend qemu").exits(1).says("apt-get install qemu-system-x86");
     // A file that cannot be run is not the program.
     project.write("nothing/qemu-system-x86_64", "");
-    let path = std::env::var("PATH").unwrap();
-    project.set_env("PATH", format!("{}:{path}", project.path("nothing").display()));
+    project.prepend_to_path(&project.path("nothing"));
     project.tmpl("doctor --backend qemu").ok().says("✓ qemu: QEMU: QEMU emulator version");
 }
 

@@ -42,8 +42,7 @@ fn hosted_on(release: &str, tools: &[&str]) -> Project {
         );
         project.chmod(&format!("../bin/{tool}"), 0o755);
     }
-    project
-        .set_env("PATH", format!("{}:{}", project.beside("bin").display(), std::env::var("PATH").unwrap()));
+    project.prepend_to_path(&project.beside("bin"));
     project.set_env("MKE2FS_CONFIG", format!("{root}/etc/mke2fs.conf"));
     project.set_env("QEMU_MODULE_DIR", format!("{root}/usr/lib/x86_64-linux-gnu/qemu"));
     project.app("step = [{ run = 'echo kept >/opt/value', cache = ['/var/cache/app'] }]");

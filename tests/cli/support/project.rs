@@ -116,6 +116,11 @@ impl Project {
         self.env.insert(name.to_owned(), value.into());
     }
 
+    /// Sets `PATH` to this folder, followed by the test's own `PATH`.
+    pub fn prepend_to_path(&mut self, folder: &Path) {
+        self.set_env("PATH", path_with(folder));
+    }
+
     /// A call whose words are split as a shell would split them.
     pub fn command(&self, words: &str) -> Command {
         let mut command = self.prepared(&self.binary);
@@ -125,7 +130,7 @@ impl Project {
 
     /// Another program, which finds this project's `tmpl` on its `PATH`.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        let path = format!("{}:{}", self.binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = path_with(self.binary.parent().unwrap());
         let mut command = self.prepared(program.as_ref());
         command.env("PATH", path);
         command
@@ -178,4 +183,8 @@ impl Drop for Project {
             remove.args(["--map-auto", "--map-root-user", "rm", "-rf"]).arg(&self.home).status().unwrap();
         }
     }
+}
+
+fn path_with(first: &Path) -> String {
+    format!("{}:{}", first.display(), std::env::var("PATH").unwrap())
 }

@@ -139,8 +139,7 @@ impl Front {
         let install = ["-c", r#"mkdir bin && printf %s "$1" >"$0" && chmod +x "$0""#];
         let mut sh = project.program("sh");
         assert!(sh.args(install).arg("bin/docker-credential-vault").arg(script).status().unwrap().success());
-        project
-            .set_env("PATH", format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap()));
+        project.prepend_to_path(&project.path("bin"));
         project.set_docker_config(&json!({ "credsStore": "vault" }));
         state.vault = Some(vault);
     }
