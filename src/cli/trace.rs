@@ -50,7 +50,7 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
     })?;
     let tree = Tree::new(root);
     let Args { env, cwd, mount, include, strict, .. } = args;
-    let options = Options { env, cwd, mount, include, strict, args: args.args };
+    let options = Options { env, cwd, mount, include, strict, watched: false, args: args.args };
     let trace = standalone::trace(&tree, &args.file, &options)?;
     trace.warnings.iter().for_each(|warning| app.ui.warn(warning.to_string()));
     trace.left_out.iter().for_each(|(path, omission)| app.ui.note(omission.note(path)));

@@ -40,6 +40,8 @@ pub struct Request {
     pub follow: bool,
     /// Makes an error of whatever cannot be known.
     pub strict: bool,
+    /// The step runs under a watch that learns what the trace misses.
+    pub watched: bool,
     /// `-I` for a C file that is the start.
     pub include_dirs: Vec<ProjectPath>,
 }
@@ -56,6 +58,7 @@ impl Request {
             exclude: Vec::new(),
             follow: true,
             strict: false,
+            watched: false,
             include_dirs: Vec::new(),
         }
     }

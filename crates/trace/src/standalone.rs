@@ -20,14 +20,16 @@ pub struct Options {
     pub mount: String,
     pub include: Vec<String>,
     pub strict: bool,
+    /// The script runs under a watch that learns what the trace misses.
+    pub watched: bool,
     /// The script's arguments.
     pub args: Vec<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (env, include, args) = Default::default();
-        Self { env, cwd: DEFAULT_CWD.into(), mount: DEFAULT_MOUNT.into(), include, strict: false, args }
+        let (env, include, strict, watched, args) = Default::default();
+        Self { env, cwd: DEFAULT_CWD.into(), mount: DEFAULT_MOUNT.into(), include, strict, watched, args }
     }
 }
 
@@ -72,6 +74,7 @@ fn request(tree: &Tree, file: &str, options: &Options) -> Result<Request> {
         request.include_dirs.push(folder);
     }
     request.strict = options.strict;
+    request.watched = options.watched;
     Ok(request)
 }
 
