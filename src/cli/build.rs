@@ -18,7 +18,7 @@ pub struct Args {
     /// Run every step of the named templates again, cached or not
     #[arg(long)]
     force: bool,
-    /// Fail rather than write a missing lock
+    /// Write no lock: fail if one is missing, or lacks a file that a step reads
     #[arg(long)]
     locked: bool,
     /// Say what would be done, and do nothing

@@ -23,6 +23,9 @@ pub struct Args {
     /// Keep the disk of a failed check, for `tmpl run --failed`
     #[arg(long)]
     keep_failed: bool,
+    /// Write no lock: fail a check that reads a file which its lock lacks
+    #[arg(long)]
+    locked: bool,
     /// Check a fork that is running, and leave it so
     #[arg(long, value_name = "ID", conflicts_with = "keep_failed")]
     fork: Option<String>,
@@ -93,7 +96,7 @@ async fn check_fresh(workspace: &Workspace, args: &Args, tally: &mut Tally) -> R
     workspace.backend.runtime.sweep(Sweep::Now).await?;
 
     for (plan, mut receipt) in chosen {
-        let options = Options { keep_failed: args.keep_failed, ..Options::default() };
+        let options = Options { keep_failed: args.keep_failed, locked: args.locked, ..Options::default() };
         let found = tmpl_engine::check(workspace, plan, &mut receipt, options).await?;
         let log_folder = workspace.journal(&plan.name).log_folder(&receipt.build);
         tally.add(plan, &receipt.build, None, found, &log_folder)?;

@@ -89,8 +89,14 @@ impl List {
             .arch
             .or_else(|| Arch::named(&stated?.1.to_lowercase()))
             .unwrap_or(workspace.context.arch);
-        let request =
-            PlanRequest { names: &[name.to_owned()], backend, arch, size: workspace.size, trace_cache: None };
+        let request = PlanRequest {
+            names: &[name.to_owned()],
+            backend,
+            arch,
+            size: workspace.size,
+            watched: backend.is_watched(),
+            trace_cache: None,
+        };
         let plans: Vec<Rc<Plan>> = plan::plan(&workspace.project, &workspace.tree, request)?;
         let paths = plans.last().into_iter().flat_map(|plan| listing(plan)).map(|path| path + "\n");
         Ok(Self { file, old, new: format!("# target: {backend}/{arch}\n{}", paths.collect::<String>()) })

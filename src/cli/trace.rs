@@ -32,6 +32,9 @@ pub struct Args {
     /// Make an error of whatever cannot be known
     #[arg(long)]
     strict: bool,
+    /// Trace as for `local`, whose watch learns what the tracer is unsure of
+    #[arg(long)]
+    watched: bool,
     /// Say why PATH is read, or what rules it out
     #[arg(long, value_name = "PATH", group = "view")]
     why: Option<String>,
@@ -49,8 +52,8 @@ pub fn run(app: &App, args: Args) -> Result<Code> {
         Error::usage(format!("{} is not a folder", root.display())).hint("give `--root` a folder that exists")
     })?;
     let tree = Tree::new(root);
-    let Args { env, cwd, mount, include, strict, .. } = args;
-    let options = Options { env, cwd, mount, include, strict, watched: false, args: args.args };
+    let Args { env, cwd, mount, include, strict, watched, .. } = args;
+    let options = Options { env, cwd, mount, include, strict, watched, args: args.args };
     let trace = standalone::trace(&tree, &args.file, &options)?;
     trace.warnings.iter().for_each(|warning| app.ui.warn(warning.to_string()));
     trace.left_out.iter().for_each(|(path, omission)| app.ui.note(omission.note(path)));

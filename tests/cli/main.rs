@@ -54,3 +54,4 @@ mod upgrade;
 mod upkeep;
 mod values;
 mod verdicts;
+mod watching;

@@ -29,7 +29,7 @@ use tmpl_base::target::{Arch, BackendKind};
 use tmpl_base::ui::Ui;
 
 use interrupt::Interrupt;
-use optional::{Deduplicate, Disks, Expiry, Layers, Quota, Rehearse, Resize, Scrub};
+use optional::{Deduplicate, Disks, Expiry, Layers, Quota, ReadSets, Rehearse, Resize, Scrub};
 
 pub use catalog::{Catalog, Change, Query, Remote};
 pub use command::{Command, Control, Exit, Input, Io, Stream, Window, capture};
@@ -61,6 +61,7 @@ pub struct Backend {
     pub snapshots: Rc<dyn Snapshots>,
     pub catalog: Rc<dyn Catalog>,
     pub layers: Option<Rc<dyn Layers>>,
+    pub read_sets: Option<Rc<dyn ReadSets>>,
     pub disks: Option<Rc<dyn Disks>>,
     pub scrub: Option<Rc<dyn Scrub>>,
     pub quota: Option<Rc<dyn Quota>>,
@@ -84,6 +85,7 @@ impl Backend {
             snapshots: store.clone(),
             catalog: store,
             layers: None,
+            read_sets: None,
             disks: None,
             scrub: None,
             quota: None,

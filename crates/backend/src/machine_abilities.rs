@@ -1,12 +1,13 @@
 //! What only some machines can do.
 
-use std::collections::BTreeSet;
+use std::io::Read;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_model::project::Cache;
+use tmpl_model::reads::{Answer, Question};
 
 use crate::outbound_dialer::{Duplex, Route};
 
@@ -42,14 +43,19 @@ pub struct ProxyListener {
     pub url: String,
 }
 
-/// It can tell which files a command opens.
+/// It can pause each call that touches a job's project files. It has this if its `Spec` asked.
 #[async_trait(?Send)]
 pub trait Watch {
-    /// Starts to note which files in these folders are opened.
-    async fn watch(&self, folders: &[String]) -> Result<()>;
+    /// For a job whose inputs are at `mount`, with that time in seconds. It lasts until the result is dropped.
+    async fn watch(&self, mount: &str, time: u64) -> Result<Box<dyn Watching>>;
+}
 
-    /// Ends the watch, and returns the paths opened.
-    async fn opened(&self) -> Result<BTreeSet<String>>;
+#[async_trait(?Send)]
+pub trait Watching {
+    /// The call waits for the reply. `None` once the machine has ended. Safe to drop.
+    async fn question(&self) -> Result<Option<Question>>;
+
+    fn reply(&self, answer: &Answer, content: &mut dyn Read) -> Result<()>;
 }
 
 /// No init of the guest's starts its forks, so one can be marked as ready with no shell.

@@ -6,11 +6,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
+use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_base::target::Size;
+use tmpl_model::reads::ReadSet;
 use tmpl_model::receipt::{BuildHistory, Receipt, SnapshotId};
 
-use crate::{Finding, IncomingLayer, OutgoingLayer};
+use crate::{CachedLayer, Finding, IncomingLayer, OutgoingLayer};
 
 /// Its builds can leave and arrive as layers, and so be shared through a registry.
 #[async_trait(?Send)]
@@ -23,6 +25,24 @@ pub trait Layers {
 
     /// Makes a snapshot of a build that was made elsewhere, from its layers, lowest first. Its receipt is stored next.
     async fn import(&self, receipt: &Receipt, layers: &[Box<dyn IncomingLayer + '_>]) -> Result<SnapshotId>;
+}
+
+/// Its machines can have a `Watch`, and its layers keep what their steps were seen to read.
+#[async_trait(?Send)]
+pub trait ReadSets {
+    /// Why no machine can be watched on this host.
+    fn obstacle(&self) -> Option<&'static str>;
+
+    /// For a layer that this run has just saved.
+    fn keep(&self, layer: &SnapshotId, reads: &ReadSet) -> Result<()>;
+
+    /// As `Snapshots::lookup`, among the layers whose read set `fits`.
+    async fn lookup(
+        &self,
+        parent: Option<&SnapshotId>,
+        key: &Digest,
+        fits: &dyn for<'a> Fn(&'a ReadSet) -> bool,
+    ) -> Result<Option<(CachedLayer, ReadSet)>>;
 }
 
 /// Its machines boot a kernel of their own, so a base must be an `Origin::Disk`.

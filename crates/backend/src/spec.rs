@@ -38,6 +38,8 @@ pub struct Spec {
     pub kvm: bool,
     /// A template's `start` or `ready` will run in it.
     pub has_start: bool,
+    /// It is to have a `Watch`. Only for a backend with `ReadSets`.
+    pub watched: bool,
     /// Only for a backend that `has_compose`.
     pub compose: Option<Services>,
     /// The file to keep its console in, if it has one.
@@ -55,6 +57,7 @@ impl Spec {
             sandbox: SandboxOptions::default(),
             kvm: false,
             has_start: false,
+            watched: false,
             compose: None,
             console: None,
             fork_info: None,

@@ -25,6 +25,11 @@ pub enum BackendKind {
 }
 
 impl BackendKind {
+    /// Whether it watches what steps read, on any ordinary host. This is for planning with no backend at hand.
+    pub fn is_watched(self) -> bool {
+        self == Self::Local
+    }
+
     pub const ALL: [Self; 4] = [Self::Local, Self::Docker, Self::Qemu, Self::Boat];
     pub const HOST_DEFAULT: Self = if cfg!(target_os = "linux") { Self::Local } else { Self::Docker };
 

@@ -3,21 +3,28 @@
 mod seal_output;
 mod secret_leaks;
 
-use std::time::Duration;
-
 use tmpl_backend::secret::{PreexistingMatches, Secrets};
 use tmpl_backend::{CachedLayer, Checkpoints, InputFolders, Machine, Origin, Purpose, SaveOptions, Spec};
 use tmpl_base::digest::Digest;
-use tmpl_base::error::{Error, Kind, Result};
-use tmpl_model::plan::{Job, Plan};
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_model::plan::Job;
 use tmpl_model::project::name_from;
+use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, LayerNotes, Receipt, SnapshotId, StepRecord};
 
+use crate::cached_layers::layer_keys;
 use crate::failed_state::{FailedState, NOT_KEPT};
-use crate::job::{JobKind, PreparedJob};
+use crate::job::PreparedJob;
 use crate::job_log::Log;
-use crate::{Run, Workspace, failure_message};
+use crate::{Run, failure_message};
 use seal_output::read_seal;
+
+/// How a run came by a layer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passed {
+    Made,
+    Reused,
+}
 
 /// The base, which has no job, or a step.
 #[derive(Clone, Copy)]
@@ -25,23 +32,6 @@ struct Unit<'a> {
     number: usize,
     key: Digest,
     job: Option<&'a Job>,
-}
-
-/// The keys that the base's layer and each step's are cached under. A store's projects share layers, but
-/// not one that was made with a project's secrets or caches, nor therefore any above it.
-pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan) -> Vec<Digest> {
-    let mut keys = plan.manifest.keys();
-    for (key, step) in keys.iter_mut().skip(1).zip(&plan.steps) {
-        if !step.secrets.is_empty() || !step.caches.is_empty() {
-            *key = Digest::of_fields(["private", &workspace.context.project, &key.to_string()]);
-        }
-    }
-    keys
-}
-
-/// Whether a step's `timeout` has been lowered below what an earlier run took. No other change of it matters.
-pub(super) fn would_time_out(timeout: Duration, seconds: f64, timeout_then: Option<f64>) -> bool {
-    timeout_then.is_some_and(|then| timeout.as_secs_f64() < then.min(seconds))
 }
 
 impl<'a> Run<'a> {
@@ -77,28 +67,32 @@ impl<'a> Run<'a> {
             // Any other base is fixed by its pin. Templates that share a Dockerfile run it once.
             let runs = last.job.is_some()
                 || (plan.base.dockerfile.is_some() && !workspace.forced_bases.borrow().contains(&last.key));
-            let cached = match options.force && runs {
+            let cached = match options.force && runs && self.passed.is_empty() {
                 true => None,
                 false => {
                     workspace
                         .interrupt()
-                        .guard(workspace.backend.snapshots.lookup(top.as_ref(), &last.key))
+                        .guard(workspace.cached_layer(top.as_ref(), &last.key, last.job))
                         .await?
                 }
             };
-            let cached = cached.filter(|it| {
-                last.job.is_none_or(|job| {
-                    !would_time_out(job.timeout, it.notes.seconds, it.notes.timeout_seconds)
-                })
-            });
-            let layer = match cached {
-                Some(layer) => self.reuse(group, layer, &mut receipt),
+            let is_fresh = |layer: &CachedLayer| self.passed.get(&layer.snapshot) == Some(&Passed::Made);
+            let layer = match cached.filter(|(layer, _)| !(options.force && runs) || is_fresh(layer)) {
+                Some((layer, reads)) => {
+                    if let Some((job, reads)) = last.job.zip(reads) {
+                        self.observed(JobKind::Step, job, &reads, true)?;
+                    }
+                    let how = self.passed.get(&layer.snapshot).copied().unwrap_or(Passed::Reused);
+                    self.passing.borrow_mut().insert(layer.snapshot.clone(), how);
+                    self.reuse(group, layer, &mut receipt)
+                }
                 None => {
                     // Better now than after an hour of the steps before.
                     for job in units[index * per_layer..].iter().filter_map(|unit| unit.job) {
                         Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
                     }
                     let layer = self.make_with_retries(group, top.as_ref(), &mut receipt).await?;
+                    self.passing.borrow_mut().insert(layer.clone(), Passed::Made);
                     workspace
                         .forced_bases
                         .borrow_mut()
@@ -109,7 +103,7 @@ impl<'a> Run<'a> {
             top = Some(layer);
         }
         self.refuse_missed(&missed)?;
-        Ok(Receipt { snapshot: top.unwrap_or_default(), ..receipt })
+        Ok(Receipt { snapshot: top.unwrap_or_default(), unrecorded: self.unrecorded.take(), ..receipt })
     }
 
     fn name(&self, unit: Unit) -> String {
@@ -131,12 +125,15 @@ impl<'a> Run<'a> {
         CachedLayer { snapshot, notes }: CachedLayer,
         receipt: &mut Receipt,
     ) -> SnapshotId {
+        let passed = self.passed.get(&snapshot);
         for &unit in group {
-            self.workspace.ui().skipped(&self.label(unit), "cached");
+            if passed.is_none() {
+                self.workspace.ui().skipped(&self.label(unit), "cached");
+            }
             let isolation = notes.isolation.clone();
             receipt.steps.push(StepRecord {
                 name: self.name(unit),
-                cached: true,
+                cached: passed != Some(&Passed::Made),
                 seconds: notes.seconds,
                 timeout_seconds: notes.timeout_seconds,
                 isolation,
@@ -172,12 +169,22 @@ impl<'a> Run<'a> {
             });
         }
         let mut retries = if let [Unit { job: Some(job), .. }] = group { job.retries } else { 0 };
-        loop {
+        let made = loop {
             match self.make(group, &prepared_jobs, top, receipt, retries == 0).await {
                 Err(error) if self.may_retry(&error, &mut retries) => {}
-                made => return made,
+                made => break made,
+            }
+        };
+        for prepared in prepared_jobs.iter().flatten() {
+            let Some(reads) = prepared.reads.take() else { continue };
+            if let (Ok(layer), Some(read_sets)) = (&made, &self.workspace.backend.read_sets) {
+                read_sets.keep(layer, &reads)?;
+            }
+            if let Err(error) = self.observed(JobKind::Step, prepared.job, &reads, made.is_ok()) {
+                return with_cleanup(made, Err(error));
             }
         }
+        made
     }
 
     fn may_retry(&self, error: &Error, retries: &mut u32) -> bool {
@@ -199,6 +206,7 @@ impl<'a> Run<'a> {
     ) -> Result<SnapshotId> {
         let jobs = || group.iter().filter_map(|unit| unit.job);
         let spec = Spec {
+            watched: jobs().any(Job::is_watched),
             console: Some(
                 self.workspace
                     .home()

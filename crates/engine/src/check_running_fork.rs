@@ -8,10 +8,10 @@ use tmpl_backend::Machine;
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_model::guest;
 use tmpl_model::plan::Plan;
+use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, CheckRecord};
 
 use crate::frozen_inputs::FrozenInputs;
-use crate::job::JobKind;
 use crate::verify::Findings;
 use crate::{Journal, Options, Run, Workspace, evidence};
 
@@ -22,7 +22,7 @@ pub async fn check_running_fork(
     machine: &dyn Machine,
     build: &BuildId,
 ) -> Result<(Findings, PathBuf)> {
-    let mut frozen_inputs = FrozenInputs::default();
+    let frozen_inputs = FrozenInputs::default();
     frozen_inputs.copy_jobs(workspace, &plan.checks)?;
     let name = format!("{}+{}+{}+fork", workspace.project.name, plan.name, workspace.backend.kind);
     let _lock = workspace.lock(&name, &format!("a fork of `{}`", plan.name)).await?;

@@ -42,13 +42,12 @@ impl Known {
     pub(crate) fn of<'a>(
         recipe: &Recipe,
         record: &'a BuildHistory,
-        has_right_parent: impl Fn(&Receipt) -> bool,
+        may_serve: impl Fn(&Receipt) -> bool,
         expires_soon: impl Fn(&Receipt) -> bool,
     ) -> (Self, Option<&'a Receipt>) {
         let passed =
             |receipt: &Receipt| receipt.proof(&recipe.checks_key, recipe.size).map(|proof| proof.passed);
-        let fits =
-            |receipt: &&Receipt| recipe.pinned && recipe.describes(receipt) && has_right_parent(receipt);
+        let fits = |receipt: &&Receipt| recipe.pinned && recipe.describes(receipt) && may_serve(receipt);
         // The published one, else the newest that is proved, else the newest. One that was rolled back from comes last.
         let others = record.builds.iter().filter(fits);
         let best = others.min_by_key(|receipt| (receipt.rejected, passed(receipt) != Some(true)));

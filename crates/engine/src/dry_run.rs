@@ -7,7 +7,7 @@ use tmpl_base::error::Result;
 use tmpl_model::plan::{Plan, Reason, check_image_layers};
 use tmpl_model::receipt::SnapshotId;
 
-use crate::build_steps::layer_keys;
+use crate::cached_layers::layer_keys;
 use crate::decide::{Decision, Work, decide};
 use crate::{Options, State, Status, Workspace};
 
@@ -39,6 +39,8 @@ pub(super) async fn admit(
     options: Options,
 ) -> Result<(Vec<DryRun>, Vec<String>)> {
     let (mut decisions, mut dry_runs): (Vec<Decision>, _) = (Vec::new(), Vec::new());
+    // The last layer of each template's build, where that exists already.
+    let mut tops: Vec<Option<SnapshotId>> = Vec::new();
     for (plan, status) in plans.iter().zip(statuses) {
         let parent =
             plan.parent.as_ref().and_then(|parent| plans.iter().position(|other| other.name == parent.name));
@@ -51,15 +53,18 @@ pub(super) async fn admit(
         decisions.push(decision);
         work.publish = work.publish && !workspace.is_behind(&status.record)?;
 
-        let mut steps = Vec::new();
+        let (mut steps, mut top) = (Vec::new(), status.usable.as_ref().map(|it| it.snapshot.clone()));
         if work.build {
             refuse_too_many_layers(workspace, plan, options)?;
-            let cached = match options.force || parent_is_rebuilt || work.lock {
-                true => 0,
-                false => cached_steps(workspace, plan, parent.map(|index| &statuses[index])).await?,
+            let beneath = parent.and_then(|index| tops[index].clone());
+            let cached;
+            (cached, top) = match options.force || work.lock || (parent.is_some() && beneath.is_none()) {
+                true => (0, None),
+                false => cached_steps(workspace, plan, beneath).await?,
             };
             steps.extend(plan.steps[cached..].iter().map(|step| step.name().to_owned()));
         }
+        tops.push(top);
         dry_runs.push(DryRun {
             name: plan.name.clone(),
             state: status.state,
@@ -96,15 +101,20 @@ async fn ask_quota(workspace: &Workspace, plans: &[Rc<Plan>], dry_runs: &[DryRun
     workspace.interrupt().guard(quota.admit(&planned)).await
 }
 
-/// How many of a plan's first steps have a layer.
-async fn cached_steps(workspace: &Workspace, plan: &Plan, parent: Option<&Status>) -> Result<usize> {
-    let mut top: Option<SnapshotId> =
-        parent.and_then(|parent| Some(parent.usable.as_ref()?.snapshot.clone()));
-    for (index, key) in layer_keys(workspace, plan).iter().enumerate().skip(usize::from(parent.is_some())) {
-        match workspace.backend.snapshots.lookup(top.as_ref(), key).await? {
-            Some(layer) => top = Some(layer.snapshot),
-            None => return Ok(index.saturating_sub(1)),
+/// How many of a plan's first steps have a layer on `top`, its parent's, and the last layer if all have.
+async fn cached_steps(
+    workspace: &Workspace,
+    plan: &Plan,
+    mut top: Option<SnapshotId>,
+) -> Result<(usize, Option<SnapshotId>)> {
+    let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
+    for (index, (key, job)) in
+        layer_keys(workspace, plan).iter().zip(jobs).enumerate().skip(usize::from(top.is_some()))
+    {
+        match workspace.cached_layer(top.as_ref(), key, job).await? {
+            Some((layer, _)) => top = Some(layer.snapshot),
+            None => return Ok((index.saturating_sub(1), None)),
         }
     }
-    Ok(plan.steps.len())
+    Ok((plan.steps.len(), top))
 }

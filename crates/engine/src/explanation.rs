@@ -1,10 +1,11 @@
 //! Why a template stands as it does: the reasons that `status` and `why` print.
 
-use tmpl_model::plan::{Plan, Reason, check_differences, differences};
+use tmpl_model::plan::{Change, Plan, Reason, check_differences, differences};
 use tmpl_model::receipt::{BuildHistory, Receipt};
+use tmpl_trace::tree::Tree;
 
 use crate::Status;
-use crate::build_steps::would_time_out;
+use crate::cached_layers::would_time_out;
 use crate::decide::{Decision, Hold, State};
 use crate::status::stands_on;
 
@@ -22,11 +23,11 @@ impl<'a> Explanation<'a> {
     }
 
     /// Adds how the published build differs from the plan.
-    pub fn compare(&mut self, plan: &Plan, parent: Option<&Status>) {
+    pub fn compare(&mut self, plan: &Plan, parent: Option<&Status>, tree: &Tree) {
         match self.record.published() {
             None => self.reasons.extend(self.usable.is_none().then_some(Reason::NeverBuilt)),
             Some(published) if self.usable.is_some_and(|usable| usable.build == published.build) => {}
-            Some(published) => self.reasons.extend(staleness(plan, published, parent)),
+            Some(published) => self.reasons.extend(staleness(plan, published, parent, tree)),
         }
         // An upgrade moves the fingerprint, and must not undo a rollback.
         if self.usable.is_none() && self.reasons.iter().any(|reason| matches!(reason, Reason::Upgrade { .. }))
@@ -76,10 +77,17 @@ impl<'a> Explanation<'a> {
     }
 }
 
-pub(super) fn staleness(plan: &Plan, published: &Receipt, parent: Option<&Status>) -> Vec<Reason> {
+pub(super) fn staleness(
+    plan: &Plan,
+    published: &Receipt,
+    parent: Option<&Status>,
+    tree: &Tree,
+) -> Vec<Reason> {
     let mut reasons = differences(&published.manifest, &plan.manifest);
     if published.fingerprint == plan.fingerprint {
         reasons.extend(overruns(plan, published));
+        let changed = published.unrecorded.changed(tree);
+        reasons.extend(changed.map(|path| Reason::Input { change: Change::Changed, path: path.to_string() }));
     }
     if let (Some(parent_plan), Some(parent), Some(then)) = (&plan.parent, parent, &published.parent) {
         let then = parent.record.builds.iter().find(|receipt| receipt.build == then.build);

@@ -4,8 +4,8 @@ mod contents;
 mod download;
 mod input_mtimes;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::time::{Duration, Instant};
@@ -17,12 +17,12 @@ use tmpl_base::error::{Context, Result, with_cleanup};
 use tmpl_fetch::apt::{self, Proxy};
 use tmpl_model::guest::{self, STAGE};
 use tmpl_model::pin::AptPin;
-use tmpl_model::plan::{Fork, Inherited, InputSet, Job, Work};
+use tmpl_model::plan::{Fork, Inherited, Job, Work};
 use tmpl_model::project::Env;
+use tmpl_model::reads::{JobKind, ReadSet};
 use tmpl_trace::DEFAULT_MOUNT;
 
 use crate::certificates::Certificates;
-use crate::frozen_inputs::FrozenInputs;
 use crate::job_log::Log;
 use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace, failure_message};
@@ -30,21 +30,6 @@ use contents::{commands, fill, traps_errors};
 use download::Download;
 
 pub use contents::INLINE;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum JobKind {
-    Step,
-    Check,
-}
-
-impl fmt::Display for JobKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Step => "step",
-            Self::Check => "check",
-        })
-    }
-}
 
 /// A job, and what it needs from the host.
 pub struct PreparedJob<'a> {
@@ -58,8 +43,10 @@ pub struct PreparedJob<'a> {
     pub secrets: Secrets,
     pub download: Option<Download<'a>>,
     pub certificates: Certificates,
-    /// The job's own, or in an audit the whole project's.
-    pub inputs: (&'a InputSet, &'a FrozenInputs),
+    /// It is shown the project even under `--locked` or `trace = false`, since its result is thrown away.
+    pub is_audit: bool,
+    /// What its last try was seen to read.
+    pub reads: RefCell<Option<ReadSet>>,
 }
 
 impl<'a> Run<'a> {
@@ -90,24 +77,26 @@ impl<'a> Run<'a> {
             secrets,
             download,
             certificates,
-            inputs: (&job.input_set, self.frozen_inputs),
+            is_audit: false,
+            reads: RefCell::default(),
         })
     }
 
-    /// Puts a job's files in the machine. Its apt calls go through the proxy that is returned, if any.
+    /// Puts a job's files in the machine, with that time. Its apt calls go through the proxy that is returned, if any.
     pub(super) async fn ship(
         &self,
         machine: &dyn Machine,
         prepared: &PreparedJob<'_>,
+        time: u64,
     ) -> Result<Option<Proxy>> {
         let job = prepared.job;
-        let mut stage = StagingTar::at(self.workspace.home().spool()?, self.input_time(machine, job).await?);
+        let mut stage = StagingTar::at(self.workspace.home().spool()?, time);
         prepared.certificates.ship(&mut stage)?;
         let proxy = match self.apt_pin(job) {
             Some(pin) => self.workspace.serve_apt(machine, pin, &mut stage).await?,
             None => None,
         };
-        let tar = fill(&mut stage, prepared)
+        let tar = fill(&mut stage, prepared, self.frozen_inputs)
             .and_then(|()| prepared.download.iter().try_for_each(|it| self.stage_download(it, &mut stage)))
             .and_then(|()| stage.finish())
             .context(|| "cannot pack the job's files")?;
@@ -215,9 +204,10 @@ impl<'a> Run<'a> {
                 }
                 machine.set_caches(&job.caches).await?;
             }
-            let proxy = self.ship(machine, prepared).await?;
+            let time = self.input_time(machine, job).await?;
+            let proxy = self.ship(machine, prepared, time).await?;
             let pinned = proxy.is_some() || self.plan.base.provider().is_some();
-            let printed = self.execute(machine, prepared, log).await;
+            let printed = self.watching(machine, prepared, time, self.execute(machine, prepared, log)).await;
             let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
             let printed = printed.map_err(|error| failure_message::with_causes(error, &served.failures))?;

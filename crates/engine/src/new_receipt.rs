@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tmpl_model::reads::Unrecorded;
 use tmpl_model::receipt::{self, BuildId, Parent, Receipt, SnapshotId};
 
 use crate::Run;
@@ -36,6 +37,7 @@ impl Run<'_> {
             commit: self.workspace.known_history().map(|history| history.head.clone()),
             experiment: self.options.experiment,
             source: self.workspace.source(),
+            unrecorded: Unrecorded::default(),
         }
     }
 }

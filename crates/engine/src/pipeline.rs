@@ -1,15 +1,19 @@
 //! `tmpl build`: takes each template from how it stands to current.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use tmpl_backend::{Change, Checkpoints, Sweep};
-use tmpl_base::error::{Kind, Result};
+use tmpl_backend::{Change, Sweep};
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_model::plan::Plan;
-use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
+use tmpl_model::reads::{JobKind, Unrecorded};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt, SnapshotId};
 
+use crate::build_steps::Passed;
 use crate::decide::{Decision, decide};
 use crate::frozen_inputs::FrozenInputs;
+use crate::learning::{Observed, run_alike};
 use crate::outcome::timed;
 use crate::status::stands_on;
 use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run, schedule};
@@ -18,7 +22,7 @@ use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run,
 pub struct Options {
     /// Build the named templates again, with no cached step.
     pub force: bool,
-    /// Refuse to write a lock.
+    /// Write no lock, and fail where one would have to grow.
     pub locked: bool,
     pub no_publish: bool,
     /// The build is for this user alone: it is not sent to a registry either. It goes with `no_publish`.
@@ -48,7 +52,25 @@ pub(super) struct Run<'a> {
     pub journal: Journal,
     /// What a build that is made now gets.
     pub serial: Cell<u64>,
+    pub observed: RefCell<Vec<Observed>>,
+    /// What `--locked` has kept from the lock, and is no reason to fail.
+    pub unrecorded: RefCell<Unrecorded>,
+    /// The layers of the pass before this one, if that changed the lock, and this pass's own.
+    pub passed: HashMap<SnapshotId, Passed>,
+    pub passing: RefCell<HashMap<SnapshotId, Passed>>,
+    /// The build that the pass before began.
+    pub build: Option<BuildId>,
 }
+
+/// How a pass through the pipeline ends.
+enum Pass<T> {
+    Done(T),
+    /// The steps have changed the lock, and so the plan. The next pass finds their layers.
+    Relocked(Box<Plan>, BuildId),
+}
+
+/// A second pass changes the lock only if a learned script needs `$TMPL_SIZE`, or somebody else writes it.
+const MAX_PASSES: usize = 5;
 
 /// Brings the named templates, or all, up to date. The phases returned are those that they share.
 pub async fn build(
@@ -56,8 +78,7 @@ pub async fn build(
     names: &[String],
     options: Options,
 ) -> Result<(Vec<Outcome>, Phases)> {
-    // An audit starts from the layer beneath each step.
-    if options.audit && workspace.backend.capabilities.checkpoints == Checkpoints::EndOnly {
+    if options.audit && !workspace.watches() {
         return Err(workspace.cannot_audit());
     }
     let mut shared = Phases::default();
@@ -70,7 +91,7 @@ pub async fn build(
     workspace.cache_recipes(&plans);
     workspace.backend.runtime.sweep(Sweep::Now).await?;
 
-    let mut frozen_inputs = FrozenInputs::default();
+    let frozen_inputs = FrozenInputs::default();
     if options.force || options.audit || statuses.iter().any(Status::needs_work) {
         let (dry_runs, _) = dry_run::admit(workspace, names, &plans, &statuses, options).await?;
         let pushed = dry_runs.iter().filter(|it| !options.experiment && (it.work.build || it.work.publish));
@@ -101,6 +122,11 @@ impl<'a> Run<'a> {
             options,
             journal: workspace.journal(&plan.name),
             serial: Cell::new(0),
+            observed: RefCell::default(),
+            unrecorded: RefCell::default(),
+            passed: HashMap::new(),
+            passing: RefCell::default(),
+            build: None,
         }
     }
 
@@ -108,6 +134,7 @@ impl<'a> Run<'a> {
     async fn update(&self, status: Status, parent: Option<Rc<Status>>) -> (Outcome, Option<Status>) {
         let Self { workspace, plan, options, .. } = *self;
         let mut outcome = Outcome::new(plan, Action::Current, &status);
+        let is_relocked = plan.lineage().iter().any(|it| workspace.relocked.borrow().contains(&it.name));
         let parent_is_rebuilt =
             status.usable.as_ref().is_some_and(|build| !stands_on(build, parent.as_deref()));
         let known = status.known.after_parent(parent_is_rebuilt, parent.as_ref().is_some_and(|it| it.held));
@@ -123,6 +150,7 @@ impl<'a> Run<'a> {
         if state == State::Current
             && work.is_empty()
             && !options.audit
+            && !is_relocked
             && !self.takes_name_from_registry(&status)
         {
             if let Err(error) = workspace.finish_pruning(&plan.name, &status.record).await {
@@ -131,7 +159,7 @@ impl<'a> Run<'a> {
             return (outcome, Some(status));
         }
         // Boxed, or a run with nothing to do would copy its large state through every caller.
-        match Box::pin(self.advance(parent.as_deref(), &mut outcome)).await {
+        match Box::pin(self.advance(parent.as_deref(), is_relocked, &mut outcome)).await {
             Ok(status) if outcome.errors.is_empty() => return (outcome, Some(status)),
             Ok(_) => {}
             Err(error) => outcome.errors.push(error),
@@ -151,12 +179,39 @@ impl<'a> Run<'a> {
         status.behind && !self.options.no_pull
     }
 
-    async fn advance(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Status> {
+    /// `is_relocked` if an ancestor's lock has changed since the plan was made.
+    async fn advance(
+        &self,
+        parent: Option<&Status>,
+        is_relocked: bool,
+        outcome: &mut Outcome,
+    ) -> Result<Status> {
+        let Self { workspace, frozen_inputs, options, .. } = *self;
+        let _lock = workspace.lock_template(&self.plan.name).await?;
+        let mut newer = is_relocked.then(|| self.plan_again().map(Box::new)).transpose()?;
+        let (mut passed, mut build) = Default::default();
+        for _ in 0..MAX_PASSES {
+            let plan = newer.as_deref().unwrap_or(self.plan);
+            let run = Run { passed, build, ..Run::new(workspace, plan, frozen_inputs, options) };
+            match run.pass(parent, outcome).await? {
+                Pass::Done(status) => return Ok(status),
+                Pass::Relocked(plan, begun) => {
+                    (passed, build, newer) = (run.passing.take(), Some(begun), Some(plan))
+                }
+            }
+        }
+        Err(Error::failed(format!(
+            "what the steps of `{}` read changes each time that they run",
+            self.plan.name
+        ))
+        .hint("name those files in the steps' `inputs`"))
+    }
+
+    async fn pass(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Pass<Status>> {
         let Self { workspace, plan, options, .. } = *self;
-        let _lock = workspace.lock_template(&plan.name).await?;
         // Another process may have built it while we waited for the lock.
         let mut status = workspace.observe(plan, parent).await?;
-        *outcome = Outcome::new(plan, Action::Current, &status);
+        *outcome = Outcome { seconds: outcome.seconds, ..Outcome::new(plan, Action::Current, &status) };
         if let Some(receipt) = status.to_renew().filter(|_| decide(&status.known, &options).work.renew) {
             timed(&mut outcome.seconds.publish, self.renew(receipt)).await?;
             status = workspace.observe(plan, parent).await?;
@@ -169,12 +224,15 @@ impl<'a> Run<'a> {
                 .reasons
                 .first()
                 .inspect(|why| workspace.ui().warn(format!("leaving `{}`: {why}", plan.name)));
-            return Ok(status);
+            return Ok(Pass::Done(status));
         }
         self.refuse_foreign(&status.record, work.build).await?;
 
         let existing = status.usable.take().filter(|_| !work.build);
-        let mut receipt = self.obtain(existing, &status, parent, outcome).await?;
+        let mut receipt = match self.obtain(existing, &status, parent, outcome).await? {
+            Pass::Done(receipt) => receipt,
+            Pass::Relocked(plan, build) => return Ok(Pass::Relocked(plan, build)),
+        };
         let had_name = status.record.published.as_ref() == Some(&receipt.build);
         (outcome.build, outcome.published) = (Some(receipt.build.clone()), had_name);
         if options.audit {
@@ -208,7 +266,7 @@ impl<'a> Run<'a> {
             outcome.did(Action::Adopted);
         }
         (status.usable, status.held) = (Some(receipt), false);
-        Ok(status)
+        Ok(Pass::Done(status))
     }
 
     /// The build to go on with: the one that exists, pulled if it is needed here, or else a new one.
@@ -218,25 +276,35 @@ impl<'a> Run<'a> {
         status: &Status,
         parent: Option<&Status>,
         outcome: &mut Outcome,
-    ) -> Result<Receipt> {
+    ) -> Result<Pass<Receipt>> {
         self.serial.set(status.record.next_serial());
         let parent =
             timed(&mut outcome.seconds.publish, self.pull_needed(&mut existing, status, parent)).await?;
-        let build =
-            existing.as_ref().map_or_else(&self.workspace.build_ids, |receipt| Ok(receipt.build.clone()))?;
+        let build = existing.as_ref().map(|receipt| receipt.build.clone()).or_else(|| self.build.clone());
+        let build = build.map_or_else(&self.workspace.build_ids, Ok)?;
         self.begin(&build).await?;
         if let Some(receipt) = existing.take_if(|_| !self.options.audit) {
-            return Ok(receipt);
+            return Ok(Pass::Done(receipt));
         }
-        let made = timed(&mut outcome.seconds.build, self.build_steps(build, parent.as_ref())).await;
+        let made = timed(&mut outcome.seconds.build, self.build_steps(build.clone(), parent.as_ref())).await;
+        if made.as_ref().err().is_none_or(|error| error.kind() == Kind::Failed) {
+            match self.relock(JobKind::Step) {
+                Ok(Some(plan)) if made.is_ok() || !run_alike(&plan.steps, &self.plan.steps) => {
+                    return Ok(Pass::Relocked(Box::new(plan), build));
+                }
+                Ok(Some(plan)) => self.journal.amend(|attempt| attempt.fingerprint = plan.fingerprint)?,
+                Ok(None) => {}
+                Err(error) => return with_cleanup(made, Err(error)).map(Pass::Done),
+            }
+        }
         let made = self.journal.note_failure(made)?;
         if let Some(audited) = existing {
-            return Ok(audited);
+            return Ok(Pass::Done(audited));
         }
         timed(&mut outcome.seconds.publish, self.workspace.backend.catalog.store(&made, Change::Added))
             .await?;
         outcome.action = Action::Built;
-        Ok(made)
+        Ok(Pass::Done(made))
     }
 
     async fn renew(&self, receipt: &Receipt) -> Result<()> {

@@ -8,7 +8,7 @@ use tmpl_base::target::Size;
 use tmpl_model::plan::Plan;
 use tmpl_model::receipt::Receipt;
 
-use crate::build_steps::would_time_out;
+use crate::cached_layers::would_time_out;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Recipe {

@@ -1,8 +1,9 @@
 //! Spares a fork the planning of its template, which reads every input. A plan follows from the binary, the TOML
-//! files, the lock and the tree, so its summary holds while they are the same.
+//! files, the locks and the tree, so its summary holds while they are the same.
 //!
 //! The tree is judged by [`FileTimes`], so only the warning of a stale fork rests on this, and no build does.
 
+use std::fs;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -11,6 +12,8 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_model::pin::Lock;
 use tmpl_model::plan::{Plan, cache_file, size_of};
+use tmpl_model::project::Template;
+use tmpl_model::reads::TemplateLock;
 use tmpl_trace::tree::FileTimes;
 
 use crate::Workspace;
@@ -74,7 +77,10 @@ impl Workspace {
     fn key_of_plans(&self, name: &str, lock: Option<&Lock>) -> Option<Digest> {
         let project = &self.project;
         let lineage = project.lineage(name, self.backend.kind).ok()?;
-        Some(Digest::of(format!("{:?}", (&project.root, &project.settings, lineage, lock))))
+        let read =
+            |template: &&Template| fs::read(project.folder.join(TemplateLock::file_of(&template.name))).ok();
+        let learned: Vec<_> = lineage.1.iter().map(|template| read(template).map(Digest::of)).collect();
+        Some(Digest::of(format!("{:?}", (&project.root, &project.settings, lineage, lock, learned))))
     }
 
     fn recipe_file(&self, name: &str) -> PathBuf {

@@ -15,7 +15,7 @@ pub async fn check(
     receipt: &mut Receipt,
     options: Options,
 ) -> Result<Findings> {
-    let mut frozen_inputs = FrozenInputs::default();
+    let frozen_inputs = FrozenInputs::default();
     frozen_inputs.copy_jobs(workspace, &plan.checks)?;
     let run = Run::new(workspace, plan, &frozen_inputs, options);
     let _lock = workspace.lock_template(&plan.name).await?;

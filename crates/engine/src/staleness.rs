@@ -45,8 +45,9 @@ impl Workspace {
             };
             parent = Some(self.assess(ancestor, record, Vec::new(), parent.as_ref())?);
         }
-        let is_stale = needs_new_build(&Recipe::of(plan), build, stands_on(build, parent.as_ref()));
-        Ok(is_stale.then(|| staleness(plan, build, parent.as_ref())))
+        let may_serve = stands_on(build, parent.as_ref()) && build.unrecorded.holds(&self.tree);
+        let is_stale = needs_new_build(&Recipe::of(plan), build, may_serve);
+        Ok(is_stale.then(|| staleness(plan, build, parent.as_ref(), &self.tree)))
     }
 
     /// Whether `why_stale` would find a reason for the team. While nothing has changed, it reads no input.
@@ -66,7 +67,8 @@ impl Workspace {
             let Some(usable) = usable else { return Ok(true) };
             parent = Some(usable.clone());
         }
-        Ok(needs_new_build(own, build, parent.is_none_or(|parent| is_child_of(build, &parent))))
+        let has_right_parent = parent.is_none_or(|parent| is_child_of(build, &parent));
+        Ok(needs_new_build(own, build, has_right_parent && build.unrecorded.holds(&self.tree)))
     }
 
     /// `verb` is the command that would take the build.
@@ -143,9 +145,9 @@ impl Workspace {
 }
 
 /// Whether `build` would make another, if this one had the name.
-fn needs_new_build(recipe: &Recipe, build: &Receipt, has_right_parent: bool) -> bool {
+fn needs_new_build(recipe: &Recipe, build: &Receipt, may_serve: bool) -> bool {
     let record = BuildHistory::new(vec![build.clone()], Some(build.build.clone()));
-    decide(&Known::of(recipe, &record, |_| has_right_parent, |_| false).0, &Options::default()).work.build
+    decide(&Known::of(recipe, &record, |_| may_serve, |_| false).0, &Options::default()).work.build
 }
 
 fn next_move(Receipt { template, build, .. }: &Receipt, verb: &str) -> String {

@@ -92,13 +92,14 @@ impl Workspace {
         self.drop_unlimited_proofs(&mut record);
         record.builds.iter_mut().for_each(Receipt::unpack);
         let is_withheld = !withheld.is_empty();
-        let has_right_parent = |receipt: &Receipt| !is_withheld && stands_on(receipt, parent);
-        let (known, usable) =
-            Known::of(&Recipe::of(plan), &record, has_right_parent, |it| self.expires_soon(it));
+        let may_serve = |receipt: &Receipt| {
+            !is_withheld && stands_on(receipt, parent) && receipt.unrecorded.holds(&self.tree)
+        };
+        let (known, usable) = Known::of(&Recipe::of(plan), &record, may_serve, |it| self.expires_soon(it));
 
         let mut explanation = Explanation::new(&record, usable, withheld);
         if !is_withheld && !known.is_unpinned {
-            explanation.compare(plan, parent);
+            explanation.compare(plan, parent, &self.tree);
             if usable.is_none() {
                 let last =
                     self.journal(&plan.name).last()?.filter(|last| last.fingerprint == plan.fingerprint);

@@ -7,10 +7,12 @@ use tmpl_backend::{Change, Exit, Machine, Origin, Purpose, Spec};
 use tmpl_base::error::{Error, Kind, Report, Result, with_cleanup};
 use tmpl_model::plan::Job;
 use tmpl_model::project::name_from;
+use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 
-use crate::job::{JobKind, PreparedJob};
+use crate::job::PreparedJob;
 use crate::job_log::Log;
+use crate::learning::run_alike;
 use crate::start_and_ready::{boot_plainly, prove_start, save_start_log};
 use crate::{FailedState, Run, evidence};
 
@@ -27,11 +29,18 @@ pub struct Findings {
 impl<'a> Run<'a> {
     /// Keeps the proof with the build whether it passed or not, unless all that failed was the host.
     pub(super) async fn verify(&self, receipt: &mut Receipt) -> Result<Findings> {
-        let plan = self.plan;
         let mut findings = Findings::default();
         evidence::clear(&self.journal.log_folder(&receipt.build))?;
         for (network, checks) in self.forks() {
             self.try_fork(receipt, network, &checks, &mut findings).await?;
+        }
+        let relocked = self.relock(JobKind::Check)?;
+        let plan = relocked.as_ref().unwrap_or(self.plan);
+        if !run_alike(&plan.checks, &self.plan.checks) {
+            return Box::pin(
+                Run::new(self.workspace, plan, self.frozen_inputs, self.options).verify(receipt),
+            )
+            .await;
         }
         let passed = findings.failures.is_empty();
         if passed || findings.failures.iter().any(Error::is_verdict) {
@@ -96,6 +105,7 @@ impl<'a> Run<'a> {
         let console = Some(log.with_extension("console.log"));
         let spec = Spec {
             console,
+            watched: checks.iter().any(|(_, check)| check.is_watched()),
             compose: workspace.services(&plan.fork)?,
             ..self.spec(Purpose::Check).with_network(network)
         };
@@ -171,7 +181,10 @@ impl<'a> Run<'a> {
             &prepared.secrets,
         )?;
         let result = self.retry_check(machine, prepared, &mut log).await;
-        let mut result = result.map_err(|error| self.blame(machine, error));
+        let observed =
+            prepared.reads.take().map(|it| self.observed(JobKind::Check, check, &it, result.is_ok()));
+        let mut result =
+            with_cleanup(result, observed.unwrap_or(Ok(()))).map_err(|error| self.blame(machine, error));
         let mut kept = Vec::new();
         // A failed check's evidence is the most wanted of all.
         match self

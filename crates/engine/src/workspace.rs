@@ -53,6 +53,8 @@ pub struct Workspace {
     pub accepted: BTreeSet<String>,
     /// The keys of the bases that `--force` has built again in this run.
     pub(super) forced_bases: RefCell<BTreeSet<Digest>>,
+    /// The templates whose locks have changed since this run planned them.
+    pub(super) relocked: RefCell<BTreeSet<String>>,
     history: OnceCell<Result<Option<History>>>,
     downloads: OnceCell<Downloads>,
     archives: OnceCell<Archives>,
@@ -71,6 +73,7 @@ impl Workspace {
             accepted: project.settings.accept.iter().cloned().collect(),
             size: None,
             forced_bases: RefCell::default(),
+            relocked: RefCell::default(),
             registry,
             clock,
             build_ids,
@@ -172,6 +175,16 @@ impl Workspace {
         Ok(plans)
     }
 
+    /// Whether steps and checks run under a watch.
+    pub fn watches(&self) -> bool {
+        let Some(backend) = &self.backend.read_sets else { return false };
+        let obstacle = backend.obstacle();
+        obstacle.inspect(|why| {
+            self.ui().warn(format!("steps cannot be watched, since {why}; inputs are widened instead"))
+        });
+        obstacle.is_none()
+    }
+
     fn require_whole_for(&self, names: &[String]) -> Result<()> {
         if names.is_empty() { self.project.require_whole() } else { Ok(()) }
     }
@@ -187,6 +200,7 @@ impl Workspace {
             backend: self.backend.kind,
             arch: self.context.arch,
             size: self.size,
+            watched: self.watches(),
             trace_cache,
         };
         let plans = plan::plan_each(&self.project, &self.tree, request, on_mistake)?;

@@ -3,8 +3,10 @@
 pub mod dockerfile;
 pub mod git_history;
 pub mod guest;
+mod lock_file;
 pub mod pin;
 pub mod plan;
 pub mod project;
+pub mod reads;
 pub mod receipt;
 pub mod strict_shell;

@@ -111,11 +111,20 @@ unsafe fn close_all_but(kept: Option<RawFd>) {
 
 /// Needs `no_new_privs` or CAP_SYS_ADMIN.
 pub fn install_filter(filter: &[(u16, u8, u8, u32)]) -> io::Result<()> {
+    // SAFETY: the kernel copies the program.
+    with_program(filter, |it| {
+        checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, it, 0, 0) })
+    })
+    .map(drop)
+}
+
+pub(crate) fn with_program<T>(
+    filter: &[(u16, u8, u8, u32)],
+    install: impl FnOnce(&libc::sock_fprog) -> T,
+) -> T {
     let mut filter =
         Vec::from_iter(filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }));
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the kernel copies `len` instructions.
-    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program, 0, 0) }).map(drop)
+    install(&libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() })
 }
 
 /// For the first process of a PID namespace, and nothing otherwise.

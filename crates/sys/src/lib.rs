@@ -4,10 +4,14 @@
 mod guest;
 #[cfg(all(target_os = "linux", feature = "host"))]
 mod host;
+#[cfg(all(target_os = "linux", feature = "host"))]
+mod paused_calls;
 mod signals;
 
 #[cfg(target_os = "linux")]
 pub use guest::*;
 #[cfg(all(target_os = "linux", feature = "host"))]
 pub use host::*;
+#[cfg(all(target_os = "linux", feature = "host"))]
+pub use paused_calls::*;
 pub use signals::*;

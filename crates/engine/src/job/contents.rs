@@ -5,10 +5,12 @@ use std::sync::LazyLock;
 
 use tmpl_model::plan::{Item, Job, Work};
 use tmpl_model::project::Placement;
+use tmpl_model::reads::JobKind;
 use tmpl_model::{guest, strict_shell};
 use tmpl_trace::tree::{ProjectPath, Role};
 
-use super::{JobKind, PreparedJob};
+use super::PreparedJob;
+use crate::frozen_inputs::FrozenInputs;
 use crate::staging_tar::StagingTar;
 
 pub const INLINE: &str = "/tmpl/inline.sh";
@@ -35,8 +37,8 @@ fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
 }
 
 /// Adds what a job needs in `/tmpl`.
-pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob) -> io::Result<()> {
-    let PreparedJob { job, inputs: (input_set, frozen_inputs), .. } = *prepared;
+pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob, frozen_inputs: &FrozenInputs) -> io::Result<()> {
+    let (job, input_set) = (prepared.job, &prepared.job.input_set);
     match &job.work {
         Work::Packages(_) | Work::Download { .. } => Ok(()),
         Work::Copy { from, .. } => stage.inputs(input_set, from, "payload", frozen_inputs),

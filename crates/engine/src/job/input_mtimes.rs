@@ -107,7 +107,7 @@ fn has_inputs(job: &Job) -> bool {
     match job.work {
         Work::Packages(_) | Work::Seal(_) => false,
         Work::Download { unpack, .. } => !unpack,
-        _ => matches!(job.work, Work::Write { .. }) || !job.input_set.items.is_empty(),
+        _ => matches!(job.work, Work::Write { .. }) || job.is_watched() || !job.input_set.items.is_empty(),
     }
 }
 

@@ -38,7 +38,14 @@ pub struct Comparison {
 impl SinceOptions<'_> {
     pub fn request<'a>(&self, project: &Project, names: &'a [String]) -> PlanRequest<'a> {
         let backend = self.backend.or(project.settings.backend).unwrap_or(BackendKind::HOST_DEFAULT);
-        PlanRequest { names, backend, arch: self.arch, size: self.size, trace_cache: None }
+        PlanRequest {
+            names,
+            backend,
+            arch: self.arch,
+            size: self.size,
+            watched: backend.is_watched(),
+            trace_cache: None,
+        }
     }
 
     fn licences_lacking<'a>(&self, project: &Project, plan: &'a Plan) -> Vec<&'a String> {

@@ -83,14 +83,17 @@ impl Channel {
 
     /// Safe to drop: nothing is read until a message has begun to arrive.
     pub async fn answer<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
+        self.answer_unless_gone().await?.ok_or_else(|| {
+            Error::failed("the machine ended unexpectedly")
+                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`")
+        })
+    }
+
+    pub async fn answer_unless_gone<T: DeserializeOwned>(&self) -> Result<Option<(T, Vec<OwnedFd>)>> {
         let doing = || "cannot hear from the machine";
         readable(self.0.as_fd()).await.context(doing)?;
-        match self.receive::<Reply<T>>().context(doing)? {
-            Some((Ok(answer), files)) => Ok((answer, files)),
-            Some((Err(refusal), _)) => Err(refusal.into()),
-            None => Err(Error::failed("the machine ended unexpectedly")
-                .hint("see `dmesg` for a kill by the kernel; if memory ran out, give a larger `--size`")),
-        }
+        let received = self.receive::<Reply<T>>().context(doing)?;
+        received.map(|(reply, files)| Ok((reply?, files))).transpose()
     }
 }
 

@@ -11,7 +11,7 @@ use tmpl_model::receipt::Isolation;
 use super::helper::Helper;
 use super::machine::Sandbox;
 use super::start::MEMORY_MONITOR;
-use super::{Store, pasta};
+use super::{Store, init, pasta};
 
 impl Store {
     /// Stops at the first need that fails, since each later one stands on it.
@@ -41,6 +41,7 @@ impl Store {
                 trial.clone().map(|had| format!("a machine starts on Linux {}", had.kernel)),
             );
             if let Ok(had) = trial {
+                add("watch", true, watch(identity.map.is_none()));
                 add("cgroups", true, limits(&had));
                 add("pasta", true, self.trial(true).await.and_then(|_| network()));
             }
@@ -57,6 +58,14 @@ impl Store {
         let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
         let had = machine.isolation();
         machine.discard().await.map(|()| had)
+    }
+}
+
+fn watch(is_root: bool) -> Result<String> {
+    match init::watch::obstacle(is_root) {
+        None => Ok("steps and checks learn the files that the tracer misses".into()),
+        Some(why) => Err(Error::failed(format!("steps cannot be watched, since {why}"))
+            .hint("tmpl widens their inputs instead, as on other backends; see docs/watching.md")),
     }
 }
 

@@ -21,7 +21,7 @@ use super::network::proxy;
 use super::protocol::Role;
 use super::{apparmor, init, pack_layer, pasta, unpack_layer, userns_file_ops};
 
-const NAME: &CStr = c"tmpl-helper";
+pub const NAME: &CStr = c"tmpl-helper";
 
 /// A running helper. Dropping it kills it.
 pub struct Helper {

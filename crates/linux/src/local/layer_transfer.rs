@@ -46,7 +46,7 @@ impl Store {
             let same = |id: &SnapshotId| {
                 diff_id(self.state.layers.path(id)).is_some_and(|it| layer.is_served_by(it))
             };
-            let Some(found) = self.state.layers.search(top.as_ref(), |_, id| same(id))? else { break };
+            let Some(found) = self.state.layers.search(top.as_ref(), |_, id| Ok(same(id)))? else { break };
             if self.is_whole(&found.snapshot, Depth::Quick).await? {
                 (top, missing) = (Some(found.snapshot), above);
             }

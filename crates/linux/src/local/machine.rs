@@ -1,7 +1,5 @@
 //! A running machine, seen from outside, and its end.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -11,14 +9,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tmpl_agent::{Failure, protocol};
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
-use tmpl_backend::machine_abilities::{self, Abilities, HostProxy, ProxyListener};
+use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener, Watch, Watching};
 use tmpl_backend::outbound_dialer::Route;
 use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, Stream, UploadTarget};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::if_present;
 use tmpl_model::receipt::{Isolation, SnapshotId};
 
-use super::audit_opens::Watch;
 use super::channel::Channel;
 use super::forks::Detached;
 use super::helper::Helper;
@@ -50,13 +47,12 @@ pub struct Sandbox {
     pub memory_events: Option<PathBuf>,
     pub isolation: Isolation,
     pub fork_info: Option<ForkInfo>,
+    pub is_watched: bool,
     has_agent: bool,
-    watch: RefCell<Option<Watch>>,
 }
 
 impl Sandbox {
     pub fn new(store: Rc<Store>, work_folder: WorkFolder) -> Self {
-        let (isolation, watch) = Default::default();
         Self {
             store,
             work_folder,
@@ -67,10 +63,10 @@ impl Sandbox {
             guards_mounts: false,
             stand_in: None,
             memory_events: None,
-            isolation,
+            isolation: Isolation::default(),
             fork_info: None,
+            is_watched: false,
             has_agent: true,
-            watch,
         }
     }
 
@@ -195,7 +191,7 @@ impl Machine for Sandbox {
         Abilities {
             ports: Some(self),
             host_proxy: Some(self),
-            watch: Some(self),
+            watch: self.is_watched.then_some(self as &dyn Watch),
             plain_boot: Some(self),
             ..Abilities::default()
         }
@@ -313,17 +309,10 @@ impl HostProxy for Sandbox {
 }
 
 #[async_trait(?Send)]
-impl machine_abilities::Watch for Sandbox {
-    async fn watch(&self, folders: &[String]) -> Result<()> {
-        let watch = Watch::start(&self.channel()?, folders).await?;
-        self.watch.replace(Some(watch));
-        Ok(())
-    }
-
-    async fn opened(&self) -> Result<BTreeSet<String>> {
-        match self.watch.take() {
-            Some(watch) => watch.finish().await,
-            None => Ok(BTreeSet::new()),
-        }
+impl Watch for Sandbox {
+    async fn watch(&self, mount: &str, time: u64) -> Result<Box<dyn Watching>> {
+        let channel = self.channel()?;
+        channel.ask::<()>(&Request::Watch { mount: mount.to_owned(), time }, &[]).await?;
+        Ok(Box::new(channel))
     }
 }

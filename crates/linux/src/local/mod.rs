@@ -4,7 +4,6 @@
 //! It ends when its socket to tmpl closes, and the kernel then ends all that ran in it.
 
 mod apparmor;
-mod audit_opens;
 mod caches;
 mod cgroup;
 mod channel;
@@ -25,6 +24,7 @@ mod protocol;
 mod start;
 mod unpack_layer;
 mod userns_file_ops;
+mod watching;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub mod shared {
@@ -73,6 +73,7 @@ pub fn backend(context: BackendContext) -> Backend {
     let (local, catalog) = (Rc::new(Local(store.clone())), Rc::new(StoreCatalog(store)));
     Backend {
         layers: Some(local.clone()),
+        read_sets: Some(local.clone()),
         scrub: Some(catalog.clone()),
         ..Backend::new(BackendKind::Local, local, catalog)
     }

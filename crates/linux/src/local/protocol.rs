@@ -65,6 +65,7 @@ pub struct Layout {
     pub binds: Vec<Bind>,
     pub read_only: bool,
     pub has_start: bool,
+    pub watched: bool,
     /// A guest user whose commands run with root's ids, which alone can write to an ordinary user's mounts.
     pub stand_in: Option<String>,
     /// Files to write "0" to.
@@ -116,8 +117,11 @@ pub enum Request {
     Agent(Box<protocol::Request>),
     /// Answered with a listening socket on the guest's loopback.
     Listen,
-    /// Answered with an inotify file, and each folder's watch number.
-    Watch(Vec<String>),
+    /// Once it is answered, the connection carries the questions about a job whose inputs are there, with that time.
+    Watch {
+        mount: String,
+        time: u64,
+    },
     /// Answered with a new socket of the guest's network.
     Socket(SocketKind),
     /// Answered with this name's addresses in the guest's /etc/hosts.

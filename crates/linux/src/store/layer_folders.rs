@@ -61,20 +61,15 @@ impl Layers {
         is_present(&self.path(id).join("layer.json"))
     }
 
-    pub fn find(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
-        let key = key.to_string();
-        self.search(parent, |found, _| found == key)
-    }
-
     /// A layer on exactly this parent that is `wanted`, by its key and its id. Of one key, the newest.
     pub fn search(
         &self,
         parent: Option<&SnapshotId>,
-        wanted: impl Fn(&str, &SnapshotId) -> bool,
+        wanted: impl Fn(&str, &SnapshotId) -> Result<bool>,
     ) -> Result<Option<CachedLayer>> {
         for (key, id) in names_in(&self.users(parent))?.iter().rev().filter_map(|name| name.split_once('.')) {
             let snapshot = SnapshotId(id.to_owned());
-            if wanted(key, &snapshot)
+            if wanted(key, &snapshot)?
                 && let Some((description, lock)) = self.open(&snapshot)?
             {
                 self.hold_instead(parent, &snapshot, lock);

@@ -142,8 +142,17 @@ pub trait LayerStore {
 
     /// The newest layer with this key on this parent that is whole.
     async fn find_whole(&self, parent: Option<&SnapshotId>, key: &Digest) -> Result<Option<CachedLayer>> {
-        let state = self.state();
-        while let Some(layer) = state.layers.find(parent, key)? {
+        self.find_whole_among(parent, key, &|_| Ok(true)).await
+    }
+
+    async fn find_whole_among(
+        &self,
+        parent: Option<&SnapshotId>,
+        key: &Digest,
+        wanted: &dyn for<'a> Fn(&'a SnapshotId) -> Result<bool>,
+    ) -> Result<Option<CachedLayer>> {
+        let (state, key) = (self.state(), key.to_string());
+        while let Some(layer) = state.layers.search(parent, |found, id| Ok(found == key && wanted(id)?))? {
             if self.is_whole(&layer.snapshot, Depth::Quick).await? {
                 return Ok(Some(layer));
             }

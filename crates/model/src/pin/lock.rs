@@ -1,20 +1,20 @@
 //! `images/NAME.lock`: the state of a base, the same for every machine and architecture.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
-use tmpl_base::error::{Context, Error, Place, Result};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::fs::write_durably;
 use tmpl_base::target::Arch;
 
 use super::{AptChoice, Bootstrap, ImageName, OciPin};
-use crate::project::{refuse_conflict, refuse_oversized};
+use crate::lock_file::{self, Format};
 
 const VERSION: u32 = 1;
+const FORMAT: Format = Format { version: VERSION, writer: "tmpl lock", updater: "tmpl lock --update" };
 const HEADER: &str = "# Written by tmpl. Commit it, and move it with `tmpl lock --update`.\n";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -67,43 +67,11 @@ impl Lock {
 
     /// `None` if there is no such file.
     pub fn read(path: &Path, shown_as: &str) -> Result<Option<Self>> {
-        match std::fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            other => {
-                let bytes = other.context(|| format!("cannot read {shown_as}"))?;
-                Self::parse(&String::from_utf8_lossy(&bytes), shown_as).map(Some)
-            }
-        }
+        lock_file::read(path, shown_as)?.map(|text| Self::parse(&text, shown_as)).transpose()
     }
 
     fn parse(text: &str, shown_as: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: toml::Spanned<u32>,
-        }
-
-        let text = text.trim_start_matches('\u{feff}');
-        refuse_conflict(shown_as, text).map_err(|error| {
-            error.hint(format!(
-                "take one side with `git checkout --ours {shown_as}` or `--theirs`, then run `tmpl lock --update`"
-            ))
-        })?;
-        refuse_oversized(shown_as, text)?;
-        let damaged = |error: toml::de::Error| {
-            Error::usage(format!("this lock is damaged: {}", error.message()))
-                .at(&Place::at_offset(shown_as, text, error.span().map_or(0, |span| span.start)))
-                .hint("restore it from version control, or delete it and run `tmpl lock`")
-        };
-        let Versioned { version } = toml::from_str(text).map_err(damaged)?;
-        if *version.get_ref() > VERSION {
-            let message = format!(
-                "this lock has format {}, written by a newer tmpl; this one reads up to format {VERSION}",
-                version.get_ref()
-            );
-            let place = Place::at_offset(shown_as, text, version.span().start);
-            return Err(Error::usage(message).at(&place).hint("upgrade tmpl"));
-        }
-        toml::from_str(text).map_err(damaged)
+        lock_file::parse(text, shown_as, &FORMAT)
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {

@@ -1,16 +1,14 @@
 //! An image with its pin: what the first step of a chain starts from.
 
-use std::path::Path;
-
 use tmpl_base::error::Result;
 use tmpl_base::target::{Arch, BackendKind, Target};
-use tmpl_trace::tree::{ProjectPath, Role, Tree};
+use tmpl_trace::tree::{Role, Tree};
 
-use super::manifest::{SCHEME, Section};
+use super::manifest::{Section, scheme};
 use super::{DockerfilePlan, InputSet, Item, Plan, Reason};
-use crate::guest;
 use crate::pin::{Lock, OciSource};
 use crate::project::{Cloud, Env, Image, Project, Source};
+use crate::{guest, lock_file};
 
 pub struct Base {
     pub image: Image,
@@ -37,11 +35,9 @@ impl Base {
         let file = image.lock_file();
         let lock =
             if image.source.needs_lock() { Lock::read(&project.folder.join(&file), &file)? } else { None };
-        // A lock that a sparse checkout lacks must not be written anew.
-        let inside = project.folder.join(&file);
-        let inside = inside.strip_prefix(tree.root()).ok().and_then(Path::to_str).and_then(ProjectPath::new);
-        if let Some(path) = inside.filter(|_| lock.is_none() && image.source.needs_lock()) {
-            tree.unfetched(&path)?.map_or(Ok(()), |error| Err(error.at(&image.place)))?;
+        if lock.is_none() && image.source.needs_lock() {
+            lock_file::refuse_unfetched(tree, &project.folder.join(&file))
+                .map_err(|error| error.at(&image.place))?;
         }
         let (mut input_set, mut env, mut dockerfile) = (InputSet::default(), guest::plain_env(), None);
         let fits = match &image.source {
@@ -114,7 +110,7 @@ impl Base {
 
     pub(super) fn section(&self, target: Target, parent: Option<&Plan>) -> Section {
         let mut section = Section::new(parent.map_or(&self.image.name, |parent| &parent.name));
-        section.set("scheme", SCHEME);
+        section.set("scheme", scheme(target.backend));
         section.set("backend", target.backend);
         section.set("arch", target.arch);
         if let Some(parent) = parent {

@@ -9,7 +9,7 @@ use tmpl_trace::tree::{Content, Entry, ProjectPath, Role, Tree};
 
 use super::Section;
 
-const MAX_FILES: usize = 100_000;
+pub const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 8 << 30;
 
 #[derive(Clone, Debug, Default)]

@@ -1,5 +1,6 @@
 //! One step or check with everything decided: what runs, with which files, and how that is hashed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use tmpl_trace::{DEFAULT_MOUNT, Request, Start, Trace};
 use super::env_expansion::Expander;
 use super::input_notes::overlooked_edits;
 use super::render::{holds, render};
-use super::{Base, Fork, InputSet, Section, TraceCache};
+use super::{Base, Fork, InputSet, Section, TraceCache, learned_inputs};
 use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
+use crate::reads::{Facts, JobKind, TemplateLock};
 use crate::{guest, strict_shell};
 
 pub struct Job {
@@ -26,6 +28,9 @@ pub struct Job {
     pub section: Section,
     pub trace: Trace,
     pub input_set: InputSet,
+    /// What the locks have for it, and the inputs that only they bring.
+    pub facts: Facts,
+    pub learned: BTreeMap<ProjectPath, Role>,
     pub mount: String,
     pub env: Env,
     pub user: Option<String>,
@@ -80,6 +85,11 @@ impl Job {
     pub fn runs_code(&self) -> bool {
         matches!(self.work, Work::Scripts { .. } | Work::Inline { .. })
     }
+
+    /// Whether it was planned to run under a watch.
+    pub fn is_watched(&self) -> bool {
+        self.runs_code() && self.trace.request.as_ref().is_some_and(|request| request.watched)
+    }
 }
 
 /// What a template's jobs are planned in.
@@ -90,6 +100,10 @@ pub(super) struct Scope<'a> {
     pub expander: Expander<'a>,
     pub env: &'a Env,
     pub template: &'a Template,
+    pub watched: bool,
+    /// The locks that speak of these jobs, and the names of all jobs of their kind.
+    pub locks: &'a [&'a TemplateLock],
+    pub declared: &'a BTreeSet<String>,
 }
 
 impl Scope<'_> {
@@ -107,7 +121,7 @@ impl Scope<'_> {
         caches.iter().for_each(|cache| job.section.set(format!("cache:{}", cache.path), "kept apart"));
         job.section.set_some("host_certificates", host_certificates.then_some(true));
         match action {
-            Action::Code(code) => self.code(&mut job, code, process),
+            Action::Code(code) => self.code(&mut job, JobKind::Step, name, code, process),
             Action::Packages(names) => self.packages(&mut job, names.iter().cloned().collect()),
             Action::Copy { from, render, placement } => {
                 self.copy(&mut job, from, *render, placement, process)
@@ -136,7 +150,7 @@ impl Scope<'_> {
         job.takes_base_user = job.user.is_none() && base.has_config();
         job.cwd = job.cwd.or_else(|| fork.cwd.clone());
         job.env.insert("TMPL_EVIDENCE".into(), guest::EVIDENCE.into());
-        self.code(&mut job, code, process).map_err(|error| error.at(place))?;
+        self.code(&mut job, JobKind::Check, name, code, process).map_err(|error| error.at(place))?;
         Ok(self.finished(job, name))
     }
 
@@ -151,6 +165,8 @@ impl Scope<'_> {
             section: Section::new(""),
             trace: Trace::default(),
             input_set: InputSet::default(),
+            facts: Facts::new(),
+            learned: BTreeMap::new(),
             mount: DEFAULT_MOUNT.to_owned(),
             env,
             user: process.user.clone(),
@@ -187,7 +203,15 @@ impl Scope<'_> {
         Ok(())
     }
 
-    fn code(&self, job: &mut Job, code: &Code, process: &Process) -> Result<()> {
+    fn code(
+        &self,
+        job: &mut Job,
+        kind: JobKind,
+        name: &Option<String>,
+        code: &Code,
+        process: &Process,
+    ) -> Result<()> {
+        job.section.name = code.job_name(name);
         if let Some(mount) = &self.template.mount {
             job.mount.clone_from(mount);
         }
@@ -204,6 +228,8 @@ impl Scope<'_> {
             Code::Inline(text) => Start::Inline { text: text.clone(), args: args.clone() },
         };
         self.trace(job, start, process)?;
+        let facts = self.locks.iter().flat_map(|lock| lock.facts(kind, job.name(), self.declared)).collect();
+        learned_inputs::add(job, self.tree, facts)?;
         // Only what is hashed may reach the guest, and a size is hashed only where it is read.
         if !job.trace.variables_read.contains("TMPL_SIZE") {
             job.env.remove("TMPL_SIZE");
@@ -212,19 +238,13 @@ impl Scope<'_> {
         {
             let folder = ProjectPath::try_from(folder.to_owned()).map_err(Error::usage)?;
             job.input_set.add(self.tree, &folder, Role::Data)?;
+            job.learned.remove(&folder);
         }
 
         job.section.set_list("args", &args);
         job.section.uses(&[guest::PREPARE, guest::RUN, guest::LINES, guest::TIDY]);
         job.input_set.describe(&mut job.section);
         describe_process(job);
-        job.section.name = match code {
-            Code::Script(path) => path.to_string(),
-            Code::Scripts(patterns) => patterns.join(" "),
-            Code::Inline(text) => {
-                console::truncate_str(text.trim().lines().next().unwrap_or(""), 48, "…").into()
-            }
-        };
         job.work = if let Code::Inline(text) = code {
             job.section.set("run", text);
             job.section.uses(&[strict_shell::HELPERS]);
@@ -296,7 +316,7 @@ impl Scope<'_> {
         request.mount.clone_from(&job.mount);
         request.inputs.clone_from(&process.inputs);
         request.exclude.clone_from(&process.exclude);
-        request.follow = process.trace;
+        (request.follow, request.watched) = (process.trace, self.watched);
         job.trace = match self.trace_cache {
             Some(trace_cache) => trace_cache.trace(self.tree, &request)?,
             None => tmpl_trace::trace(self.tree, &request)?,

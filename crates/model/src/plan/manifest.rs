@@ -3,13 +3,20 @@
 
 use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
+use tmpl_base::target::BackendKind;
 
 use super::interned_fields::Fields;
+use super::learned_inputs::LISTED;
 use crate::guest::Script;
 
-/// Raise this when the same steps would now give another result, or another verdict. Every template of every
-/// user then goes stale once.
-pub const SCHEME: &str = "2";
+/// Raise a backend's when the same steps would now give another result there, or another verdict. Every template of
+/// every user then goes stale once.
+pub fn scheme(backend: BackendKind) -> &'static str {
+    match backend {
+        BackendKind::Local => "3",
+        BackendKind::Docker | BackendKind::Qemu | BackendKind::Boat => "2",
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -36,7 +43,8 @@ impl Manifest {
     }
 
     pub fn is_of_another_scheme(&self) -> bool {
-        self.base.fields.get("scheme").is_some_and(|scheme| scheme != SCHEME)
+        let backend = self.base.fields.get("backend").and_then(|name| BackendKind::named(name));
+        self.base.fields.get("scheme").zip(backend).is_some_and(|(then, backend)| then != scheme(backend))
     }
 
     /// The last key, which covers everything.
@@ -75,6 +83,19 @@ impl Section {
         for script in scripts {
             self.set(format!("helper:{}", script.name), script.digest());
         }
+    }
+
+    /// Of these fields alone, for a layer that is looked up by the very layer beneath it.
+    pub fn own_key(&self) -> Digest {
+        self.key("own")
+    }
+
+    /// The same without the project's files, for a layer that knows which of them it read.
+    pub fn key_without_inputs(&self) -> Digest {
+        let fields =
+            self.fields.iter().filter(|(name, _)| !name.starts_with("input:") && !name.starts_with(LISTED));
+        let fields = fields.flat_map(|(name, value)| [name.as_str(), value.as_str()]);
+        Digest::of_fields(["watched"].into_iter().chain(fields))
     }
 
     fn key(&self, before: &str) -> Digest {

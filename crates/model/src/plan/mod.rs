@@ -12,7 +12,9 @@ mod input_notes;
 mod input_set;
 mod interned_fields;
 mod job;
+mod learned_inputs;
 mod manifest;
+mod planner;
 mod render;
 mod seal;
 mod stale_reason;
@@ -29,15 +31,15 @@ use tmpl_base::target::{Arch, BackendKind, Size, Target};
 use tmpl_trace::tree::Tree;
 
 use crate::project::{Project, Requirement, Template};
-use env_expansion::Expander;
-use job::Scope;
+use crate::reads::{JobKind, TemplateLock};
+use planner::Planner;
 
 pub use base::Base;
 pub use chain_limits::check_image_layers;
 pub use dockerfile::DockerfilePlan;
 pub use fork::{CONFIGURED, Fork};
 pub use inherited_config::Inherited;
-pub use input_set::{InputSet, Item};
+pub use input_set::{InputSet, Item, MAX_FILES};
 pub use job::{Job, Work};
 pub use manifest::{Manifest, Section, key_of_checks};
 pub use render::become_worker_if_asked;
@@ -63,6 +65,11 @@ pub struct Plan {
     pub checks_key: Digest,
     /// What a proof holds for, beside the checks: the Docker runtime, if the project names one.
     runtime: Option<Section>,
+    /// Whether its steps and checks run under a watch.
+    pub watched: bool,
+    pub lock: TemplateLock,
+    /// The names of the steps that run code, and of the checks, even of those that `when` skips.
+    declared: [BTreeSet<String>; 2],
 }
 
 impl Plan {
@@ -87,6 +94,19 @@ impl Plan {
         self.checks.iter().map(|check| &check.section).chain(&self.runtime).cloned().collect()
     }
 
+    pub fn declared(&self, kind: JobKind) -> &BTreeSet<String> {
+        &self.declared[kind as usize]
+    }
+
+    /// The same plan, from the templates' locks as they are now.
+    pub fn again(&self, project: &Project, tree: &Arc<Tree>) -> Result<Self> {
+        let parent =
+            self.parent.as_ref().map(|parent| parent.again(project, tree).map(Rc::new)).transpose()?;
+        let (_, lineage) = project.lineage(&self.name, self.target.backend)?;
+        let planner = Planner { project, tree, trace_cache: None, watched: self.watched };
+        planner.plan(&lineage, self.base.clone(), parent, self.target)
+    }
+
     pub fn needs_kvm(&self) -> bool {
         self.requires.contains(&Requirement::Kvm)
     }
@@ -101,6 +121,8 @@ pub struct PlanRequest<'a> {
     pub arch: Arch,
     /// For the named templates. Their ancestors keep their own, and so their proofs.
     pub size: Option<Size>,
+    /// Whether steps and checks will run under a watch, which learns what the tracer is unsure of.
+    pub watched: bool,
     /// With this, planning is quicker. Inputs may lack their reasons, and a trace the data that is shipped.
     pub trace_cache: Option<&'a TraceCache>,
 }
@@ -124,6 +146,7 @@ pub fn plan_each(
     let mut bases: BTreeMap<&str, Result<Rc<Base>>> = BTreeMap::new();
     let mut known: BTreeMap<&str, Result<Rc<Plan>>> = BTreeMap::new();
     let mut plans = Vec::new();
+    let planner = Planner { project, tree, trace_cache: request.trace_cache, watched: request.watched };
     let mut plan_lineage = |name: &str| {
         let (image, lineage) = project.lineage(name, request.backend)?;
         let new_base = || Base::new(project, tree, image, request.arch).map(Rc::new);
@@ -134,15 +157,7 @@ pub fn plan_each(
                 let asked = request.size.filter(|_| names.contains(&template.name));
                 let target =
                     Target { backend: request.backend, arch: request.arch, size: size_of(template, asked)? };
-                let plan = plan_one(
-                    project,
-                    tree,
-                    request.trace_cache,
-                    &lineage[..=depth],
-                    base.clone(),
-                    parent,
-                    target,
-                );
+                let plan = planner.plan(&lineage[..=depth], base.clone(), parent, target);
                 plan.map(Rc::new).inspect(|plan| plans.push(plan.clone()))
             };
             parent = Some(known.entry(&template.name).or_insert_with(new_plan).clone()?);
@@ -166,79 +181,4 @@ pub fn size_of(template: &Template, asked: Option<Size>) -> Result<Size> {
         (Some(size), _) => Ok(size),
         (None, least) => Ok(least.as_ref().map_or(Size::SMALL, |least| least.value.raised_to(Size::SMALL))),
     }
-}
-
-/// Plans the last template of `lineage`.
-fn plan_one(
-    project: &Project,
-    tree: &Arc<Tree>,
-    trace_cache: Option<&TraceCache>,
-    lineage: &[&Template],
-    base: Rc<Base>,
-    parent: Option<Rc<Plan>>,
-    target: Target,
-) -> Result<Plan> {
-    let template = lineage[lineage.len() - 1];
-    let mut env = base.env.clone();
-    let expander = Expander { target, mount: None, knows_base: base.pinned() };
-    lineage.iter().try_for_each(|ancestor| expander.overlay(&mut env, &ancestor.env))?;
-    let fork = Fork::inherit(lineage, &env, expander)?;
-
-    let scope = Scope { tree, trace_cache, target, expander, env: &env, template };
-    let mut taken = Vec::new();
-    for step in &template.steps {
-        taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
-    }
-    chain_limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
-    let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
-    let mut seal = scope.seal(lineage, &fork, &base.env)?;
-    seal.trace.warnings.extend(input_notes::overlooked_edits(tree, &base.input_set, &base.image.place));
-    steps.push(seal);
-    let requires: BTreeSet<_> =
-        lineage.iter().flat_map(|template| template.requires.iter().cloned()).collect();
-    if requires.contains(&Requirement::Kvm) {
-        steps.iter_mut().for_each(|step| step.section.set("requires", "kvm"));
-    }
-
-    let mut checks: Vec<Job> = Vec::new();
-    for &owner in lineage {
-        // A child replaces a check by giving its name, or drops it with `when = "false"` beside that.
-        checks.retain(|old| owner.checks.iter().all(|new| new.name.as_ref() != Some(&old.section.name)));
-        let scope = Scope { tree, trace_cache, target, expander, env: &fork.env, template: owner };
-        for check in &owner.checks {
-            if scope.takes(check.when.as_ref())? {
-                chain_limits::check_checks(template, checks.len() + 1)?;
-                checks.push(scope.check(check, &fork, &base)?);
-            }
-        }
-    }
-
-    let runtime = project.settings.docker.runtime.as_ref().filter(|_| target.backend == BackendKind::Docker);
-    let runtime = runtime.map(|runtime| {
-        let mut section = Section::new("start a fork");
-        section.set("runtime", runtime);
-        section
-    });
-    let manifest = Manifest {
-        base: base.section(target, parent.as_deref()),
-        steps: steps.iter().map(|step| step.section.clone()).collect(),
-    };
-    let plan = Plan {
-        name: template.name.clone(),
-        requires,
-        min_size: template.min_size.as_ref().map(|size| size.value),
-        save_timeout: template.save_timeout,
-        fingerprint: manifest.fingerprint(),
-        checks_key: manifest::key_of_checks(checks.iter().map(|check| &check.section).chain(&runtime)),
-        runtime,
-        target,
-        base,
-        parent,
-        steps,
-        checks,
-        fork,
-        manifest,
-    };
-    input_set::check_limits(plan.jobs().map(|job| &job.input_set)).map_err(|e| e.at(template.place()))?;
-    Ok(plan)
 }

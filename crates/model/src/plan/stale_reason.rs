@@ -198,7 +198,7 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
         };
         let name = after.name.clone();
         let reason = match field.split_once(':').map(|(class, rest)| (class, rest.to_owned())) {
-            Some(("input", path)) => Reason::Input { change, path },
+            Some(("input" | "listed", path)) => Reason::Input { change, path },
             Some(("rendered", path)) => Reason::Rendered { path },
             Some(("package", package)) => Reason::Package { change, package },
             Some(("helper", script)) => Reason::Helper { script },

@@ -24,7 +24,7 @@ use tmpl_base::error::{Context, Error, Place, Result, nearest};
 use tmpl_base::target::{BackendKind, MAX_LAYERS};
 
 use crate::pin::{AptChoice, ImageName, OciSource};
-use toml_file::Document;
+pub(crate) use toml_file::Document;
 
 pub use boat::BoatSettings;
 pub use cache::Cache;

@@ -62,6 +62,19 @@ pub enum Code {
     Inline(String),
 }
 
+impl Code {
+    /// What its step or check is called, if the user has `given` that name or none.
+    pub fn job_name(&self, given: &Option<String>) -> String {
+        given.clone().unwrap_or_else(|| match self {
+            Self::Script(path) => path.to_string(),
+            Self::Scripts(patterns) => patterns.join(" "),
+            Self::Inline(text) => {
+                console::truncate_str(text.trim().lines().next().unwrap_or(""), 48, "…").into()
+            }
+        })
+    }
+}
+
 /// Where a copied or downloaded thing goes.
 #[derive(Clone, Debug)]
 pub struct Placement {

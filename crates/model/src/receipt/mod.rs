@@ -15,6 +15,7 @@ use tmpl_base::target::{Arch, BackendKind, Size};
 
 use crate::git_history::Commit;
 use crate::plan::{Fork, Inherited, Manifest};
+use crate::reads::Unrecorded;
 
 pub use build_history::{BuildHistory, MAX_EARLIER};
 
@@ -65,6 +66,8 @@ pub struct Receipt {
     /// The web address of the git repository that it was built from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    #[serde(default, skip_serializing_if = "Unrecorded::is_empty")]
+    pub unrecorded: Unrecorded,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -271,7 +274,7 @@ impl fmt::Display for BuildId {
 }
 
 /// A saved disk, in the backend's own terms.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SnapshotId(pub String);
 
 impl fmt::Display for SnapshotId {

@@ -127,7 +127,8 @@ impl Tree {
         if self.stat(&file)?.is_some_and(|stat| stat.absent) {
             return Err(self.absence_error(&file)?);
         }
-        File::open(self.host_path(&file)).context(|| format!("cannot read `{path}`"))
+        let host = if self.imagined.contains_key(&file) { "/dev/null".into() } else { self.host_path(&file) };
+        File::open(host).context(|| format!("cannot read `{path}`"))
     }
 }
 

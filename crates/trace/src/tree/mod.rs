@@ -7,6 +7,7 @@ mod content;
 mod digest_cache;
 mod git;
 mod ignored;
+mod imagined;
 mod line_endings;
 mod links;
 mod memo;
@@ -16,9 +17,11 @@ mod path;
 mod stat;
 mod tmpl_outputs;
 mod unfetched;
+mod visible;
 mod walk;
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -42,12 +45,24 @@ pub use links::Resolved;
 pub use observed_reads::ObservedReads;
 pub use past_commit::Past;
 pub use path::ProjectPath;
+pub use visible::Visible;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
     File { executable: bool },
     Folder,
     Link { target: String },
+}
+
+impl Entry {
+    /// What a listing tells of it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::File { .. } => "file",
+            Self::Folder => "folder",
+            Self::Link { .. } => "link",
+        }
+    }
 }
 
 /// A new way of looking at the disk needs a list in `ObservedReads`, and a note in `identities`.
@@ -67,19 +82,21 @@ pub struct Tree {
     derived: Memo<(ProjectPath, TypeId), Arc<dyn Any + Send + Sync>>,
     /// How many bytes of data files are kept in memory.
     kept: AtomicU64,
-    git: GitView,
+    git: Arc<GitView>,
     /// Each with the digest of the bytes on disk that it is for.
     conversions: Memo<ProjectPath, (Digest, Conversion)>,
     /// The results of those that only git can repeat.
     converted: Memo<ProjectPath, Arc<[u8]>>,
     past: Option<Arc<Past>>,
     own: OwnFiles,
+    /// Absent from the disk, and shown all the same.
+    imagined: BTreeMap<ProjectPath, Entry>,
 }
 
 impl Tree {
     pub fn new(root: PathBuf) -> Self {
         Self {
-            git: GitView::new(root.clone()),
+            git: Arc::new(GitView::new(root.clone())),
             root,
             stats: Memo::default(),
             closed: Memo::default(),
@@ -97,6 +114,7 @@ impl Tree {
             converted: Memo::default(),
             past: None,
             own: OwnFiles::default(),
+            imagined: BTreeMap::new(),
         }
     }
 
@@ -147,6 +165,7 @@ impl Tree {
             let names = fs::read_dir(self.host_path(folder))
                 .and_then(|entries| entries.map(|entry| entry.map(name)).collect::<io::Result<Vec<_>>>());
             let mut names = match names {
+                Err(_) if self.imagined.contains_key(folder) => Vec::new(),
                 Err(_)
                     if self.tracked(folder)?.may_be_unfetched()
                         && self.stat(folder)?.is_some_and(|it| it.absent) =>
@@ -159,6 +178,7 @@ impl Tree {
                 let same = past.untouched_in(&self.present_path(folder));
                 names.extend(same.context(|| format!("cannot list `{folder}`"))?);
             }
+            names.extend(self.imagined_in(folder));
             let unfetched = self.git.unfetched_in(folder)?.into_iter();
             names.extend(unfetched.filter(|name| !self.is_restored(&folder.child(name))));
             if names.is_empty() {

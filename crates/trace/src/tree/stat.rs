@@ -24,6 +24,9 @@ pub(super) struct Stat {
 impl Tree {
     pub(super) fn stat(&self, path: &ProjectPath) -> Result<Option<Stat>> {
         self.stats.get(path, || {
+            if let Some(entry) = self.imagined.get(path).cloned() {
+                return Ok(Some(Stat { entry, size: 0, private: None, absent: false }));
+            }
             if let Some(submodule) =
                 path.parent().map(|parent| self.absent_submodule(&parent)).transpose()?.flatten()
             {

@@ -8,10 +8,14 @@ use tmpl_base::error::Result;
 use super::{Entry, ProjectPath, Tree};
 
 /// Each kind's folder and ending, and the folder of the TOML file that it is named for.
-const KINDS: [(&str, &str, &str); 2] = [("images", ".lock", "images"), ("fingerprints", ".txt", "templates")];
+const KINDS: [(&str, &str, &str); 3] = [
+    ("images", ".lock", "images"),
+    ("templates", ".lock", "templates"),
+    ("fingerprints", ".txt", "templates"),
+];
 
 /// Each is absent if it lies outside the tree.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct OwnFiles {
     project: Option<ProjectPath>,
     home: Option<ProjectPath>,
@@ -46,7 +50,7 @@ impl Tree {
         Ok(others)
     }
 
-    fn is_own(&self, path: &ProjectPath) -> Result<bool> {
+    pub(super) fn is_own(&self, path: &ProjectPath) -> Result<bool> {
         let OwnFiles { project, home } = &self.own;
         let is_made = || Ok(self.entry(path)? == Some(Entry::Folder) && self.list(path)?.is_empty());
         if let Some(rest) = home.as_ref().and_then(|home| home.below(path)) {

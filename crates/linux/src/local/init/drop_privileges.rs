@@ -16,6 +16,7 @@ use tmpl_agent::guest::bound_capabilities;
 use tmpl_agent::protocol::Instruction;
 use tmpl_base::error::{Context, Result};
 
+use super::watch::Watch;
 use crate::local::protocol::Layout;
 
 /// What package managers and sudo need. None of these reaches beyond the guest's own files, processes and network.
@@ -50,13 +51,17 @@ const REFUSED: [i64; 34] = {
 };
 
 /// An init that `measures` its processes keeps for itself the right to read their memory maps.
-pub fn this_process(layout: &Layout, measures: bool) -> Result<()> {
+pub fn this_process(layout: &Layout, measures: bool) -> Result<Option<Watch>> {
     resources(layout).context(|| "cannot set the machine's limits")?;
     let filter = filter().context(|| "cannot compile the seccomp filter")?;
     // Unlike seccompiler's own call, this does not set `no_new_privs`, which would break sudo.
     tmpl_sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
+    // Capabilities are each thread's own.
+    let confine_watch = || drop_privileges(KEPT.into_iter().collect(), CapabilitySet::SYS_PTRACE);
+    let watch = layout.watched.then(|| Watch::install(confine_watch)).transpose()?;
     let own = if measures { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
-    drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")
+    drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")?;
+    Ok(watch)
 }
 
 /// Leaves this PID namespace so many ids. It must be one with a `pid_max` of its own.

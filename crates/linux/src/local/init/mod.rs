@@ -2,7 +2,6 @@
 //! serves requests, most of them through the agent, until its socket to tmpl closes, or if it is detached,
 //! until its lease ends.
 
-mod audit_opens;
 pub mod binds;
 mod cgroupfs;
 mod drop_privileges;
@@ -12,6 +11,7 @@ mod net;
 pub mod persist_run_folders;
 pub mod setuid_guard;
 pub mod tmpfs_sizes;
+pub mod watch;
 
 use std::fs::File;
 use std::io;
@@ -29,7 +29,7 @@ use serde_json::{Value, json};
 use tmpl_agent::Reply;
 use tmpl_agent::guest::{Agent, on_thread, truncate_start_log};
 use tmpl_agent::protocol::{self, Ids, Program};
-use tmpl_base::error::{Context, Result};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_sys::StopRequests;
 
 use super::cgroup;
@@ -40,6 +40,7 @@ use super::network::{self, proxy};
 use super::protocol::{Layout, Network, Request};
 use memory_limit::Monitor;
 use persist_run_folders::RunFolders;
+use watch::Watch;
 
 /// A machine that is ready.
 struct Guest<'a> {
@@ -48,6 +49,7 @@ struct Guest<'a> {
     monitor: Option<Monitor>,
     setid: Option<setuid_guard::Guard>,
     run: RunFolders,
+    watch: Option<Watch>,
     _emulator: Option<Registration>,
 }
 
@@ -99,8 +101,8 @@ fn enter<'a>(
     mounts::enter(layout, joined, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
     run.note_start()?;
     emulator.iter().try_for_each(Registration::enter)?;
-    drop_privileges::this_process(layout, monitor.is_some())?;
-    Ok((Guest { layout, lease: None, monitor, setid, run, _emulator: emulator }, socket))
+    let watch = drop_privileges::this_process(layout, monitor.is_some())?;
+    Ok((Guest { layout, lease: None, monitor, setid, run, watch, _emulator: emulator }, socket))
 }
 
 fn namespaces(network: Network) -> Result<()> {
@@ -178,9 +180,10 @@ fn answer(channel: Channel, guest: &mut Guest, agent: &Arc<Agent>) -> io::Result
             on_thread(channel.0, move |stream| agent.answer(*request, stream));
             return Ok(());
         }
-        Request::Watch(folders) => {
-            audit_opens::watch(&folders).map(|(numbers, events)| (json!(numbers), Some(events)))
-        }
+        Request::Watch { mount, time } => match &guest.watch {
+            Some(watch) => return watch.begin(channel, &mount, time),
+            None => Err(Error::failed("this machine has no watch")),
+        },
         Request::Listen => net::listen().and_then(|listener| {
             let port = listener.local_addr().context(|| "cannot find the socket's port")?.port();
             Ok((json!(port), Some(listener.into())))

@@ -177,6 +177,7 @@ impl Sandbox {
             binds,
             read_only: spec.sandbox.read_only,
             has_start: spec.has_start,
+            watched: spec.watched,
             stand_in,
             cgroups: cgroups.iter().map(Cgroup::entrance).collect(),
             hierarchies,
@@ -201,7 +202,7 @@ impl Sandbox {
         let (joined, mut sockets): (Vec<bool>, _) =
             within(LONGEST_WORK, init.channel.answer(), silent).await?;
         self.guards_mounts = spec.sandbox.mounts.iter().any(|mount| mount.writable);
-        self.stand_in = layout.stand_in;
+        (self.stand_in, self.is_watched) = (layout.stand_in, layout.watched);
 
         let cgroups: Vec<_> =
             cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();
