@@ -17,7 +17,7 @@ const WAYS: &[(&str, &str)] = &[
     ("ln -s $PWD/d /opt/way; cat /opt/way/g; rm /opt/way", "d/g"),
     ("cat /proc/self/cwd/f", "f"),
     ("exec 7<d; cat /dev/fd/7/g", "d/g"),
-    ("cp /bin/busybox .; chroot . /busybox cat /../f", "busybox f"),
+    ("cp /bin/busybox .; chroot . /busybox cat /../f", "busybox f proc"),
     ("printf '#!%s/tool\\n' $PWD >/tmp/s; chmod +x /tmp/s; /tmp/s", "tool"),
     ("mv d /opt/moved; cat /opt/moved/g", "d d/g"),
     ("ln f /opt/hard; cat /opt/hard", "f"),

@@ -1,0 +1,117 @@
+"""What the watch costs: the same steps with and without it, other mechanisms beside it, and its memory.
+
+A tmpl that lacks CAP_SYS_PTRACE cannot watch, and runs the same steps plainly.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from growth import project_of
+from rig import TMPL, mebibytes, scratch, sh, shown, write
+
+UNWATCHED = f"setpriv --bounding-set -sys_ptrace --inh-caps -sys_ptrace {TMPL}"
+ROUNDS = int(os.environ.get("TMPL_ROUNDS", "5"))
+C_FILES = 500
+MAKEFILE = "CFLAGS = -O2 -Iinclude\nall: $(patsubst %.c,%.o,$(wildcard src/*.c))\n"
+HEADERS = "".join(f"#include <{name}.h>\n" for name in ("errno", "stdio", "stdlib", "string", "unistd"))
+FUNCTION = """
+int fNAME(const char *text, struct table *table) {
+    for (size_t i = 0; i < strlen(text); i++) {
+        if (text[i] % SEED == 0) table->rows[i % ROWS] += atoi(text + i);
+        else if (snprintf(table->name, sizeof table->name, "%zu", i) < 0) return errno;
+    }
+    return table->rows[SEED % ROWS];
+}
+"""
+MILLION = {
+    "in the guest": "mkdir /m; cd /m; seq 1000000 | xargs touch; seq 1000000 | xargs cat; cd /; rm -r /m",
+    "among its inputs": "cd $TMPL_SRC; seq 1000000 | xargs touch; seq 1000000 | xargs cat",
+    "that are absent": "cd $TMPL_SRC; seq 1000000 | sed 's,$,/x,' | xargs cat 2>/dev/null || true",
+}
+
+
+def c_tree(functions: int) -> dict[str, str]:
+    def source(number: int) -> str:
+        bodies = (FUNCTION.replace("NAME", f"{number}_{n}").replace("SEED", str(n + 3)) for n in range(functions))
+        return f'{HEADERS}#include "table.h"\n{"".join(bodies)}'
+
+    table = "#define ROWS 64\nstruct table { int rows[ROWS]; char name[32]; };\n"
+    return {"Makefile": MAKEFILE, "include/table.h": table} | {f"src/{n}.c": source(n) for n in range(C_FILES)}
+
+
+def step_times(folder: Path, name: str) -> dict[str, tuple[float, float]]:
+    """The medians of each step, with the watch and without. The two take turns, and turns in going first."""
+    seen: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for turn in range(ROUNDS):
+        for tmpl in (TMPL, UNWATCHED)[:: 1 if turn % 2 else -1]:
+            sh(f"sync; {tmpl} build {name} --force", folder)
+            for step in json.loads(sh(f"{tmpl} show {name} --json", folder))["steps"]:
+                if not step["cached"]:
+                    seen[step["name"], tmpl].append(step["seconds"])
+    return {step: (statistics.median(seen[step, TMPL]), statistics.median(seen[step, UNWATCHED])) for step, _ in seen}
+
+
+def report(work: str, watched: float, plain: float) -> None:
+    print(f"{work:<52}{shown(plain):>10}{shown(watched):>10}{watched / plain - 1:>+8.1%}", flush=True)
+
+
+def timed(command: str, folder: Path) -> float:
+    sh("rm -f src/*.o; sync", folder)
+    began = time.perf_counter()
+    sh(command, folder)
+    return time.perf_counter() - began
+
+
+def mechanisms(folder: Path) -> None:
+    """Other ways to see the same build's reads, on the host and with its compiler."""
+    make = "make -s -j2"
+    fuse = "fuse-overlayfs -o lowerdir=.,upperdir=$t/u,workdir=$t/w $t/m"
+    commands = {
+        "none": make,
+        "ptrace (strace --seccomp-bpf)": f"strace -f --seccomp-bpf -e trace=%file,getdents64 -o /dev/null {make}",
+        "FUSE (fuse-overlayfs)": f"t=$(mktemp -d ../fuse.XXXX); mkdir $t/{{u,w,m}}; {fuse}; "
+        f"trap 'umount $t/m' EXIT; {make} -C $t/m",
+    }
+    rounds = [{name: timed(command, folder) for name, command in commands.items()} for _ in range(ROUNDS)]
+    medians = {name: statistics.median(it[name] for it in rounds) for name in commands}
+    for name in list(commands)[1:]:
+        report(f"  the same on the host, under {name}", medians[name], medians["none"])
+
+
+def c_builds(folder: Path) -> None:
+    sh(f"{TMPL} init project && {TMPL} -C project build linux", folder)
+    project = folder / "project"
+    for name, functions in (("ordinary", 20), ("tiny", 1)):
+        write(project / name, c_tree(functions))
+        step = f"[[step]]\nname = 'make'\nrun = 'make -s -j2'\ncwd = '{name}'\nnetwork = false\n"
+        write(project, {f"templates/{name}.toml": f"from = 'linux'\n{step}"})
+        report(f"make -j2 of {C_FILES} {name} C files", *step_times(project, name)["make"])
+    mechanisms(project / "tiny")
+
+
+def templates(folder: Path) -> None:
+    sh(f"{TMPL} init shipped && {TMPL} -C shipped build linux", folder)
+    for name in ("linux", "desktop", "browser"):
+        times = step_times(folder / "shipped", name)
+        for step, pair in times.items():
+            report(f"  {step}", *pair)
+        report(f"the steps of {name}", sum(it for it, _ in times.values()), sum(it for _, it in times.values()))
+
+
+def memory(folder: Path) -> None:
+    for number, (where, lines) in enumerate(MILLION.items()):
+        step = f"[[step]]\nrun = '''{lines}'''\nnetwork = false\n"
+        project = project_of(folder / f"million-{number}", {"templates/app.toml": f"from = 'busybox'\n{step}"})
+        print(f"a million files {where}: {mebibytes(f'{TMPL} build --quiet app', project):.0f} MiB", flush=True)
+
+
+PARTS = {"c": c_builds, "templates": templates, "memory": memory}
+with scratch() as top:
+    print(f"{'':<52}{'plain':>10}{'watched':>10}")
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part](top)
