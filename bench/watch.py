@@ -1,10 +1,8 @@
-"""What the watch costs: the same steps with and without it, other mechanisms beside it, and its memory.
-
-A tmpl that lacks CAP_SYS_PTRACE cannot watch, and runs the same steps plainly.
-"""
+"""What the watch costs: the same steps with and without it, other mechanisms beside it, and its memory."""
 
 import json
 import os
+import shlex
 import statistics
 import sys
 import time
@@ -14,7 +12,7 @@ from pathlib import Path
 from growth import project_of
 from rig import TMPL, mebibytes, scratch, sh, shown, write
 
-UNWATCHED = f"setpriv --bounding-set -sys_ptrace --inh-caps -sys_ptrace {TMPL}"
+UNWATCHED = f"{shlex.join([sys.executable, str(Path(__file__).resolve().with_name('unwatched.py'))])} {TMPL}"
 ROUNDS = int(os.environ.get("TMPL_ROUNDS", "5"))
 C_FILES = 500
 MAKEFILE = "CFLAGS = -O2 -Iinclude\nall: $(patsubst %.c,%.o,$(wildcard src/*.c))\n"

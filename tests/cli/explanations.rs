@@ -161,6 +161,8 @@ fn a_failed_step_names_the_file_that_it_was_not_given() {
     project.write("setup.sh", format!("#!/bin/sh\ncat \"{DISGUISED}\"\n"));
     let unshipped = "`data/hidden.txt` is in the project, but was not shipped to this step; ";
     let hinted = |remedy: &str| project.tmpl("build app").exits(1).says(&format!("{unshipped}{remedy}"));
+    // The watch would supply any other file.
+    project.write(".gitignore", "hidden.txt\n");
     hinted("add `# tmpl: input data/hidden.txt` to the script");
 
     project.replace("setup.sh", "cat", "# tmpl: input data/hidden.txt\ncat");
@@ -186,6 +188,7 @@ fn an_audit_reports_both_differences() {
     project.write("setup.sh", format!("#!/bin/sh\ncat \"{DISGUISED}\" || true\n{rare}\n"));
     project.tmpl("build app").ok();
     let published = project.status("app")["build"].clone();
+    std::fs::remove_file(project.path("templates/app.lock")).unwrap();
 
     let audit = project.tmpl("build app --audit").exits(1).says("step `setup.sh` opens data/hidden.txt");
     audit.says("data/rare.txt is an input, but was not opened");

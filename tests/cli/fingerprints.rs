@@ -114,7 +114,9 @@ fn an_input_reruns_its_step_and_the_later_ones_only() {
     for (file, change) in edits {
         project.write(&format!("scripts/{file}"), "# edited\n");
         assert_eq!(project.tmpl("why app").ok().stdout, format!("{change}: scripts/{file}\n"));
-        assert_eq!(project.tmpl("build app").ok().steps_run(), ["second", "third"]);
+        // The guest has no compiler, so nothing reads the header.
+        let steps: &[&str] = if file == "tool.h" { &[] } else { &["second", "third"] };
+        assert_eq!(project.tmpl("build app").ok().steps_run(), steps);
     }
 }
 

@@ -7,7 +7,7 @@ mod listings;
 mod locks;
 mod reuse;
 
-use crate::support::{Checked, Project};
+use crate::support::{Checked, Output, Project};
 
 const LOCK: &str = "templates/app.lock";
 /// The guest's files are unknown to the tracer, so it cannot follow `cd "$(cat /where)"`.
@@ -39,6 +39,12 @@ impl Project {
     #[track_caller]
     fn out(&self) -> String {
         self.in_fork("cat /out")
+    }
+
+    /// Those of the store that hold this text.
+    fn files_with(&self, text: &str) -> String {
+        let found = self.program("grep").args(["-rl", text]).arg(self.home.join("local")).output().unwrap();
+        Output::from(found).exits_with_one_of(&[0, 1]).stdout
     }
 
     /// The lock's entries, less the quotes.

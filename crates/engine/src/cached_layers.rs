@@ -10,6 +10,7 @@ use tmpl_model::reads::{ReadSet, View};
 use tmpl_model::receipt::SnapshotId;
 
 use crate::Workspace;
+use crate::job::{has_traps, traps_errors};
 
 /// The keys that the base's layer and each step's are cached under. A store's projects share layers, but
 /// not one that was made with a project's secrets or caches, nor therefore any above it.
@@ -18,13 +19,23 @@ pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan) -> Vec<Digest> {
     for (key, step) in keys.iter_mut().skip(1).zip(&plan.steps) {
         // A chained key would change with every input beneath, read or not.
         if plan.watched {
-            *key = if step.is_watched() { step.section.key_without_inputs() } else { step.section.own_key() };
+            *key = if step.is_watched() { watched_key(step) } else { step.section.own_key() };
         }
         if !step.secrets.is_empty() || !step.caches.is_empty() {
             *key = Digest::of_fields(["private", &workspace.context.project, &key.to_string()]);
         }
     }
     keys
+}
+
+/// All that decides how a job runs, but for the files that it finds.
+fn watched_key(job: &Job) -> Digest {
+    Digest::of(format!("{} {} {}", job.section.key_without_inputs(), traps_errors(job), has_traps(job)))
+}
+
+/// Whether two plans would run these jobs in the same way. A learned script may set a trap, or read `$TMPL_SIZE`.
+pub(super) fn run_alike(these: &[Job], those: &[Job]) -> bool {
+    these.iter().map(watched_key).eq(those.iter().map(watched_key))
 }
 
 /// Whether a step's `timeout` has been lowered below what an earlier run took. No other change of it matters.

@@ -3,6 +3,7 @@
 use tmpl_backend::{Exit, Machine};
 use tmpl_base::error::{Error, Kind, Place, Result};
 use tmpl_model::plan::{Fork, Job};
+use tmpl_model::reads::View;
 use tmpl_trace::explain::unshipped_mentions;
 use tmpl_trace::tree::ProjectPath;
 
@@ -12,6 +13,9 @@ use crate::{Run, sandbox_refusal};
 
 const TAIL_LINES: usize = 15;
 const MAX_UNSHIPPED: usize = 5;
+
+/// Whether a job had a project file, as an input or from the watch.
+type Had<'a> = &'a dyn Fn(&ProjectPath) -> bool;
 
 impl Run<'_> {
     pub(super) async fn explain(
@@ -23,13 +27,18 @@ impl Run<'_> {
         log: &mut Log,
     ) -> Result<Error> {
         let (job, output) = (prepared.job, log.tail()?);
+        let view = View::new(&self.workspace.tree, job)?;
+        let is_watched = job.is_watched() && machine.abilities().watch.is_some();
+        let had = |path: &ProjectPath| {
+            view.is_given(path) || (is_watched && matches!(view.entry(path), Ok(Some(_))))
+        };
         let mut stack = Vec::new();
         if let (true, Exit::Code(code)) = (job.runs_code(), exit) {
             // The job may have wrecked the guest. Its failure must be told all the same, with no line.
             let noted =
                 machine.run_internal(["tail", "-n", "40", "/tmpl/failures"].map(String::from).into()).await;
-            stack = call_stack(job, &noted.unwrap_or_default(), code);
-            stack.extend(stack.is_empty().then(|| complaint(job, &output)).flatten());
+            stack = call_stack(job, &had, &noted.unwrap_or_default(), code);
+            stack.extend(stack.is_empty().then(|| complaint(job, &had, &output)).flatten());
         }
 
         let timeout = job.timeout * machine.slowdown();
@@ -52,7 +61,7 @@ impl Run<'_> {
             Exit::OutOfMemory(_) => {
                 error.hint(format!("it ran at size {}; give a larger `size`", self.plan.target.size))
             }
-            Exit::Code(_) => self.with_unshipped(error, prepared, &output),
+            Exit::Code(_) => self.with_unshipped(error, prepared, &had, &output),
         })
     }
 
@@ -69,21 +78,25 @@ impl Run<'_> {
         })
     }
 
-    /// Only inputs are shipped, so a file that the tracer missed is one that the job complains of.
-    fn with_unshipped(&self, error: Error, prepared: &PreparedJob, output: &str) -> Error {
+    /// A file that the job needed and did not get is one that it complains of.
+    fn with_unshipped(&self, error: Error, prepared: &PreparedJob, had: Had, output: &str) -> Error {
         let (job, kind) = (prepared.job, prepared.kind);
         let paths = unshipped_mentions(&self.workspace.tree, &job.trace, &job.mount, output);
-        paths.iter().filter(|_| job.runs_code()).take(MAX_UNSHIPPED).fold(error, |error, path| {
-            let remedy = match job.trace.request.as_deref() {
-                Some(request) if request.excludes(path) => format!("narrow the {kind}'s `exclude`"),
-                Some(request) if !request.follow => format!("add it to the {kind}'s `inputs`"),
-                _ => {
-                    let quoted = shlex::try_quote(path.as_str()).unwrap_or_default();
-                    format!("add `# tmpl: input {quoted}` to the script")
-                }
-            };
-            error.hint(format!("`{path}` is in the project, but was not shipped to this {kind}; {remedy}"))
-        })
+        paths.iter().filter(|path| job.runs_code() && !had(path)).take(MAX_UNSHIPPED).fold(
+            error,
+            |error, path| {
+                let remedy = match job.trace.request.as_deref() {
+                    Some(request) if request.excludes(path) => format!("narrow the {kind}'s `exclude`"),
+                    Some(request) if !request.follow => format!("add it to the {kind}'s `inputs`"),
+                    _ => {
+                        let quoted = shlex::try_quote(path.as_str()).unwrap_or_default();
+                        format!("add `# tmpl: input {quoted}` to the script")
+                    }
+                };
+                error
+                    .hint(format!("`{path}` is in the project, but was not shipped to this {kind}; {remedy}"))
+            },
+        )
     }
 }
 
@@ -108,7 +121,7 @@ pub fn placed(error: Error, job: &Job) -> Error {
 }
 
 /// Reads the notes of `lines.bash`, and returns the failing line and then its callers.
-fn call_stack(job: &Job, notes: &str, code: u8) -> Vec<Place> {
+fn call_stack(job: &Job, had: Had, notes: &str, code: u8) -> Vec<Place> {
     let mut stack = Vec::new();
     let mut outer_process = None;
     // The last note is the outermost script's. One just before it belongs to the same failure if a
@@ -122,13 +135,16 @@ fn call_stack(job: &Job, notes: &str, code: u8) -> Vec<Place> {
         }
         outer_process = Some(process);
         let frames = fields.filter_map(|frame| frame.split_once(':'));
-        stack.splice(..0, frames.filter_map(|(line, file)| locate(job, folder, file, line.parse().ok()?)));
+        stack.splice(
+            ..0,
+            frames.filter_map(|(line, file)| locate(job, had, folder, file, line.parse().ok()?)),
+        );
     }
     stack
 }
 
 /// The last line that the shell itself complained of, as in "FILE: line 3: …" or dash's "FILE: 3: …".
-fn complaint(job: &Job, output: &str) -> Option<Place> {
+fn complaint(job: &Job, had: Had, output: &str) -> Option<Place> {
     let line = output.trim_end().lines().next_back()?;
     let parts: Vec<_> = line.split(": ").collect();
     let number = |part: &str| part.trim_start_matches("line ").parse().ok();
@@ -136,14 +152,14 @@ fn complaint(job: &Job, output: &str) -> Option<Place> {
     // dash names a sourced file after the number, and BusyBox before it.
     let sourced = parts.get(at + 2).filter(|_| parts.len() > at + 3 && !parts[at + 1].starts_with("line"));
     let mut files = sourced.into_iter().chain([&parts[at]]);
-    files.find_map(|file| locate(job, "/", file, number(parts[at + 1])?))
+    files.find_map(|file| locate(job, had, "/", file, number(parts[at + 1])?))
 }
 
-fn locate(job: &Job, folder: &str, file: &str, line: u32) -> Option<Place> {
+fn locate(job: &Job, had: Had, folder: &str, file: &str, line: u32) -> Option<Place> {
     if file == INLINE {
         return Some(Place::new(&job.place.file, job.place.line + line.checked_sub(1)?));
     }
     let whole = if file.starts_with('/') { file.to_owned() } else { format!("{folder}/{file}") };
     let path = ProjectPath::new(whole.strip_prefix(&job.mount)?.strip_prefix('/')?)?;
-    (line > 0 && job.input_set.items.contains_key(&path)).then(|| Place::new(path.as_str(), line))
+    (line > 0 && had(&path)).then(|| Place::new(path.as_str(), line))
 }

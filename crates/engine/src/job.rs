@@ -26,10 +26,10 @@ use crate::certificates::Certificates;
 use crate::job_log::Log;
 use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace, failure_message};
-use contents::{commands, fill, traps_errors};
+use contents::{commands, fill};
 use download::Download;
 
-pub use contents::INLINE;
+pub use contents::{INLINE, has_traps, traps_errors};
 
 /// A job, and what it needs from the host.
 pub struct PreparedJob<'a> {

@@ -1,17 +1,27 @@
 //! Brings a template's lock up to date with what its steps or checks were seen to read.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use tmpl_base::error::{Error, Result};
 use tmpl_model::plan::{Job, Plan};
-use tmpl_model::reads::{Fact, Facts, JobKind, Lesson, ReadSet, TemplateLock, View, lessons};
+use tmpl_model::reads::{Fact, Facts, JobKind, Lesson, ReadSet, TemplateLock, Unrecorded, View, lessons};
 
 use crate::Run;
 
 const MAX_NOTES: usize = 20;
 
+#[derive(Default)]
+pub(super) struct Learning {
+    observed: RefCell<Vec<Observed>>,
+    /// What `--locked` has kept out of the lock, and is no reason to fail.
+    pub unrecorded: RefCell<Unrecorded>,
+    /// What an audit has found. The build is then to fail, and learns no more.
+    pub audit_missed: RefCell<Vec<String>>,
+}
+
 /// What a job was seen to read, in this run or by the run that made its layer.
-pub(super) struct Observed {
+struct Observed {
     kind: JobKind,
     name: String,
     facts: Facts,
@@ -27,6 +37,9 @@ impl Run<'_> {
         reads: &ReadSet,
         is_complete: bool,
     ) -> Result<()> {
+        if !self.learning.audit_missed.borrow().is_empty() {
+            return Ok(());
+        }
         let view = View::new(&self.workspace.tree, job)?;
         let known = self.plan.lock.facts_on(self.plan.target.arch, kind, job.name());
         let facts = lessons(reads, &view, &known)?;
@@ -47,8 +60,9 @@ impl Run<'_> {
                 return Err(self.not_in_lock(kind, job, needed.iter().map(deed)));
             }
             let mut of_steps = others.iter().filter(|_| kind == JobKind::Step);
-            return of_steps
-                .try_for_each(|(path, _)| self.unrecorded.borrow_mut().add(&self.workspace.tree, path));
+            return of_steps.try_for_each(|(path, _)| {
+                self.learning.unrecorded.borrow_mut().add(&self.workspace.tree, path)
+            });
         }
         let (ui, label) =
             (self.workspace.ui(), format!("{}: learned that {kind} `{}`", self.plan.name, job.name()));
@@ -57,7 +71,12 @@ impl Run<'_> {
             ui.note_once(&format!("{label} reads {} more", needed.len() - MAX_NOTES));
         }
         others.iter().for_each(|it| ui.detail(format!("{label} {}", deed(it))));
-        self.observed.borrow_mut().push(Observed { kind, name: job.name().to_owned(), facts, is_complete });
+        self.learning.observed.borrow_mut().push(Observed {
+            kind,
+            name: job.name().to_owned(),
+            facts,
+            is_complete,
+        });
         Ok(())
     }
 
@@ -84,7 +103,8 @@ impl Run<'_> {
     /// follows from it.
     pub(super) fn relock(&self, kind: JobKind) -> Result<Option<Plan>> {
         let Self { workspace, plan, .. } = *self;
-        let observed: Vec<_> = self.observed.borrow_mut().extract_if(.., |it| it.kind == kind).collect();
+        let observed: Vec<_> =
+            self.learning.observed.borrow_mut().extract_if(.., |it| it.kind == kind).collect();
         if !plan.watched || self.options.locked {
             return Ok(None);
         }
@@ -126,10 +146,4 @@ impl Run<'_> {
         self.frozen_inputs.copy_jobs(self.workspace, &plan.checks)?;
         Ok(plan)
     }
-}
-
-/// Whether two plans of these jobs differ in nothing but their files. A learned script may bring `$TMPL_SIZE`.
-pub(super) fn run_alike(these: &[Job], those: &[Job]) -> bool {
-    let key = |job: &Job| job.section.key_without_inputs();
-    these.iter().map(key).eq(those.iter().map(key))
 }

@@ -29,6 +29,7 @@ mod merged_catalog;
 mod new_receipt;
 mod oci_base;
 mod outcome;
+mod passes;
 mod permission_hints;
 mod pipeline;
 mod project_ownership;

@@ -1,20 +1,18 @@
 //! `tmpl build`: takes each template from how it stands to current.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::rc::Rc;
 
-use tmpl_backend::{Change, Sweep};
-use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_backend::Sweep;
+use tmpl_base::error::{Kind, Result};
 use tmpl_model::plan::Plan;
-use tmpl_model::reads::{JobKind, Unrecorded};
-use tmpl_model::receipt::{BuildHistory, BuildId, Receipt, SnapshotId};
+use tmpl_model::receipt::{BuildHistory, BuildId, Receipt};
 
-use crate::build_steps::Passed;
 use crate::decide::{Decision, decide};
 use crate::frozen_inputs::FrozenInputs;
-use crate::learning::{Observed, run_alike};
+use crate::learning::Learning;
 use crate::outcome::timed;
+use crate::passes::{Pass, Progress};
 use crate::status::stands_on;
 use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run, schedule};
 
@@ -52,25 +50,9 @@ pub(super) struct Run<'a> {
     pub journal: Journal,
     /// What a build that is made now gets.
     pub serial: Cell<u64>,
-    pub observed: RefCell<Vec<Observed>>,
-    /// What `--locked` has kept from the lock, and is no reason to fail.
-    pub unrecorded: RefCell<Unrecorded>,
-    /// The layers of the pass before this one, if that changed the lock, and this pass's own.
-    pub passed: HashMap<SnapshotId, Passed>,
-    pub passing: RefCell<HashMap<SnapshotId, Passed>>,
-    /// The build that the pass before began.
-    pub build: Option<BuildId>,
+    pub learning: Learning,
+    pub progress: Progress,
 }
-
-/// How a pass through the pipeline ends.
-enum Pass<T> {
-    Done(T),
-    /// The steps have changed the lock, and so the plan. The next pass finds their layers.
-    Relocked(Box<Plan>, BuildId),
-}
-
-/// A second pass changes the lock only if a learned script needs `$TMPL_SIZE`, or somebody else writes it.
-const MAX_PASSES: usize = 5;
 
 /// Brings the named templates, or all, up to date. The phases returned are those that they share.
 pub async fn build(
@@ -122,11 +104,8 @@ impl<'a> Run<'a> {
             options,
             journal: workspace.journal(&plan.name),
             serial: Cell::new(0),
-            observed: RefCell::default(),
-            unrecorded: RefCell::default(),
-            passed: HashMap::new(),
-            passing: RefCell::default(),
-            build: None,
+            learning: Learning::default(),
+            progress: Progress::default(),
         }
     }
 
@@ -179,35 +158,7 @@ impl<'a> Run<'a> {
         status.behind && !self.options.no_pull
     }
 
-    /// `is_relocked` if an ancestor's lock has changed since the plan was made.
-    async fn advance(
-        &self,
-        parent: Option<&Status>,
-        is_relocked: bool,
-        outcome: &mut Outcome,
-    ) -> Result<Status> {
-        let Self { workspace, frozen_inputs, options, .. } = *self;
-        let _lock = workspace.lock_template(&self.plan.name).await?;
-        let mut newer = is_relocked.then(|| self.plan_again().map(Box::new)).transpose()?;
-        let (mut passed, mut build) = Default::default();
-        for _ in 0..MAX_PASSES {
-            let plan = newer.as_deref().unwrap_or(self.plan);
-            let run = Run { passed, build, ..Run::new(workspace, plan, frozen_inputs, options) };
-            match run.pass(parent, outcome).await? {
-                Pass::Done(status) => return Ok(status),
-                Pass::Relocked(plan, begun) => {
-                    (passed, build, newer) = (run.passing.take(), Some(begun), Some(plan))
-                }
-            }
-        }
-        Err(Error::failed(format!(
-            "what the steps of `{}` read changes each time that they run",
-            self.plan.name
-        ))
-        .hint("name those files in the steps' `inputs`"))
-    }
-
-    async fn pass(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Pass<Status>> {
+    pub(super) async fn pass(&self, parent: Option<&Status>, outcome: &mut Outcome) -> Result<Pass<Status>> {
         let Self { workspace, plan, options, .. } = *self;
         // Another process may have built it while we waited for the lock.
         let mut status = workspace.observe(plan, parent).await?;
@@ -231,7 +182,7 @@ impl<'a> Run<'a> {
         let existing = status.usable.take().filter(|_| !work.build);
         let mut receipt = match self.obtain(existing, &status, parent, outcome).await? {
             Pass::Done(receipt) => receipt,
-            Pass::Relocked(plan, build) => return Ok(Pass::Relocked(plan, build)),
+            Pass::Relocked(plan) => return Ok(Pass::Relocked(plan)),
         };
         let had_name = status.record.published.as_ref() == Some(&receipt.build);
         (outcome.build, outcome.published) = (Some(receipt.build.clone()), had_name);
@@ -267,44 +218,6 @@ impl<'a> Run<'a> {
         }
         (status.usable, status.held) = (Some(receipt), false);
         Ok(Pass::Done(status))
-    }
-
-    /// The build to go on with: the one that exists, pulled if it is needed here, or else a new one.
-    async fn obtain(
-        &self,
-        mut existing: Option<Receipt>,
-        status: &Status,
-        parent: Option<&Status>,
-        outcome: &mut Outcome,
-    ) -> Result<Pass<Receipt>> {
-        self.serial.set(status.record.next_serial());
-        let parent =
-            timed(&mut outcome.seconds.publish, self.pull_needed(&mut existing, status, parent)).await?;
-        let build = existing.as_ref().map(|receipt| receipt.build.clone()).or_else(|| self.build.clone());
-        let build = build.map_or_else(&self.workspace.build_ids, Ok)?;
-        self.begin(&build).await?;
-        if let Some(receipt) = existing.take_if(|_| !self.options.audit) {
-            return Ok(Pass::Done(receipt));
-        }
-        let made = timed(&mut outcome.seconds.build, self.build_steps(build.clone(), parent.as_ref())).await;
-        if made.as_ref().err().is_none_or(|error| error.kind() == Kind::Failed) {
-            match self.relock(JobKind::Step) {
-                Ok(Some(plan)) if made.is_ok() || !run_alike(&plan.steps, &self.plan.steps) => {
-                    return Ok(Pass::Relocked(Box::new(plan), build));
-                }
-                Ok(Some(plan)) => self.journal.amend(|attempt| attempt.fingerprint = plan.fingerprint)?,
-                Ok(None) => {}
-                Err(error) => return with_cleanup(made, Err(error)).map(Pass::Done),
-            }
-        }
-        let made = self.journal.note_failure(made)?;
-        if let Some(audited) = existing {
-            return Ok(Pass::Done(audited));
-        }
-        timed(&mut outcome.seconds.publish, self.workspace.backend.catalog.store(&made, Change::Added))
-            .await?;
-        outcome.action = Action::Built;
-        Ok(Pass::Done(made))
     }
 
     async fn renew(&self, receipt: &Receipt) -> Result<()> {

@@ -10,9 +10,9 @@ use tmpl_model::project::name_from;
 use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
 
+use crate::cached_layers::run_alike;
 use crate::job::PreparedJob;
 use crate::job_log::Log;
-use crate::learning::run_alike;
 use crate::start_and_ready::{boot_plainly, prove_start, save_start_log};
 use crate::{FailedState, Run, evidence};
 

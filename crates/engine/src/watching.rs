@@ -45,7 +45,12 @@ impl Run<'_> {
         prepared: &PreparedJob<'_>,
     ) -> Result<()> {
         while let Some(question) = watching.question().await? {
-            let (answer, content) = observer.answer(&question)?;
+            // A program may try a secret as a file's name, and that name must reach no lock or layer.
+            let is_secret = prepared.secrets.overlaps(question.path.as_str());
+            let (answer, content) = match is_secret && observer.view().entry(&question.path)?.is_none() {
+                true => Default::default(),
+                false => observer.answer(&question)?,
+            };
             let Some(content) = content else {
                 watching.reply(&answer, &mut io::empty())?;
                 continue;

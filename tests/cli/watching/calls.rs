@@ -8,6 +8,7 @@ const WAYS: &[(&str, &str)] = &[
     ("cat f", "f"),
     ("test -s f && echo yes", "f"),
     ("stat -c '%s %a %U' f d/g tool", "d/g f tool"),
+    ("echo */g; test -e f/ || echo no", "d/g l"),
     ("readlink l", "l"),
     ("cat l", "d/g l"),
     ("cd d; cat ../f", "d f"),

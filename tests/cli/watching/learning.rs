@@ -2,7 +2,7 @@
 
 use super::{LOCK, WHERE, project, unseen};
 use crate::support::docker::Daemon;
-use crate::support::{ARCH, Project};
+use crate::support::{ARCH, Output, Project};
 
 const OPTIONAL: &str = "if [ -f conf/site ]; then cat conf/site; else echo default; fi";
 
@@ -200,4 +200,50 @@ fn docker_builds_with_what_local_has_learned() {
     project.tmpl("why app parts/b").ok().says("widened to `parts/**` by templates/app.lock");
     project.build_app();
     assert_eq!(project.out(), "one\na\nb\nx\n");
+}
+
+#[test]
+fn a_secret_that_is_tried_as_a_file_reaches_no_lock_or_layer() {
+    let mut project =
+        project("[ -f \"$KEY\" ] || [ -f \"keys/$KEY.pem\" ] || [ -f plain ] || touch \"$KEY\" || true", &[]);
+    project.replace("templates/app.toml", "name = 'work'", "name = 'work'\nsecrets = ['KEY']");
+    project.set_env("KEY", "firstHalf/secondHalf");
+    project.tmpl("build app --verbose").ok().never_says("Half");
+    assert_eq!(project.learned(), ["plain = absent"]);
+    assert_eq!(project.files_with("Half"), "");
+}
+
+#[test]
+fn a_failure_in_a_learned_script_names_its_line() {
+    let project = project("sh -e $PWD/$(echo bGliLnNo | base64 -d)", &[("lib.sh", "\nnosuch\n")]);
+    project.tmpl("build app").exits(1).says("error: lib.sh:2:").never_says("not shipped");
+}
+
+#[test]
+fn an_audit_fails_on_a_missed_file_and_learns_nothing() {
+    let project = project("[ -f tested ]; cat opened", &[("tested", ""), ("opened", "")]);
+    let failed = project.tmpl("build app --audit").exits(1).never_says("learned");
+    failed.says("`work` opens opened").says("`work` tests for tested");
+    assert!(!project.path(LOCK).exists());
+    project.build_app();
+    project.tmpl("build app --audit").ok();
+}
+
+#[test]
+fn a_host_with_no_watch_says_so_and_widens() {
+    let project = Project::with_app(
+        "[[step]]\nnetwork = false\ncwd = 'kit'\nrun = 'f=$(echo c2l0ZQ== | base64 -d); [ ! -f $f ] || cp $f /out'",
+    );
+    project.write("kit/site", "there\n");
+    let without = |words: &str| {
+        let mut command = project.program("setpriv");
+        command
+            .args(["--bounding-set", "-sys_ptrace", "--inh-caps", "-sys_ptrace", "tmpl"])
+            .args(words.split(' '));
+        Output::from(command.output().unwrap())
+    };
+    without("build app").ok().says("steps cannot be watched, since root lacks CAP_SYS_PTRACE");
+    assert_eq!(project.out(), "there\n");
+    assert!(!project.path(LOCK).exists());
+    without("build app --audit").exits(2).says("tmpl doctor");
 }

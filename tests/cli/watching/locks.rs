@@ -14,9 +14,7 @@ fn under_locked_a_step_never_gets_the_bytes_and_the_error_names_the_file() {
         failed.says("`site`, which is not in templates/app.lock").says("without `--locked`")
     };
     refused(&project);
-    let leaked =
-        project.program("grep").args(["-rl", "BYTES"]).arg(project.home.join("local")).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&leaked.stdout), "");
+    assert_eq!(project.files_with("BYTES"), "");
 
     // A layer that has read the file is no way round that.
     project.build_app();

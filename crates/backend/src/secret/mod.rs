@@ -116,6 +116,14 @@ impl Secrets {
         String::from_utf8_lossy(&[redactor.push(text.as_bytes()), redactor.finish()].concat()).into_owned()
     }
 
+    /// Whether a path holds a secret, or a piece of one between its slashes.
+    pub fn overlaps(&self, path: &str) -> bool {
+        let mut pieces = self.values.values().flat_map(|value| value.trim().split('/'));
+        let has_piece =
+            pieces.any(|piece| piece.len() >= SHORTEST && path.split('/').any(|name| name == piece));
+        has_piece || (!self.is_empty() && self.mask(path) != path)
+    }
+
     fn matcher(&self, patterns: fn(&str, &str) -> Vec<pattern::Pattern>) -> Matcher {
         Matcher::new(self.expose().flat_map(|(name, value)| patterns(name, value.trim())).collect())
     }

@@ -24,6 +24,10 @@ pub fn traps_errors(job: &Job) -> bool {
     mentions(job, &ERR_TRAP)
 }
 
+pub fn has_traps(job: &Job) -> bool {
+    mentions(job, &ANY_TRAP)
+}
+
 /// Whether any of a job's code matches. The hooks that find a failing line stand back where they could
 /// change what a script's own traps do.
 fn mentions(job: &Job, pattern: &LazyLock<regex::bytes::Regex>) -> bool {
@@ -74,7 +78,7 @@ pub fn fill(stage: &mut StagingTar, prepared: &PreparedJob, frozen_inputs: &Froz
                     stage.folder("notes", 0o1777)?;
                 }
             }
-            if mentions(job, &ANY_TRAP) {
+            if has_traps(job) {
                 stage.text("traps", 0o644, "")
             } else if job.trace.inputs.values().all(|input| input.role != Role::Sourced) {
                 stage.text("one-file", 0o644, "")

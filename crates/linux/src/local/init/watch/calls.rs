@@ -27,6 +27,8 @@ pub struct Operand {
     pub effect: Effect,
     /// Whether a link at the end is followed.
     pub follows: bool,
+    /// The call fails on a file, and so sees nothing of one.
+    pub wants_folder: bool,
     /// `start` counts as the root too.
     pub is_rooted: bool,
 }
@@ -54,7 +56,14 @@ pub fn operands(call: &PausedCall) -> io::Result<[Option<Operand>; 2]> {
 #[expect(non_upper_case_globals, reason = "they are the C library's names")]
 fn decode(number: i64, args: [u64; 6]) -> [Option<Operand>; 2] {
     let named = |start, position: usize, effect, follows| {
-        Some(Operand { start, path: Some(args[position]), effect, follows, is_rooted: false })
+        Some(Operand {
+            start,
+            path: Some(args[position]),
+            effect,
+            follows,
+            wants_folder: false,
+            is_rooted: false,
+        })
     };
     let plain = |position, access, follows| named(AT_FDCWD, position, Effect::Plain(access), follows);
     let at = |position: usize, access, follows| {
@@ -70,23 +79,18 @@ fn decode(number: i64, args: [u64; 6]) -> [Option<Operand>; 2] {
             () if has(flags, O_ACCMODE | O_CREAT) => Effect::Updates,
             () => Effect::Plain(Reads),
         };
-        named(start, position, effect, !is_new && !has(flags, O_NOFOLLOW))
+        let operand = named(start, position, effect, !is_new && !has(flags, O_NOFOLLOW));
+        operand.map(|it| Operand { wants_folder: has(flags, O_DIRECTORY), ..it })
     };
     // A private folder is a temporary one with a random name. Any other is used with whatever it already holds.
     let mkdir = |mode: usize| if args[mode] == 0o700 { Replaces } else { Examines };
-    let list = Operand {
-        start: args[0] as i32,
-        path: None,
-        effect: Effect::Plain(Lists),
-        follows: true,
-        is_rooted: false,
-    };
+    let list = at(0, Lists, true).map(|it| Operand { path: None, ..it });
     let first = match number {
         SYS_openat => open(args[0] as i32, 1),
         SYS_openat2 => {
             open(args[0] as i32, 1).map(|it| Operand { is_rooted: args[3] & RESOLVE_IN_ROOT != 0, ..it })
         }
-        SYS_getdents64 => Some(list),
+        SYS_getdents64 => list,
         SYS_execve => plain(0, Runs, true),
         SYS_execveat => at(0, Runs, follows(4)),
         SYS_chdir | SYS_chroot | SYS_statfs => plain(0, Examines, true),
@@ -122,7 +126,7 @@ fn decode(number: i64, args: [u64; 6]) -> [Option<Operand>; 2] {
         _ => match number {
             SYS_open => open(AT_FDCWD, 0),
             SYS_creat => plain(0, Replaces, true),
-            SYS_getdents => Some(list),
+            SYS_getdents => list,
             SYS_stat | SYS_access | SYS_chmod | SYS_chown | SYS_utime | SYS_utimes => {
                 plain(0, Examines, true)
             }

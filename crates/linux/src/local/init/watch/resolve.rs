@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, readlink};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, openat2, readlink};
 use rustix::io::Errno;
 use tmpl_model::reads::Access;
 use tmpl_sys::PausedCall;
@@ -79,7 +79,8 @@ impl Resolver<'_> {
         path: &[u8],
         operand: Operand,
     ) -> io::Result<Option<Vec<u8>>> {
-        let follows = operand.follows || path.ends_with(b"/") || path.ends_with(b"/.");
+        let is_in_folder = path.ends_with(b"/") || path.ends_with(b"/.");
+        let follows = operand.follows || is_in_folder;
         let (mut pending, mut links) = (Vec::from_iter(names(path).rev()), 0);
         while let Some(name) = pending.pop() {
             let folder = at.len();
@@ -118,6 +119,10 @@ impl Resolver<'_> {
                 _ => return Ok(None),
             }
         }
+        // A glob such as `*/*` tries each file as a folder.
+        if (is_in_folder || operand.wants_folder) && is_file(&at) {
+            return Ok(None);
+        }
         self.session.visit(self.call, &at, operand.effect)?;
         Ok(Some(at))
     }
@@ -127,11 +132,14 @@ fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = Vec<u8>> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")).map(Vec::from)
 }
 
+fn is_file(path: &[u8]) -> bool {
+    rustix::fs::stat(path).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file())
+}
+
 /// What the shebang of the file at `path` names.
 fn interpreter(path: &[u8]) -> Option<Vec<u8>> {
-    let is_file = rustix::fs::FileType::from_raw_mode(rustix::fs::stat(path).ok()?.st_mode).is_file();
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut file = File::from(is_file.then(|| rustix::fs::open(path, flags, Mode::empty()).ok())??);
+    let mut file = File::from(is_file(path).then(|| rustix::fs::open(path, flags, Mode::empty()).ok())??);
     let mut head = [0; 256];
     let length = file.read(&mut head).ok()?;
     let line = head[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
