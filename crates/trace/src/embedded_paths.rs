@@ -1,6 +1,6 @@
 //! Finds project paths inside longer text: `--key=/src/k`, `file:///src/a`, a line of a program's output.
 
-use crate::partial_text::{HOLE, has_gap};
+use crate::partial_text::{GAPS, HOLE, has_gap};
 
 /// How far past the mount a path is looked for.
 const REACH: usize = 512;
@@ -22,15 +22,12 @@ pub fn mentions(text: &str, mount: &str, mut exists: impl FnMut(&str) -> bool) -
             continue;
         }
         let Some(tail) = tail.strip_prefix('/') else {
-            found.push(if tail.starts_with(crate::partial_text::GAPS) {
-                tail[..1].into()
-            } else {
-                String::new()
-            });
+            found.push(if tail.starts_with(GAPS) { tail[..1].into() } else { String::new() });
             continue;
         };
         let tail = tail[..tail.floor_char_boundary(REACH)].lines().next().unwrap_or_default();
-        let word = &tail[..tail.find(|c| !in_name(c) && !"/*?\0\x01".contains(c)).unwrap_or(tail.len())];
+        let word = &tail
+            [..tail.find(|c| !in_name(c) && !"/*?".contains(c) && !GAPS.contains(&c)).unwrap_or(tail.len())];
         let ends = tail.char_indices().filter(|&(_, c)| !in_name(c) && c != '/').map(|(end, _)| end);
         let mut ends: Vec<usize> =
             ends.chain([tail.len()]).filter(|&end| end >= word.len()).take(12).collect();

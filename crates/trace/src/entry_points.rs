@@ -62,7 +62,7 @@ fn outright(collector: &mut InputCollector) -> Result<Vec<String>> {
         Start::Scripts { patterns, .. } => {
             for pattern in patterns {
                 let mut found =
-                    collector.declared(inside_project(pattern)?, Rules { dots: false, deep: true });
+                    collector.declared(inside_project(pattern)?, Rules { dots: false, ..Rules::WIDE });
                 found.retain(|found| found.found.entry != Some(Entry::Folder));
                 if found.is_empty() && pattern.contains(['*', '?', '[', '{']) {
                     return Err(Error::usage(format!("`{pattern}` matches no script"))

@@ -14,11 +14,13 @@ pub struct Rules {
     pub dots: bool,
     /// `**` spans folders.
     pub deep: bool,
+    /// A name with a wildcard matches in either letter case.
+    pub nocase: bool,
 }
 
 impl Rules {
     /// For globs that the user declares, and for guesses.
-    pub const WIDE: Self = Self { dots: true, deep: true };
+    pub const WIDE: Self = Self { dots: true, deep: true, nocase: false };
 }
 
 pub struct Match {
@@ -77,6 +79,7 @@ impl InputCollector<'_> {
         for (index, &text) in parts.iter().enumerate() {
             let pattern = Pattern::new(text);
             let literal = pattern.literal();
+            let pattern = if rules.nocase { Pattern::new(&text.to_lowercase()) } else { pattern };
             let part = Part {
                 last: index + 1 == parts.len() && !glob.ends_with('/'),
                 literal: literal.is_some(),
@@ -171,10 +174,14 @@ impl InputCollector<'_> {
         let names = self.checked(self.tree.list(&from.path)).unwrap_or_default();
         let prefix = pattern.prefix();
         let dots = rules.dots || prefix.starts_with('.');
+        let prefix = if rules.nocase { String::new() } else { prefix };
+        let matches = |name: &str| {
+            if rules.nocase { pattern.matches(&name.to_lowercase()) } else { pattern.matches(name) }
+        };
         let candidates = names[names.partition_point(|name| *name < prefix)..].iter();
         candidates
             .take_while(|name| name.starts_with(&prefix))
-            .filter(|name| (dots || !name.starts_with('.')) && pattern.matches(name))
+            .filter(|name| (dots || !name.starts_with('.')) && matches(name))
             .filter_map(|name| self.step(from, name, part))
             .collect()
     }

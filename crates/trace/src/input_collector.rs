@@ -9,7 +9,8 @@ use tmpl_base::error::{Error, Place, Result};
 
 use crate::request::Exclusions;
 use crate::tree::{Entry, Omission, ProjectPath, Resolved, Role, Tree};
-use crate::{Chain, Input, Request, RuledOut, Trace, Warning, Widened};
+use crate::warnings::Causes;
+use crate::{Chain, Input, Request, RuledOut, Trace, Widened};
 
 const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 8 << 30;
@@ -52,7 +53,7 @@ pub struct InputCollector<'a> {
     exclude: Exclusions,
     /// Folders taken with all that is in them, and whether only as a guess.
     whole: HashMap<ProjectPath, bool>,
-    warned: HashSet<Warning>,
+    pub causes: Causes,
     files: usize,
     bytes: u64,
     error: OnceCell<Error>,
@@ -68,7 +69,7 @@ impl<'a> InputCollector<'a> {
             trace: Trace::default(),
             exclude: Exclusions::new(&request.exclude).map_err(|error| error.at(&request.origin))?,
             whole: HashMap::new(),
-            warned: HashSet::new(),
+            causes: Causes::default(),
             files: 0,
             bytes: 0,
             error: OnceCell::new(),
@@ -79,6 +80,7 @@ impl<'a> InputCollector<'a> {
         if let Some(error) = self.error.into_inner() {
             return Err(error);
         }
+        self.trace.warnings = self.causes.into_warnings();
         self.trace.left_out.retain(|path, _| !self.trace.inputs.contains_key(path));
         // Shipping a file makes the folders above it, so those need no entry of their own.
         let mut implied = HashSet::from([ProjectPath::root()]);
@@ -110,22 +112,6 @@ impl<'a> InputCollector<'a> {
 
     pub fn checked<T>(&self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.fail(error)).ok()
-    }
-
-    pub fn warn(&mut self, message: String, hint: &str) {
-        let warning = Warning { place: self.site.place(), message, hint: hint.into() };
-        if !self.is_quiet() && self.warned.insert(warning.clone()) {
-            self.trace.warnings.push(warning);
-        }
-    }
-
-    /// Says that something cannot be known, unless a directive has answered for it.
-    pub fn unsure(&mut self, message: String, hint: &str) {
-        match (self.site.settled, self.request.strict) {
-            (true, _) => {}
-            (false, true) => self.fail(Error::usage(message).hint(hint)),
-            (false, false) => self.warn(message, hint),
-        }
     }
 
     pub fn excluded(&self, path: &ProjectPath) -> bool {

@@ -20,6 +20,7 @@ mod shell;
 pub mod standalone;
 pub mod syntax;
 pub mod tree;
+mod warnings;
 
 use std::sync::Arc;
 

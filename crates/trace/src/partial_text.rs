@@ -3,20 +3,41 @@
 
 use crate::pattern::escaped;
 
-/// Unknown text. Within a path, it is taken to hold no slash.
+/// Unknown text from the guest. Within a path, it is taken to hold no slash.
 pub const HOLE: char = '\0';
 /// Unknown text that may span any number of folders, or none.
 pub const DEEP: char = '\x01';
+/// As a hole, but it may well be a name in the project: a value that the request leaves open, or known
+/// values that were too many to keep.
+pub const UNTOLD: char = '\x02';
+/// What a program with no model has made of known text or of the project's data. A watch learns the files
+/// that it names, so they are guessed only where there is none.
+pub const COMPUTED: char = '\x03';
 /// The whole value of a variable that is not set.
-pub const UNSET: &str = "\x02";
+pub const UNSET: &str = "\x10";
 /// A NUL byte in a program's output.
-pub const NUL: char = '\x03';
+pub const NUL: char = '\x11';
 
-pub const GAPS: [char; 2] = [HOLE, DEEP];
+pub const GAPS: [char; 4] = [HOLE, DEEP, UNTOLD, COMPUTED];
 pub const UNKNOWN: &str = "\0";
 
 pub fn has_gap(text: &str) -> bool {
-    text.bytes().any(|byte| byte <= DEEP as u8)
+    text.bytes().any(|byte| byte <= COMPUTED as u8)
+}
+
+/// Whether nothing at all is known of the text.
+pub fn is_unknown(text: &str) -> bool {
+    !text.is_empty() && text.trim_matches(GAPS).is_empty()
+}
+
+/// The gap that stands for an unknown part of `text`, and keeps where its own gaps come from.
+pub fn gap_for(text: &str) -> char {
+    [COMPUTED, UNTOLD].into_iter().find(|&gap| text.contains(gap)).unwrap_or(HOLE)
+}
+
+/// Whether a file's byte would be mistaken for one of the tracer's own marks.
+pub fn is_reserved(byte: u8) -> bool {
+    matches!(byte, 0..=6 | 0x10 | 0x11)
 }
 
 /// What comes before the first gap.
@@ -58,7 +79,7 @@ pub fn gaps_to_wildcards(pattern: &str) -> String {
 
 /// The text for a person to read.
 pub fn shown(text: &str) -> String {
-    text.replace(HOLE, "*").replace(DEEP, "**")
+    text.replace(DEEP, "**").replace(GAPS, "*")
 }
 
 /// A path without `.`, `..` and doubled slashes. Links are not consulted.

@@ -6,7 +6,7 @@ use super::value::{MAX_LENGTH, Value};
 use super::word_to_files::{Intent, Lookup, Target};
 use crate::embedded_paths::mentions;
 use crate::input_collector::DECLARE;
-use crate::partial_text::joined;
+use crate::partial_text::{is_reserved, joined};
 use crate::tree::{Entry, ProjectPath, Role};
 
 /// What is taken of a folder.
@@ -75,7 +75,7 @@ impl Tracer<'_> {
         paths
     }
 
-    /// A missing file is an error only if it is surely read, and nothing can have made it.
+    /// A missing file is an error only if it is surely read, nothing can have made it, and the step ends there.
     pub fn report_missing(&mut self, word: &Field, lookup: &Lookup) {
         let found = !lookup.targets.is_empty() || !lookup.texts.is_empty();
         let Some(path) = lookup.missing.first().filter(|_| !found && !self.collector.is_quiet()) else {
@@ -90,8 +90,8 @@ impl Tracer<'_> {
         {
             return;
         }
-        let is_relative = !word.value.texts().any(|text| text.starts_with('/'));
-        let left_behind = is_relative && self.guest.any(&absolute(path), |change| change.visited);
+        let visited = self.guest.any(&absolute(path), |change| change.visited);
+        let left_behind = visited && !word.value.texts().any(|text| text.starts_with('/'));
         let silenced = self.is_silenced();
         let sure = word.count == Count::One
             && word.value.single().is_some()
@@ -99,7 +99,7 @@ impl Tracer<'_> {
             && self.uncertainty() == 0;
         let error = self.collector.tree.missing(path);
         let optional = "if it is optional, test for it first; if the build makes it, put `# tmpl: ignore` on the line above";
-        if sure && !self.tested && !silenced && !left_behind {
+        if sure && self.failure_is_fatal() && !self.tested && !silenced && !visited {
             self.collector.fail(error.hint(optional));
         } else if self.collector.tree.other_case(path).is_some()
             || !(lookup.elsewhere || left_behind || (silenced && self.tested))
@@ -141,7 +141,7 @@ impl Tracer<'_> {
         let bytes = self.collector.checked(tree.read(path))?;
         self.spend(bytes.len() / 256);
         // The text keeps its carriage returns as data and loses them as a script, so it may be either.
-        let text = std::str::from_utf8(&bytes).ok().filter(|text| text.bytes().all(|byte| byte > 4))?;
+        let text = std::str::from_utf8(&bytes).ok().filter(|text| !text.bytes().any(is_reserved))?;
         Some(Value::any_of([text.into(), text.replace("\r\n", "\n")]))
     }
 }

@@ -7,11 +7,12 @@ use smol_str::SmolStr;
 
 use super::Tracer;
 use super::fields::{self, Field};
+use super::programs::may_be_relative_path;
 use super::state::Setting;
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::{Attribute, Data, Variable};
-use crate::partial_text::{UNKNOWN, has_gap, is_dotted};
+use crate::partial_text::{UNKNOWN, has_gap};
 use crate::syntax::{Assign, Assigned, is_name};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -187,10 +188,10 @@ impl Tracer<'_> {
         self.spend(variable.data.bytes() / 128);
         if variable.exported.possible()
             && let Data::Scalar(value) = &variable.data
-            && value.texts().any(|text| self.names_project(text) || is_dotted(text))
+            && value.texts().any(|text| self.names_project(text) || may_be_relative_path(name, text))
             && !matches!(name, "TMPL_SRC" | "PATH" | "OLDPWD" | "PWD")
         {
-            self.exports.insert(name.into(), self.collector.site.clone());
+            self.exports.insert(name, self.collector.site.clone());
         }
         self.shell().variables.set(name, Some(variable));
     }

@@ -1,6 +1,6 @@
 //! Calls of functions and scripts. Each call is traced anew with its own arguments, until recursion sets in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use super::state::{Body, Shell, State};
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::Variable;
+use super::word_to_files::Target;
 use crate::input_collector::DECLARE;
 
 const MAX_CALLS: usize = 64;
@@ -26,6 +27,7 @@ pub struct Call {
     /// For `FUNCNAME` and `BASH_SOURCE`.
     pub name: SmolStr,
     pub source: Value,
+    file: SmolStr,
     entry: State,
     uncertainty: usize,
     /// It was entered in a state that stands for all deeper calls.
@@ -34,6 +36,16 @@ pub struct Call {
 
 /// The last call of each piece of code: the state before, whether it was tested, and what came of it.
 pub type Recent = HashMap<usize, (State, bool, Flow)>;
+
+/// The scripts that were followed in case an unknown program runs them.
+#[derive(Default)]
+pub struct GuessedRuns {
+    /// Each by its path, arguments and working directory.
+    seen: HashSet<String>,
+    /// The work that has gone into scripts that were running already.
+    spent_on_reruns: usize,
+    in_rerun: bool,
+}
 
 /// What a call is of.
 pub struct Callee<'c> {
@@ -72,6 +84,25 @@ impl Tracer<'_> {
         flow.changed(|shell| shell.arguments = outer.clone())
     }
 
+    /// Follows a script that an unknown program is given, and may run. `$0` is mostly given for a message, at
+    /// many lines and each time for a whole trace of its own, so such runs get a small share of the work.
+    pub fn guess_run(&mut self, target: &Target, arguments: &[Field]) {
+        let is_rerun = self.calls.iter().any(|call| call.file == target.found.path.as_str());
+        let runs = &mut self.guessed_runs;
+        if is_rerun && (runs.in_rerun || runs.spent_on_reruns > self.fuel / 16) {
+            return;
+        }
+        let key = format!("{} {arguments:?} {:?}", target.found.path, self.state.cwd);
+        if is_rerun && !self.collector.is_quiet() && !runs.seen.insert(key) {
+            return;
+        }
+        let (spent, outer) = (self.spent, runs.in_rerun);
+        runs.in_rerun |= is_rerun;
+        self.perhaps(|tracer| tracer.following(target, |tracer| tracer.execute_in_case(target, arguments)));
+        self.guessed_runs.in_rerun = outer;
+        self.guessed_runs.spent_on_reruns += if is_rerun { self.spent - spent } else { 0 };
+    }
+
     /// How many functions deep the current process is.
     pub fn scope(&self) -> u32 {
         let own = self.frames.iter().rev().take_while(|frame| frame.boundary != Boundary::Process);
@@ -94,7 +125,15 @@ impl Tracer<'_> {
             return flow.clone();
         }
         let (entry, uncertainty) = (self.state.clone(), self.uncertainty());
-        self.calls.push(Call { code, name: name.into(), source, entry, uncertainty, summary });
+        self.calls.push(Call {
+            code,
+            name: name.into(),
+            source,
+            file: file.into(),
+            entry,
+            uncertainty,
+            summary,
+        });
         let (site, declared) = (self.collector.enter(file, verb, object), take(&mut self.declared));
         // A directive on a call answers for what the function does with its arguments.
         if verb == "calls" {

@@ -18,10 +18,12 @@ impl Tracer<'_> {
         self.blamed.clear();
         let name = words.first().and_then(|word| bare(word));
         if let Some(name @ ("local" | "export" | "declare" | "typeset" | "readonly")) = name {
-            return self.redirected(&command.redirects, |tracer| tracer.declare_words(name, &words[1..]));
+            return self.redirected(&command.redirects, |tracer| {
+                tracer.surviving(true, |tracer| tracer.declare_words(name, &words[1..]))
+            });
         }
         let outer_matches = take(&mut self.matched);
-        let fields = self.fields(words);
+        let fields = self.surviving(true, |tracer| tracer.fields(words));
         let matched = std::mem::replace(&mut self.matched, outer_matches);
         self.collector.site.line = command.line;
         if !self.ignores_matches(&fields, command) {
@@ -75,6 +77,7 @@ impl Tracer<'_> {
             let mut variable = self.variable_or_unset(&assign.name);
             variable.exported = Truth::Yes;
             self.store(&assign.name, variable);
+            self.exports.note_prefix(&assign.name);
         }
         let flow = self.invoke(fields, true);
         if displaced.is_empty() {

@@ -5,7 +5,7 @@ use super::access::Extent;
 use super::truth::Truth;
 use super::value::Value;
 use super::word_to_files::{Intent, Target};
-use crate::partial_text::{basename, dirname, joined};
+use crate::partial_text::{COMPUTED, basename, dirname, joined};
 use crate::tree::{Entry, Role};
 
 const MAX_PROBES: usize = 4;
@@ -15,7 +15,11 @@ impl Tracer<'_> {
         if path.known() == Some("") {
             return Truth::No;
         }
-        let intent = if flag == "-d" { Intent::Folder } else { Intent::Operand };
+        let intent = match flag {
+            "-d" => Intent::Folder,
+            _ if path.texts().any(|text| text.starts_with(COMPUTED)) => Intent::Path,
+            _ => Intent::Operand,
+        };
         let mut lookup = self.find(path, intent);
         // A file that fails `-d` fails it by being absent too.
         lookup.targets.retain(|target| {
@@ -59,7 +63,7 @@ impl Tracer<'_> {
     fn passes(&mut self, flag: &str, target: &Target) -> Truth {
         let (path, is_folder) = (&target.found.path, target.found.entry == Some(Entry::Folder));
         match flag {
-            _ if self.is_edited(target) || target.copied => Truth::Maybe,
+            _ if self.is_edited(target) || self.may_be_removed(target) || target.copied => Truth::Maybe,
             "-e" | "-a" | "-r" => Truth::Yes,
             "-d" => is_folder.into(),
             "-c" | "-f" | "-s" | "-x" if matches!(target.found.entry, Some(Entry::Link { .. })) => {

@@ -5,7 +5,7 @@ use super::fields::{Count, Field};
 use super::value::Value;
 use super::word_to_files::{Intent, Target};
 use crate::partial_text::{
-    DEEP, GAPS, as_glob, basename, has_gap, joined, known_end, known_start, shown, tidy,
+    DEEP, GAPS, HOLE, as_glob, basename, has_gap, joined, known_end, known_start, shown, tidy,
 };
 use crate::tree::Entry;
 
@@ -33,7 +33,11 @@ impl Tracer<'_> {
             });
             lookup.targets.append(&mut found);
         }
+        // `sh` ends at a file that it cannot source.
+        let followed = self.followed;
+        self.followed &= !(self.state.posix && intent == Intent::Source);
         self.report_missing(word, &lookup);
+        self.followed = followed;
         let elsewhere = lookup.elsewhere
             || !lookup.missing.is_empty()
             || (lookup.targets.is_empty() && lookup.texts.is_empty())
@@ -64,12 +68,20 @@ impl Tracer<'_> {
         let glob =
             if known_end(path).starts_with('/') { format!("**/{}", as_glob(&ending)) } else { "**".into() };
         let declared = self.declared_matches(&glob, false);
-        self.cannot_place(path, verb);
-        if !declared.is_empty() || self.collector.site.settled || ending.is_empty() || glob == "**" {
+        if !declared.is_empty() || self.collector.site.settled || self.is_left_to_watch(path) {
             return declared;
         }
-        let mut found = self.widened(&format!("{DEEP}/{ending}"), intent, true);
+        // A program in a folder that the guest has named is hardly the project's `install.sh`.
+        let is_guests = path.starts_with(HOLE);
+        let is_telling = !is_guests || intent == Intent::Source || ending.contains('/');
+        let mut found = match is_telling && !ending.is_empty() && glob != "**" {
+            true => self.widened(&format!("{DEEP}/{ending}"), intent, true),
+            false => Vec::new(),
+        };
         found.retain(|target| target.found.entry != Some(Entry::Folder));
+        if !found.is_empty() || (!is_guests && intent == Intent::Source) {
+            self.cannot_place(path, verb);
+        }
         found
     }
 

@@ -21,8 +21,10 @@ pub struct Change {
     pub visited: bool,
     /// What the project had here is surely gone.
     pub replaced: bool,
-    /// What the project has here may be edited or gone.
+    /// What the project has here may be edited.
     pub edited: bool,
+    /// It may be gone, but if it is there it is unchanged.
+    pub removed: bool,
     pub mode_changed: bool,
 }
 
@@ -42,6 +44,8 @@ pub struct Guest {
     vague: Rc<Vec<(String, Pattern)>>,
     /// The paths that were surely written or copied to, each with the region of code in which that holds.
     pub placed: BTreeMap<String, usize>,
+    /// The paths, less their extensions, that unknown programs were given.
+    stems: Rc<BTreeSet<String>>,
     /// Grows with each change, so that a loop can tell when it has settled.
     pub version: usize,
     /// Some guest file is a copy, a link or known text, so running it may lead back to the project.
@@ -102,9 +106,23 @@ impl Guest {
         from.take_while(move |path| path.starts_with(prefix)).map(|path| (&**path, &self.changes[path]))
     }
 
+    /// Notes that a program may make files that are named after `path`, as `key.pub` is after `key`.
+    pub fn note_stem(&mut self, path: &str) {
+        if !self.stems.contains(stem(path)) {
+            Rc::make_mut(&mut self.stems).insert(stem(path).into());
+            self.version += 1;
+        }
+    }
+
     /// Whether the script may have put something at `path`, which making a file below it does too.
     pub fn may_have_made(&self, path: &str) -> bool {
         self.any(path, |change| change.made)
+            || self.stems.contains(stem(path))
             || self.starting(path).any(|(other, change)| change.made && below(other, path).is_some())
     }
+}
+
+fn stem(path: &str) -> &str {
+    let name = path.rsplit('/').next().unwrap_or(path).trim_start_matches('.');
+    &path[..path.len() - name.len() + name.find('.').unwrap_or(name.len())]
 }

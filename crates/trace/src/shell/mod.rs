@@ -46,8 +46,8 @@ use self::state::{Setting, Shell, State};
 use self::truth::Truth;
 use self::value::Value;
 use self::variable::{Data, Variable};
-use crate::input_collector::{InputCollector, Site};
-use crate::partial_text::tidy;
+use crate::input_collector::InputCollector;
+use crate::partial_text::{UNTOLD, tidy};
 use crate::syntax::parse;
 use crate::tree::{ProjectPath, Resolved, Role};
 
@@ -77,6 +77,10 @@ pub struct Tracer<'a> {
     evaluating: Vec<(String, State)>,
     /// The current command's failure is handled, as in a condition.
     tested: bool,
+    /// Another command of this shell comes after the current one.
+    followed: bool,
+    /// Whatever started this shell goes on if it fails.
+    survived: bool,
     /// The status of the last command substitution in the current command.
     substituted: Option<Status>,
     /// What the current command's globs matched.
@@ -84,10 +88,8 @@ pub struct Tracer<'a> {
     /// The variables of the current command whose values are not known, and those that are unset.
     blamed: Vec<(SmolStr, bool)>,
     declared: Declared,
-    /// Exported variables that have held a project path, and where each got it.
-    exports: BTreeMap<SmolStr, Site>,
-    /// Folders that were exported to a program that the tracer does not know.
-    handed_over: BTreeMap<(SmolStr, ProjectPath), (Site, String)>,
+    exports: programs::Exports,
+    guessed_runs: call::GuessedRuns,
     /// The functions whose text `declare -f` has printed.
     printed_functions: BTreeMap<SmolStr, state::Function>,
     /// The script has asked for the names of its functions, so it may call any by a computed name.
@@ -113,14 +115,14 @@ impl<'a> Tracer<'a> {
         let request = collector.request;
         let mut shell = Shell::new(&tidy(&request.cwd));
         let mount = request.mount.trim_end_matches('/');
-        let mut exports = BTreeMap::new();
+        let mut exports = programs::Exports::default();
         for (name, value) in &request.env {
             if value.as_ref().is_some_and(|value| value.contains(mount))
                 && !matches!(&**name, "TMPL_SRC" | "PATH")
             {
-                exports.insert(name.into(), collector.site.clone());
+                exports.insert(name, collector.site.clone());
             }
-            let unknown = if name == "HOME" { "/home/\0".into() } else { Value::unknown() };
+            let unknown = if name == "HOME" { "/home/\0".into() } else { Value::gap(UNTOLD) };
             let data = Data::Scalar(value.as_deref().map_or(unknown, Value::from));
             shell.variables.set(name, Some(Variable { exported: Truth::Yes, ..Variable::new(data, 0) }));
         }
@@ -140,12 +142,14 @@ impl<'a> Tracer<'a> {
             nesting: 0,
             evaluating: Vec::new(),
             tested: false,
+            followed: false,
+            survived: false,
             substituted: None,
             matched: Vec::new(),
             blamed: Vec::new(),
             declared: Declared::default(),
             exports,
-            handed_over: BTreeMap::new(),
+            guessed_runs: call::GuessedRuns::default(),
             printed_functions: BTreeMap::new(),
             functions_listed: false,
             probed: BTreeMap::new(),

@@ -35,7 +35,9 @@ impl Tracer<'_> {
             self.shell().traps[0] = None;
         }
         self.push_frame(boundary);
-        let flow = run(self);
+        let (survived, followed) = (!self.failure_is_fatal(), replace(&mut self.followed, false));
+        let flow = self.surviving(survived, run);
+        self.followed = followed;
         let (flow, frame) = self.pop_frame(flow);
         let mut status = Status { ok: flow.truth(), code: flow.code };
         if frame.aborted {

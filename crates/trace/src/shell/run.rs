@@ -22,7 +22,9 @@ impl Tracer<'_> {
     pub fn list(&mut self, list: &[Statement]) -> Flow {
         let Some((last, earlier)) = list.split_last() else { return self.outcome(true) };
         for (index, statement) in earlier.iter().enumerate() {
+            let followed = replace(&mut self.followed, true);
             let flow = self.statement(statement);
+            self.followed = followed;
             if !self.resume(flow) {
                 if let Some((file, line)) = self.last_jump.clone().filter(|_| self.exploring) {
                     self.explore(Place::new(file, line), |tracer| tracer.list(&list[index + 1..]));
@@ -82,6 +84,20 @@ impl Tracer<'_> {
         let flow = run(self);
         self.tested = outer;
         flow
+    }
+
+    /// Whether the step fails if the current command does.
+    pub fn failure_is_fatal(&self) -> bool {
+        !self.survived && (!self.followed || self.state.option(Setting::Errexit) == Truth::Yes)
+    }
+
+    /// Runs code whose failure goes unnoticed, if `survived`.
+    pub fn surviving<T>(&mut self, survived: bool, run: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.survived;
+        self.survived |= survived;
+        let result = run(self);
+        self.survived = outer;
+        result
     }
 
     fn statement(&mut self, statement: &Statement) -> Flow {
@@ -160,7 +176,9 @@ impl Tracer<'_> {
         let outer_input = self.state.inputs.get(&0).cloned();
         let mut all_ok = Truth::Yes;
         for command in earlier {
-            let (text, status) = self.captured(|tracer| tracer.command(command));
+            let survived = self.state.option(Setting::Pipefail) != Truth::Yes;
+            let (text, status) =
+                self.surviving(survived, |tracer| tracer.captured(|tracer| tracer.command(command)));
             all_ok = all_ok.and(status.ok);
             Rc::make_mut(&mut self.shell().inputs).insert(0, Stream::of(text));
         }

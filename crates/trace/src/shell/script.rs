@@ -16,7 +16,7 @@ use super::word_to_files::{Intent, Target};
 use super::{FUEL_PER_BYTE, Tracer};
 use crate::input_collector::DECLARE;
 use crate::languages::{Language, Shebang};
-use crate::partial_text::{HOLE, basename, has_gap};
+use crate::partial_text::{GAPS, basename, has_gap};
 use crate::syntax::{Script, parse};
 use crate::tree::{Entry, ProjectPath, Role, TEXT_LIMIT, Tree, normalised};
 
@@ -153,7 +153,7 @@ impl Tracer<'_> {
         self.spend(text.len() / 16);
         let line = self.collector.site.line;
         // The output of a guest tool is assumed to set variables and to name no project file.
-        if has_gap(text) && text.trim_matches(|c: char| c == HOLE || c.is_whitespace()).is_empty() {
+        if has_gap(text) && text.trim_matches(|c: char| GAPS.contains(&c) || c.is_whitespace()).is_empty() {
             self.shell().open = true;
             return self.outcome(Truth::Maybe);
         }

@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::truth::Truth;
-use crate::partial_text::{DEEP, HOLE, UNKNOWN, UNSET, has_gap, known_end, known_start};
+use crate::partial_text::{
+    COMPUTED, DEEP, HOLE, UNKNOWN, UNSET, UNTOLD, gap_for, has_gap, known_end, known_start,
+};
 
 const MAX_TEXTS: usize = 128;
 pub const MAX_LENGTH: usize = 64 << 10;
@@ -39,6 +41,10 @@ impl<T: Into<SmolStr>> From<T> for Value {
 impl Value {
     pub fn unknown() -> Self {
         UNKNOWN.into()
+    }
+
+    pub fn gap(gap: char) -> Self {
+        gap.to_string().into()
     }
 
     pub fn unset() -> Self {
@@ -147,7 +153,8 @@ impl Value {
         let added = newer.texts().filter(is_new).flat_map(items).filter(is_new).map(|text| {
             match text.rsplit_once('/') {
                 _ if text == UNSET => text.into(),
-                None => UNKNOWN.into(),
+                None if has_gap(text) => gap_for(text).to_string().into(),
+                None => UNTOLD.to_string().into(),
                 Some((folder, _)) if merge == Merge::Blur => {
                     format!("{}/{DEEP}", known_start(folder).trim_end_matches('/')).into()
                 }
@@ -204,7 +211,11 @@ fn pair(left: &SmolStr, right: &SmolStr) -> SmolStr {
     match (left.as_str(), right.as_str()) {
         ("", _) => right.clone(),
         (_, "") => left.clone(),
-        (left, right) if left.ends_with(HOLE) => [left, right.trim_start_matches(HOLE)].concat().into(),
+        (left, right)
+            if let Some(gap) = [HOLE, UNTOLD, COMPUTED].into_iter().find(|&gap| left.ends_with(gap)) =>
+        {
+            [left, right.trim_start_matches(gap)].concat().into()
+        }
         (left, right) => [left, right].concat().into(),
     }
 }
@@ -268,7 +279,7 @@ fn by_folder(texts: &[String], most: usize) -> Vec<String> {
             first[start..].bytes().rev().zip(text[start..].bytes().rev()).take_while(|(a, b)| a == b).count()
         };
         let end = first.ceil_char_boundary(first.len() - group.iter().map(shared_end).min().unwrap_or(0));
-        let gap = if group.iter().any(|text| text.contains(DEEP)) { DEEP } else { HOLE };
+        let gap = if group.iter().any(|text| text.contains(DEEP)) { DEEP } else { UNTOLD };
         out.push(format!("{}{gap}{}", &first[..start], &first[end..]));
     }
     distinct(&mut out);

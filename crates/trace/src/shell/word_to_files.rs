@@ -6,10 +6,11 @@ use super::value::Value;
 use crate::glob::Rules;
 use crate::input_collector::DECLARE;
 use crate::partial_text::{
-    DEEP, GAPS, as_glob, basename, below, dirname, has_gap, joined, known_end, known_start, tidy,
+    COMPUTED, DEEP, GAPS, UNTOLD, as_glob, basename, below, dirname, has_gap, joined, known_end, known_start,
+    tidy,
 };
 use crate::pattern::Pattern;
-use crate::tree::{ProjectPath, Resolved};
+use crate::tree::{Entry, ProjectPath, Resolved};
 
 /// Copies of copies are followed this far.
 const MAX_COPIES: usize = 6;
@@ -98,20 +99,37 @@ impl Tracer<'_> {
             if text.is_empty() || text.len() > MAX_PATH || (vague && !self.may_be_relative(text, intent)) {
                 continue;
             }
-            for path in self.absolute(text) {
+            // A computed name may lead through any folders.
+            let deep = text.strip_prefix(COMPUTED).map(|rest| format!("{DEEP}{rest}"));
+            for path in self.absolute(deep.as_deref().unwrap_or(text)) {
                 self.spend(1);
-                self.find_at(&path, text, intent, 0, &mut lookup);
+                if self.is_left_to_watch(text) || self.is_left_to_watch(&path) {
+                    lookup.elsewhere = true;
+                } else {
+                    self.find_at(&path, text, intent, 0, &mut lookup);
+                }
             }
         }
         lookup
+    }
+
+    /// Whether a watch will learn the file that `text` names, so that there is no need to guess.
+    pub fn is_left_to_watch(&self, text: &str) -> bool {
+        self.collector.request.watched && text.contains(COMPUTED)
     }
 
     /// Whether to try a word that starts with a gap in the working directory. Most such words are no paths.
     fn may_be_relative(&self, text: &str, intent: Intent) -> bool {
         let is_name = |part: &str| part.contains(|c: char| c.is_alphanumeric());
         let in_subfolder = || self.project_cwds().iter().any(|cwd| cwd != ".");
-        is_name(known_end(text))
-            || (intent != Intent::Operand && in_subfolder() && (is_name(text) || !text.contains('/')))
+        match intent {
+            _ if is_name(known_end(text)) => true,
+            Intent::Operand => false,
+            _ if text.starts_with(COMPUTED) => true,
+            _ if is_name(text) => in_subfolder(),
+            Intent::Run => false,
+            _ => text.contains([UNTOLD, DEEP]) && !text.contains('/') && in_subfolder(),
+        }
     }
 
     fn find_at(&mut self, path: &str, spelt: &str, intent: Intent, copies: usize, lookup: &mut Lookup) {
@@ -218,10 +236,14 @@ impl Tracer<'_> {
             .collector
             .glob(&if whole_tail && !is_code { as_glob(folder) } else { pattern.clone() }, Rules::WIDE);
         self.spend(found.len());
+        let only_folders = intent == Intent::Folder && pattern.ends_with("**");
+        found.retain(|found| !only_folders || found.found.entry == Some(Entry::Folder));
         found.retain(|found| !self.collector.withholds(&found.found.path));
         if whole_tail && !found.is_empty() && (!quietly || !self.collector.has_whole(&found[0].found.path)) {
-            self.collector
-                .unsure(format!("{because}, so all of `{}` is an input", as_glob(&tidy(folder))), DECLARE);
+            let outcome = format!("all of `{}` is an input", as_glob(&tidy(folder)));
+            if !self.collector.site.settled && self.collector.is_first(&outcome) {
+                self.collector.unsure(format!("{because}, so {outcome}"), DECLARE);
+            }
         }
         let target = |found: crate::glob::Match| Target {
             spelt: joined(self.mount, &found.spelt),
@@ -249,6 +271,11 @@ impl Tracer<'_> {
     pub fn is_edited(&self, target: &Target) -> bool {
         self.guest.len() > 0
             && self.guest.any(&joined(self.mount, target.found.path.as_str()), |change| change.edited)
+    }
+
+    pub fn may_be_removed(&self, target: &Target) -> bool {
+        self.guest.len() > 0
+            && self.guest.any(&joined(self.mount, target.found.path.as_str()), |change| change.removed)
     }
 
     /// Why the current command's words are not known.

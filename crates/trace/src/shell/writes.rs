@@ -131,7 +131,7 @@ impl Tracer<'_> {
             let message = format!(
                 "this writes `{path}` into a file of the image, but the project is gone after the step"
             );
-            if !self.collector.site.settled {
+            if !self.collector.site.settled && self.collector.is_first("a path written into the image") {
                 self.collector.warn(message, "copy the file into the guest and name the copy");
             }
         }

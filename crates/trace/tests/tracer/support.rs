@@ -78,6 +78,7 @@ impl Kit {
                 "--mount" => self.options.mount = words.next().unwrap(),
                 "-I" => self.options.include.push(words.next().unwrap()),
                 "--strict" => self.options.strict = true,
+                "--watched" => self.options.watched = true,
                 "--why" => self.why = words.next(),
                 "--" => self.options.args.extend(&mut words),
                 _ => panic!("`{flag}` is not a flag"),
@@ -129,6 +130,30 @@ impl Kit {
         });
         let faults: Vec<String> = faults.collect();
         assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+    }
+
+    /// As [`Kit::check`], with a watch and without one.
+    pub fn check_both(mut self, cases: &[(&str, &str)]) -> Self {
+        for watched in [true, false] {
+            self.options.watched = watched;
+            self.check(cases);
+        }
+        self
+    }
+
+    /// Each script reads its first files under a watch, and the second ones too without one.
+    pub fn check_levels(mut self, cases: &[(&str, &str, &str)]) {
+        for (code, sure, unsure) in cases {
+            self.options.watched = true;
+            self.check(&[(code, sure)]);
+            self.options.watched = false;
+            self.run(code).reads(&format!("{sure} {unsure}"));
+        }
+    }
+
+    /// Adds empty files, with spaces between their paths.
+    pub fn files(self, paths: &str) -> Self {
+        paths.split_whitespace().fold(self, |kit, path| kit.file(path, ""))
     }
 }
 

@@ -69,7 +69,7 @@ fn functions_are_evaluated_for_each_call() {
         ("f() { cat a; }; timeout 5 bash -c \"$(declare -f f); f\"", "a"),
         ("command_not_found_handle() { cat a; }; guest", "a"),
     ]);
-    Kit::new().run("f() { cat a; }; $(declare -F | cut -c12-)").reads("a").says("cannot tell");
+    Kit::new().run("f() { cat a; }; $(declare -F | cut -c12-)").reads("a");
     Kit::new().with("-- b c").check(&[("cat \"$2\"", "c"), ("for f; do cat $f; done", "b c")]);
 }
 

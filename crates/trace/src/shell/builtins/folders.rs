@@ -1,6 +1,6 @@
 //! `cd`, `pushd`, `popd` and `pwd`.
 
-use crate::partial_text::{GAPS, UNSET, joined, tidy};
+use crate::partial_text::{COMPUTED, DEEP, GAPS, UNKNOWN, UNSET, joined, tidy};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Field};
@@ -10,6 +10,9 @@ use crate::shell::truth::Truth;
 use crate::shell::value::Value;
 use crate::shell::word_to_files::Intent;
 use crate::tree::Entry;
+
+const PLATFORMS: &str = "linux Linux debian Debian ubuntu Ubuntu alpine arch centos fedora rhel rocky almalinux \
+    amzn opensuse x86_64 amd64 aarch64 arm64";
 
 impl Tracer<'_> {
     pub(super) fn cd(&mut self, arguments: &[Field]) -> Flow {
@@ -46,6 +49,15 @@ impl Tracer<'_> {
         self.value("CDPATH").texts().map(first).collect()
     }
 
+    /// What the guest says is no folder of the project's, unless it is the guest's own name: `cd "$ID"`.
+    fn platform_folders(&self, folder: &str) -> impl Iterator<Item = &'static str> {
+        PLATFORMS.split_whitespace().filter(move |name| {
+            let path = format!("{folder}/{name}");
+            let found = self.collector.probe(path.trim_start_matches('/'));
+            found.is_some_and(|found| found.entry == Some(Entry::Folder))
+        })
+    }
+
     /// Changes directory. That is taken to succeed, unless the script itself allows for failure.
     pub fn enter_folder(&mut self, folder: &Value, physically: bool) -> Flow {
         let before = self.state.clone();
@@ -53,10 +65,19 @@ impl Tracer<'_> {
         for text in folder.texts() {
             let vague = text.starts_with(GAPS);
             paths.extend(vague.then(|| text.to_owned()));
-            let in_subfolder = |cwd: &&str| self.inside(cwd).is_some_and(|inside| !inside.is_empty());
-            paths.extend(
-                before.cwd.texts().filter(|cwd| !vague || in_subfolder(cwd)).map(|cwd| joined(cwd, text)),
-            );
+            for cwd in before.cwd.texts() {
+                match self.inside(cwd) {
+                    _ if !vague => paths.push(joined(cwd, text)),
+                    Some(inside) if text == UNKNOWN => {
+                        paths.extend(self.platform_folders(&inside).map(|name| joined(cwd, name)));
+                    }
+                    Some(_) if text.starts_with(COMPUTED) && !self.collector.request.watched => {
+                        paths.push(joined(cwd, &format!("{DEEP}{}", &text[1..])));
+                    }
+                    Some(inside) if !inside.is_empty() => paths.push(joined(cwd, text)),
+                    _ => {}
+                }
+            }
         }
         let mut cwd = Value::any_of(paths.iter().map(|path| tidy(path)));
         // The shell takes `..` off the text, but checks that each folder on the way exists.
@@ -83,10 +104,11 @@ impl Tracer<'_> {
         let sure = !lookup.elsewhere
             && lookup.missing.is_empty()
             && !lookup.targets.is_empty()
-            && lookup
-                .targets
-                .iter()
-                .all(|target| target.found.entry == Some(Entry::Folder) && !self.is_edited(target));
+            && lookup.targets.iter().all(|target| {
+                target.found.entry == Some(Entry::Folder)
+                    && !self.is_edited(target)
+                    && !self.may_be_removed(target)
+            });
         self.set("OLDPWD", before.cwd.clone());
         self.shell().cwd = cwd;
         Flow { ok: Some(self.state.clone()), failed: (self.tested && !sure).then_some(before), code: None }

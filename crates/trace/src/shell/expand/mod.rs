@@ -12,7 +12,7 @@ use super::state::{Setting, Stream};
 use super::truth::Truth;
 use super::value::Value;
 use crate::braces;
-use crate::partial_text::{DEEP, HOLE, NUL, UNSET, dirname};
+use crate::partial_text::{DEEP, GAPS, HOLE, NUL, UNSET, dirname};
 use crate::pattern::{escaped, has_wildcard};
 use crate::syntax::{Kind, Part, Redirection, Statement, Word};
 use crate::tree::Role;
@@ -204,7 +204,7 @@ impl Tracer<'_> {
         match user {
             "" => self
                 .value("HOME")
-                .map(|home| if home == UNSET || home.starts_with(HOLE) { "/home/\0" } else { home }),
+                .map(|home| if home == UNSET || home.starts_with(GAPS) { "/home/\0" } else { home }),
             "+" => self.state.cwd.clone(),
             "-" => self.value("OLDPWD").or_empty(),
             "root" => "/root".into(),

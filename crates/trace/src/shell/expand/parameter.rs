@@ -25,6 +25,7 @@ enum Held {
 impl Tracer<'_> {
     pub fn element(&mut self, name: &str, index: Option<Value>) -> Value {
         self.collector.read_variable(name);
+        self.exports.note_expanded(name);
         if !is_name(name) {
             return self.special(name);
         }

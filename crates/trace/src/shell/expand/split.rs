@@ -2,7 +2,7 @@
 
 use super::{Piece, Quoting};
 use crate::glob::Rules;
-use crate::partial_text::{GAPS, HOLE, UNSET, dirname, has_gap, joined, tidy};
+use crate::partial_text::{COMPUTED, GAPS, HOLE, UNSET, UNTOLD, dirname, has_gap, joined, tidy};
 use crate::pattern::{Pattern, escaped, has_wildcard};
 use crate::shell::Tracer;
 use crate::shell::fields::{self, Count, Field};
@@ -107,12 +107,18 @@ impl Tracer<'_> {
             let all = lists.concat();
             return out.extend((!all.is_empty()).then(|| Field::many(fields::any(&all))));
         }
+        // The words that unknown text may add are set aside, so that the sure words before them line up.
+        let spill = Field::many(Value::unknown());
+        let mut spills = false;
+        for list in lists.iter_mut().filter(|list| list.len() > 1) {
+            spills |= list.pop_if(|last| *last == spill).is_some();
+        }
         lists.sort_by_key(|list| std::cmp::Reverse(list.len()));
         let alike = lists
             .chunk_by(|a, b| a.len() == b.len())
             .map(|lists| lists[1..].iter().fold(lists[0].clone(), |a, b| fields::merge(&a, b, Merge::Join)));
         let merged = alike.reduce(|a, b| fields::merge(&a, &b, Merge::Join)).unwrap_or_default();
-        out.extend(merged.into_iter().map(|field| field.at_least(count)));
+        out.extend(merged.into_iter().chain(spills.then_some(spill)).map(|field| field.at_least(count)));
     }
 
     fn finished(&mut self, draft: Draft) -> Vec<Field> {
@@ -133,8 +139,11 @@ impl Tracer<'_> {
             return literal;
         }
         let mut lists = Vec::from_iter((noglob == Truth::Maybe).then(|| literal.clone()));
-        let folders =
-            if draft.text.starts_with(['/', HOLE]) { Value::from("") } else { self.state.cwd.clone() };
+        let folders = if draft.text.starts_with(['/', HOLE, UNTOLD, COMPUTED]) {
+            Value::from("")
+        } else {
+            self.state.cwd.clone()
+        };
         for cwd in folders.texts() {
             let (matches, complete) = self.matches(&draft.pattern, cwd);
             let nullglob = self.state.option(Setting::Nullglob);
@@ -152,6 +161,12 @@ impl Tracer<'_> {
         lists.into_iter().reduce(|a, b| fields::merge(&a, &b, Merge::Join)).unwrap_or(literal)
     }
 
+    /// `GLOBIGNORE`. Guest files are assumed to leave it alone, and dash has none.
+    fn glob_ignore(&self) -> Value {
+        let list = self.state.variable("GLOBIGNORE").map_or("".into(), |list| list.data.scalar().or_empty());
+        if self.state.posix { list.union(&"".into()) } else { list }
+    }
+
     /// What a glob matches from `cwd`, which is empty for an absolute one, and whether that is exact.
     fn matches(&mut self, pattern: &str, cwd: &str) -> (Vec<Field>, bool) {
         let vague = Field::many(with_gaps(pattern).into());
@@ -162,19 +177,19 @@ impl Tracer<'_> {
         let head = Pattern::new(head).literal().unwrap_or_default();
         let folder = if cwd.is_empty() { head.clone() } else { joined(cwd, &head) };
         let inside = self.inside(&folder).filter(|folder| !has_gap(folder) && !has_gap(tail));
-        let Some(relative) = inside.filter(|_| !self.state.option(Setting::Nocaseglob).possible()) else {
-            return (vec![vague], false);
-        };
-        let (dots, deep) = (self.state.option(Setting::Dotglob), self.state.option(Setting::Globstar));
+        let Some(relative) = inside else { return (vec![vague], false) };
+        let [dots, deep, nocase] =
+            [Setting::Dotglob, Setting::Globstar, Setting::Nocaseglob].map(|it| self.state.option(it));
+        let ignored = self.glob_ignore();
+        let dots = dots.or(ignored.test(|list| (!list.is_empty()).into()));
+        let rules = Rules { dots: dots.possible(), deep: deep.possible(), nocase: nocase.possible() };
         let start: String =
             relative.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
-        let found = self
-            .collector
-            .glob_words(&(escaped(&start) + tail), Rules { dots: dots.possible(), deep: deep.possible() });
+        let found = self.collector.glob_words(&(escaped(&start) + tail), rules);
         self.spend(found.len() / 2 + 1);
         let path = tidy(&folder);
         let changes = |change: &crate::shell::guest_files::Change| {
-            change.made || change.edited || (change.visited && !cwd.is_empty())
+            change.made || change.edited || change.removed || (change.visited && !cwd.is_empty())
         };
         let pattern = Pattern::new(&joined(&escaped(&path), tail));
         let disturbed = self.guest.any(&path, changes)
@@ -184,21 +199,33 @@ impl Tracer<'_> {
                         || tail.contains('/')
                         || (dirname(other) == path && pattern.matches(other)))
             });
-        let sure = !disturbed && dots != Truth::Maybe && deep != Truth::Maybe && !self.collector.site.muted;
+        let sure = !disturbed
+            && ![dots, deep, nocase].contains(&Truth::Maybe)
+            && ignored.known().is_some()
+            && !self.collector.site.muted;
         let slash = if tail.ends_with('/') { "/" } else { "" };
         let mut fields = Vec::new();
         for found in found {
             let rest = found.spelt.strip_prefix(&start).unwrap_or_default();
-            fields.push(Field {
-                value: format!("{head}{rest}{slash}").into(),
-                count: if sure { Count::One } else { Count::Optional },
-            });
+            let word = format!("{head}{rest}{slash}");
+            if ignored.known().is_some_and(|list| is_ignored(&word, list)) {
+                continue;
+            }
+            fields.push(Field { value: word.into(), count: if sure { Count::One } else { Count::Optional } });
             self.matched.push(found.found);
         }
         // What the script has put there is not the project's, so a guest path stands for it.
         fields.extend(disturbed.then(|| Field::many(format!("/tmp/{HOLE}").into())));
         (fields, !disturbed)
     }
+}
+
+fn is_ignored(path: &str, globs: &str) -> bool {
+    let matches = |glob: &str| {
+        glob.matches('/').count() == path.matches('/').count()
+            && glob.split('/').zip(path.split('/')).all(|(glob, name)| Pattern::new(glob).matches(name))
+    };
+    !globs.is_empty() && globs.split(':').any(matches)
 }
 
 /// The text that a glob's matches have in common.

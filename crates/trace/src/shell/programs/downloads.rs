@@ -1,7 +1,7 @@
 //! `curl`, `wget` and `git`. What they fetch is no input, even where it lands in the project.
 
 use super::Options;
-use crate::partial_text::{basename, has_gap, joined};
+use crate::partial_text::{GAPS, basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
@@ -22,6 +22,7 @@ impl Tracer<'_> {
                 "O output-document o a",
             ),
         };
+        self.hand_over_settings(name);
         let options = Options::parse(arguments, valued);
         let folder =
             options.value("P directory-prefix output-dir").map_or(".".into(), |folder| folder.value.clone());
@@ -33,7 +34,7 @@ impl Tracer<'_> {
             .chain(&options.operands)
         {
             let is_url =
-                |text: &str| text.starts_with('\0') || (text.contains("://") && !text.starts_with("file:"));
+                |text: &str| text.starts_with(GAPS) || (text.contains("://") && !text.starts_with("file:"));
             if let Some(local) = word.value.filter(|text| !is_url(text)) {
                 self.operand(&local);
             }
@@ -49,6 +50,7 @@ impl Tracer<'_> {
     }
 
     pub(super) fn git(&mut self, arguments: &[Field]) -> Flow {
+        self.hand_over_settings("git");
         let global = Options::leading(arguments, "C c git-dir work-tree");
         let Some((verb, rest)) = global.operands.split_first() else { return self.opaque() };
         self.in_process(|tracer| {

@@ -1,7 +1,7 @@
 //! Programs that copy, link, create or delete files. A copy is remembered, so that it leads to its origin.
 
 use super::Options;
-use crate::partial_text::{basename, dirname, joined, shown};
+use crate::partial_text::{GAPS, basename, dirname, joined, shown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
@@ -65,7 +65,7 @@ impl Tracer<'_> {
             return self.opaque_status();
         };
         let known_flags =
-            sources.iter().all(|source| !source.value.texts().any(|text| text.starts_with('\0')));
+            sources.iter().all(|source| !source.value.texts().any(|text| text.starts_with(GAPS)));
         let shallow =
             known_flags && (name == "install" || (name == "cp" && !options.has("r R a recursive archive")));
         self.settle(&mut destination);
@@ -170,7 +170,7 @@ impl Tracer<'_> {
             let links = destination.paths(text);
             // A relative target is seen from the link, unless `-r` works that out.
             let from_link = |link: &str| {
-                if options.has("r relative") || text.starts_with('\0') {
+                if options.has("r relative") || text.starts_with(GAPS) {
                     text.into()
                 } else {
                     joined(dirname(link), text)
@@ -200,6 +200,7 @@ impl Tracer<'_> {
             if let Some(target) = targets.iter().find(|target| !target.copied)
                 && self.lasts(&links)
                 && !self.collector.site.settled
+                && self.collector.is_first("a link that will dangle")
             {
                 let message = format!(
                     "this link to `{}` will dangle, since the project is gone after the step",
@@ -218,10 +219,10 @@ impl Tracer<'_> {
                 self.read(operand, Extent::Presence, "removes");
             }
             let paths = operand.value.flat_map(|text| {
-                if text.starts_with('\0') || text.is_empty() { Vec::new() } else { self.absolute(text) }
+                if text.starts_with(GAPS) || text.is_empty() { Vec::new() } else { self.absolute(text) }
             });
             if let Some(paths) = paths.filter(|path| self.inside(path).is_some()) {
-                self.change(&paths, |change| change.edited = true);
+                self.change(&paths, |change| change.removed = true);
             }
         }
         self.opaque_status()

@@ -54,7 +54,7 @@ fn filter(name: &str) -> Option<Filter> {
         "awk" | "gawk" | "mawk" => {
             Filter { valued: "F v f e file", program: "f e file", files: "f file", output: Output::Derived }
         }
-        "jq" => Filter {
+        "jq" | "yq" | "gojq" => Filter {
             valued: "f L from-file indent",
             program: "f from-file",
             files: "f from-file",
@@ -65,8 +65,8 @@ fn filter(name: &str) -> Option<Filter> {
             plain("d f c b w s delimiter fields", Output::Derived)
         }
         "wc" | "md5sum" | "sha1sum" | "sha256sum" | "sha512sum" | "b2sum" | "cksum" | "base64" | "cmp"
-        | "diff" | "comm" | "stat" | "file" | "du" | "zcat" | "xzcat" | "bzcat" | "shellcheck"
-        | "dos2unix" | "strings" => plain("w f e s S U x X I format printf wrap exclude", Output::Unrelated),
+        | "diff" | "comm" | "stat" | "file" | "zcat" | "xzcat" | "bzcat" | "shellcheck" | "dos2unix"
+        | "strings" => plain("w f e s S U x X I format printf wrap exclude", Output::Unrelated),
         _ => return None,
     })
 }
@@ -96,8 +96,7 @@ impl Tracer<'_> {
             self.files_named_in(&text.value);
         }
         options.values("o output").filter(|_| name == "sort").for_each(|file| self.create(&file.value));
-        let recursive =
-            matches!(name, "du" | "diff") || (name.ends_with("grep") && options.has("r R recursive"));
+        let recursive = name == "diff" || (name.ends_with("grep") && options.has("r R recursive"));
         let dot = [Field::new(".")];
         let files = if files.is_empty() && recursive && name != "diff" { &dot } else { files };
         // An optional program may leave the next word in its place, which then is no file.
@@ -209,7 +208,9 @@ impl Tracer<'_> {
     fn files_named_in(&mut self, program: &Value) {
         program.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
         let mut paths = self.mentioned(program);
-        paths.retain(|path| !has_gap(path) || !has_gap(dirname(path)) && !path.ends_with(['\0', '\x01']));
+        paths.retain(|path| {
+            !has_gap(path) || !has_gap(dirname(path)) && !path.ends_with(crate::partial_text::GAPS)
+        });
         let reads = program
             .texts()
             .flat_map(str::lines)

@@ -103,9 +103,10 @@ struct Search<'s> {
 impl Tracer<'_> {
     /// The names in a project folder, in order, each with what it leads to.
     pub fn children(&mut self, folder: &Target, dots: bool) -> Vec<(String, Resolved)> {
-        let found = self
-            .collector
-            .glob_words(&joined(&escaped(folder.found.path.as_str()), "*"), Rules { dots, deep: false });
+        let found = self.collector.glob_words(
+            &joined(&escaped(folder.found.path.as_str()), "*"),
+            Rules { dots, deep: false, nocase: false },
+        );
         self.spend(found.len() / 2);
         found.into_iter().map(|child| (basename(&child.spelt).to_owned(), child.found)).collect()
     }
@@ -225,7 +226,7 @@ impl Tracer<'_> {
                     let text = if text.contains('%') { self.derived_from(&path.into()) } else { text.into() };
                     self.print(&text.several_if(count != Count::One));
                 }
-                "-delete" if found.is_some() => self.change(&path.into(), |change| change.edited = true),
+                "-delete" if found.is_some() => self.change(&path.into(), |change| change.removed = true),
                 "-exec" | "-execdir" | "-ok" if words.len() > 2 => {
                     let flow = self.in_process(|tracer| {
                         let mut name = path.to_owned();

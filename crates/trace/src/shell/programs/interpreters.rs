@@ -3,7 +3,7 @@
 use super::Options;
 use crate::languages::python::{self, Program};
 use crate::languages::{Language, Shebang, build_files, scripting};
-use crate::partial_text::{UNKNOWN, dirname};
+use crate::partial_text::{GAPS, UNKNOWN, dirname, is_unknown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
@@ -89,7 +89,7 @@ impl Tracer<'_> {
     pub fn execute_text(&mut self, name: &str, text: &Value, arguments: &[Field]) -> Flow {
         let language = text
             .texts()
-            .find_map(|text| Shebang::of(text.replace('\0', " ").as_bytes()).language)
+            .find_map(|text| Shebang::of(text.replace(GAPS, " ").as_bytes()).language)
             .unwrap_or(Language::Bash);
         self.run_text(language, name.into(), text, arguments)
     }
@@ -116,8 +116,7 @@ impl Tracer<'_> {
     /// A shell, Python or another interpreter, by its name.
     pub fn interpret(&mut self, name: &str, arguments: &[Field]) -> Flow {
         // An unknown `$FLAGS` comes before the script, and is not it.
-        let is_flags =
-            |field: &&Field| field.count != Count::One && field.value.texts().all(|text| text == UNKNOWN);
+        let is_flags = |field: &&Field| field.count != Count::One && field.value.texts().all(is_unknown);
         let flags = arguments.iter().take_while(is_flags).count();
         let arguments = if flags < arguments.len() { &arguments[flags..] } else { arguments };
         let language = Language::of_interpreter(name).unwrap_or(Language::Scripting);

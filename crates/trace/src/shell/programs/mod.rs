@@ -5,15 +5,19 @@ mod archives;
 mod builders;
 mod compilers;
 mod downloads;
+mod environment;
 mod files;
 mod filters;
 mod find;
 mod interpreters;
+mod operands;
 mod options;
 mod paths;
+mod system_tools;
 mod unknown;
 mod wrappers;
 
+pub use environment::{Exports, may_be_relative_path};
 pub use options::Options;
 
 use super::Tracer;
@@ -22,7 +26,7 @@ use super::find_script::Code;
 use super::flow::Flow;
 use super::word_to_files::Intent;
 use crate::languages::Language;
-use crate::partial_text::{GAPS, UNKNOWN, basename, dirname};
+use crate::partial_text::{GAPS, basename, dirname, is_unknown};
 
 /// Runs a program, given its name and its arguments.
 type Model = for<'a> fn(&mut Tracer<'a>, &str, &[Field]) -> Flow;
@@ -64,7 +68,8 @@ fn model(name: &str) -> Option<Model> {
         "logger" | "sleep" | "tput" => |tracer, _, _| tracer.opaque(),
         _ if wrappers::is_wrapper(name) => |tracer, name, arguments| tracer.wrapper(name, arguments),
         _ if filters::is_filter(name) => |tracer, name, arguments| tracer.filter(name, arguments),
-        _ if unknown::takes_names(name) => |tracer, _, arguments| tracer.system_tool(arguments),
+        _ if system_tools::reads_metadata(name) => |tracer, _, arguments| tracer.metadata_tool(arguments),
+        _ if system_tools::takes_names(name) => |tracer, name, arguments| tracer.system_tool(name, arguments),
         _ if builders::is_builder(name) => |tracer, name, arguments| tracer.build(name, arguments),
         _ if compilers::is_compiler(name) => |tracer, _, arguments| tracer.compile(arguments),
         _ if Language::of_interpreter(name).is_some() => {
@@ -85,7 +90,7 @@ impl Tracer<'_> {
         self.for_each_name(command, &|tracer, command| {
             let (name, arguments) = (command[0].text(), &command[1..]);
             // An unknown `$SUDO` before a command is tried as nothing too, and that is the likelier reading.
-            let is_prefix = name == UNKNOWN && arguments.len() > 1 && arguments[0].count == Count::Many;
+            let is_prefix = is_unknown(name) && arguments.len() > 1 && arguments[0].count == Count::Many;
             let is_path = name.contains('/') || name.starts_with(GAPS);
             let path = (!is_prefix && (is_path || tracer.path_reaches_project()))
                 .then(|| tracer.on_path(&name.into(), false));
@@ -110,7 +115,9 @@ impl Tracer<'_> {
 
     fn path_reaches_project(&self) -> bool {
         let reaches = |folder: &str| {
-            !folder.starts_with(['/', '\0']) || self.names_project(folder) || self.mount.is_empty()
+            !(folder.starts_with('/') || folder.starts_with(GAPS))
+                || self.names_project(folder)
+                || self.mount.is_empty()
         };
         self.guest.holds_code || self.value("PATH").texts().any(|path| path.split(':').any(reaches))
     }

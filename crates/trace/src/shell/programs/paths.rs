@@ -1,7 +1,9 @@
 //! Programs that compute paths and names. They read nothing, and from known values their output is known.
 
 use super::Options;
-use crate::partial_text::{DEEP, GAPS, HOLE, UNKNOWN, basename, below, dirname, has_gap, joined, tidy};
+use crate::partial_text::{
+    DEEP, GAPS, HOLE, UNKNOWN, basename, below, dirname, gap_for, has_gap, joined, tidy,
+};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
@@ -26,7 +28,9 @@ impl Tracer<'_> {
         let suffix = suffix.map_or("".into(), |suffix| suffix.value);
         for operand in &options.operands {
             let part = operand.value.flat_map(|path| match (name, basename(path)) {
-                ("dirname", _) if path.starts_with(GAPS) && !path.contains('/') => vec![UNKNOWN.into()],
+                ("dirname", _) if path.starts_with(GAPS) && !path.contains('/') => {
+                    vec![gap_for(path).to_string()]
+                }
                 ("dirname", last) if last.contains(DEEP) => {
                     vec![dirname(path).into(), joined(dirname(path), &DEEP.to_string())]
                 }

@@ -1,11 +1,8 @@
 //! Programs with no model. They may read whatever their words, their input or their environment name.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
-use crate::input_collector::DECLARE;
+use super::operands::{Meaning, meanings};
 use crate::languages::c;
-use crate::partial_text::{GAPS, extension, has_gap, is_dotted, joined, known_start, shown};
+use crate::partial_text::{GAPS, basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::Field;
@@ -14,19 +11,6 @@ use crate::shell::state::Stream;
 use crate::shell::value::Value;
 use crate::shell::word_to_files::{Intent, Target};
 use crate::tree::Entry;
-
-/// Programs whose plain operands are packages, users, services or settings, and never files.
-pub fn takes_names(name: &str) -> bool {
-    const NAMES: &str = "apt apt-get apt-cache apt-mark aptitude add-apt-repository dpkg dpkg-query dpkg-reconfigure \
-        dpkg-divert yum dnf microdnf tdnf zypper rpm apk pacman snap flatpak brew systemctl service rc-update \
-        update-rc.d chkconfig journalctl useradd usermod userdel adduser deluser groupadd groupmod groupdel addgroup \
-        gpasswd passwd chpasswd chsh id getent groups whoami uname arch hostname hostnamectl timedatectl date nproc \
-        lsb_release locale locale-gen update-locale update-alternatives alternatives update-ca-certificates \
-        update-initramfs update-grub ldconfig modprobe lsmod sysctl ufw iptables ip pgrep pkill killall pidof ps free \
-        sync clear gsettings ping reboot shutdown udevadm getconf df";
-    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| NAMES.split(' ').collect());
-    SET.contains(name)
-}
 
 impl Tracer<'_> {
     /// Takes what a word names in the project, whole or in part, and returns it.
@@ -72,6 +56,14 @@ impl Tracer<'_> {
             self.take_mentions(written, "reads");
         }
         self.note_edit(&text.into());
+        let files = lookup
+            .targets
+            .iter()
+            .filter(|target| target.found.entry != Some(Entry::Folder) && !target.copied);
+        let missing = lookup.missing.iter().filter(|_| text.contains(['.', '/']));
+        for path in files.map(|target| &target.found.path).chain(missing) {
+            self.guest.note_stem(&joined(self.mount, path.as_str()));
+        }
         // A path at which there is nothing yet may be where the program writes.
         if text.starts_with('/') && !lookup.missing.is_empty() {
             self.report_other_case(&lookup);
@@ -82,27 +74,22 @@ impl Tracer<'_> {
         lookup.targets
     }
 
-    pub(super) fn system_tool(&mut self, arguments: &[Field]) -> Flow {
-        let is_path = |text: &str| {
-            let is_file = matches!(extension(text), "deb" | "rpm" | "apk" | "snap" | "conf" | "zst");
-            // What starts with a plus is a format of `date`.
-            (text.contains('/') || is_file) && !text.starts_with('+')
-        };
-        for paths in arguments.iter().filter_map(|argument| argument.value.filter(is_path)) {
-            self.operand(&paths);
-        }
-        self.opaque()
-    }
-
     pub fn unknown_program(&mut self, name: &str, arguments: &[Field]) -> Flow {
         if name.starts_with(GAPS) && arguments.iter().any(|argument| argument.value.texts().any(c::is_source))
         {
             return self.compile(arguments);
         }
-        for (index, argument) in arguments.iter().enumerate() {
-            for target in self.operand(&argument.value) {
-                self.handed_to_unknown(&target, &arguments[index + 1..]);
-            }
+        let is_piped = matches!(self.state.inputs.get(&0), Some(Stream::Text { .. }));
+        for (index, meaning) in meanings(basename(name), arguments, is_piped).into_iter().enumerate() {
+            let argument = &arguments[index];
+            let targets = match meaning {
+                Meaning::Path => self.operand(&argument.value),
+                Meaning::FileAtMost => {
+                    argument.value.texts().flat_map(|text| self.whole_operand(text, false)).collect()
+                }
+                Meaning::Name => continue,
+            };
+            targets.iter().for_each(|target| self.handed_to_unknown(target, &arguments[index + 1..]));
         }
         self.hand_over(name)
     }
@@ -117,9 +104,7 @@ impl Tracer<'_> {
             _ => {
                 self.collector.mention_variables_in(&target.found.path);
                 if self.evident_language(target).is_some() {
-                    self.perhaps(|tracer| {
-                        tracer.following(target, |tracer| tracer.execute_in_case(target, later))
-                    });
+                    self.guess_run(target, later);
                 }
             }
         }
@@ -132,63 +117,11 @@ impl Tracer<'_> {
             input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
             self.take_mentions(&input, "reads");
         }
-        self.spend(self.exports.len() / 4);
-        for (name, site) in self.exports.clone() {
-            let exported = self.state.variable(&name).filter(|variable| variable.exported.possible());
-            let Some(value) = exported.map(|variable| variable.data.scalar()) else { continue };
-            let relative =
-                value.texts().filter(|text| is_dotted(text)).flat_map(|text| self.absolute(text)).collect();
-            for path in [relative, self.mentioned(&value)].concat() {
-                let known = if has_gap(&path) {
-                    known_start(&path).rsplit_once('/').unwrap_or_default().0
-                } else {
-                    &path
-                };
-                let Some(found) = self.inside(known).and_then(|relative| self.collector.probe(&relative))
-                else {
-                    continue;
-                };
-                let is_prefix =
-                    (&site.file, site.line) == (&self.collector.site.file, self.collector.site.line);
-                let is_file = found.entry != Some(Entry::Folder);
-                if site.muted || self.collector.is_quiet() {
-                } else if is_file && self.collector.is_private(&found.path) {
-                    // A variable is the usual way to name a key, and a guess would not take it.
-                    self.collector.take_whole(&found, "is handed");
-                } else if is_file || (is_prefix && !found.path.is_root() && !site.settled) {
-                    let because = format!("`{name}` names it in the environment of `{}`", shown(program));
-                    self.collector.guessing(found.path.as_str(), &because, |collector| {
-                        collector.take_whole(&found, "is handed")
-                    });
-                } else if !site.settled && !self.collector.site.settled {
-                    self.handed_over
-                        .entry((name.clone(), found.path))
-                        .or_insert_with(|| (site.clone(), shown(program)));
-                }
-            }
-        }
+        self.hand_over_environment(program);
         for cwd in self.state.cwd.clone().texts().filter(|cwd| self.inside(cwd).is_some()).collect::<Vec<_>>()
         {
             self.guest.change(cwd, |change| change.visited = true);
         }
         self.opaque()
-    }
-
-    /// Taking every exported folder would take the whole project, so each one that is not taken is named.
-    pub fn warn_of_handed_over_folders(&mut self) {
-        for ((name, folder), (site, program)) in std::mem::take(&mut self.handed_over) {
-            if !self.collector.has_whole(&folder) {
-                self.collector.site = site;
-                let folder = if folder.is_root() {
-                    "the project's root".into()
-                } else {
-                    format!("the folder `{folder}`")
-                };
-                let message = format!(
-                    "`{name}` exports {folder} to `{program}`, and what that reads there cannot be told"
-                );
-                self.collector.unsure(message, DECLARE);
-            }
-        }
     }
 }

@@ -125,6 +125,7 @@ impl Tracer<'_> {
                     value = value.union(&self.value(name));
                 }
                 self.export(name, value);
+                self.exports.note_prefix(name);
             }
             words = rest;
         }
