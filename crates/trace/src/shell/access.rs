@@ -6,7 +6,7 @@ use super::value::{MAX_LENGTH, Value};
 use super::word_to_files::{Intent, Lookup, Target};
 use crate::embedded_paths::mentions;
 use crate::input_collector::DECLARE;
-use crate::partial_text::{is_reserved, joined};
+use crate::partial_text::{UNTOLD, is_reserved, joined};
 use crate::tree::{Entry, ProjectPath, Role};
 
 /// What is taken of a folder.
@@ -122,10 +122,10 @@ impl Tracer<'_> {
     /// What the files hold, as far as that is known.
     pub fn contents(&mut self, lookup: &Lookup) -> Value {
         let mut options = lookup.texts.clone();
-        let mut unknown = lookup.elsewhere || !lookup.missing.is_empty();
+        let unknown = lookup.elsewhere || !lookup.missing.is_empty();
         for target in &lookup.targets {
             let text = self.file_text(target);
-            unknown |= text.is_none() || self.is_edited(target);
+            options.extend((text.is_none() || self.is_edited(target)).then(|| Value::gap(UNTOLD)));
             options.extend(text);
         }
         options.extend(unknown.then(Value::unknown));

@@ -9,6 +9,7 @@ mod builtins;
 mod call;
 mod command;
 mod condition;
+mod derived_text;
 mod directives;
 mod expand;
 mod fields;
@@ -88,6 +89,8 @@ pub struct Tracer<'a> {
     /// The variables of the current command whose values are not known, and those that are unset.
     blamed: Vec<(SmolStr, bool)>,
     declared: Declared,
+    /// The last known text that went into a filter with no model.
+    last_filtered: Option<Value>,
     exports: programs::Exports,
     guessed_runs: call::GuessedRuns,
     /// The functions whose text `declare -f` has printed.
@@ -148,6 +151,7 @@ impl<'a> Tracer<'a> {
             matched: Vec::new(),
             blamed: Vec::new(),
             declared: Declared::default(),
+            last_filtered: None,
             exports,
             guessed_runs: call::GuessedRuns::default(),
             printed_functions: BTreeMap::new(),

@@ -16,7 +16,7 @@ use super::word_to_files::{Intent, Target};
 use super::{FUEL_PER_BYTE, Tracer};
 use crate::input_collector::DECLARE;
 use crate::languages::{Language, Shebang};
-use crate::partial_text::{GAPS, basename, has_gap};
+use crate::partial_text::{COMPUTED, GAPS, UNTOLD, basename, has_gap};
 use crate::syntax::{Script, parse};
 use crate::tree::{Entry, ProjectPath, Role, TEXT_LIMIT, Tree, normalised};
 
@@ -139,6 +139,17 @@ impl Tracer<'_> {
         self.state = self.join_states(Some(before.clone()), after).unwrap_or(before);
     }
 
+    /// Follows a string in case a program hands it to a shell. It may be no code, so nothing is said of it.
+    pub fn guess_command(&mut self, code: &Value) {
+        let settled = replace(&mut self.collector.site.settled, true);
+        let command = [Field::new("-c"), Field::new(code.clone())];
+        self.perhaps(|tracer| {
+            tracer.captured(|tracer| tracer.nested(|tracer| tracer.interpret("bash", &command)));
+            tracer.outcome(true)
+        });
+        self.collector.site.settled = settled;
+    }
+
     /// Runs a string as code in the current shell.
     pub fn evaluate(&mut self, code: &Value) -> Flow {
         if code.is_several() {
@@ -154,6 +165,9 @@ impl Tracer<'_> {
         let line = self.collector.site.line;
         // The output of a guest tool is assumed to set variables and to name no project file.
         if has_gap(text) && text.trim_matches(|c: char| GAPS.contains(&c) || c.is_whitespace()).is_empty() {
+            if text.contains([COMPUTED, UNTOLD]) {
+                self.run_filtered_code();
+            }
             self.shell().open = true;
             return self.outcome(Truth::Maybe);
         }

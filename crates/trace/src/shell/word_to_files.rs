@@ -99,9 +99,12 @@ impl Tracer<'_> {
             if text.is_empty() || text.len() > MAX_PATH || (vague && !self.may_be_relative(text, intent)) {
                 continue;
             }
-            // A computed name may lead through any folders.
-            let deep = text.strip_prefix(COMPUTED).map(|rest| format!("{DEEP}{rest}"));
-            for path in self.absolute(deep.as_deref().unwrap_or(text)) {
+            for mut path in self.absolute(text) {
+                // A computed name may lead through any folders below one of the project's.
+                if text.starts_with(COMPUTED) && self.inside(&path).is_some() {
+                    let at = path.len() - text.len();
+                    path.replace_range(at..=at, &DEEP.to_string());
+                }
                 self.spend(1);
                 if self.is_left_to_watch(text) || self.is_left_to_watch(&path) {
                     lookup.elsewhere = true;

@@ -5,7 +5,7 @@ use super::access::Extent;
 use super::guest_files::Change;
 use super::value::Value;
 use super::word_to_files::Intent;
-use crate::partial_text::{GAPS, below, dirname, has_gap, shown, tidy};
+use crate::partial_text::{COMPUTED, GAPS, below, dirname, has_gap, shown, tidy};
 use crate::tree::{Entry, Role};
 
 impl Tracer<'_> {
@@ -60,7 +60,8 @@ impl Tracer<'_> {
         let sure = word.single().is_some() && self.state.cwd.single().is_some() && self.uncertainty() == 0;
         let replaces =
             sure && !append && !word.texts().any(|path| self.inside(path).is_some_and(|path| has_gap(&path)));
-        let is_news = text.texts().any(|text| !text.trim_matches(GAPS).trim().is_empty());
+        let is_news =
+            text.texts().any(|text| text.contains(COMPUTED) || !text.trim_matches(GAPS).trim().is_empty());
         if is_news || replaces {
             self.spend(text.bytes() / 128);
             self.change(word, |change| {

@@ -6,7 +6,7 @@ use crate::support::Kit;
 
 /// Each line of `lines` prints something, and the tracer must know exactly what.
 #[track_caller]
-fn agree(lines: &str) {
+pub fn agree(lines: &str) {
     let kit = Kit::new();
     let fault = |code: &str| {
         let code = code.replace('⏎', "\n");

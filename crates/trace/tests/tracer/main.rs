@@ -4,6 +4,7 @@ mod bad_input;
 mod compilers;
 mod directives;
 mod expansions;
+mod filters;
 mod generator;
 mod handover;
 mod idioms;

@@ -147,7 +147,9 @@ impl Kit {
             self.options.watched = true;
             self.check(&[(code, sure)]);
             self.options.watched = false;
-            self.run(code).reads(&format!("{sure} {unsure}"));
+            // A folder is listed only while nothing in it is read.
+            let sure = sure.split(' ').filter(|path| !path.ends_with('/') || !unsure.contains(path));
+            self.run(code).reads(&format!("{} {unsure}", sure.collect::<Vec<_>>().join(" ")));
         }
     }
 

@@ -12,7 +12,7 @@ use super::state::{Setting, Stream};
 use super::truth::Truth;
 use super::value::Value;
 use crate::braces;
-use crate::partial_text::{DEEP, GAPS, HOLE, NUL, UNSET, dirname};
+use crate::partial_text::{GAPS, NUL, UNSET};
 use crate::pattern::{escaped, has_wildcard};
 use crate::syntax::{Kind, Part, Redirection, Statement, Word};
 use crate::tree::Role;
@@ -256,18 +256,5 @@ impl Tracer<'_> {
         let path = format!("/dev/fd/{}", list.as_ptr().addr());
         self.guest.change(&path, |change| change.text = Some(text));
         path.into()
-    }
-
-    /// What is known of text that was computed from `value` in some unknown way: a project path in it
-    /// may have become another one in the same folder or below.
-    pub fn derived_from(&mut self, value: &Value) -> Value {
-        let paths = self.mentioned(value).into_iter().map(|path| {
-            let is_folder = self
-                .inside(&path)
-                .and_then(|path| self.collector.probe(&path))
-                .is_some_and(|found| found.entry == Some(crate::tree::Entry::Folder));
-            format!("{}/{DEEP}", if is_folder { path.trim_end_matches('/') } else { dirname(&path) })
-        });
-        Value::any_of(paths.chain([HOLE.to_string()]))
     }
 }

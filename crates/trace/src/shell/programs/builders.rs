@@ -96,7 +96,8 @@ impl Tracer<'_> {
                     if is_script { tracer.interpret("python", &command) } else { tracer.program(&command) }
                 });
             }
-            tracer.hand_over(name)
+            tracer.hand_over(name);
+            tracer.opaque()
         })
     }
 

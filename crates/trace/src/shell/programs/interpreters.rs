@@ -68,7 +68,7 @@ impl Tracer<'_> {
             Language::Make => _ = self.build("make", &[Field::new("-f"), Field::new(target.spelt.as_str())]),
             _ => {}
         }
-        self.unknown_program(path.name(), arguments)
+        self.run_unknown(path.name(), arguments, true)
     }
 
     fn python(&mut self, program: Program) {

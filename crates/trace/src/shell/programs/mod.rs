@@ -7,6 +7,8 @@ mod compilers;
 mod downloads;
 mod environment;
 mod files;
+mod filter_output;
+mod filter_programs;
 mod filters;
 mod find;
 mod interpreters;
@@ -14,6 +16,7 @@ mod operands;
 mod options;
 mod paths;
 mod system_tools;
+mod text;
 mod unknown;
 mod wrappers;
 
@@ -63,7 +66,7 @@ fn model(name: &str) -> Option<Model> {
         "true" | "false" | "echo" | "printf" | "test" | "[" | "pwd" | "which" => {
             |tracer, name, arguments| tracer.builtin(name, arguments).unwrap_or_default()
         }
-        "tr" => |tracer, _, arguments| tracer.translate(arguments),
+
         "expr" => |tracer, _, arguments| tracer.expr(arguments),
         "logger" | "sleep" | "tput" => |tracer, _, _| tracer.opaque(),
         _ if wrappers::is_wrapper(name) => |tracer, name, arguments| tracer.wrapper(name, arguments),

@@ -75,6 +75,11 @@ impl Options {
         self.given.iter().any(|(name, _)| listed(names, name))
     }
 
+    /// `None` if any option but `names` was given.
+    pub fn only(&self, names: &str) -> Option<()> {
+        self.given.iter().all(|(name, _)| listed(names, name)).then_some(())
+    }
+
     pub fn values(&self, names: &str) -> impl Iterator<Item = &Field> {
         self.given.iter().filter(move |(name, _)| listed(names, name)).filter_map(|(_, value)| value.as_ref())
     }

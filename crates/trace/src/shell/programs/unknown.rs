@@ -2,14 +2,15 @@
 
 use super::operands::{Meaning, meanings};
 use crate::languages::c;
-use crate::partial_text::{GAPS, basename, has_gap, joined};
+use crate::partial_text::{COMPUTED, GAPS, basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
+use crate::shell::derived_text::is_project_data;
 use crate::shell::fields::Field;
 use crate::shell::flow::Flow;
 use crate::shell::state::Stream;
 use crate::shell::value::Value;
-use crate::shell::word_to_files::{Intent, Target};
+use crate::shell::word_to_files::{Intent, Lookup, Target};
 use crate::tree::Entry;
 
 impl Tracer<'_> {
@@ -75,10 +76,16 @@ impl Tracer<'_> {
     }
 
     pub fn unknown_program(&mut self, name: &str, arguments: &[Field]) -> Flow {
+        self.run_unknown(name, arguments, false)
+    }
+
+    /// `is_projects` if the program's own code is the project's, so that what it prints may name anything there.
+    pub fn run_unknown(&mut self, name: &str, arguments: &[Field], is_projects: bool) -> Flow {
         if name.starts_with(GAPS) && arguments.iter().any(|argument| argument.value.texts().any(c::is_source))
         {
             return self.compile(arguments);
         }
+        let mut given = Lookup::default();
         let is_piped = matches!(self.state.inputs.get(&0), Some(Stream::Text { .. }));
         for (index, meaning) in meanings(basename(name), arguments, is_piped).into_iter().enumerate() {
             let argument = &arguments[index];
@@ -90,8 +97,30 @@ impl Tracer<'_> {
                 Meaning::Name => continue,
             };
             targets.iter().for_each(|target| self.handed_to_unknown(target, &arguments[index + 1..]));
+            given.targets.extend(targets.into_iter().filter(|target| target.guess.is_none()));
         }
-        self.hand_over(name)
+        self.hand_over(name);
+        if self.state.output.is_some() {
+            let printed = self.unknown_output(&given, is_projects);
+            self.print(&printed);
+        }
+        self.opaque_status()
+    }
+
+    /// What an unknown program prints is the guest's, unless it was given something of the project's.
+    fn unknown_output(&mut self, given: &Lookup, is_projects: bool) -> Value {
+        let mut inputs = Vec::from_iter(is_projects.then(|| Value::gap(COMPUTED)));
+        inputs.extend((!given.targets.is_empty()).then(|| self.contents(given).union(&Value::gap(COMPUTED))));
+        // What is left of a loop's input is not meant for the programs in it.
+        if let Some(stream @ (Stream::File(_) | Stream::Text { consumed: 0, .. })) =
+            self.state.inputs.get(&0).cloned()
+        {
+            inputs.extend(Some(self.stream_text(&stream)).filter(|text| !text.is_several()));
+        }
+        match inputs.into_iter().reduce(|a, b| a.union(&b)).filter(is_project_data) {
+            Some(input) => self.computed_from(&input),
+            None => Value::unknown(),
+        }
     }
 
     /// The program may be a wrapper or a compiler, so code that it is given is followed in case it is run.
@@ -111,7 +140,7 @@ impl Tracer<'_> {
     }
 
     /// What any program that is not understood gets beside its words: input, environment and folder.
-    pub fn hand_over(&mut self, program: &str) -> Flow {
+    pub fn hand_over(&mut self, program: &str) {
         if let Some(stream @ Stream::Text { .. }) = self.state.inputs.get(&0).cloned() {
             let input = self.stream_text(&stream);
             input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
@@ -122,6 +151,5 @@ impl Tracer<'_> {
         {
             self.guest.change(cwd, |change| change.visited = true);
         }
-        self.opaque()
     }
 }

@@ -1,0 +1,133 @@
+//! What a filter prints: exactly where it has a model, and else what can be said of any output of its kind.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::Options;
+use super::text::Model;
+use crate::partial_text::{COMPUTED, NUL, has_gap, is_reserved};
+use crate::shell::Tracer;
+use crate::shell::builtins::read::lines;
+use crate::shell::fields;
+use crate::shell::flow::Flow;
+use crate::shell::truth::Truth;
+use crate::shell::value::Value;
+use crate::shell::word_to_files::Intent;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Same,
+    /// Some of the lines, unless one of these options is given.
+    Lines(&'static str),
+    /// Some of the words.
+    Words,
+    /// Some of the words, unless the program builds new ones.
+    Queried,
+    Rewritten,
+    /// Text in which no word of the input lives on.
+    Decoded,
+    Unrelated,
+}
+
+/// What a query needs in order to print a word that is not in its input.
+const BUILDS: [&str; 12] =
+    ["sub(", "substr", "printf", "\\(", "join", "trimstr", "split", "case", "tolower", "toupper", "@", "+"];
+
+fn is_exact(text: &str) -> bool {
+    !text.bytes().any(|byte| is_reserved(byte) && byte != NUL as u8)
+}
+
+impl Tracer<'_> {
+    pub(super) fn print_filtered(
+        &mut self,
+        name: &str,
+        output: Output,
+        options: &Options,
+        program: &Value,
+        input: &Value,
+    ) -> Flow {
+        let can_judge = |text: &str| is_exact(text) || name == "tr";
+        let is_worthwhile = input.texts().any(can_judge) && !self.is_found_order(name, input);
+        self.spend(if is_worthwhile { 8 + program.bytes() * (2 + input.bytes() / 2048) / 2 } else { 0 });
+        let model = (is_worthwhile && !self.stopped()).then(|| Model::of(name, options, program.single()));
+        let model = model.flatten().filter(|model| model.is_linewise || !input.is_several());
+        let (mut printed, mut statuses) = (None::<Value>, Vec::new());
+        for text in input.texts() {
+            let exact = model.as_ref().filter(|_| can_judge(text)).and_then(|model| model.run(text));
+            statuses.push(exact.as_ref().and_then(|exact| exact.ok).into());
+            let part = match exact {
+                _ if self.state.output.is_none() => continue,
+                Some(exact) if exact.unordered => any_lines(&exact.text.into(), '\n'),
+                Some(exact) => exact.text.into(),
+                None => self.inexact_output(name, output, options, program, text),
+            };
+            printed = Some(printed.map_or(part.clone(), |so_far| so_far.union(&part)));
+        }
+        if let Some(printed) = printed {
+            self.print(&printed.several_if(input.is_several()));
+        }
+        self.outcome(Truth::of_any(statuses))
+    }
+
+    /// `find` lists files in no fixed order, so any of them may be the first.
+    fn is_found_order(&mut self, name: &str, input: &Value) -> bool {
+        let first =
+            input.texts().filter_map(|text| text.split_once('\n')).filter(|(_, rest)| !rest.is_empty());
+        let mut paths = first.map(|(first, _)| first).filter(|first| first.contains('/') && !has_gap(first));
+        matches!(name, "head" | "tail")
+            && paths.any(|path| !self.find(&path.into(), Intent::Operand).targets.is_empty())
+    }
+
+    fn inexact_output(
+        &mut self,
+        name: &str,
+        output: Output,
+        options: &Options,
+        program: &Value,
+        text: &str,
+    ) -> Value {
+        let input = Value::from(text);
+        let builds = |program: &str| {
+            let printed = program.split_once("print").map_or("", |(_, printed)| printed);
+            printed.contains('"') || BUILDS.iter().any(|word| program.contains(word))
+        };
+        match output {
+            Output::Same if options.given.is_empty() => input,
+            Output::Lines(unless) if !options.has(unless) => {
+                self.spend(text.len() / 64);
+                any_lines(&input, if options.has("z zero-terminated null-data") { NUL } else { '\n' })
+            }
+            Output::Unrelated => Value::unknown(),
+            Output::Decoded => self.decoded(name, options, text),
+            Output::Rewritten => self.computed_from(&input),
+            Output::Queried if program.texts().any(builds) => self.computed_from(&input),
+            _ => self.picked_from(&input),
+        }
+    }
+
+    /// A watch learns a name that a script has disguised. Without one it is worked out, which takes in less than
+    /// any guess. It decides no branch, since it must lead to all that the watched trace does.
+    fn decoded(&mut self, name: &str, options: &Options, text: &str) -> Value {
+        if !is_exact(text) {
+            return self.derived_from(&text.into());
+        }
+        let decoded = match name {
+            "rev" => Some(
+                text.split('\n').map(|line| line.chars().rev().collect()).collect::<Vec<String>>().join("\n"),
+            ),
+            _ if !options.has("d D decode") => return Value::unknown(),
+            _ => BASE64_STANDARD
+                .decode(text.replace('\n', ""))
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok()),
+        };
+        match decoded.filter(|text| is_exact(text) && !self.collector.request.watched) {
+            Some(text) => Value::from(text).several_if(true),
+            None => Value::gap(COMPUTED),
+        }
+    }
+}
+
+fn any_lines(text: &Value, end: char) -> Value {
+    fields::any(&lines(text, end)).concat(&end.to_string().into()).several_if(true)
+}
