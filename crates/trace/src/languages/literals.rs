@@ -1,24 +1,186 @@
 //! Guesses what a program in another language opens: the project files that its strings name.
 
+use std::collections::HashMap;
+
 use crate::embedded_paths::mentions;
 use crate::glob::Rules;
-use crate::input_collector::InputCollector;
-use crate::partial_text::{as_glob, has_gap, joined};
+use crate::input_collector::{InputCollector, Site};
+use crate::partial_text::{GAPS, HOLE, as_glob, extension, gaps_to_wildcards, has_gap, joined};
 use crate::tree::{Entry, Resolved};
 
-/// The strings of one statement.
+/// The functions, in any of the languages, that start a command, list a folder, and go through a tree.
+const RUNNERS: &str = "system popen Popen run call check_call check_output getoutput getstatusoutput exec execSync \
+    execFile execFileSync spawn spawnSync execv execvp qx shell_exec passthru execute capture2 capture3 sh";
+const LISTERS: &str = "listdir scandir iterdir iter_modules glob iglob globSync readdir readdirSync opendir \
+    opendirSync Dir children each_child";
+const WALKERS: &str = "walk rglob walk_packages recursive finddepth";
+/// What stands for the program's own file or folder.
+const OWN_PLACE: &str = "__file__ __path__ __dirname __dir__ __DIR__ __FILE__ FindBin Bin RealBin meta";
+
+/// The strings of one statement, and what it does with them.
 pub struct Literals {
     pub line: u32,
     pub texts: Vec<String>,
     /// The statement builds or lists a path, so a string in it may well name a folder.
     pub about_paths: bool,
+    pub runs: bool,
+    opens: bool,
+    lists: Listing,
+    names_own_place: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Listing {
+    #[default]
+    None,
+    Folder,
+    Tree,
+}
+
+/// What a program may start.
+pub enum Started {
+    Command(String),
+    Script(Resolved),
+}
+
+/// A program's statements as they are scanned. A variable passes on what is done with it to the statement
+/// that sets it.
+#[derive(Default)]
+pub struct Statements<'t>(Vec<(Literals, Option<&'t str>, Vec<&'t str>)>);
+
+impl<'t> Statements<'t> {
+    /// `names` are the words outside the strings, and `assigned` is the variable that the statement sets.
+    pub fn push(
+        &mut self,
+        line: u32,
+        texts: Vec<&str>,
+        names: Vec<&'t str>,
+        assigned: Option<&'t str>,
+    ) -> &mut Literals {
+        let has = |list: &str| list.split(' ').any(|word| names.contains(&word));
+        let lists = match () {
+            () if has(WALKERS) => Listing::Tree,
+            () if has(LISTERS) => Listing::Folder,
+            () => Listing::None,
+        };
+        let (runs, opens, names_own_place) =
+            (has(RUNNERS), has("open readFileSync require read"), has(OWN_PLACE));
+        let about_paths = lists != Listing::None || names_own_place || (runs && has("cwd chdir"));
+        let texts =
+            texts.into_iter().filter(|text| (1..4096).contains(&text.len())).map(Into::into).collect();
+        &mut self
+            .0
+            .push_mut((
+                Literals { line, texts, about_paths, runs, opens, lists, names_own_place },
+                assigned,
+                names,
+            ))
+            .0
+    }
+
+    pub fn finish(mut self) -> Vec<Literals> {
+        let mut uses: HashMap<&str, (bool, bool, Listing)> = HashMap::new();
+        for (own, assigned, names) in self.0.iter_mut().rev() {
+            if let Some(&(about_paths, runs, lists)) = assigned.and_then(|name| uses.get(name)) {
+                own.about_paths |= about_paths;
+                own.runs |= runs;
+                own.lists = own.lists.max(lists);
+            }
+            let lists = if own.texts.iter().any(|text| is_name(text)) { Listing::None } else { own.lists };
+            for name in names.iter().filter(|_| own.about_paths || own.runs) {
+                let so_far = uses.entry(name).or_default();
+                *so_far = (so_far.0 || own.about_paths, so_far.1 || own.runs, so_far.2.max(lists));
+            }
+        }
+        let all = self.0.into_iter().map(|(literals, ..)| literals);
+        all.filter(|literals| !literals.texts.is_empty() || literals.lists != Listing::None).collect()
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    text.contains(char::is_alphanumeric)
+}
+
+/// The text with a gap for each `{name}`, `${name}`, `#{name}` and `%s`, and for `$name` if `sigils`.
+fn with_gaps(text: &str, sigils: bool) -> String {
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some(c) = rest.chars().next() {
+        let name_length =
+            |text: &str| text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
+        let placeholder = match rest.as_bytes() {
+            [b'{', ..] | [b'#', b'{', ..] => rest.find('}').map(|end| end + 1),
+            [b'$', b'{', ..] if sigils => rest.find('}').map(|end| end + 1),
+            [b'$', ..] if sigils => Some(1 + name_length(&rest[1..])).filter(|&length| length > 1),
+            [b'%', b's' | b'd', ..] => Some(2),
+            _ => None,
+        };
+        out.push(if placeholder.is_some() { HOLE } else { c });
+        rest = &rest[placeholder.unwrap_or(c.len_utf8())..];
+    }
+    out
 }
 
 impl Literals {
-    pub fn new<'t>(line: u32, texts: impl Iterator<Item = &'t str>, about_paths: bool) -> Option<Self> {
-        let texts: Vec<String> =
-            texts.filter(|text| (1..4096).contains(&text.len())).map(Into::into).collect();
-        (!texts.is_empty()).then_some(Self { line, texts, about_paths })
+    /// The shell commands that the statement may start: each string of several words, or all strings as one.
+    pub fn commands(&self, site: &Site, sigils: bool) -> Vec<(Site, Started)> {
+        let texts =
+            self.texts.iter().filter(|_| self.runs).map(|text| with_gaps(text, sigils).replace("\\n", "\n"));
+        let (mut commands, words): (Vec<String>, Vec<String>) = texts.partition(|text| text.contains(' '));
+        let words: Vec<String> = words.iter().map(|word| format!("'{}'", word.replace('\'', ""))).collect();
+        commands.extend((!words.is_empty()).then(|| words.join(" ")));
+        commands.into_iter().map(|command| (site.clone(), Started::Command(command))).collect()
+    }
+
+    /// Takes what the statement's globs and computed names may be, and the folder that it lists. The first of
+    /// `folders` is the program's own. Returns the files.
+    pub fn take_matches(
+        &self,
+        collector: &mut InputCollector,
+        folders: &[String],
+        cwd: &[String],
+    ) -> Vec<Resolved> {
+        let own = &folders[..folders.len().min(1)];
+        let depth = if self.lists == Listing::Tree { "**/" } else { "" };
+        let mut globs = Vec::new();
+        for (at, text) in
+            self.texts.iter().enumerate().filter(|(_, text)| !text.contains(char::is_whitespace))
+        {
+            let text = with_gaps(text, true);
+            let text = text.trim_start_matches(GAPS).strip_prefix('/').unwrap_or(&text);
+            let is_glob = has_gap(text) || text.contains(['*', '?', '[']);
+            let is_telling = (text.contains('/') && is_name(text))
+                || ((self.about_paths || self.opens) && is_name(extension(text)));
+            if is_glob && is_telling && text.len() < 256 && !text.contains(['(', '\\', ':']) {
+                // In `join("conf", "*.ini")` the folder is taken whole.
+                let has_folder =
+                    at > 0 && !resolve(collector, &self.texts[at - 1], folders, &[""]).is_empty();
+                let bases =
+                    if text.starts_with(char::is_alphanumeric) { folders } else { &[own, cwd].concat() };
+                let glob = format!("{depth}{}", gaps_to_wildcards(text));
+                globs.extend(bases.iter().filter(|_| !has_folder).map(|base| joined(&as_glob(base), &glob)));
+            }
+        }
+        if self.lists != Listing::None && !self.texts.iter().any(|text| is_name(text)) {
+            let is_here = self.texts.iter().any(|text| matches!(text.as_str(), "." | "./" | "*" | "**/*"));
+            let listed = if self.names_own_place { own } else { &cwd[..if is_here { cwd.len() } else { 0 }] };
+            globs.extend(listed.iter().map(|folder| joined(&as_glob(folder), &format!("{depth}*"))));
+        }
+        let mut files = Vec::new();
+        for glob in globs {
+            collector.guessing(
+                glob.trim_start_matches("./"),
+                "the program lists a folder or computes a name",
+                |collector| {
+                    for found in collector.glob(&glob, Rules { dots: false, ..Rules::WIDE }) {
+                        if found.found.entry != Some(Entry::Folder) {
+                            collector.take_whole(&found.found, "may open");
+                            files.push(found.found);
+                        }
+                    }
+                },
+            );
+        }
+        files
     }
 
     /// What the strings name from any of `folders`, alone or joined as in `join("conf", "a.ini")`.
@@ -36,6 +198,11 @@ impl Literals {
             at += length;
         }
         found
+    }
+
+    /// Whether a folder that the strings name is likely to be read.
+    pub fn names_folders(&self) -> bool {
+        self.about_paths || self.texts.iter().any(|text| text.ends_with('/'))
     }
 
     /// Takes what the strings name by the project's absolute path.

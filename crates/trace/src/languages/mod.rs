@@ -4,6 +4,7 @@ pub mod ancestor_configs;
 pub mod build_files;
 pub mod c;
 mod c_scan;
+pub mod includes;
 mod literals;
 pub mod python;
 mod python_scan;
@@ -12,6 +13,8 @@ pub mod scripting;
 use std::borrow::Cow;
 
 use tmpl_base::error::Result;
+
+pub use literals::Started;
 
 use crate::input_collector::InputCollector;
 use crate::partial_text::{basename, extension};

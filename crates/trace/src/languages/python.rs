@@ -1,9 +1,10 @@
 //! Follows a Python program through its imports of project files.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::literals::take_guess;
+use super::Language;
+use super::literals::{Started, take_guess};
 use super::python_scan::{Import, Module, scan};
 use crate::glob::Rules;
 use crate::input_collector::{InputCollector, Site};
@@ -29,10 +30,17 @@ struct Follower<'l, 'a> {
     /// Each module so far, with its site and its folder. The program's own text has no folder.
     modules: Vec<(Site, Option<String>, Arc<Module>)>,
     queue: VecDeque<usize>,
+    /// By the index of the module that starts them.
+    started: BTreeMap<usize, Vec<(Site, Started)>>,
 }
 
 /// `cwd` and `python_path` hold paths from the root.
-pub fn follow(collector: &mut InputCollector, program: Program, cwd: &[String], python_path: &[String]) {
+pub fn follow(
+    collector: &mut InputCollector,
+    program: Program,
+    cwd: &[String],
+    python_path: &[String],
+) -> Vec<(Site, Started)> {
     let site = collector.site.clone();
     let mut roots = match program {
         Program::File(found) if found.entry == Some(Entry::Folder) => vec![found.path.to_string()],
@@ -40,8 +48,15 @@ pub fn follow(collector: &mut InputCollector, program: Program, cwd: &[String], 
         _ => cwd.to_vec(),
     };
     roots.extend_from_slice(python_path);
-    let mut follower =
-        Follower { collector, roots, cwd, seen: HashSet::new(), modules: Vec::new(), queue: VecDeque::new() };
+    let mut follower = Follower {
+        collector,
+        roots,
+        cwd,
+        seen: HashSet::new(),
+        modules: Vec::new(),
+        queue: VecDeque::new(),
+        started: BTreeMap::new(),
+    };
     let import = |module: &str, names| Import {
         line: site.line,
         level: 0,
@@ -60,7 +75,8 @@ pub fn follow(collector: &mut InputCollector, program: Program, cwd: &[String], 
     while let Some(index) = follower.queue.pop_front() {
         follower.visit(index);
     }
-    collector.site = site;
+    follower.collector.site = site;
+    follower.started.into_values().flatten().collect()
 }
 
 impl Follower<'_, '_> {
@@ -95,15 +111,19 @@ impl Follower<'_, '_> {
         if module.changes_path {
             self.add_roots(bases.iter().cloned());
         }
+        let (mut started, runs) = (Vec::new(), module.literals.iter().any(|literals| literals.runs));
         for literals in &module.literals {
             go_to(self.collector, literals.line);
             literals.take_mentions(self.collector);
+            literals.take_matches(self.collector, &bases, self.cwd);
+            started.extend(literals.commands(&self.collector.site, false));
             for found in literals.named(self.collector, &bases, &[""]) {
                 if module.changes_path && self.holds_modules(&found) {
                     self.add_roots([found.path.into()]);
-                } else if take_guess(self.collector, &found, literals.about_paths)
-                    && found.path.name().ends_with(".py")
-                {
+                } else if !take_guess(self.collector, &found, literals.names_folders()) {
+                } else if runs && Language::of_extension(found.path.as_str()) == Some(Language::Bash) {
+                    started.push((self.collector.site.clone(), Started::Script(found)));
+                } else if found.path.name().ends_with(".py") {
                     let outer = self.collector.begin_guess(found.path.as_str(), "a string names it");
                     self.add_roots([dirname(found.path.as_str()).into()]);
                     self.open(&found, "runs");
@@ -111,6 +131,7 @@ impl Follower<'_, '_> {
                 }
             }
         }
+        self.started.insert(index, started);
         // The path is shared, so what one module adds to it serves those that were already looked at.
         if self.roots.len() > known_roots {
             self.queue = (0..self.modules.len()).filter(|&other| other != index).collect();

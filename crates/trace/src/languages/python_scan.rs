@@ -1,6 +1,6 @@
 //! Reads a Python file's imports and string literals, without being misled by comments or docstrings.
 
-use super::literals::Literals;
+use super::literals::{Literals, Statements};
 
 pub struct Import {
     pub line: u32,
@@ -28,7 +28,7 @@ enum Token<'a> {
 }
 
 pub fn scan(text: &str) -> Module {
-    let mut module = Module::default();
+    let (mut module, mut statements) = (Module::default(), Statements::default());
     let (mut rest, mut line, mut first_line, mut depth, mut tokens) = (text, 1, 1, 0_usize, Vec::new());
     while let Some(c) = rest.chars().next() {
         if tokens.is_empty() {
@@ -43,7 +43,9 @@ pub fn scan(text: &str) -> Module {
                 (inside, length) = string(rest);
                 tokens.push(Token::Text(inside));
             }
-            '\n' | ';' if depth == 0 => module.statement(first_line, &std::mem::take(&mut tokens)),
+            '\n' | ';' if depth == 0 => {
+                module.statement(first_line, &std::mem::take(&mut tokens), &mut statements)
+            }
             _ if c.is_alphanumeric() || c == '_' => {
                 length = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
                 // The letters before a quote are the string's prefix.
@@ -61,7 +63,8 @@ pub fn scan(text: &str) -> Module {
         line += rest[..length].matches('\n').count() as u32;
         rest = &rest[length..];
     }
-    module.statement(first_line, &tokens);
+    module.statement(first_line, &tokens, &mut statements);
+    module.literals = statements.finish();
     module
 }
 
@@ -84,7 +87,7 @@ fn string(rest: &str) -> (&str, usize) {
 }
 
 impl Module {
-    fn statement(&mut self, line: u32, tokens: &[Token]) {
+    fn statement<'t>(&mut self, line: u32, tokens: &[Token<'t>], statements: &mut Statements<'t>) {
         use Token::{Name, Sign, Text};
         if let Some(at) = tokens.iter().position(|token| *token == Name("import")) {
             return self.import(line, &tokens[..at], &tokens[at + 1..]);
@@ -118,13 +121,18 @@ impl Module {
         }
         let texts = tokens.iter().filter_map(|token| if let Text(text) = token { Some(*text) } else { None });
         let about_paths = tokens.iter().any(|token| {
-            let names =
-                ["__file__", "join", "Path", "joinpath", "listdir", "scandir", "walk", "glob", "copytree"];
+            let names = ["join", "Path", "joinpath", "copytree"];
             matches!(token, Name(name) if names.contains(name) || name.ends_with("Loader"))
                 || *token == Sign('/')
         });
         if !matches!(tokens, [Text(_)] | [Name("print"), Sign('('), Text(_), Sign(')')]) {
-            self.literals.extend(Literals::new(line, texts, about_paths));
+            let names =
+                tokens.iter().filter_map(|token| if let Name(name) = token { Some(*name) } else { None });
+            let assigned = match tokens {
+                [Name(name), Sign('=' | ':'), ..] | [Name("for"), Name(name), Name("in"), ..] => Some(*name),
+                _ => None,
+            };
+            statements.push(line, texts.collect(), names.collect(), assigned).about_paths |= about_paths;
         }
     }
 

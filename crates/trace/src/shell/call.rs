@@ -45,6 +45,8 @@ pub struct GuessedRuns {
     /// The work that has gone into scripts that were running already.
     spent_on_reruns: usize,
     in_rerun: bool,
+    /// How many programs in other languages the current command was started through.
+    pub depth: usize,
 }
 
 /// What a call is of.

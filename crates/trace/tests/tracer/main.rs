@@ -8,6 +8,7 @@ mod filters;
 mod generator;
 mod handover;
 mod idioms;
+mod indirect;
 mod limits;
 mod needless;
 mod opened;

@@ -72,7 +72,8 @@ impl Tracer<'_> {
                     match text {
                         "-" => compilation.texts.extend(self.input_text().texts().map(String::from)),
                         _ if text.starts_with('-') || !(any_name || c::is_source(text)) => {
-                            _ = self.operand(&text.into())
+                            let targets = self.operand(&text.into());
+                            self.follow_includes(&targets);
                         }
                         _ => self.source_file(&word, text, &mut compilation),
                     }

@@ -14,7 +14,7 @@ impl Tracer<'_> {
         let (valued, outputs) = match name {
             "curl" => (
                 "o H d X u A e w m x D c F T K E b r output header data request user retry retry-delay max-time \
-                connect-timeout output-dir proto write-out",
+                connect-timeout config output-dir proto write-out",
                 "o output D c",
             ),
             _ => (
@@ -28,6 +28,10 @@ impl Tracer<'_> {
             options.value("P directory-prefix output-dir").map_or(".".into(), |folder| folder.value.clone());
         for file in options.values(outputs).filter(|file| file.text() != "-") {
             self.write(&file.value, &Value::unknown(), false);
+        }
+        for file in options.values("K config").filter(|_| name == "curl") {
+            let targets = self.operand(&file.value);
+            self.follow_includes(&targets);
         }
         for word in options
             .other_values(&format!("{outputs} P directory-prefix output-dir X H request header"))
@@ -68,7 +72,14 @@ impl Tracer<'_> {
                         source.value.map(|url| format!("./{}", basename(url).trim_end_matches(".git")));
                     tracer.create(&rest.last().map_or(own_name, |folder| folder.value.clone()));
                 }
-                ("apply" | "am" | "bundle" | "hash-object", files) => {
+                ("apply" | "am", _) => {
+                    let options = Options::parse(rest, "p C directory");
+                    tracer.apply_patches(
+                        &options.operands,
+                        &options.value("directory").map_or(".".into(), |it| it.value.clone()),
+                    );
+                }
+                ("bundle" | "hash-object", files) => {
                     files.iter().for_each(|file| _ = tracer.operand(&file.value))
                 }
                 // The rest work on a repository, and `.git` is never shipped. They may still be given a file.
@@ -76,7 +87,10 @@ impl Tracer<'_> {
                     let mut paths: Vec<Value> = rest.iter().map(|word| word.value.clone()).collect();
                     paths.extend(rest.iter().flat_map(|word| tracer.mentioned(&word.value)).map(Value::from));
                     for path in paths.iter().filter_map(|path| path.filter(|path| !has_gap(path))) {
-                        tracer.read_if_there(&path, Intent::Operand, Extent::Presence, "reads");
+                        let lookup = tracer.read_if_there(&path, Intent::Operand, Extent::Presence, "reads");
+                        if verb.text() == "config" && options.has("f file") {
+                            tracer.follow_includes(&lookup.targets);
+                        }
                     }
                 }
             }

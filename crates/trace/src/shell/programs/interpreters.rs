@@ -1,9 +1,10 @@
 //! Runs code: a project file by its shebang, or whatever an interpreter is given.
 
 use super::Options;
+use crate::input_collector::Site;
 use crate::languages::python::{self, Program};
-use crate::languages::{Language, Shebang, build_files, scripting};
-use crate::partial_text::{GAPS, UNKNOWN, dirname, is_unknown};
+use crate::languages::{Language, Shebang, Started, build_files, scripting};
+use crate::partial_text::{GAPS, UNKNOWN, dirname, has_gap, is_unknown, joined, shown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{Count, Field};
@@ -14,6 +15,9 @@ use crate::shell::truth::Truth;
 use crate::shell::value::Value;
 use crate::shell::word_to_files::{Intent, Target};
 use crate::tree::{Entry, Role};
+
+/// How many programs in other languages, each started by the one before, have their commands followed.
+const MAX_STARTED_DEPTH: usize = 2;
 
 impl Tracer<'_> {
     pub fn execute(&mut self, target: &Target, arguments: &[Field]) -> Flow {
@@ -64,7 +68,10 @@ impl Tracer<'_> {
             Language::Scripting if target.found.entry == Some(Entry::Folder) => {
                 build_files::follow(&mut self.collector, &target.found, "it")
             }
-            Language::Scripting => scripting::follow(&mut self.collector, path, &cwd),
+            Language::Scripting => {
+                let started = scripting::follow(&mut self.collector, scripting::Program::File(path), &cwd);
+                self.follow_started(started);
+            }
             Language::Make => _ = self.build("make", &[Field::new("-f"), Field::new(target.spelt.as_str())]),
             _ => {}
         }
@@ -82,7 +89,34 @@ impl Tracer<'_> {
         let cwd = self.project_cwds();
         self.exports.remove("PYTHONPATH");
         self.spend(64);
-        python::follow(&mut self.collector, program, &cwd, &path);
+        let started = python::follow(&mut self.collector, program, &cwd, &path);
+        self.follow_started(started);
+    }
+
+    /// Follows the commands and scripts that a program in another language may start.
+    fn follow_started(&mut self, started: Vec<(Site, Started)>) {
+        // A program may well name itself in a command.
+        if self.guessed_runs.depth >= MAX_STARTED_DEPTH {
+            return;
+        }
+        self.guessed_runs.depth += 1;
+        let outer = self.collector.site.clone();
+        for (site, started) in started {
+            self.collector.site = site;
+            match started {
+                Started::Command(code) => {
+                    self.collector.begin_guess(&shown(&code), "the program may run this in a shell");
+                    self.guess_command(&code.into());
+                }
+                Started::Script(found) => {
+                    let spelt = joined(self.mount, found.path.as_str());
+                    let arguments = [Field::many(Value::unknown())];
+                    self.guess_run(&Target { spelt, found, guess: None, copied: false }, &arguments);
+                }
+            }
+        }
+        self.collector.site = outer;
+        self.guessed_runs.depth -= 1;
     }
 
     /// Runs a file that the script wrote itself.
@@ -105,12 +139,27 @@ impl Tracer<'_> {
             self.collector.mention_variables(code.as_bytes());
             if language == Language::Python {
                 self.python(Program::Text(code));
+            } else {
+                let cwd = self.project_cwds();
+                let started = scripting::follow(&mut self.collector, scripting::Program::Text(code), &cwd);
+                self.follow_started(started);
             }
         }
         if language != Language::Python {
             self.take_mentions(text, "reads");
         }
-        self.unknown_program(zero.single().unwrap_or(UNKNOWN), arguments)
+        // Code that asks nothing of the guest computes what it prints from its own text and the project's files.
+        let asks_guest = |code: &str| {
+            ["import", "require", "use ", "process.", "$^", "PHP_", "RUBY_"]
+                .iter()
+                .any(|word| code.contains(word))
+        };
+        let is_projects = self.state.output.is_some()
+            && (!self.files_among_words(text).is_empty()
+                || (arguments.is_empty()
+                    && !self.state.inputs.contains_key(&0)
+                    && !text.texts().any(|code| has_gap(code) || asks_guest(code))));
+        self.run_unknown(zero.single().unwrap_or(UNKNOWN), arguments, is_projects)
     }
 
     /// A shell, Python or another interpreter, by its name.

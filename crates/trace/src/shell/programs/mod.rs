@@ -14,9 +14,11 @@ mod find;
 mod interpreters;
 mod operands;
 mod options;
+mod patches;
 mod paths;
 mod system_tools;
 mod text;
+mod unasked;
 mod unknown;
 mod wrappers;
 
@@ -46,6 +48,7 @@ fn model(name: &str) -> Option<Model> {
         "tee" => |tracer, _, arguments| tracer.tee(arguments),
         "dd" => |tracer, _, arguments| tracer.dd(arguments),
         "curl" | "wget" => |tracer, name, arguments| tracer.download(name, arguments),
+        "patch" => |tracer, _, arguments| tracer.patch(arguments),
         "git" => |tracer, _, arguments| tracer.git(arguments),
         "tar" | "bsdtar" | "gtar" => |tracer, _, arguments| tracer.tar(arguments),
         "unzip" | "gunzip" | "unxz" | "bunzip2" | "unzstd" => {

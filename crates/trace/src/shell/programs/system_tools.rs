@@ -48,6 +48,7 @@ impl Tracer<'_> {
                 self.operand(&paths);
             }
         }
+        self.take_unasked_by_subcommand(name, arguments);
         self.opaque()
     }
 

@@ -1,7 +1,7 @@
 //! Programs with no model. They may read whatever their words, their input or their environment name.
 
 use super::operands::{Meaning, meanings};
-use crate::languages::c;
+use crate::languages::{Language, c, includes};
 use crate::partial_text::{COMPUTED, GAPS, basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
@@ -41,9 +41,10 @@ impl Tracer<'_> {
             let is_relative =
                 |part: &&str| !part.is_empty() && !part.starts_with(['/', '-']) && !part.contains(GAPS);
             for part in assigned.into_iter().chain(attached).filter(|_| in_project).filter(is_relative) {
-                targets.extend(
-                    self.whole_operand(part, part.contains('/') || (text.starts_with("--") && part != ".")),
-                );
+                targets.extend(self.whole_operand(
+                    part,
+                    part.contains('/') || text.starts_with("-I") || (text.starts_with("--") && part != "."),
+                ));
             }
         }
         targets
@@ -96,10 +97,13 @@ impl Tracer<'_> {
                 }
                 Meaning::Name => continue,
             };
-            targets.iter().for_each(|target| self.handed_to_unknown(target, &arguments[index + 1..]));
+            let before = index.checked_sub(1).map_or("", |before| arguments[before].text());
+            targets.iter().for_each(|target| self.handed_to_unknown(target, before, &arguments[index + 1..]));
+            self.follow_phrase(name, before, &argument.value);
             given.targets.extend(targets.into_iter().filter(|target| target.guess.is_none()));
         }
         self.hand_over(name);
+        self.take_unasked_by_subcommand(name, arguments);
         if self.state.output.is_some() {
             let printed = self.unknown_output(&given, is_projects);
             self.print(&printed);
@@ -124,7 +128,7 @@ impl Tracer<'_> {
     }
 
     /// The program may be a wrapper or a compiler, so code that it is given is followed in case it is run.
-    fn handed_to_unknown(&mut self, target: &Target, later: &[Field]) {
+    fn handed_to_unknown(&mut self, target: &Target, before: &str, later: &[Field]) {
         match target.found.entry {
             Some(Entry::Folder) => self.fill(&joined(self.mount, target.found.path.as_str()).into()),
             _ if c::is_source(target.found.path.as_str()) => {
@@ -132,20 +136,69 @@ impl Tracer<'_> {
             }
             _ => {
                 self.collector.mention_variables_in(&target.found.path);
-                if self.evident_language(target).is_some() {
+                let follows_shell = Language::of_interpreter(before).is_some_and(Language::is_shell);
+                if follows_shell || self.evident_language(target).is_some() {
                     self.guess_run(target, later);
+                } else {
+                    self.follow_includes(std::slice::from_ref(target));
                 }
             }
         }
     }
 
+    /// Takes the files that these name, which a program reads as its settings or its code.
+    pub(super) fn follow_includes(&mut self, targets: &[Target]) {
+        let files = targets.iter().filter(|target| target.found.entry != Some(Entry::Folder));
+        let (files, cwd) = (files.map(|target| target.found.path.clone()).collect(), self.project_cwds());
+        let work = includes::follow_files(&mut self.collector, files, &cwd);
+        self.spend(work / 2);
+    }
+
+    /// A word with spaces in it may be a command for a shell, as in `script -c`, or for the program itself.
+    fn follow_phrase(&mut self, program: &str, before: &str, word: &Value) {
+        let is_remote =
+            matches!(program, "ssh" | "docker" | "podman" | "kubectl" | "lxc" | "incus" | "vagrant");
+        let Some(phrases) = word.filter(|text| text.contains(' ') && !is_remote) else { return };
+        let cwd = self.project_cwds();
+        for text in phrases.texts() {
+            let (option, text) =
+                text.split_once('=').filter(|_| text.starts_with("--")).unwrap_or((before, text));
+            let first = text.split(' ').next().unwrap_or_default();
+            let is_command = matches!(option, "--command" | "--run" | "--exec")
+                || (option.starts_with('-') && !option.starts_with("--") && option.ends_with('c'))
+                || (matches!(first, "." | "cd" | "exec") || first.contains('/') || super::is_known(first));
+            if is_command && (self.names_project(text) || !self.files_among_words(&text.into()).is_empty()) {
+                self.guess_command(&text.into());
+            }
+            let work = includes::follow_text(&mut self.collector, text, &cwd, true);
+            self.spend(work / 2);
+        }
+    }
+
+    /// Takes what the standard input names, by its absolute path or from the working directory.
+    fn hand_over_input(&mut self) {
+        match self.state.inputs.get(&0).cloned() {
+            Some(Stream::File(path)) => {
+                let targets = self.find(&path, Intent::Path).targets;
+                self.follow_includes(&targets);
+            }
+            Some(stream @ Stream::Text { consumed, .. }) => {
+                let (input, cwd) = (self.stream_text(&stream), self.project_cwds());
+                input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
+                self.take_mentions(&input, "reads");
+                for text in input.texts().filter(|_| consumed == 0) {
+                    let work = includes::follow_text(&mut self.collector, text, &cwd, false);
+                    self.spend(work / 2 + text.len() / 256);
+                }
+            }
+            None => {}
+        }
+    }
+
     /// What any program that is not understood gets beside its words: input, environment and folder.
     pub fn hand_over(&mut self, program: &str) {
-        if let Some(stream @ Stream::Text { .. }) = self.state.inputs.get(&0).cloned() {
-            let input = self.stream_text(&stream);
-            input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
-            self.take_mentions(&input, "reads");
-        }
+        self.hand_over_input();
+        self.take_unasked(program);
         self.hand_over_environment(program);
         for cwd in self.state.cwd.clone().texts().filter(|cwd| self.inside(cwd).is_some()).collect::<Vec<_>>()
         {

@@ -17,6 +17,7 @@ fn syntax(name: &str) -> Option<(&'static str, usize)> {
     Some(match name {
         "sudo" => ("u g h p C D R T U r t user group host prompt chdir", 0),
         "doas" => ("u C", 0),
+        "pkexec" => ("user", 0),
         "env" => ("u C S unset chdir split-string", 0),
         "nice" => ("n adjustment", 0),
         "ionice" => ("c n class classdata", 0),
