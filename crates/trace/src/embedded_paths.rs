@@ -18,6 +18,8 @@ pub fn mentions(text: &str, mount: &str, mut exists: impl FnMut(&str) -> bool) -
         // Two slashes come before it in a URL. Any other slash makes it the tail of a guest path.
         let nested = lead.skip_while(|&c| c == '/').any(|c| c == '/');
         let tail = &text[at + mount.len()..];
+        // The root may be in quotes of its own: `'/src'/bin`.
+        let tail = tail.strip_prefix(['"', '\'']).filter(|rest| rest.starts_with('/')).unwrap_or(tail);
         if nested || tail.trim_start_matches('.').starts_with(in_name) {
             continue;
         }

@@ -59,7 +59,10 @@ impl Tracer<'_> {
 
     /// Takes the project paths inside a longer text.
     pub fn take_mentions(&mut self, text: &Value, verb: &'static str) -> Vec<Target> {
-        let paths = self.mentioned(text);
+        let mut paths = self.mentioned(text);
+        // In a sentence, the root is most likely part of a message.
+        let is_phrase = text.texts().all(|text| text.contains(char::is_whitespace));
+        paths.retain(|path| !is_phrase || path.trim_end_matches('/') != self.mount);
         paths
             .into_iter()
             .flat_map(|path| self.read_if_there(&path.into(), Intent::Path, Extent::Contents, verb).targets)

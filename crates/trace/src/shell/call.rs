@@ -47,6 +47,7 @@ pub struct GuessedRuns {
     in_rerun: bool,
     /// How many programs in other languages the current command was started through.
     pub depth: usize,
+    pub in_filtered_code: bool,
 }
 
 /// What a call is of.
@@ -86,10 +87,14 @@ impl Tracer<'_> {
         flow.changed(|shell| shell.arguments = outer.clone())
     }
 
+    pub fn is_running(&self, script: &Target) -> bool {
+        self.calls.iter().any(|call| call.file == script.found.path.as_str())
+    }
+
     /// Follows a script that an unknown program is given, and may run. `$0` is mostly given for a message, at
     /// many lines and each time for a whole trace of its own, so such runs get a small share of the work.
     pub fn guess_run(&mut self, target: &Target, arguments: &[Field]) {
-        let is_rerun = self.calls.iter().any(|call| call.file == target.found.path.as_str());
+        let is_rerun = self.is_running(target);
         let runs = &mut self.guessed_runs;
         if is_rerun && (runs.in_rerun || runs.spent_on_reruns > self.fuel / 16) {
             return;

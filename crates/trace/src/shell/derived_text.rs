@@ -80,7 +80,9 @@ impl Tracer<'_> {
     /// Runs code that a filter has made. It is taken to be much like the filter's input, and may give any value
     /// to a variable that is named there.
     pub fn run_filtered_code(&mut self) {
-        let Some(input) = self.last_filtered.take() else { return };
+        let Some(input) = self.last_filtered.clone().filter(|_| !self.guessed_runs.in_filtered_code) else {
+            return;
+        };
         self.spend(input.bytes() / 16);
         let lowered = input.map(str::to_lowercase);
         let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
@@ -89,7 +91,9 @@ impl Tracer<'_> {
         let keys: BTreeSet<&str> = keys.collect();
         if let Some(code) = input.filter(|text| parse(text, 1).fault.is_none()) {
             let settled = std::mem::replace(&mut self.collector.site.settled, true);
+            self.guessed_runs.in_filtered_code = true;
             self.perhaps(|tracer| tracer.evaluate(&code));
+            self.guessed_runs.in_filtered_code = false;
             self.collector.site.settled = settled;
         }
         for name in self.state.variables.names() {
@@ -100,6 +104,5 @@ impl Tracer<'_> {
                 self.set(&name, value.union(&Value::unknown()));
             }
         }
-        self.last_filtered = Some(input);
     }
 }

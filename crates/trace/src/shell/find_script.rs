@@ -33,6 +33,10 @@ impl Tracer<'_> {
             });
             lookup.targets.append(&mut found);
         }
+        // `source` searches the guest's `PATH` too, where files seldom have an extension.
+        lookup.elsewhere |= word.value.texts().any(|name| !name.contains(['/', '.']))
+            && intent == Intent::Source
+            && lookup.targets.is_empty();
         // `sh` ends at a file that it cannot source.
         let followed = self.followed;
         self.followed &= !(self.state.posix && intent == Intent::Source);
@@ -75,7 +79,7 @@ impl Tracer<'_> {
         let is_guests = path.starts_with(HOLE);
         let is_telling = !is_guests || intent == Intent::Source || ending.contains('/');
         let mut found = match is_telling && !ending.is_empty() && glob != "**" {
-            true => self.widened(&format!("{DEEP}/{ending}"), intent, true),
+            true => self.widened(&format!("{DEEP}/{ending}"), intent),
             false => Vec::new(),
         };
         found.retain(|target| target.found.entry != Some(Entry::Folder));

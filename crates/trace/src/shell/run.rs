@@ -115,12 +115,16 @@ impl Tracer<'_> {
         let mut flow = self.testing(!statement.rest.is_empty(), |tracer| tracer.pipeline(&statement.first));
         let mut line =
             statement.first.commands.first().map_or(self.collector.site.line, |command| command.line);
+        let surely_run = links_to_last_cd(statement);
         for (index, (joint, pipeline)) in statement.rest.iter().enumerate() {
             let (mut taken, mut bypass) = (flow.only_ok(), flow.only_failed());
             if *joint == AndOrOperator::Or {
                 (taken, bypass) = (bypass, taken);
             }
             let doubtful = flow.truth() == Truth::Maybe;
+            if !self.tested && taken.ok.is_some() && index < surely_run {
+                bypass = Flow::default();
+            }
             if !self.resume(taken) {
                 self.ruled_out(line, |tracer| tracer.pipeline(pipeline));
                 continue;
@@ -251,4 +255,23 @@ impl Tracer<'_> {
             }
         }
     }
+}
+
+/// In `mkdir x && cd x && make`, the lines that follow count on the `cd`, so it and what prepares it are taken to
+/// succeed. Returns how many of the `&&` that holds for.
+fn links_to_last_cd(statement: &Statement) -> usize {
+    const PREPARING: &str = "cd pushd mkdir rm tar unzip git curl wget cp mv chmod chown echo";
+    let name = |pipeline: &'_ Pipeline| {
+        let command = pipeline.commands.last().filter(|_| !pipeline.negated)?;
+        let Kind::Simple { words, .. } = &command.kind else { return None };
+        let name = words.iter().map(|word| bare(word)).find(|name| *name != Some("sudo"))??;
+        // A `cd` whose complaint is thrown away is allowed to fail.
+        PREPARING.split(' ').find(|listed| *listed == name && (name != "cd" || command.redirects.is_empty()))
+    };
+    if statement.rest.is_empty() || statement.rest.iter().any(|(joint, _)| *joint == AndOrOperator::Or) {
+        return 0;
+    }
+    let pipelines = [&statement.first].into_iter().chain(statement.rest.iter().map(|(_, pipeline)| pipeline));
+    let names: Vec<&str> = pipelines.map_while(name).collect();
+    names.iter().rposition(|name| matches!(*name, "cd" | "pushd")).map_or(0, |at| at + 1)
 }

@@ -145,7 +145,7 @@ impl Tracer<'_> {
         match relative {
             Some(relative) if has_gap(&relative) => {
                 lookup.elsewhere = true;
-                let found = self.widened(&relative, intent, copied || spelt.starts_with(GAPS));
+                let found = self.widened(&relative, intent);
                 lookup.targets.extend(found.into_iter().map(|target| Target { copied, ..target }));
             }
             Some(relative) => match self.collector.look(&relative) {
@@ -216,7 +216,7 @@ impl Tracer<'_> {
     }
 
     /// What stands in for a path with gaps.
-    pub(super) fn widened(&mut self, relative: &str, intent: Intent, quietly: bool) -> Vec<Target> {
+    pub(super) fn widened(&mut self, relative: &str, intent: Intent) -> Vec<Target> {
         let is_vague = |part: &str| !part.is_empty() && part.trim_matches(GAPS).is_empty();
         let (mut folder, mut whole_tail) = (relative, false);
         while is_vague(basename(folder)) {
@@ -242,7 +242,7 @@ impl Tracer<'_> {
         let only_folders = intent == Intent::Folder && pattern.ends_with("**");
         found.retain(|found| !only_folders || found.found.entry == Some(Entry::Folder));
         found.retain(|found| !self.collector.withholds(&found.found.path));
-        if whole_tail && !found.is_empty() && (!quietly || !self.collector.has_whole(&found[0].found.path)) {
+        if whole_tail && found.iter().any(|found| !self.collector.has_whole(&found.found.path)) {
             let outcome = format!("all of `{}` is an input", as_glob(&tidy(folder)));
             if !self.collector.site.settled && self.collector.is_first(&outcome) {
                 self.collector.unsure(format!("{because}, so {outcome}"), DECLARE);

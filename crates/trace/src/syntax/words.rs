@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::cursor::{Parsed, Parser, Pieces, is_metacharacter};
-use super::{Escapes, Part, Word, unescape};
+use super::{Command, Escapes, Kind, Part, Pipeline, Statement, Word, unescape};
 
 /// Where a word stands, which decides what ends it and which characters are special.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -187,12 +187,16 @@ impl Parser<'_> {
             }
         }
         let mut inner = self.inner(&code, line, pieces);
-        let list = inner.nested(Parser::list)?;
-        if inner.peek().is_some() { inner.unexpected() } else { Ok(Part::Command(list.into())) }
+        match inner.nested(Parser::list) {
+            Ok(list) if inner.peek().is_none() => Ok(Part::Command(list.into())),
+            Err(fault) if fault.too_deep => Err(fault),
+            // Bash parses this only when it runs it, as it does for `eval`, and goes on after a fault.
+            _ => Ok(Part::Command([evaluation(&code, line)].into())),
+        }
     }
 
     /// The commands after `$(`, `<(` or `>(`, and the closing bracket.
-    fn substitution(&mut self) -> Parsed<std::sync::Arc<[super::Statement]>> {
+    fn substitution(&mut self) -> Parsed<std::sync::Arc<[Statement]>> {
         let line = self.line();
         let outer = (take(&mut self.documents), take(&mut self.directives));
         self.substitutions += 1;
@@ -259,5 +263,18 @@ impl<'a> Parser<'a> {
         let special =
             |byte: u8| is_metacharacter(byte) || matches!(byte, b'\\' | b'\'' | b'"' | b'`' | b'$' | b'}');
         &rest[..rest.floor_char_boundary(rest.bytes().take(128).take_while(|&byte| !special(byte)).count())]
+    }
+}
+
+/// `eval CODE`
+fn evaluation(code: &str, line: u32) -> Statement {
+    let words = [Part::Bare("eval".into()), Part::Quoted(code.into())].map(|part| Word::from_buf([part]));
+    let kind = Kind::Simple { assigns: [].into(), words: words.into() };
+    let commands = [Command { line, span: 0..0, kind, redirects: [].into() }].into();
+    Statement {
+        first: Pipeline { negated: false, commands },
+        rest: [].into(),
+        background: false,
+        directives: [].into(),
     }
 }

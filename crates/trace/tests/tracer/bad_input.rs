@@ -21,6 +21,7 @@ fn valid_oddities_parse() {
     Kit::new().check(&[
         ("( ( cat a ) ); ((cat b); cat c)", "a b c"),
         ("exec &> >(tee /tmp/log); cat a", "a"),
+        ("x=`cat a; echo \"open`; cat b", "a b"),
         ("x=$(case q in q) cat a;; esac); (case a in a) cat b;; esac)", "a b"),
         ("select f in a; do cat b; break; done; for ((;;)); do cat c; break; done", "b c"),
         ("c\\\nat a; cp >/tmp/log b /etc", "a b"),

@@ -94,3 +94,39 @@ fn the_shell_can_ignore_case_and_names_in_a_glob() {
         kit.run(code).reads(&Vec::from_iter(opened).join(" "));
     }
 }
+
+#[test]
+fn a_container_build_in_the_root_reads_what_its_dockerfile_copies() {
+    let dockerfile = "FROM x\r\n# COPY d /\r\ncopy --chmod=755 a \\\r\n  conf/*.conf /etc/\r\nCOPY --from=x b /\r\n\
+                      ADD [\"parts/$N.sh\", \"/\"]\r\nRUN --mount=type=cache,target=/x --mount=source=c,target=/c true";
+    let read = "Dockerfile .dockerignore a conf/x.conf conf/y.conf parts/1.sh parts/2.sh parts/notes.txt c";
+    let kit = Kit::new().file("Dockerfile", dockerfile).file("all.docker", "COPY . /").files(".dockerignore");
+    let kit = kit.check_both(&[("docker build -t app:1 .", read), ("cd /; podman build $src --pull", read)]);
+    kit.run("docker buildx build -f all.docker .").reads_at_least("b d").says("the whole project");
+    kit.run("docker run -v $src:/work app").reads_at_least("b d");
+    kit.with("--watched").check(&[("docker run -v $src:$src -w $src app", "")]);
+}
+
+#[test]
+fn what_prepares_a_cd_is_taken_to_succeed() {
+    Kit::new().files("Makefile").check_both(&[
+        ("mkdir /tmp/b && cd /tmp/b\nmake", ""),
+        ("git clone https://example.org/x /tmp/x && cd /tmp/x && ./configure\nmake; cat a", ""),
+        ("[ -d /tmp/b ] && cd /tmp/b\ncat a", "a"),
+        ("cd /tmp/b 2>/dev/null && make\ncat a", "a"),
+        ("mkdir /tmp/b && cd /tmp/b || true\ncat a", "a"),
+    ]);
+}
+
+#[test]
+fn the_root_is_not_read_by_being_mentioned() {
+    Kit::new().check_both(&[
+        ("notify \"installed from $src\"; \"$EDITOR\" .; gsutil cp \"$(guest)\" ./", ""),
+        ("picker --preview \"'$src'/a {}\"", "a"),
+        (
+            "for f in $(find / -name x.conf); do cat \"$f\"; chown -R 0 \"$(dirname \"$f\")\"; done",
+            "conf/x.conf",
+        ),
+        ("cat \"$(picker conf)\"", CONF),
+    ]);
+}

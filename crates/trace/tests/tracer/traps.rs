@@ -40,6 +40,7 @@ fn changing_directory() {
         ("pushd s; pushd ../conf; cat x.conf; popd; cat a; popd; cat b", "conf/x.conf s/a b"),
         ("cd s; cd /tmp; cd -; cat a", "s/a"),
         ("f() { cd s; }; f; cat a", "s/a"),
+        (". /etc/x; pushd $NOWHERE; cat a", "a"),
         ("sh -c 'cd s'; cat a", "a"),
         ("cd /tmp || exit; cat a", ""),
         ("cd /opt/maybe || true; cat a", "a"),

@@ -25,6 +25,7 @@ fn a_missing_file_is_an_error_only_if_it_ends_the_step() {
     ] {
         kit.run(code).refuses("`none` does not exist");
     }
+    kit.check(&[("set -e; . on-the-guests-path", "")]);
 }
 
 #[test]

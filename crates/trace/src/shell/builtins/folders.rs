@@ -3,7 +3,7 @@
 use crate::partial_text::{COMPUTED, DEEP, GAPS, UNKNOWN, UNSET, joined, tidy};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
-use crate::shell::fields::{self, Field};
+use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
 use crate::shell::programs::Options;
 use crate::shell::truth::Truth;
@@ -118,6 +118,13 @@ impl Tracer<'_> {
         let (mut saved, cwd) = (self.state.folders.to_vec(), self.state.cwd.clone());
         self.spend(saved.len() / 16);
         let folder = match Options::leading(arguments, "").operands.first() {
+            // With an unset variable there is no operand, and with no stack `pushd` then stays where it is.
+            Some(folder)
+                if folder.count != Count::One
+                    && self.blamed.iter().any(|(name, _)| self.value(name).may_be_unset()) =>
+            {
+                folder.value.union(&saved.last().map_or(cwd.clone(), |top| top.value.clone()))
+            }
             Some(folder) if !folder.text().starts_with('+') => folder.value.clone(),
             Some(_) => fields::any(&saved).union(&cwd),
             None => saved.pop().map_or(cwd.clone(), |top| top.value),

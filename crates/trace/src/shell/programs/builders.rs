@@ -97,6 +97,9 @@ impl Tracer<'_> {
                 });
             }
             tracer.hand_over(name);
+            if name == "ansible-playbook" {
+                tracer.take_unasked(name, arguments);
+            }
             tracer.opaque()
         })
     }

@@ -3,7 +3,7 @@
 use super::Options;
 use super::wrappers::with_placeholder;
 use crate::glob::Rules;
-use crate::partial_text::{DEEP, HOLE, NUL, basename, dirname, joined};
+use crate::partial_text::{DEEP, HOLE, NUL, basename, below, dirname, joined, tidy};
 use crate::pattern::escaped;
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
@@ -130,7 +130,19 @@ impl Tracer<'_> {
             depths,
             follows_links: arguments.iter().any(|flag| matches!(flag.text(), "-L" | "-follow")),
         };
-        for start in if starts.is_empty() { vec![Field::new(".")] } else { starts.to_vec() } {
+        let mut starts = if starts.is_empty() { vec![Field::new(".")] } else { starts.to_vec() };
+        // A search by name from a folder above the project comes through it.
+        let is_above = |start: &Field| {
+            start.known().and_then(|path| below(self.mount, path)).is_some_and(|rest| !rest.is_empty())
+        };
+        let has = |test: &str| expression.iter().any(|word| word.text() == test);
+        if starts.iter().any(is_above)
+            && (has("-name") || has("-iname"))
+            && !["-maxdepth", "-o", "!", "-not"].into_iter().any(has)
+        {
+            starts.push(Field::many(self.mount.into()));
+        }
+        for start in starts {
             let lookup = self.read_if_there(&start.value, Intent::Folder, Extent::Presence, "searches");
             let sure = start.count == Count::One && lookup.targets.len() == 1 && !lookup.elsewhere;
             let mut disturbed = lookup.elsewhere || !lookup.missing.is_empty();
@@ -143,14 +155,17 @@ impl Tracer<'_> {
             }
             if disturbed {
                 // A guest path stands for what is not the project's.
-                let below = |start: &str| {
-                    if self.absolute(start).iter().any(|path| self.inside(path).is_some()) {
+                let found_below = |start: &str| {
+                    let reaches_project = |path: &String| {
+                        self.inside(path).is_some() || below(self.mount, &tidy(path)).is_some()
+                    };
+                    if self.absolute(start).iter().any(reaches_project) {
                         format!("/tmp/{HOLE}")
                     } else {
                         joined(start, &format!("{HOLE}{DEEP}"))
                     }
                 };
-                for path in start.value.map(below).texts() {
+                for path in start.value.map(found_below).texts() {
                     self.visit(&search, path, None, None, Truth::Maybe);
                 }
             }
@@ -276,5 +291,5 @@ impl Tracer<'_> {
 }
 
 fn tidy_target(mount: &str, target: &Target) -> String {
-    crate::partial_text::tidy(&joined(mount, target.found.path.as_str()))
+    tidy(&joined(mount, target.found.path.as_str()))
 }

@@ -1,6 +1,7 @@
 //! Runs code: a project file by its shebang, or whatever an interpreter is given.
 
 use super::Options;
+use super::unknown::Origin;
 use crate::input_collector::Site;
 use crate::languages::python::{self, Program};
 use crate::languages::{Language, Shebang, Started, build_files, scripting};
@@ -75,7 +76,7 @@ impl Tracer<'_> {
             Language::Make => _ = self.build("make", &[Field::new("-f"), Field::new(target.spelt.as_str())]),
             _ => {}
         }
-        self.run_unknown(path.name(), arguments, true)
+        self.run_unknown(path.name(), arguments, Origin::Projects)
     }
 
     fn python(&mut self, program: Program) {
@@ -148,18 +149,29 @@ impl Tracer<'_> {
         if language != Language::Python {
             self.take_mentions(text, "reads");
         }
-        // Code that asks nothing of the guest computes what it prints from its own text and the project's files.
+        let origin =
+            if self.state.output.is_some() { self.origin_of(text, arguments) } else { Origin::Guests };
+        self.run_unknown(zero.single().unwrap_or(UNKNOWN), arguments, origin)
+    }
+
+    /// Inline code that asks nothing of the guest computes what it prints from its own text.
+    fn origin_of(&mut self, code: &Value, arguments: &[Field]) -> Origin {
+        let files = Value::any_of([self.files_among_words(code), self.mentioned(code)].concat());
+        let mut files =
+            self.find(&files.map(|file| if has_gap(file) { "" } else { file }), Intent::Operand).targets;
+        files.retain(|file| self.collector.role(&file.found.path).is_some());
         let asks_guest = |code: &str| {
-            ["import", "require", "use ", "process.", "$^", "PHP_", "RUBY_"]
-                .iter()
-                .any(|word| code.contains(word))
+            has_gap(code)
+                || ["import", "require", "use ", "process.", "$^", "PHP_", "RUBY_"]
+                    .iter()
+                    .any(|it| code.contains(it))
         };
-        let is_projects = self.state.output.is_some()
-            && (!self.files_among_words(text).is_empty()
-                || (arguments.is_empty()
-                    && !self.state.inputs.contains_key(&0)
-                    && !text.texts().any(|code| has_gap(code) || asks_guest(code))));
-        self.run_unknown(zero.single().unwrap_or(UNKNOWN), arguments, is_projects)
+        let has_input = !arguments.is_empty() || self.state.inputs.contains_key(&0);
+        match () {
+            () if !files.is_empty() => Origin::Reading(files),
+            () if has_input || code.texts().any(asks_guest) => Origin::Guests,
+            () => Origin::Projects,
+        }
     }
 
     /// A shell, Python or another interpreter, by its name.

@@ -4,6 +4,7 @@
 mod archives;
 mod builders;
 mod compilers;
+mod containers;
 mod downloads;
 mod environment;
 mod files;
@@ -48,6 +49,9 @@ fn model(name: &str) -> Option<Model> {
         "tee" => |tracer, _, arguments| tracer.tee(arguments),
         "dd" => |tracer, _, arguments| tracer.dd(arguments),
         "curl" | "wget" => |tracer, name, arguments| tracer.download(name, arguments),
+        "docker" | "podman" | "buildah" | "nerdctl" => {
+            |tracer, name, arguments| tracer.container_tool(name, arguments)
+        }
         "patch" => |tracer, _, arguments| tracer.patch(arguments),
         "git" => |tracer, _, arguments| tracer.git(arguments),
         "tar" | "bsdtar" | "gtar" => |tracer, _, arguments| tracer.tar(arguments),
@@ -95,6 +99,9 @@ impl Tracer<'_> {
     pub fn program(&mut self, command: &[Field]) -> Flow {
         self.for_each_name(command, &|tracer, command| {
             let (name, arguments) = (command[0].text(), &command[1..]);
+            if name.is_empty() {
+                return tracer.opaque_status();
+            }
             // An unknown `$SUDO` before a command is tried as nothing too, and that is the likelier reading.
             let is_prefix = is_unknown(name) && arguments.len() > 1 && arguments[0].count == Count::Many;
             let is_path = name.contains('/') || name.starts_with(GAPS);

@@ -21,6 +21,10 @@ const NAMING_VERBS: &str = "install uninstall reinstall remove rm delete purge u
 const READING_VERBS: &str = "build apply deploy run exec test lint check validate verify package pack import load \
     push upload publish copy cp sync serve compile generate template create new link up";
 
+/// Sub-commands whose last operand is where they put something.
+const COPYING_VERBS: &str =
+    "cp copy mv move sync rsync get download pull fetch clone checkout export extract";
+
 /// Programs whose first word is always a sub-command.
 const WITH_SUBCOMMANDS: &str = "aws az gcloud gh glab docker podman buildah nerdctl docker-compose kubectl oc helm \
     kind minikube terraform tofu packer vagrant vault consul nomad openssl gem rustup asdf mise nvm fnm volta pyenv \
@@ -64,7 +68,9 @@ pub fn meanings(program: &str, arguments: &[Field], is_piped: bool) -> Vec<Meani
             {
                 Meaning::Name
             }
-            () if word == "." && is_no_source(arguments, at, option, is_piped) => Meaning::Name,
+            () if matches!(word, "." | "./") && is_no_source(program, arguments, at, option, is_piped) => {
+                Meaning::Name
+            }
             () if !is_bare || takes_folders || (wants_path && !(is_verb && operands == 0)) => Meaning::Path,
             () if is_verb && reads != Some(true) && (operands == 0 || reads.is_some() || has_subcommands) => {
                 reads = Some(listed(READING_VERBS, word) || program == "helm");
@@ -80,7 +86,7 @@ pub fn meanings(program: &str, arguments: &[Field], is_piped: bool) -> Vec<Meani
 }
 
 /// Whether the `.` at `at` is a query in the manner of jq, or the place where something is put.
-fn is_no_source(arguments: &[Field], at: usize, option: &str, is_piped: bool) -> bool {
+fn is_no_source(program: &str, arguments: &[Field], at: usize, option: &str, is_piped: bool) -> bool {
     let operands = |words: &[Field]| -> Vec<String> {
         let texts = words.iter().flat_map(|word| word.value.texts());
         texts.filter(|text| !text.starts_with('-')).map(String::from).collect()
@@ -89,9 +95,9 @@ fn is_no_source(arguments: &[Field], at: usize, option: &str, is_piped: bool) ->
     let is_data =
         |file: &String| file.starts_with("/etc/") || listed("json yml yaml toml xml", extension(file));
     let is_query = earlier.is_empty() && later.first().map_or(is_piped, is_data);
-    let is_remote = |source: &String| source.contains(":/") || (source.contains(':') && earlier.len() == 1);
-    let is_download = later.is_empty()
-        && earlier.last().is_some_and(is_remote)
-        && !arguments[at.saturating_sub(2)].text().starts_with("-t");
+    let is_copy =
+        matches!(program, "scp" | "rclone") || earlier.iter().any(|word| listed(COPYING_VERBS, word));
+    let is_download =
+        later.is_empty() && (is_copy || earlier.last().is_some_and(|source| source.contains("://")));
     is_query || is_download || option == "-o" || has_part(option, "output dest")
 }

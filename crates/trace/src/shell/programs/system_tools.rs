@@ -36,19 +36,22 @@ pub fn reads_metadata(name: &str) -> bool {
 
 impl Tracer<'_> {
     pub(super) fn system_tool(&mut self, name: &str, arguments: &[Field]) -> Flow {
-        let mount = self.mount;
         let is_path = |text: &str| {
             let is_file = matches!(extension(text), "deb" | "rpm" | "apk" | "snap" | "conf" | "zst");
             // What starts with a plus is a format of `date`, and a star that the shell has left is a pattern.
             let is_text = text.starts_with('+') || (text.contains('*') && !is_file);
-            (text.contains('/') || is_file) && !is_text && (name == "dpkg" || tidy(text) != mount)
+            (text.contains('/') || is_file) && !is_text
         };
         for (argument, meaning) in arguments.iter().zip(meanings(name, arguments, false)) {
-            if let Some(paths) = argument.value.filter(is_path).filter(|_| meaning != Meaning::Name) {
+            let is_root = |text: &str| self.absolute(text).iter().any(|path| tidy(path) == self.mount);
+            let paths = argument.value.filter(|text| is_path(text) && (name == "dpkg" || !is_root(text)));
+            if let Some(paths) = paths.filter(|_| meaning != Meaning::Name) {
                 self.operand(&paths);
             }
         }
-        self.take_unasked_by_subcommand(name, arguments);
+        if name == "brew" {
+            self.take_unasked(name, arguments);
+        }
         self.opaque()
     }
 

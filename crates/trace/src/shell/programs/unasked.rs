@@ -7,7 +7,7 @@ use crate::shell::Tracer;
 use crate::shell::fields::Field;
 use crate::shell::word_to_files::Target;
 
-/// The globs of a program's files, apart from those that are named after it.
+/// The globs of the files of a program, or of one of its sub-commands, apart from those that are named after it.
 fn files_of(program: &str) -> &'static str {
     match program {
         "quilt" | "dquilt" => "patches series .pc debian/patches",
@@ -33,7 +33,9 @@ fn files_of(program: &str) -> &'static str {
         "mkdocs" => "docs",
         "hugo" => "config.@(toml|yaml|json) config content layouts static themes assets data",
         "jekyll" => "_* *.md *.html assets",
-        "dotnet" => "*.sln *.?sproj *.props global.json **/*.cs",
+        "dotnet build" | "dotnet publish" | "dotnet run" | "dotnet test" | "dotnet restore" => {
+            "*.sln *.?sproj *.props global.json **/*.cs"
+        }
         "makepkg" => "PKGBUILD *.install *.patch",
         "nix" | "nix-build" | "nix-shell" => "*.nix flake.lock",
         "dh" | "dch" | "dpkg-source" | "dpkg-parsechangelog" | "dpkg-checkbuilddeps" | "mk-build-deps" => {
@@ -51,29 +53,25 @@ fn files_of(program: &str) -> &'static str {
 }
 
 impl Tracer<'_> {
-    pub(super) fn take_unasked_by_subcommand(&mut self, program: &str, arguments: &[Field]) {
-        let command = format!("{program} {}", arguments.first().map_or("", Field::text));
-        if !files_of(&command).is_empty() {
-            self.take_unasked(&command);
-        }
-    }
-
-    /// `program` may be followed by a space and a sub-command.
-    pub(super) fn take_unasked(&mut self, program: &str) {
-        let name = basename(program);
-        if self.collector.request.watched || has_gap(name) || name.is_empty() {
+    pub(super) fn take_unasked(&mut self, program: &str, arguments: &[Field]) {
+        let (name, first) = (basename(program), arguments.first().map_or("", Field::text));
+        let only_reports = matches!(first, "--version" | "version" | "--help" | "help" | "--info");
+        if self.collector.request.watched || has_gap(name) || name.is_empty() || only_reports {
             return;
         }
+        let globs = [files_of(name), files_of(&format!("{name} {first}"))].join(" ");
         let settings = ["toml", "yml", "yaml", "json", "ini", "cfg"].map(|kind| format!("{name}.{kind}"));
-        let capital = name.get(..1).map(|first| format!("{}{}file", first.to_uppercase(), &name[1..]));
-        let own = settings.into_iter().flat_map(|file| [format!(".{file}"), file]).chain(capital);
-        let own: Vec<String> = own.filter(|_| !name.contains(' ')).collect();
+        // A Dockerfile and a Brewfile are for one sub-command only.
+        let capital = name.get(..1).filter(|_| !matches!(name, "docker" | "brew"));
+        let capital = capital.map(|first| format!("{}{}file", first.to_uppercase(), &name[1..]));
+        let own: Vec<String> =
+            settings.into_iter().flat_map(|file| [format!(".{file}"), file]).chain(capital).collect();
         for cwd in self.project_cwds().iter().filter(|cwd| !has_gap(cwd)) {
             // Most programs have no such file, and one listing serves them all.
             let Some(folder) = self.collector.probe(cwd) else { continue };
             let names = self.collector.tree.list(&folder.path).unwrap_or_default();
             let own = own.iter().filter(|file| names.binary_search(file).is_ok()).map(|file| as_glob(file));
-            for glob in own.chain(files_of(name).split_whitespace().map(String::from)) {
+            for glob in own.chain(globs.split_whitespace().map(String::from)) {
                 self.take_unasked_matches(name, &joined(&as_glob(cwd), &glob));
             }
         }

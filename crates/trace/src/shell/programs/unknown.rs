@@ -2,7 +2,7 @@
 
 use super::operands::{Meaning, meanings};
 use crate::languages::{Language, c, includes};
-use crate::partial_text::{COMPUTED, GAPS, basename, has_gap, joined};
+use crate::partial_text::{COMPUTED, DEEP, GAPS, basename, has_gap, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::derived_text::is_project_data;
@@ -12,6 +12,14 @@ use crate::shell::state::Stream;
 use crate::shell::value::Value;
 use crate::shell::word_to_files::{Intent, Lookup, Target};
 use crate::tree::Entry;
+
+/// Whose code an unknown program runs, which tells what its output may name.
+pub enum Origin {
+    Guests,
+    Projects,
+    /// A few lines in the script, which name these files.
+    Reading(Vec<Target>),
+}
 
 impl Tracer<'_> {
     /// Takes what a word names in the project, whole or in part, and returns it.
@@ -77,16 +85,16 @@ impl Tracer<'_> {
     }
 
     pub fn unknown_program(&mut self, name: &str, arguments: &[Field]) -> Flow {
-        self.run_unknown(name, arguments, false)
+        self.run_unknown(name, arguments, Origin::Guests)
     }
 
-    /// `is_projects` if the program's own code is the project's, so that what it prints may name anything there.
-    pub fn run_unknown(&mut self, name: &str, arguments: &[Field], is_projects: bool) -> Flow {
+    pub fn run_unknown(&mut self, name: &str, arguments: &[Field], code: Origin) -> Flow {
         if name.starts_with(GAPS) && arguments.iter().any(|argument| argument.value.texts().any(c::is_source))
         {
             return self.compile(arguments);
         }
-        let mut given = Lookup::default();
+        let is_projects = matches!(code, Origin::Projects);
+        let mut given = if let Origin::Reading(files) = code { files } else { Vec::new() };
         let is_piped = matches!(self.state.inputs.get(&0), Some(Stream::Text { .. }));
         for (index, meaning) in meanings(basename(name), arguments, is_piped).into_iter().enumerate() {
             let argument = &arguments[index];
@@ -100,31 +108,45 @@ impl Tracer<'_> {
             let before = index.checked_sub(1).map_or("", |before| arguments[before].text());
             targets.iter().for_each(|target| self.handed_to_unknown(target, before, &arguments[index + 1..]));
             self.follow_phrase(name, before, &argument.value);
-            given.targets.extend(targets.into_iter().filter(|target| target.guess.is_none()));
+            given.extend(targets.into_iter().filter(|target| target.guess.is_none()));
         }
         self.hand_over(name);
-        self.take_unasked_by_subcommand(name, arguments);
+        self.take_unasked(name, arguments);
         if self.state.output.is_some() {
-            let printed = self.unknown_output(&given, is_projects);
+            let printed = self.unknown_output(given, is_projects);
             self.print(&printed);
         }
         self.opaque_status()
     }
 
-    /// What an unknown program prints is the guest's, unless it was given something of the project's.
-    fn unknown_output(&mut self, given: &Lookup, is_projects: bool) -> Value {
+    /// What an unknown program prints is the guest's, unless it was given something of the project's. Given a
+    /// folder, or a file that names other files, it is taken to choose among those.
+    fn unknown_output(&mut self, given: Vec<Target>, is_projects: bool) -> Value {
+        let (folders, mut files): (Vec<_>, Vec<_>) =
+            given.into_iter().partition(|it| it.found.entry == Some(Entry::Folder));
+        files.retain(|file| !self.is_running(file));
         let mut inputs = Vec::from_iter(is_projects.then(|| Value::gap(COMPUTED)));
-        inputs.extend((!given.targets.is_empty()).then(|| self.contents(given).union(&Value::gap(COMPUTED))));
+        if !files.is_empty() {
+            inputs.push(self.contents(&Lookup { targets: files, ..Lookup::default() }));
+        }
         // What is left of a loop's input is not meant for the programs in it.
         if let Some(stream @ (Stream::File(_) | Stream::Text { consumed: 0, .. })) =
             self.state.inputs.get(&0).cloned()
         {
             inputs.extend(Some(self.stream_text(&stream)).filter(|text| !text.is_several()));
         }
-        match inputs.into_iter().reduce(|a, b| a.union(&b)).filter(is_project_data) {
-            Some(input) => self.computed_from(&input),
+        let printed = match inputs.into_iter().reduce(|a, b| a.union(&b)).filter(is_project_data) {
             None => Value::unknown(),
-        }
+            Some(input) => {
+                let is_document = input.texts().all(|text| text.trim().contains([' ', '\n', '=', ':']));
+                let chooses = is_document && !self.files_among_words(&input).is_empty();
+                if chooses { self.picked_from(&input) } else { self.computed_from(&input) }
+            }
+        };
+        let folders = folders.iter().filter(|folder| !folder.found.path.is_root());
+        folders.fold(printed, |printed, folder| {
+            printed.union(&format!("{}/{}/{DEEP}", self.mount, folder.found.path).into())
+        })
     }
 
     /// The program may be a wrapper or a compiler, so code that it is given is followed in case it is run.
@@ -198,7 +220,7 @@ impl Tracer<'_> {
     /// What any program that is not understood gets beside its words: input, environment and folder.
     pub fn hand_over(&mut self, program: &str) {
         self.hand_over_input();
-        self.take_unasked(program);
+
         self.hand_over_environment(program);
         for cwd in self.state.cwd.clone().texts().filter(|cwd| self.inside(cwd).is_some()).collect::<Vec<_>>()
         {
