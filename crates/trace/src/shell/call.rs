@@ -48,6 +48,7 @@ pub struct GuessedRuns {
     /// How many programs in other languages the current command was started through.
     pub depth: usize,
     pub in_filtered_code: bool,
+    pub in_any_function: bool,
 }
 
 /// What a call is of.

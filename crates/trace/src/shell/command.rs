@@ -8,7 +8,7 @@ use super::fields::{Count, Field};
 use super::flow::{Flow, Status};
 use super::state::{Body, Function};
 use super::truth::Truth;
-use crate::partial_text::{GAPS, has_gap};
+use crate::partial_text::{UNKNOWN, has_gap, is_unknown, known_end, known_start};
 use crate::syntax::{Assign, Command, Word, bare};
 use crate::tree::Role;
 
@@ -115,6 +115,7 @@ impl Tracer<'_> {
                 options.push(None);
             }
             tracer.each_of(options, |tracer, body| match body {
+                Some(body) if is_unknown(name) => tracer.call_any_function(name, body, arguments),
                 Some(body) => tracer.call_function(name, body, arguments),
                 None if let Some(flow) = tracer.builtin(name, arguments) => flow,
                 // The path on which the function is not defined is most likely one that never calls it.
@@ -136,17 +137,27 @@ impl Tracer<'_> {
         })
     }
 
+    /// A function that is called only as a guess makes no such guess itself, which would multiply the work.
+    fn call_any_function(&mut self, name: &str, body: &Body, arguments: &[Field]) -> Flow {
+        let outer = std::mem::replace(&mut self.guessed_runs.in_any_function, true);
+        let flow = self.call_function(name, body, arguments);
+        self.guessed_runs.in_any_function = outer;
+        flow
+    }
+
     /// A name with a gap may be any function that fits it. With nothing known, it is taken for a program
     /// unless the script has listed its functions.
     fn functions_named(&mut self, name: &str) -> Option<Function> {
         if !has_gap(name) {
             return self.state.function(name).cloned();
         }
-        if name.contains('/') || (name.trim_matches(GAPS).is_empty() && !self.functions_listed) {
+        let may_be_any = self.functions_listed && name != UNKNOWN && !self.guessed_runs.in_any_function;
+        if name.contains('/') || (is_unknown(name) && !may_be_any) {
             return None;
         }
-        let names = self.state.functions.names();
-        self.spend(names.len() / 4);
+        let mut names = self.state.functions.names();
+        names.retain(|other| other.starts_with(known_start(name)) && other.ends_with(known_end(name)));
+        self.spend(4 + names.len() / 4);
         let fitting = names.iter().filter(|other| pattern_match(other, name).possible());
         let bodies = fitting
             .filter_map(|other| self.state.function(other))

@@ -1,5 +1,9 @@
 //! `test`, `[` and `[[`, and what an undecided one shows of a variable on each way out.
 
+use std::rc::Rc;
+
+use regex::RegexBuilder;
+
 use super::Tracer;
 use super::assign::split_subscript;
 use super::branch::plain_variable;
@@ -236,10 +240,12 @@ impl Tracer<'_> {
                 .any(|odd| regex.contains(odd))
         };
         let exact = exact.filter(portable).filter(|_| text.texts().any(|text| !has_gap(text)));
-        let compiled = exact.and_then(|regex| {
-            regex::RegexBuilder::new(regex).dot_matches_new_line(true).size_limit(1 << 18).build().ok()
-        });
-        self.spend(if exact.is_some() { 100 } else { 0 });
+        self.spend(if exact.is_some_and(|regex| !self.regexes.contains_key(regex)) { 100 } else { 1 });
+        let compile = |regex: &String| {
+            RegexBuilder::new(regex).dot_matches_new_line(true).size_limit(1 << 18).build().ok().map(Rc::new)
+        };
+        let compiled =
+            exact.and_then(|regex| self.regexes.entry(regex.into()).or_insert_with_key(compile).clone());
         let truth = text.test(|text| {
             compiled.as_ref().filter(|_| !has_gap(text)).map(|regex| regex.is_match(text)).into()
         });

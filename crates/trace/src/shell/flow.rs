@@ -275,6 +275,15 @@ impl Tracer<'_> {
 
     pub fn gather_in(&mut self, frame: usize, slot: fn(&mut Frame) -> &mut Gathered) {
         let so_far = std::mem::take(slot(&mut self.frames[frame]));
-        *slot(&mut self.frames[frame]) = self.gather(so_far, Some(self.state.clone()));
+        // Only a trap could see the variables of a shell that has ended, and merging them is most of the work.
+        let is_over = self.frames[frame].is_shell() && self.state.traps.iter().all(Option::is_none);
+        let state = match so_far.state.as_ref().filter(|_| is_over) {
+            Some(earlier) => {
+                let (variables, functions) = (earlier.variables.clone(), earlier.functions.clone());
+                Rc::new(Shell { variables, functions, ..(*self.state).clone() })
+            }
+            None => self.state.clone(),
+        };
+        *slot(&mut self.frames[frame]) = self.gather(so_far, Some(state));
     }
 }

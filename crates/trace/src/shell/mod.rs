@@ -31,7 +31,7 @@ mod variable;
 mod word_to_files;
 mod writes;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use smol_str::SmolStr;
@@ -91,6 +91,9 @@ pub struct Tracer<'a> {
     declared: Declared,
     /// The last known text that went into a filter with no model.
     last_filtered: Option<Value>,
+    filter_models: HashMap<String, Option<Rc<programs::FilterModel>>>,
+    /// Those of `[[ =~ ]]`.
+    regexes: HashMap<String, Option<Rc<regex::Regex>>>,
     exports: programs::Exports,
     guessed_runs: call::GuessedRuns,
     /// The functions whose text `declare -f` has printed.
@@ -152,6 +155,8 @@ impl<'a> Tracer<'a> {
             blamed: Vec::new(),
             declared: Declared::default(),
             last_filtered: None,
+            filter_models: HashMap::new(),
+            regexes: HashMap::new(),
             exports,
             guessed_runs: call::GuessedRuns::default(),
             printed_functions: BTreeMap::new(),

@@ -195,7 +195,10 @@ impl Tracer<'_> {
                     && pattern.matches(other)
             });
             for (other, change) in written {
-                lookup.texts.extend(change.text.clone());
+                // Of all that the script has written, only its scripts are likely to be run.
+                let is_script =
+                    |text: &str| intent != Intent::Run || text.starts_with("#!") || other.ends_with(".sh");
+                lookup.texts.extend(change.text.as_ref().and_then(|text| text.filter(is_script)));
                 origins.extend(
                     change
                         .copies

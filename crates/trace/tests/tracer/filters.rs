@@ -91,7 +91,8 @@ fn a_name_that_is_picked_from_data_is_one_of_its_words() {
         (&read("awk '/^banner/ {print $3}' site.conf | tr -d '\\r'"), "site.conf conf/x.conf"),
         (&read("ini-get site.conf banner"), "site.conf conf/x.conf"),
         (
-            &read("python3 -c 'import json; print(json.load(open(\"site.json\"))[\"banner\"])'"), "site.json conf/x.conf b c",
+            &read("python3 -c 'import json; print(json.load(open(\"site.json\"))[\"banner\"])'"),
+            "site.json conf/x.conf b c",
         ),
         (&read("grep -oP 'file: \\K.*' site.yml"), "site.yml conf/x.conf"),
         ("jq -r '.parts[]' site.json | while read -r f; do cat $f; done", "site.json b c"),

@@ -1,5 +1,7 @@
 //! What a filter prints: exactly where it has a model, and else what can be said of any output of its kind.
 
+use std::rc::Rc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -48,9 +50,10 @@ impl Tracer<'_> {
     ) -> Flow {
         let can_judge = |text: &str| is_exact(text) || name == "tr";
         let is_worthwhile = input.texts().any(can_judge) && !self.is_found_order(name, input);
-        self.spend(if is_worthwhile { 8 + program.bytes() * (2 + input.bytes() / 2048) / 2 } else { 0 });
-        let model = (is_worthwhile && !self.stopped()).then(|| Model::of(name, options, program.single()));
-        let model = model.flatten().filter(|model| model.is_linewise || !input.is_several());
+        let model = is_worthwhile.then(|| self.filter_model(name, options, program)).flatten();
+        let model = model.filter(|model| model.is_linewise || !input.is_several());
+        self.spend(if model.is_some() { 1 + input.bytes() * (4 + program.bytes() / 16) / 1024 } else { 0 });
+        let model = model.filter(|_| !self.stopped());
         let (mut printed, mut statuses) = (None::<Value>, Vec::new());
         for text in input.texts() {
             let exact = model.as_ref().filter(|_| can_judge(text)).and_then(|model| model.run(text));
@@ -67,6 +70,17 @@ impl Tracer<'_> {
             self.print(&printed.several_if(input.is_several()));
         }
         self.outcome(Truth::of_any(statuses))
+    }
+
+    /// Compiling a regular expression takes as long as a hundred commands, so each model is made once.
+    fn filter_model(&mut self, name: &str, options: &Options, program: &Value) -> Option<Rc<Model>> {
+        let key = format!("{name} {:?} {program:?} {}", options.given, options.operands.is_empty());
+        if !self.filter_models.contains_key(&key) {
+            self.spend(16 + 2 * program.bytes());
+            let model = (!self.stopped()).then(|| Model::of(name, options, program.single())).flatten();
+            self.filter_models.insert(key.clone(), model.map(Rc::new));
+        }
+        self.filter_models[&key].clone()
     }
 
     /// `find` lists files in no fixed order, so any of them may be the first.

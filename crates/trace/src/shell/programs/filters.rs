@@ -7,7 +7,7 @@ use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
 use crate::shell::flow::Flow;
-use crate::shell::value::Value;
+use crate::shell::value::{MAX_LENGTH, Value};
 use crate::shell::word_to_files::Intent;
 
 struct Filter {
@@ -47,7 +47,8 @@ fn filter(name: &str) -> Option<Filter> {
         ),
         "envsubst" => programmed("", "none", "", Output::Rewritten),
         "tr" => plain("", Output::Rewritten),
-        "cut" | "paste" | "fold" | "column" | "nl" | "dos2unix" | "comm" | "strings" => plain(
+        "cut" | "paste" | "fold" | "fmt" | "expand" | "less" | "more" | "column" | "nl" | "dos2unix"
+        | "comm" | "strings" => plain(
             if name == "cut" { "d f c b delimiter fields characters bytes" } else { "d w" },
             Output::Words,
         ),
@@ -100,7 +101,11 @@ impl Tracer<'_> {
                 file.clone().at_least(Count::Many)
             };
             let part = self.filtered_file(name, &options, &file, recursive, wanted);
-            text = text.concat(&part.several_if(file.count != Count::One));
+            let part = part.several_if(file.count != Count::One);
+            self.spend(if wanted { (text.bytes() + part.bytes()) / 256 } else { 0 });
+            // Past what a value holds, only the lines matter and no longer their order.
+            let is_long = text.bytes() * part.texts().len() + part.bytes() * text.texts().len() > MAX_LENGTH;
+            text = if is_long { text.union(&part).several_if(true) } else { text.concat(&part) };
         }
         if checks {
             self.checked_files(&text);

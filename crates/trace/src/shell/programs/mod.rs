@@ -25,6 +25,7 @@ mod wrappers;
 
 pub use environment::{Exports, may_be_relative_path};
 pub use options::Options;
+pub use text::Model as FilterModel;
 
 use super::Tracer;
 use super::fields::{Count, Field};
@@ -75,7 +76,7 @@ fn model(name: &str) -> Option<Model> {
         }
 
         "expr" => |tracer, _, arguments| tracer.expr(arguments),
-        "logger" | "sleep" | "tput" => |tracer, _, _| tracer.opaque(),
+        "logger" | "sleep" | "tput" | "cowsay" | "notify-send" => |tracer, _, _| tracer.opaque(),
         _ if wrappers::is_wrapper(name) => |tracer, name, arguments| tracer.wrapper(name, arguments),
         _ if filters::is_filter(name) => |tracer, name, arguments| tracer.filter(name, arguments),
         _ if system_tools::reads_metadata(name) => |tracer, _, arguments| tracer.metadata_tool(arguments),
