@@ -26,7 +26,9 @@ pub struct Literals {
     pub runs: bool,
     opens: bool,
     lists: Listing,
+    joins: bool,
     names_own_place: bool,
+    names_cwd: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,13 +67,14 @@ impl<'t> Statements<'t> {
         };
         let (runs, opens, names_own_place) =
             (has(RUNNERS), has("open readFileSync require read"), has(OWN_PLACE));
+        let (joins, names_cwd) = (has("join joinpath resolve"), has("getcwd cwd pwd"));
         let about_paths = lists != Listing::None || names_own_place || (runs && has("cwd chdir"));
         let texts =
             texts.into_iter().filter(|text| (1..4096).contains(&text.len())).map(Into::into).collect();
         &mut self
             .0
             .push_mut((
-                Literals { line, texts, about_paths, runs, opens, lists, names_own_place },
+                Literals { line, texts, about_paths, runs, opens, lists, joins, names_own_place, names_cwd },
                 assigned,
                 names,
             ))
@@ -86,7 +89,8 @@ impl<'t> Statements<'t> {
                 own.runs |= runs;
                 own.lists = own.lists.max(lists);
             }
-            let lists = if own.texts.iter().any(|text| is_name(text)) { Listing::None } else { own.lists };
+            let lists =
+                if own.texts.iter().any(|text| may_name_folder(text)) { Listing::None } else { own.lists };
             for name in names.iter().filter(|_| own.about_paths || own.runs) {
                 let so_far = uses.entry(name).or_default();
                 *so_far = (so_far.0 || own.about_paths, so_far.1 || own.runs, so_far.2.max(lists));
@@ -99,6 +103,12 @@ impl<'t> Statements<'t> {
 
 fn is_name(text: &str) -> bool {
     text.contains(char::is_alphanumeric)
+}
+
+/// In a statement that lists a folder, whether a string may say which. The others filter the names.
+fn may_name_folder(text: &str) -> bool {
+    let is_usual = matches!(text, "fs" | "node:fs" | "path" | "utf8" | "utf-8");
+    is_name(text) && !is_usual && !text.contains('*') && (text.contains('/') || !text.contains('.'))
 }
 
 /// The text with a gap for each `{name}`, `${name}`, `#{name}` and `%s`, and for `$name` if `sigils`.
@@ -160,8 +170,12 @@ impl Literals {
                 globs.extend(bases.iter().filter(|_| !has_folder).map(|base| joined(&as_glob(base), &glob)));
             }
         }
-        if self.lists != Listing::None && !self.texts.iter().any(|text| is_name(text)) {
-            let is_here = self.texts.iter().any(|text| matches!(text.as_str(), "." | "./" | "*" | "**/*"));
+        let says_which = |text: &String| {
+            may_name_folder(text) && (self.joins || !resolve(collector, text, folders, &[""]).is_empty())
+        };
+        if self.lists != Listing::None && globs.is_empty() && !self.texts.iter().any(says_which) {
+            let is_here = self.names_cwd
+                || self.texts.iter().any(|text| matches!(text.as_str(), "." | "./" | "*" | "**/*"));
             let listed = if self.names_own_place { own } else { &cwd[..if is_here { cwd.len() } else { 0 }] };
             globs.extend(listed.iter().map(|folder| joined(&as_glob(folder), &format!("{depth}*"))));
         }

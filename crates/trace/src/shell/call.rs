@@ -16,10 +16,12 @@ use super::value::{Merge, Value};
 use super::variable::Variable;
 use super::word_to_files::Target;
 use crate::input_collector::DECLARE;
+use crate::tree::ProjectPath;
 
 const MAX_CALLS: usize = 64;
 /// How often code may call itself with new arguments under an undecided condition.
 const MAX_DOUBTFUL_REENTRIES: usize = 6;
+const MAX_GUESSED_RUNS: usize = 4;
 
 pub struct Call {
     /// The address of the syntax tree, which tells one piece of code from another.
@@ -42,6 +44,8 @@ pub type Recent = HashMap<usize, (State, bool, Flow)>;
 pub struct GuessedRuns {
     /// Each by its path, arguments and working directory.
     seen: HashSet<String>,
+    /// How often each script was reached through a guess.
+    times: HashMap<ProjectPath, usize>,
     /// The work that has gone into scripts that were running already.
     spent_on_reruns: usize,
     in_rerun: bool,
@@ -86,6 +90,14 @@ impl Tracer<'_> {
             flow.changed(|shell| frame.locals.iter().for_each(|name| shell.end_local(name, scope)))
         });
         flow.changed(|shell| shell.arguments = outer.clone())
+    }
+
+    /// Scripts that each run a glob of the others have as many orders as there are permutations. Once that has
+    /// taken some work, a script that is only a guess is followed a few times and no more.
+    pub fn is_guessed_enough(&mut self, script: &ProjectPath) -> bool {
+        let times = self.guessed_runs.times.entry(script.clone()).or_default();
+        *times += usize::from(!self.collector.is_quiet());
+        *times > MAX_GUESSED_RUNS && self.spent > self.fuel / 8
     }
 
     pub fn is_running(&self, script: &Target) -> bool {

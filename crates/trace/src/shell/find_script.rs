@@ -9,6 +9,17 @@ use crate::partial_text::{
 };
 use crate::tree::Entry;
 
+const USUAL_SCRIPTS: [&str; 8] = [
+    "install.sh",
+    "setup.sh",
+    "build.sh",
+    "autogen.sh",
+    "bootstrap.sh",
+    "configure.sh",
+    "make.sh",
+    "setup.py",
+];
+
 /// One of the things that may be run or sourced.
 pub enum Code {
     File(Target),
@@ -75,9 +86,12 @@ impl Tracer<'_> {
         if !declared.is_empty() || self.collector.site.settled || self.is_left_to_watch(path) {
             return declared;
         }
-        // A program in a folder that the guest has named is hardly the project's `install.sh`.
+        // Every download has an `install.sh`, so one in a folder that the guest has named is not the project's.
         let is_guests = path.starts_with(HOLE);
-        let is_telling = !is_guests || intent == Intent::Source || ending.contains('/');
+        let is_telling = !is_guests
+            || intent == Intent::Source
+            || ending.contains('/')
+            || (ending.contains('.') && !USUAL_SCRIPTS.contains(&ending.as_str()));
         let mut found = match is_telling && !ending.is_empty() && glob != "**" {
             true => self.widened(&format!("{DEEP}/{ending}"), intent),
             false => Vec::new(),
@@ -103,13 +117,24 @@ impl Tracer<'_> {
                 self.blamed.first().filter(|(name, leads_unset)| *leads_unset && name != "HOME")
         {
             let message = format!("`{name}` is not set, so this {verb} the guest's `{path}`");
-            self.collector
-                .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
+            if self.is_first_blame() {
+                self.collector
+                    .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
+            }
         }
+    }
+
+    /// Whether no line has been warned of yet for the variable that the current command starts its path with.
+    fn is_first_blame(&mut self) -> bool {
+        let cause = format!("the root {}", self.blamed.first().map_or("", |(name, _)| name));
+        !self.collector.site.settled && self.collector.is_first(&cause)
     }
 
     /// Says that the code named by `word` could be anywhere.
     fn cannot_place(&mut self, word: &str, verb: &str) {
+        if !self.is_first_blame() {
+            return;
+        }
         let what = if known_start(word).is_empty() && word.len() == 1 {
             "this".into()
         } else {

@@ -78,6 +78,10 @@ impl Tracer<'_> {
         else {
             return self.outcome(Truth::Maybe);
         };
+        if target.guess.is_some() && self.is_guessed_enough(path) {
+            self.shell().open = true;
+            return self.outcome(Truth::Maybe);
+        }
         if self.fuelled.insert(path.clone()) && !self.stopped() {
             self.fuel += tree.size(path).unwrap_or(0).min(TEXT_LIMIT) as usize * FUEL_PER_BYTE + 64;
         }

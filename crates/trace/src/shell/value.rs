@@ -13,6 +13,8 @@ use crate::partial_text::{
 
 const MAX_TEXTS: usize = 128;
 pub const MAX_LENGTH: usize = 64 << 10;
+/// What a path with no known folder is blurred to. Anything below `/` would include the project.
+const GUEST_PATH: &str = "/\0/\x01";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Value {
@@ -155,6 +157,7 @@ impl Value {
                 _ if text == UNSET => text.into(),
                 None if has_gap(text) => gap_for(text).to_string().into(),
                 None => UNTOLD.to_string().into(),
+                Some(_) if merge == Merge::Blur && has_no_known_folder(text) => GUEST_PATH.into(),
                 Some((folder, _)) if merge == Merge::Blur => {
                     format!("{}/{DEEP}", known_start(folder).trim_end_matches('/')).into()
                 }
@@ -181,6 +184,10 @@ impl Value {
         };
         let mut texts: Vec<String> = self.texts().flat_map(items).map(shortened).collect();
         distinct(&mut texts);
+        // Without the blank that they all end in, the items would run into whatever is added next.
+        let end = [" ", "\n"]
+            .into_iter()
+            .find(|end| several && self.texts().all(|text| text.is_empty() || text.ends_with(end)));
         if texts.len() > most {
             texts = by_folder(&texts, most);
         }
@@ -203,7 +210,10 @@ impl Value {
         if texts.is_empty() {
             texts.push(String::new());
         }
-        Self { texts: texts.into_iter().map(Into::into).collect(), several }
+        Self {
+            texts: texts.into_iter().map(|text| (text + end.unwrap_or_default()).into()).collect(),
+            several,
+        }
     }
 }
 
@@ -247,7 +257,16 @@ fn items(text: &str) -> Vec<&str> {
     items
 }
 
+fn has_no_known_folder(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(folder, _)| {
+        known_start(folder).trim_matches('/').is_empty() && !folder.starts_with(DEEP)
+    })
+}
+
 fn covers(pattern: &str, text: &str) -> bool {
+    if pattern == GUEST_PATH {
+        return has_no_known_folder(text);
+    }
     let middle = || text.strip_prefix(known_start(pattern))?.strip_suffix(known_end(pattern));
     pattern == text
         || (has_gap(pattern)

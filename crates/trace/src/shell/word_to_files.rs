@@ -6,8 +6,8 @@ use super::value::Value;
 use crate::glob::Rules;
 use crate::input_collector::DECLARE;
 use crate::partial_text::{
-    COMPUTED, DEEP, GAPS, UNTOLD, as_glob, basename, below, dirname, has_gap, joined, known_end, known_start,
-    tidy,
+    COMPUTED, DEEP, GAPS, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, is_unknown, joined,
+    known_end, known_start, tidy,
 };
 use crate::pattern::Pattern;
 use crate::tree::{Entry, ProjectPath, Resolved};
@@ -94,6 +94,8 @@ impl Tracer<'_> {
     pub fn find(&mut self, word: &Value, intent: Intent) -> Lookup {
         let mut lookup = Lookup::default();
         for text in word.texts() {
+            // What the guest names in the working directory is what a program has put there.
+            let text = if text.strip_prefix("./") == Some(UNKNOWN) { UNKNOWN } else { text };
             let vague = text.starts_with(GAPS);
             lookup.elsewhere |= vague || text.is_empty();
             if text.is_empty() || text.len() > MAX_PATH || (vague && !self.may_be_relative(text, intent)) {
@@ -179,8 +181,14 @@ impl Tracer<'_> {
             return;
         }
         let mut origins = Vec::new();
+        // Of all that the script has written, only its scripts are likely to be run by an unknown name.
+        let is_likely =
+            |text: &str, path: &str| intent != Intent::Run || text.starts_with("#!") || path.ends_with(".sh");
         for (change, rest) in self.guest.covering(key) {
-            lookup.texts.extend(change.text.clone().filter(|_| rest.is_empty()));
+            let text = change.text.as_ref().filter(|_| rest.is_empty());
+            lookup.texts.extend(
+                text.and_then(|text| text.filter(|text| !is_unknown(basename(key)) || is_likely(text, key))),
+            );
             let sources = change.copies.iter().chain(&change.links);
             origins.extend(sources.map(|source| {
                 (if rest.is_empty() { source.clone() } else { joined(source, rest) }, spelt.to_owned())
@@ -195,10 +203,9 @@ impl Tracer<'_> {
                     && pattern.matches(other)
             });
             for (other, change) in written {
-                // Of all that the script has written, only its scripts are likely to be run.
-                let is_script =
-                    |text: &str| intent != Intent::Run || text.starts_with("#!") || other.ends_with(".sh");
-                lookup.texts.extend(change.text.as_ref().and_then(|text| text.filter(is_script)));
+                lookup
+                    .texts
+                    .extend(change.text.as_ref().and_then(|text| text.filter(|text| is_likely(text, other))));
                 origins.extend(
                     change
                         .copies

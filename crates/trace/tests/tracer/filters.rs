@@ -154,6 +154,7 @@ fn a_program_for_a_filter_opens_files() {
         .file("p.sed", "/x/r c\n");
     kit.file("jq/m.jq", "import \"n\" as n;").files("jq/n.jq jq/idle.jq").check_both(&[
         ("awk -f p.awk; sed -f p.sed /etc/x", "p.awk b p.sed c"),
+        ("awk -f- /etc/x <p.awk", "p.awk b"),
         ("awk -v f=a 'BEGIN { getline l < f }'", "a"),
         ("awk '{ getline l < (\"conf/\" $1 \".conf\") }' /etc/x", "conf/x.conf conf/y.conf"),
         ("awk 'BEGIN { system(\"cat a\"); \"cat b\" | getline }'; awk '{ print \"c\" }' /etc/x", "a b"),

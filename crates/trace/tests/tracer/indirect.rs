@@ -96,7 +96,7 @@ fn a_folder_of_settings_is_read() {
 fn what_a_watch_learns_is_guessed_without_one() {
     let patch = "--- old/conf/x.conf\t2020\n+++ new/conf/x.conf\n@@ -1 +1 @@\n-a\n+b\n";
     Kit::new()
-        .file("j/list.js", "for (const name of fs.readdirSync(__dirname)) load(name)")
+        .file("j/list.js", "require('fs').readdirSync(__dirname).filter(it => it.endsWith('.pl'))")
         .file("j/glob.pl", "do $_ for <conf/*.conf>;")
         .file("k/main.ld", "INCLUDE k/memory.ld")
         .file("k/main.rs", "mod part;")

@@ -61,6 +61,8 @@ fn undecided_branches_do_not_multiply() {
     let files = sixty(|n| format!("guest && l=\"$l $src/{}\"", ["a", "b"][n % 2])) + "\ncat $l";
     let array = sixty(|n| format!("guest && l+=(--flag{n})")) + "\ntool \"${l[@]}\" a";
     Kit::new().check(&[(&apart, "a b"), (&flags, "a"), (&files, "a b"), (&array, "a")]);
+    let words = "f() { eval \"$*\"; }; o=(); for n in 1 2 3 4 5 6 7 8 9; do guest && o+=(-$n); done; f tool \"${o[@]}\" conf/x.conf";
+    Kit::new().run(words).reads_at_least("conf/x.conf");
     let name = sixty(|_| "if guest; then n=${n}x; else n=${n}y; fi".into()) + "\ncat conf/$n.conf";
     Kit::new()
         .file(&format!("conf/{}.conf", "xy".repeat(30)), "")
@@ -80,4 +82,17 @@ fn endless_loops_and_growing_values_end() {
         (": {1..999999999} {a,b}{a,b}{a,b}{1..99}{1..99}{1..99}; cat a", "a"),
         ("for i in {1..999}; do for j in {1..999}; do for k in {1..999}; do :; done; done; done; cat a", "a"),
     ]);
+}
+
+#[test]
+fn scripts_that_may_each_run_any_other_end() {
+    let names: Vec<String> = (0..30).map(|n| format!("menu/{n}.sh")).collect();
+    let menu = |name: &String| format!("x=$x{name}; . \"menu/$(guest).sh\"");
+    let kit = names.iter().fold(Kit::new(), |kit, name| kit.file(name, menu(name)));
+    kit.check(&[(". menu/0.sh; cat a", &format!("a {}", names.join(" ")))]);
+}
+
+#[test]
+fn a_guest_path_that_keeps_growing_stays_out_of_the_project() {
+    Kit::new().check(&[("p=$(guest); while guest; do cat \"$p\"; p=/$p/up; done", "")]);
 }

@@ -27,7 +27,7 @@ fn a_sub_command_or_a_package_is_no_path() {
 fn a_dot_may_be_a_query_or_a_destination() {
     Kit::new().check_both(&[
         ("yq . /etc/app.yml; gojq . a; guest | unheard-of .", "a"),
-        ("unheard-of . /etc/app.toml", ""),
+        ("unheard-of . /etc/app.toml; switchctl set table . key=value", ""),
         ("scp host:file .; aws s3 cp s3://bucket/x .; docker cp box:/x .", ""),
     ]);
     Kit::new().run("scp -r . host:").reads_at_least("a lib/README");
@@ -40,8 +40,10 @@ fn what_the_guest_says_is_no_project_path() {
         ("cd lib; cat \"$(uname -r)\"; . \"$(guest)\"; cd \"$(guest)\"; cat README", "lib/"),
         ("cd \"$(guest)\"; ./install.sh; \"$(guest)/bin/tool\"; . \"$(guest)/env.sh\"", ""),
         ("cd /tmp; v=1; guest && v=$(uname -r); d=pkg-$v; cd $d; ./install.sh", ""),
+        ("f=$(guest); sh \"./$f\"; apt install \"./$f\"", ""),
         ("cd conf; cat \"$(guest).conf\"", "conf/x.conf conf/y.conf"),
     ]);
+    Kit::new().files("Linux/README").check_both(&[("cd \"$(uname)\"; cat README", "Linux/README")]);
 }
 
 #[test]

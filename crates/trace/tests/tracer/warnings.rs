@@ -54,6 +54,7 @@ fn each_cause_is_warned_of_once() {
         "ln -s $src/a /etc/a\nln -s $src/b /etc/b",
         "echo $src/a >/etc/a\necho $src/b >/etc/b",
         "cat \"conf/$(guest)\"\nu=$(guest); cat \"conf/$u\"",
+        ". \"$TOP/lib/log.sh\"\n. \"$TOP/lib/net.sh\"",
         "guest && cat $src/none\nguest && cat $src/none",
         "for n in 1 2 3; do guest && cat $src/none$n; done",
         "tool $src\nother $src\ncat \"conf/$(guest)\"",

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::Options;
 use super::text::Model;
-use crate::partial_text::{COMPUTED, NUL, has_gap, is_reserved};
+use crate::partial_text::{COMPUTED, NUL, has_gap, is_reserved, is_unknown};
 use crate::shell::Tracer;
 use crate::shell::builtins::read::lines;
 use crate::shell::fields;
@@ -107,6 +107,7 @@ impl Tracer<'_> {
         };
         match output {
             Output::Same if options.given.is_empty() => input,
+            Output::Lines(_) if is_unknown(text) => input,
             Output::Lines(unless) if !options.has(unless) => {
                 self.spend(text.len() / 64);
                 any_lines(&input, if options.has("z zero-terminated null-data") { NUL } else { '\n' })

@@ -134,8 +134,7 @@ impl Tracer<'_> {
             let is_in = |names: &str| names.split(' ').any(|listed| listed == name);
             match value {
                 Some(file) if is_in(filter.files) => {
-                    let lookup = self.read(file, Extent::Presence, "reads");
-                    let text = self.contents(&lookup);
+                    let text = self.filtered_file("cat", options, file, false, true);
                     parts.push(Field::new(text.map(|text| text.strip_suffix('\n').unwrap_or(text))));
                 }
                 Some(text) if is_in(filter.program) => parts.push(text.clone()),

@@ -71,6 +71,14 @@ pub fn meanings(program: &str, arguments: &[Field], is_piped: bool) -> Vec<Meani
             () if matches!(word, "." | "./") && is_no_source(program, arguments, at, option, is_piped) => {
                 Meaning::Name
             }
+            () if word == "."
+                && reads == Some(false)
+                && arguments[at + 1..]
+                    .iter()
+                    .any(|it| it.text().contains('=') && !it.text().starts_with('-')) =>
+            {
+                Meaning::Name
+            }
             () if !is_bare || takes_folders || (wants_path && !(is_verb && operands == 0)) => Meaning::Path,
             () if is_verb && reads != Some(true) && (operands == 0 || reads.is_some() || has_subcommands) => {
                 reads = Some(listed(READING_VERBS, word) || program == "helm");

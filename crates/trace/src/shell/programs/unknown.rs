@@ -29,7 +29,8 @@ impl Tracer<'_> {
         for text in word.texts() {
             self.collector.mention_variables(text.as_bytes());
             let before = targets.len();
-            if !text.starts_with('-') && (in_project || text.contains('/') || self.guest.holds_code) {
+            // `$ORIGIN/..` is for the dynamic linker.
+            if !text.starts_with(['-', '$']) && (in_project || text.contains('/') || self.guest.holds_code) {
                 targets.extend(self.whole_operand(text, !text.contains(GAPS) || text.contains('/')));
             }
             if self.names_project(text) && (targets.len() == before || text.matches(self.mount).count() > 1) {

@@ -1,7 +1,7 @@
 //! Programs that run another: `sudo`, `env`, `timeout`, `su -c`, `xargs` and their kind.
 
 use super::Options;
-use crate::partial_text::{NUL, has_gap};
+use crate::partial_text::{NUL, has_gap, is_unknown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::builtins::read::lines;
@@ -200,6 +200,11 @@ impl Tracer<'_> {
             }
             None => self.input_text(),
         };
+        // With no command it only tidies up blanks.
+        if options.operands.is_empty() && input.texts().all(|text| is_unknown(text.trim())) {
+            self.print(&input);
+            return self.opaque_status();
+        }
         let placeholder =
             options.value("I replace").map(Field::text).or(options.has("i replace").then_some("{}"));
         let delimiter =
