@@ -5,9 +5,20 @@ use super::fields::{Count, Field};
 use super::value::Value;
 use super::word_to_files::{Intent, Target};
 use crate::partial_text::{
-    DEEP, GAPS, as_glob, basename, has_gap, joined, known_end, known_start, shown, tidy,
+    DEEP, GAPS, HOLE, as_glob, basename, has_gap, joined, known_end, known_start, shown, tidy,
 };
 use crate::tree::Entry;
+
+const USUAL_SCRIPTS: [&str; 8] = [
+    "install.sh",
+    "setup.sh",
+    "build.sh",
+    "autogen.sh",
+    "bootstrap.sh",
+    "configure.sh",
+    "make.sh",
+    "setup.py",
+];
 
 /// One of the things that may be run or sourced.
 pub enum Code {
@@ -33,7 +44,15 @@ impl Tracer<'_> {
             });
             lookup.targets.append(&mut found);
         }
+        // `source` searches the guest's `PATH` too, where files seldom have an extension.
+        lookup.elsewhere |= word.value.texts().any(|name| !name.contains(['/', '.']))
+            && intent == Intent::Source
+            && lookup.targets.is_empty();
+        // `sh` ends at a file that it cannot source.
+        let followed = self.followed;
+        self.followed &= !(self.state.posix && intent == Intent::Source);
         self.report_missing(word, &lookup);
+        self.followed = followed;
         let elsewhere = lookup.elsewhere
             || !lookup.missing.is_empty()
             || (lookup.targets.is_empty() && lookup.texts.is_empty())
@@ -64,12 +83,23 @@ impl Tracer<'_> {
         let glob =
             if known_end(path).starts_with('/') { format!("**/{}", as_glob(&ending)) } else { "**".into() };
         let declared = self.declared_matches(&glob, false);
-        self.cannot_place(path, verb);
-        if !declared.is_empty() || self.collector.site.settled || ending.is_empty() || glob == "**" {
+        if !declared.is_empty() || self.collector.site.settled || self.is_left_to_watch(path) {
             return declared;
         }
-        let mut found = self.widened(&format!("{DEEP}/{ending}"), intent, true);
+        // Every download has an `install.sh`, so one in a folder that the guest has named is not the project's.
+        let is_guests = path.starts_with(HOLE);
+        let is_telling = !is_guests
+            || intent == Intent::Source
+            || ending.contains('/')
+            || (ending.contains('.') && !USUAL_SCRIPTS.contains(&ending.as_str()));
+        let mut found = match is_telling && !ending.is_empty() && glob != "**" {
+            true => self.widened(&format!("{DEEP}/{ending}"), intent),
+            false => Vec::new(),
+        };
         found.retain(|target| target.found.entry != Some(Entry::Folder));
+        if !found.is_empty() || (!is_guests && intent == Intent::Source) {
+            self.cannot_place(path, verb);
+        }
         found
     }
 
@@ -87,13 +117,24 @@ impl Tracer<'_> {
                 self.blamed.first().filter(|(name, leads_unset)| *leads_unset && name != "HOME")
         {
             let message = format!("`{name}` is not set, so this {verb} the guest's `{path}`");
-            self.collector
-                .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
+            if self.is_first_blame() {
+                self.collector
+                    .unsure(message, "set the variable in `env`, or put `# tmpl: ignore` on the line above");
+            }
         }
+    }
+
+    /// Whether no line has been warned of yet for the variable that the current command starts its path with.
+    fn is_first_blame(&mut self) -> bool {
+        let cause = format!("the root {}", self.blamed.first().map_or("", |(name, _)| name));
+        !self.collector.site.settled && self.collector.is_first(&cause)
     }
 
     /// Says that the code named by `word` could be anywhere.
     fn cannot_place(&mut self, word: &str, verb: &str) {
+        if !self.is_first_blame() {
+            return;
+        }
         let what = if known_start(word).is_empty() && word.len() == 1 {
             "this".into()
         } else {

@@ -22,7 +22,9 @@ impl Tracer<'_> {
     pub fn list(&mut self, list: &[Statement]) -> Flow {
         let Some((last, earlier)) = list.split_last() else { return self.outcome(true) };
         for (index, statement) in earlier.iter().enumerate() {
+            let followed = replace(&mut self.followed, true);
             let flow = self.statement(statement);
+            self.followed = followed;
             if !self.resume(flow) {
                 if let Some((file, line)) = self.last_jump.clone().filter(|_| self.exploring) {
                     self.explore(Place::new(file, line), |tracer| tracer.list(&list[index + 1..]));
@@ -84,6 +86,20 @@ impl Tracer<'_> {
         flow
     }
 
+    /// Whether the step fails if the current command does.
+    pub fn failure_is_fatal(&self) -> bool {
+        !self.survived && (!self.followed || self.state.option(Setting::Errexit) == Truth::Yes)
+    }
+
+    /// Runs code whose failure goes unnoticed, if `survived`.
+    pub fn surviving<T>(&mut self, survived: bool, run: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.survived;
+        self.survived |= survived;
+        let result = run(self);
+        self.survived = outer;
+        result
+    }
+
     fn statement(&mut self, statement: &Statement) -> Flow {
         self.under_directives(&statement.directives, |tracer| {
             if !statement.background {
@@ -99,12 +115,16 @@ impl Tracer<'_> {
         let mut flow = self.testing(!statement.rest.is_empty(), |tracer| tracer.pipeline(&statement.first));
         let mut line =
             statement.first.commands.first().map_or(self.collector.site.line, |command| command.line);
+        let surely_run = links_to_last_cd(statement);
         for (index, (joint, pipeline)) in statement.rest.iter().enumerate() {
             let (mut taken, mut bypass) = (flow.only_ok(), flow.only_failed());
             if *joint == AndOrOperator::Or {
                 (taken, bypass) = (bypass, taken);
             }
             let doubtful = flow.truth() == Truth::Maybe;
+            if !self.tested && taken.ok.is_some() && index < surely_run {
+                bypass = Flow::default();
+            }
             if !self.resume(taken) {
                 self.ruled_out(line, |tracer| tracer.pipeline(pipeline));
                 continue;
@@ -160,7 +180,9 @@ impl Tracer<'_> {
         let outer_input = self.state.inputs.get(&0).cloned();
         let mut all_ok = Truth::Yes;
         for command in earlier {
-            let (text, status) = self.captured(|tracer| tracer.command(command));
+            let survived = self.state.option(Setting::Pipefail) != Truth::Yes;
+            let (text, status) =
+                self.surviving(survived, |tracer| tracer.captured(|tracer| tracer.command(command)));
             all_ok = all_ok.and(status.ok);
             Rc::make_mut(&mut self.shell().inputs).insert(0, Stream::of(text));
         }
@@ -233,4 +255,23 @@ impl Tracer<'_> {
             }
         }
     }
+}
+
+/// In `mkdir x && cd x && make`, the lines that follow count on the `cd`, so it and what prepares it are taken to
+/// succeed. Returns how many of the `&&` that holds for.
+fn links_to_last_cd(statement: &Statement) -> usize {
+    const PREPARING: &str = "cd pushd mkdir rm tar unzip git curl wget cp mv chmod chown echo";
+    let name = |pipeline: &'_ Pipeline| {
+        let command = pipeline.commands.last().filter(|_| !pipeline.negated)?;
+        let Kind::Simple { words, .. } = &command.kind else { return None };
+        let name = words.iter().map(|word| bare(word)).find(|name| *name != Some("sudo"))??;
+        // A `cd` whose complaint is thrown away is allowed to fail.
+        PREPARING.split(' ').find(|listed| *listed == name && (name != "cd" || command.redirects.is_empty()))
+    };
+    if statement.rest.is_empty() || statement.rest.iter().any(|(joint, _)| *joint == AndOrOperator::Or) {
+        return 0;
+    }
+    let pipelines = [&statement.first].into_iter().chain(statement.rest.iter().map(|(_, pipeline)| pipeline));
+    let names: Vec<&str> = pipelines.map_while(name).collect();
+    names.iter().rposition(|name| matches!(*name, "cd" | "pushd")).map_or(0, |at| at + 1)
 }

@@ -7,10 +7,14 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::truth::Truth;
-use crate::partial_text::{DEEP, HOLE, UNKNOWN, UNSET, has_gap, known_end, known_start};
+use crate::partial_text::{
+    COMPUTED, DEEP, HOLE, UNKNOWN, UNSET, UNTOLD, gap_for, has_gap, known_end, known_start,
+};
 
 const MAX_TEXTS: usize = 128;
 pub const MAX_LENGTH: usize = 64 << 10;
+/// What a path with no known folder is blurred to. Anything below `/` would include the project.
+const GUEST_PATH: &str = "/\0/\x01";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Value {
@@ -39,6 +43,10 @@ impl<T: Into<SmolStr>> From<T> for Value {
 impl Value {
     pub fn unknown() -> Self {
         UNKNOWN.into()
+    }
+
+    pub fn gap(gap: char) -> Self {
+        gap.to_string().into()
     }
 
     pub fn unset() -> Self {
@@ -147,7 +155,9 @@ impl Value {
         let added = newer.texts().filter(is_new).flat_map(items).filter(is_new).map(|text| {
             match text.rsplit_once('/') {
                 _ if text == UNSET => text.into(),
-                None => UNKNOWN.into(),
+                None if has_gap(text) => gap_for(text).to_string().into(),
+                None => UNTOLD.to_string().into(),
+                Some(_) if merge == Merge::Blur && has_no_known_folder(text) => GUEST_PATH.into(),
                 Some((folder, _)) if merge == Merge::Blur => {
                     format!("{}/{DEEP}", known_start(folder).trim_end_matches('/')).into()
                 }
@@ -174,6 +184,10 @@ impl Value {
         };
         let mut texts: Vec<String> = self.texts().flat_map(items).map(shortened).collect();
         distinct(&mut texts);
+        // Without the blank that they all end in, the items would run into whatever is added next.
+        let end = [" ", "\n"]
+            .into_iter()
+            .find(|end| several && self.texts().all(|text| text.is_empty() || text.ends_with(end)));
         if texts.len() > most {
             texts = by_folder(&texts, most);
         }
@@ -196,7 +210,10 @@ impl Value {
         if texts.is_empty() {
             texts.push(String::new());
         }
-        Self { texts: texts.into_iter().map(Into::into).collect(), several }
+        Self {
+            texts: texts.into_iter().map(|text| (text + end.unwrap_or_default()).into()).collect(),
+            several,
+        }
     }
 }
 
@@ -204,7 +221,11 @@ fn pair(left: &SmolStr, right: &SmolStr) -> SmolStr {
     match (left.as_str(), right.as_str()) {
         ("", _) => right.clone(),
         (_, "") => left.clone(),
-        (left, right) if left.ends_with(HOLE) => [left, right.trim_start_matches(HOLE)].concat().into(),
+        (left, right)
+            if let Some(gap) = [HOLE, UNTOLD, COMPUTED].into_iter().find(|&gap| left.ends_with(gap)) =>
+        {
+            [left, right.trim_start_matches(gap)].concat().into()
+        }
         (left, right) => [left, right].concat().into(),
     }
 }
@@ -236,7 +257,16 @@ fn items(text: &str) -> Vec<&str> {
     items
 }
 
+fn has_no_known_folder(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(folder, _)| {
+        known_start(folder).trim_matches('/').is_empty() && !folder.starts_with(DEEP)
+    })
+}
+
 fn covers(pattern: &str, text: &str) -> bool {
+    if pattern == GUEST_PATH {
+        return has_no_known_folder(text);
+    }
     let middle = || text.strip_prefix(known_start(pattern))?.strip_suffix(known_end(pattern));
     pattern == text
         || (has_gap(pattern)
@@ -268,7 +298,7 @@ fn by_folder(texts: &[String], most: usize) -> Vec<String> {
             first[start..].bytes().rev().zip(text[start..].bytes().rev()).take_while(|(a, b)| a == b).count()
         };
         let end = first.ceil_char_boundary(first.len() - group.iter().map(shared_end).min().unwrap_or(0));
-        let gap = if group.iter().any(|text| text.contains(DEEP)) { DEEP } else { HOLE };
+        let gap = if group.iter().any(|text| text.contains(DEEP)) { DEEP } else { UNTOLD };
         out.push(format!("{}{gap}{}", &first[..start], &first[end..]));
     }
     distinct(&mut out);

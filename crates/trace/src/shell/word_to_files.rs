@@ -6,10 +6,11 @@ use super::value::Value;
 use crate::glob::Rules;
 use crate::input_collector::DECLARE;
 use crate::partial_text::{
-    DEEP, GAPS, as_glob, basename, below, dirname, has_gap, joined, known_end, known_start, tidy,
+    COMPUTED, DEEP, GAPS, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, is_unknown, joined,
+    known_end, known_start, tidy,
 };
 use crate::pattern::Pattern;
-use crate::tree::{ProjectPath, Resolved};
+use crate::tree::{Entry, ProjectPath, Resolved};
 
 /// Copies of copies are followed this far.
 const MAX_COPIES: usize = 6;
@@ -93,25 +94,47 @@ impl Tracer<'_> {
     pub fn find(&mut self, word: &Value, intent: Intent) -> Lookup {
         let mut lookup = Lookup::default();
         for text in word.texts() {
+            // What the guest names in the working directory is what a program has put there.
+            let text = if text.strip_prefix("./") == Some(UNKNOWN) { UNKNOWN } else { text };
             let vague = text.starts_with(GAPS);
             lookup.elsewhere |= vague || text.is_empty();
             if text.is_empty() || text.len() > MAX_PATH || (vague && !self.may_be_relative(text, intent)) {
                 continue;
             }
-            for path in self.absolute(text) {
+            for mut path in self.absolute(text) {
+                // A computed name may lead through any folders below one of the project's.
+                if text.starts_with(COMPUTED) && self.inside(&path).is_some() {
+                    let at = path.len() - text.len();
+                    path.replace_range(at..=at, &DEEP.to_string());
+                }
                 self.spend(1);
-                self.find_at(&path, text, intent, 0, &mut lookup);
+                if self.is_left_to_watch(text) || self.is_left_to_watch(&path) {
+                    lookup.elsewhere = true;
+                } else {
+                    self.find_at(&path, text, intent, 0, &mut lookup);
+                }
             }
         }
         lookup
+    }
+
+    /// Whether a watch will learn the file that `text` names, so that there is no need to guess.
+    pub fn is_left_to_watch(&self, text: &str) -> bool {
+        self.collector.request.watched && text.contains(COMPUTED)
     }
 
     /// Whether to try a word that starts with a gap in the working directory. Most such words are no paths.
     fn may_be_relative(&self, text: &str, intent: Intent) -> bool {
         let is_name = |part: &str| part.contains(|c: char| c.is_alphanumeric());
         let in_subfolder = || self.project_cwds().iter().any(|cwd| cwd != ".");
-        is_name(known_end(text))
-            || (intent != Intent::Operand && in_subfolder() && (is_name(text) || !text.contains('/')))
+        match intent {
+            _ if is_name(known_end(text)) => true,
+            Intent::Operand => false,
+            _ if text.starts_with(COMPUTED) => true,
+            _ if is_name(text) => in_subfolder(),
+            Intent::Run => false,
+            _ => text.contains([UNTOLD, DEEP]) && !text.contains('/') && in_subfolder(),
+        }
     }
 
     fn find_at(&mut self, path: &str, spelt: &str, intent: Intent, copies: usize, lookup: &mut Lookup) {
@@ -124,7 +147,7 @@ impl Tracer<'_> {
         match relative {
             Some(relative) if has_gap(&relative) => {
                 lookup.elsewhere = true;
-                let found = self.widened(&relative, intent, copied || spelt.starts_with(GAPS));
+                let found = self.widened(&relative, intent);
                 lookup.targets.extend(found.into_iter().map(|target| Target { copied, ..target }));
             }
             Some(relative) => match self.collector.look(&relative) {
@@ -158,8 +181,14 @@ impl Tracer<'_> {
             return;
         }
         let mut origins = Vec::new();
+        // Of all that the script has written, only its scripts are likely to be run by an unknown name.
+        let is_likely =
+            |text: &str, path: &str| intent != Intent::Run || text.starts_with("#!") || path.ends_with(".sh");
         for (change, rest) in self.guest.covering(key) {
-            lookup.texts.extend(change.text.clone().filter(|_| rest.is_empty()));
+            let text = change.text.as_ref().filter(|_| rest.is_empty());
+            lookup.texts.extend(
+                text.and_then(|text| text.filter(|text| !is_unknown(basename(key)) || is_likely(text, key))),
+            );
             let sources = change.copies.iter().chain(&change.links);
             origins.extend(sources.map(|source| {
                 (if rest.is_empty() { source.clone() } else { joined(source, rest) }, spelt.to_owned())
@@ -174,7 +203,9 @@ impl Tracer<'_> {
                     && pattern.matches(other)
             });
             for (other, change) in written {
-                lookup.texts.extend(change.text.clone());
+                lookup
+                    .texts
+                    .extend(change.text.as_ref().and_then(|text| text.filter(|text| is_likely(text, other))));
                 origins.extend(
                     change
                         .copies
@@ -195,7 +226,7 @@ impl Tracer<'_> {
     }
 
     /// What stands in for a path with gaps.
-    pub(super) fn widened(&mut self, relative: &str, intent: Intent, quietly: bool) -> Vec<Target> {
+    pub(super) fn widened(&mut self, relative: &str, intent: Intent) -> Vec<Target> {
         let is_vague = |part: &str| !part.is_empty() && part.trim_matches(GAPS).is_empty();
         let (mut folder, mut whole_tail) = (relative, false);
         while is_vague(basename(folder)) {
@@ -218,10 +249,14 @@ impl Tracer<'_> {
             .collector
             .glob(&if whole_tail && !is_code { as_glob(folder) } else { pattern.clone() }, Rules::WIDE);
         self.spend(found.len());
+        let only_folders = intent == Intent::Folder && pattern.ends_with("**");
+        found.retain(|found| !only_folders || found.found.entry == Some(Entry::Folder));
         found.retain(|found| !self.collector.withholds(&found.found.path));
-        if whole_tail && !found.is_empty() && (!quietly || !self.collector.has_whole(&found[0].found.path)) {
-            self.collector
-                .unsure(format!("{because}, so all of `{}` is an input", as_glob(&tidy(folder))), DECLARE);
+        if whole_tail && found.iter().any(|found| !self.collector.has_whole(&found.found.path)) {
+            let outcome = format!("all of `{}` is an input", as_glob(&tidy(folder)));
+            if !self.collector.site.settled && self.collector.is_first(&outcome) {
+                self.collector.unsure(format!("{because}, so {outcome}"), DECLARE);
+            }
         }
         let target = |found: crate::glob::Match| Target {
             spelt: joined(self.mount, &found.spelt),
@@ -249,6 +284,11 @@ impl Tracer<'_> {
     pub fn is_edited(&self, target: &Target) -> bool {
         self.guest.len() > 0
             && self.guest.any(&joined(self.mount, target.found.path.as_str()), |change| change.edited)
+    }
+
+    pub fn may_be_removed(&self, target: &Target) -> bool {
+        self.guest.len() > 0
+            && self.guest.any(&joined(self.mount, target.found.path.as_str()), |change| change.removed)
     }
 
     /// Why the current command's words are not known.

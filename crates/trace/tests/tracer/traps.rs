@@ -40,6 +40,7 @@ fn changing_directory() {
         ("pushd s; pushd ../conf; cat x.conf; popd; cat a; popd; cat b", "conf/x.conf s/a b"),
         ("cd s; cd /tmp; cd -; cat a", "s/a"),
         ("f() { cd s; }; f; cat a", "s/a"),
+        (". /etc/x; pushd $NOWHERE; cat a", "a"),
         ("sh -c 'cd s'; cat a", "a"),
         ("cd /tmp || exit; cat a", ""),
         ("cd /opt/maybe || true; cat a", "a"),
@@ -69,7 +70,7 @@ fn functions_are_evaluated_for_each_call() {
         ("f() { cat a; }; timeout 5 bash -c \"$(declare -f f); f\"", "a"),
         ("command_not_found_handle() { cat a; }; guest", "a"),
     ]);
-    Kit::new().run("f() { cat a; }; $(declare -F | cut -c12-)").reads("a").says("cannot tell");
+    Kit::new().run("f() { cat a; }; $(declare -F | cut -c12-)").reads("a");
     Kit::new().with("-- b c").check(&[("cat \"$2\"", "c"), ("for f; do cat $f; done", "b c")]);
 }
 
@@ -151,7 +152,7 @@ fn comments_and_messages() {
 
 #[test]
 fn a_path_that_a_program_rewrites_may_be_any_in_its_folder() {
-    for rewrite in ["echo $p | tr x y", "echo $p | sed s/x/y/", "expr $p : '\\(.*\\)x'"] {
+    for rewrite in ["echo $p | sed 'h;s/x/y/'", "expr $p : '\\(.*\\)x'"] {
         let code = format!("p=$src/conf/x.conf; cat \"$({rewrite})\"");
         Kit::new().with("--cwd /").run(&code).reads(CONF).says("all of `conf`");
     }

@@ -96,7 +96,11 @@ impl Tracer<'_> {
                     if is_script { tracer.interpret("python", &command) } else { tracer.program(&command) }
                 });
             }
-            tracer.hand_over(name)
+            tracer.hand_over(name);
+            if name == "ansible-playbook" {
+                tracer.take_unasked(name, arguments);
+            }
+            tracer.opaque()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Programs that run another: `sudo`, `env`, `timeout`, `su -c`, `xargs` and their kind.
 
 use super::Options;
-use crate::partial_text::{NUL, has_gap};
+use crate::partial_text::{NUL, has_gap, is_unknown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::builtins::read::lines;
@@ -17,6 +17,7 @@ fn syntax(name: &str) -> Option<(&'static str, usize)> {
     Some(match name {
         "sudo" => ("u g h p C D R T U r t user group host prompt chdir", 0),
         "doas" => ("u C", 0),
+        "pkexec" => ("user", 0),
         "env" => ("u C S unset chdir split-string", 0),
         "nice" => ("n adjustment", 0),
         "ionice" => ("c n class classdata", 0),
@@ -125,6 +126,7 @@ impl Tracer<'_> {
                     value = value.union(&self.value(name));
                 }
                 self.export(name, value);
+                self.exports.note_prefix(name);
             }
             words = rest;
         }
@@ -198,6 +200,11 @@ impl Tracer<'_> {
             }
             None => self.input_text(),
         };
+        // With no command it only tidies up blanks.
+        if options.operands.is_empty() && input.texts().all(|text| is_unknown(text.trim())) {
+            self.print(&input);
+            return self.opaque_status();
+        }
         let placeholder =
             options.value("I replace").map(Field::text).or(options.has("i replace").then_some("{}"));
         let delimiter =
