@@ -6,6 +6,7 @@ mod learning;
 mod listings;
 mod locks;
 mod reuse;
+mod templates;
 
 use crate::support::{Checked, Output, Project};
 

@@ -215,7 +215,7 @@ fn a_secret_that_is_tried_as_a_file_reaches_no_lock_or_layer() {
 
 #[test]
 fn a_failure_in_a_learned_script_names_its_line() {
-    let project = project("sh -e $PWD/$(echo bGliLnNo | base64 -d)", &[("lib.sh", "\nnosuch\n")]);
+    let project = project("exec sh -e $PWD/$(echo bGliLnNo | base64 -d)", &[("lib.sh", "\nnosuch\n")]);
     project.tmpl("build app").exits(1).says("error: lib.sh:2:").never_says("not shipped");
 }
 
