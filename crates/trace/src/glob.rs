@@ -173,6 +173,7 @@ impl InputCollector<'_> {
     fn children(&mut self, from: &Reached, pattern: &Pattern, rules: Rules, part: &Part) -> Vec<Reached> {
         let names = self.checked(self.tree.list(&from.path)).unwrap_or_default();
         let prefix = pattern.prefix();
+        self.listed += if prefix.is_empty() { names.len() } else { 1 };
         let dots = rules.dots || prefix.starts_with('.');
         let prefix = if rules.nocase { String::new() } else { prefix };
         let matches = |name: &str| {

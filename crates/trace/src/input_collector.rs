@@ -54,6 +54,8 @@ pub struct InputCollector<'a> {
     /// Folders taken with all that is in them, and whether only as a guess.
     whole: HashMap<ProjectPath, bool>,
     pub causes: Causes,
+    /// How many names globs have gone through, for whoever counts the work.
+    pub listed: usize,
     files: usize,
     bytes: u64,
     error: OnceCell<Error>,
@@ -70,6 +72,7 @@ impl<'a> InputCollector<'a> {
             exclude: Exclusions::new(&request.exclude).map_err(|error| error.at(&request.origin))?,
             whole: HashMap::new(),
             causes: Causes::default(),
+            listed: 0,
             files: 0,
             bytes: 0,
             error: OnceCell::new(),

@@ -1,6 +1,6 @@
 //! Calls of functions and scripts. Each call is traced anew with its own arguments, until recursion sets in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem::{replace, take};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,14 +14,12 @@ use super::state::{Body, Shell, State};
 use super::truth::Truth;
 use super::value::{Merge, Value};
 use super::variable::Variable;
-use super::word_to_files::Target;
+
 use crate::input_collector::DECLARE;
-use crate::tree::ProjectPath;
 
 const MAX_CALLS: usize = 64;
 /// How often code may call itself with new arguments under an undecided condition.
 const MAX_DOUBTFUL_REENTRIES: usize = 6;
-const MAX_GUESSED_RUNS: usize = 4;
 
 pub struct Call {
     /// The address of the syntax tree, which tells one piece of code from another.
@@ -29,7 +27,7 @@ pub struct Call {
     /// For `FUNCNAME` and `BASH_SOURCE`.
     pub name: SmolStr,
     pub source: Value,
-    file: SmolStr,
+    pub file: SmolStr,
     entry: State,
     uncertainty: usize,
     /// It was entered in a state that stands for all deeper calls.
@@ -38,22 +36,6 @@ pub struct Call {
 
 /// The last call of each piece of code: the state before, whether it was tested, and what came of it.
 pub type Recent = HashMap<usize, (State, bool, Flow)>;
-
-/// The scripts that were followed in case an unknown program runs them.
-#[derive(Default)]
-pub struct GuessedRuns {
-    /// Each by its path, arguments and working directory.
-    seen: HashSet<String>,
-    /// How often each script was reached through a guess.
-    times: HashMap<ProjectPath, usize>,
-    /// The work that has gone into scripts that were running already.
-    spent_on_reruns: usize,
-    in_rerun: bool,
-    /// How many programs in other languages the current command was started through.
-    pub depth: usize,
-    pub in_filtered_code: bool,
-    pub in_any_function: bool,
-}
 
 /// What a call is of.
 pub struct Callee<'c> {
@@ -90,37 +72,6 @@ impl Tracer<'_> {
             flow.changed(|shell| frame.locals.iter().for_each(|name| shell.end_local(name, scope)))
         });
         flow.changed(|shell| shell.arguments = outer.clone())
-    }
-
-    /// Scripts that each run a glob of the others have as many orders as there are permutations. Once that has
-    /// taken some work, a script that is only a guess is followed a few times and no more.
-    pub fn is_guessed_enough(&mut self, script: &ProjectPath) -> bool {
-        let times = self.guessed_runs.times.entry(script.clone()).or_default();
-        *times += usize::from(!self.collector.is_quiet());
-        *times > MAX_GUESSED_RUNS && self.spent > self.fuel / 8
-    }
-
-    pub fn is_running(&self, script: &Target) -> bool {
-        self.calls.iter().any(|call| call.file == script.found.path.as_str())
-    }
-
-    /// Follows a script that an unknown program is given, and may run. `$0` is mostly given for a message, at
-    /// many lines and each time for a whole trace of its own, so such runs get a small share of the work.
-    pub fn guess_run(&mut self, target: &Target, arguments: &[Field]) {
-        let is_rerun = self.is_running(target);
-        let runs = &mut self.guessed_runs;
-        if is_rerun && (runs.in_rerun || runs.spent_on_reruns > self.fuel / 16) {
-            return;
-        }
-        let key = format!("{} {arguments:?} {:?}", target.found.path, self.state.cwd);
-        if is_rerun && !self.collector.is_quiet() && !runs.seen.insert(key) {
-            return;
-        }
-        let (spent, outer) = (self.spent, runs.in_rerun);
-        runs.in_rerun |= is_rerun;
-        self.perhaps(|tracer| tracer.following(target, |tracer| tracer.execute_in_case(target, arguments)));
-        self.guessed_runs.in_rerun = outer;
-        self.guessed_runs.spent_on_reruns += if is_rerun { self.spent - spent } else { 0 };
     }
 
     /// How many functions deep the current process is.

@@ -137,14 +137,6 @@ impl Tracer<'_> {
         })
     }
 
-    /// A function that is called only as a guess makes no such guess itself, which would multiply the work.
-    fn call_any_function(&mut self, name: &str, body: &Body, arguments: &[Field]) -> Flow {
-        let outer = std::mem::replace(&mut self.guessed_runs.in_any_function, true);
-        let flow = self.call_function(name, body, arguments);
-        self.guessed_runs.in_any_function = outer;
-        flow
-    }
-
     /// A name with a gap may be any function that fits it. With nothing known, it is taken for a program
     /// unless the script has listed its functions.
     fn functions_named(&mut self, name: &str) -> Option<Function> {

@@ -4,6 +4,8 @@ use super::value::{Merge, Value};
 
 /// Past this, lists that differ are no longer lined up word by word.
 const MAX_ALIGNED: usize = 512;
+/// Past this many ways to join a list, only some are spelt out.
+const MAX_JOINED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Count {
@@ -96,6 +98,10 @@ pub fn joined(fields: &[Field], separator: &str) -> Value {
     if let Some(texts) = exact.collect::<Option<Vec<_>>>() {
         return Value::any_of([texts.join(separator)]);
     }
+    let choices = |field: &Field| field.value.texts().len() + usize::from(field.count != Count::One);
+    if fields.iter().map(choices).fold(1, usize::saturating_mul) > MAX_JOINED && fields.len() > 1 {
+        return samples(fields, separator);
+    }
     let (mut text, mut may_be_first) = (None::<Value>, true);
     for field in fields {
         let mut longer = text.as_ref().map(|text| text.concat(&separator.into()).concat(&field.value));
@@ -111,6 +117,23 @@ pub fn joined(fields: &[Field], separator: &str) -> Value {
     let text = text.unwrap_or_else(|| "".into());
     let text = if may_be_first { text.union(&"".into()) } else { text };
     text.several_if(fields.iter().any(|field| field.count == Count::Many))
+}
+
+/// A few of the strings that the words may make, among which each word follows each of the first ones. They
+/// count as several, so that no test is decided by them.
+fn samples(fields: &[Field], separator: &str) -> Value {
+    let turns = fields.iter().map(|field| field.value.texts().len()).max().unwrap_or(0);
+    let firsts = fields.first().map_or(0, |first| first.value.texts().len()).min(4);
+    let sample = |first: usize, turn: usize, with_optional: bool| {
+        let present =
+            fields.iter().enumerate().filter(|(_, field)| with_optional || field.count == Count::One);
+        let words = present.filter_map(|(at, field)| {
+            field.value.texts().cycle().nth(turn + if at == 0 { first } else { 0 })
+        });
+        words.collect::<Vec<_>>().join(separator)
+    };
+    let full = (0..firsts).flat_map(|first| (0..turns).map(move |turn| sample(first, turn, true)));
+    Value::any_of(full.chain([sample(0, 0, false)])).several_if(true)
 }
 
 /// A list that covers both. `old` is the older one.

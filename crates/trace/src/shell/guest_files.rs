@@ -40,6 +40,8 @@ pub struct Guest {
     changes: Rc<HashMap<Rc<str>, Change>>,
     /// Those paths in order. Every command looks up a dozen, which in a sorted map took a fifth of the time.
     sorted: Rc<BTreeSet<Rc<str>>>,
+    /// The paths among those that have held a copy, a link or known text.
+    with_origin: Rc<BTreeSet<Rc<str>>>,
     /// The paths among those that have a gap.
     vague: Rc<Vec<(String, Pattern)>>,
     /// The paths that were surely written or copied to, each with the region of code in which that holds.
@@ -72,6 +74,9 @@ impl Guest {
             }
             self.holds_code |= new.has_origin();
             let path = Rc::<str>::from(path);
+            if new.has_origin() && !self.with_origin.contains(&path) {
+                Rc::make_mut(&mut self.with_origin).insert(path.clone());
+            }
             if old.is_none() {
                 Rc::make_mut(&mut self.sorted).insert(path.clone());
             }
@@ -104,6 +109,12 @@ impl Guest {
     pub fn starting<'g>(&'g self, prefix: &'g str) -> impl Iterator<Item = (&'g str, &'g Change)> {
         let from = self.sorted.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         from.take_while(move |path| path.starts_with(prefix)).map(|path| (&**path, &self.changes[path]))
+    }
+
+    /// The paths that start with `prefix`, and that may lead to a project file or to known text.
+    pub fn with_origin<'g>(&'g self, prefix: &'g str) -> impl Iterator<Item = &'g str> {
+        let from = self.with_origin.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.map(|path| &**path).take_while(move |path| path.starts_with(prefix))
     }
 
     /// Notes that a program may make files that are named after `path`, as `key.pub` is after `key`.

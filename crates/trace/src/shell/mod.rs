@@ -16,8 +16,10 @@ mod fields;
 mod file_tests;
 mod find_script;
 mod flow;
+mod guessed_runs;
 mod guest_files;
 mod loops;
+mod origins;
 mod persistent_map;
 mod process;
 mod programs;
@@ -95,7 +97,7 @@ pub struct Tracer<'a> {
     /// Those of `[[ =~ ]]`.
     regexes: HashMap<String, Option<Rc<regex::Regex>>>,
     exports: programs::Exports,
-    guessed_runs: call::GuessedRuns,
+    guessed_runs: guessed_runs::GuessedRuns,
     /// The functions whose text `declare -f` has printed.
     printed_functions: BTreeMap<SmolStr, state::Function>,
     /// The script has asked for the names of its functions, so it may call any by a computed name.
@@ -158,7 +160,7 @@ impl<'a> Tracer<'a> {
             filter_models: HashMap::new(),
             regexes: HashMap::new(),
             exports,
-            guessed_runs: call::GuessedRuns::default(),
+            guessed_runs: guessed_runs::GuessedRuns::default(),
             printed_functions: BTreeMap::new(),
             functions_listed: false,
             probed: BTreeMap::new(),

@@ -143,17 +143,6 @@ impl Tracer<'_> {
         self.state = self.join_states(Some(before.clone()), after).unwrap_or(before);
     }
 
-    /// Follows a string in case a program hands it to a shell. It may be no code, so nothing is said of it.
-    pub fn guess_command(&mut self, code: &Value) {
-        let settled = replace(&mut self.collector.site.settled, true);
-        let command = [Field::new("-c"), Field::new(code.clone())];
-        self.perhaps(|tracer| {
-            tracer.captured(|tracer| tracer.nested(|tracer| tracer.interpret("bash", &command)));
-            tracer.outcome(true)
-        });
-        self.collector.site.settled = settled;
-    }
-
     /// Runs a string as code in the current shell.
     pub fn evaluate(&mut self, code: &Value) -> Flow {
         if code.is_several() {

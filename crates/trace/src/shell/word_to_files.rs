@@ -6,14 +6,12 @@ use super::value::Value;
 use crate::glob::Rules;
 use crate::input_collector::DECLARE;
 use crate::partial_text::{
-    COMPUTED, DEEP, GAPS, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, is_unknown, joined,
-    known_end, known_start, tidy,
+    COMPUTED, DEEP, GAPS, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, joined, known_end,
+    known_start, tidy,
 };
 use crate::pattern::Pattern;
 use crate::tree::{Entry, ProjectPath, Resolved};
 
-/// Copies of copies are followed this far.
-const MAX_COPIES: usize = 6;
 const MAX_PATH: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,7 +135,14 @@ impl Tracer<'_> {
         }
     }
 
-    fn find_at(&mut self, path: &str, spelt: &str, intent: Intent, copies: usize, lookup: &mut Lookup) {
+    pub(super) fn find_at(
+        &mut self,
+        path: &str,
+        spelt: &str,
+        intent: Intent,
+        copies: usize,
+        lookup: &mut Lookup,
+    ) {
         let relative = self.inside(path);
         let key = if self.guest.len() == 0 { String::new() } else { tidy(path) };
         let replaced = self.guest.at(&key).is_some_and(|change| change.replaced);
@@ -165,66 +170,6 @@ impl Tracer<'_> {
         lookup.elsewhere |= is_guests && !copied && !(has_origin && self.is_all_known(&key, intent));
     }
 
-    /// Whether a guest file holds nothing but what the script was seen to put there.
-    fn is_all_known(&self, path: &str, intent: Intent) -> bool {
-        let mut paths =
-            std::iter::successors(Some(path), |path| Some(dirname(path)).filter(|above| above != path));
-        let is_placed = |path| self.guest.placed.get(path).is_some_and(|&region| self.is_within(region));
-        let is_code = matches!(intent, Intent::Source | Intent::Run);
-        path.starts_with("/dev/fd/")
-            || (is_code && paths.any(is_placed) && !self.guest.any(path, |change| change.edited))
-    }
-
-    /// Adds what the script has copied, linked or written to the absolute and tidy path `key`.
-    fn find_origins(&mut self, key: &str, spelt: &str, intent: Intent, copies: usize, lookup: &mut Lookup) {
-        if copies >= MAX_COPIES || key.is_empty() {
-            return;
-        }
-        let mut origins = Vec::new();
-        // Of all that the script has written, only its scripts are likely to be run by an unknown name.
-        let is_likely =
-            |text: &str, path: &str| intent != Intent::Run || text.starts_with("#!") || path.ends_with(".sh");
-        for (change, rest) in self.guest.covering(key) {
-            let text = change.text.as_ref().filter(|_| rest.is_empty());
-            lookup.texts.extend(
-                text.and_then(|text| text.filter(|text| !is_unknown(basename(key)) || is_likely(text, key))),
-            );
-            let sources = change.copies.iter().chain(&change.links);
-            origins.extend(sources.map(|source| {
-                (if rest.is_empty() { source.clone() } else { joined(source, rest) }, spelt.to_owned())
-            }));
-        }
-        if has_gap(key) && intent != Intent::Operand && known_start(key).len() > 1 {
-            let pattern = Pattern::new(&as_glob(key));
-            let written = self.guest.starting(known_start(key)).filter(|(other, change)| {
-                change.has_origin()
-                    && other.ends_with(known_end(key))
-                    && *other != key
-                    && pattern.matches(other)
-            });
-            for (other, change) in written {
-                lookup
-                    .texts
-                    .extend(change.text.as_ref().and_then(|text| text.filter(|text| is_likely(text, other))));
-                origins.extend(
-                    change
-                        .copies
-                        .iter()
-                        .chain(&change.links)
-                        .map(|source| (source.clone(), other.to_owned())),
-                );
-            }
-        }
-        origins.sort_unstable();
-        origins.dedup();
-        for (origin, spelt) in origins {
-            self.spend(4);
-            if !self.stopped() {
-                self.find_at(&origin, &spelt, intent, copies + 1, lookup);
-            }
-        }
-    }
-
     /// What stands in for a path with gaps.
     pub(super) fn widened(&mut self, relative: &str, intent: Intent) -> Vec<Target> {
         let is_vague = |part: &str| !part.is_empty() && part.trim_matches(GAPS).is_empty();
@@ -245,10 +190,11 @@ impl Tracer<'_> {
             self.collector.take_everything(&because, DECLARE);
             return Vec::new();
         }
+        let listed = self.collector.listed;
         let mut found = self
             .collector
             .glob(&if whole_tail && !is_code { as_glob(folder) } else { pattern.clone() }, Rules::WIDE);
-        self.spend(found.len());
+        self.spend(found.len() + (self.collector.listed - listed) / 4);
         let only_folders = intent == Intent::Folder && pattern.ends_with("**");
         found.retain(|found| !only_folders || found.found.entry == Some(Entry::Folder));
         found.retain(|found| !self.collector.withholds(&found.found.path));

@@ -15,6 +15,7 @@ mod find;
 mod interpreters;
 mod operands;
 mod options;
+mod other_languages;
 mod patches;
 mod paths;
 mod system_tools;

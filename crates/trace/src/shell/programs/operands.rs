@@ -17,9 +17,9 @@ pub enum Meaning {
 const NAMING_VERBS: &str = "install uninstall reinstall remove rm delete purge update upgrade add del get set unset \
     use list ls show info search status start stop restart reload enable disable version help config configure \
     init setup login logout pull plugin plugins global local default alias completion completions clean doctor tap \
-    env describe inspect logs service system";
+    env create new describe inspect logs service system";
 const READING_VERBS: &str = "build apply deploy run exec test lint check validate verify package pack import load \
-    push upload publish copy cp sync serve compile generate template create new link up";
+    push upload publish copy cp sync serve compile generate template link up";
 
 /// Sub-commands whose last operand is where they put something.
 const COPYING_VERBS: &str =

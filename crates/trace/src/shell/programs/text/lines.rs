@@ -44,24 +44,17 @@ pub fn grep(name: &str, options: &Options, patterns: &str) -> Option<Model> {
 }
 
 pub fn model(name: &str, options: &Options) -> Option<Model> {
-    let reorder = |change: Box<dyn Fn(&mut Vec<&str>)>| {
-        Model::new(false, move |input| {
-            let mut lines = input.split_terminator('\n').collect();
-            change(&mut lines);
-            Some(terminated(lines))
-        })
-    };
     match name {
         "head" | "tail" => ends(name == "head", options),
         "sort" => {
             options.only("u r unique reverse")?;
             let (unique, reverse) = (options.has("u unique"), options.has("r reverse"));
-            reorder(Box::new(move |lines| {
+            reordering(move |lines| {
                 lines.sort_unstable_by(|a, b| if reverse { b.cmp(a) } else { a.cmp(b) });
                 lines.dedup_by(|a, b| unique && a == b);
-            }))
+            })
         }
-        "uniq" => options.only("").and_then(|()| reorder(Box::new(|lines| lines.dedup()))),
+        "uniq" => options.only("").and_then(|()| reordering(|lines| lines.dedup())),
         "tac" if options.given.is_empty() => {
             Model::new(false, |input| Some(input.split_inclusive('\n').rev().collect::<String>()))
         }
@@ -87,6 +80,14 @@ pub fn model(name: &str, options: &Options) -> Option<Model> {
         }
         _ => None,
     }
+}
+
+fn reordering(change: impl Fn(&mut Vec<&str>) + 'static) -> Option<Model> {
+    Model::new(false, move |input| {
+        let mut lines = input.split_terminator('\n').collect();
+        change(&mut lines);
+        Some(terminated(lines))
+    })
 }
 
 /// `head` and `tail`.

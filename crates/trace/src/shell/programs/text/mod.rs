@@ -28,9 +28,11 @@ impl From<String> for Printed {
     }
 }
 
+type Run = dyn Fn(&str) -> Option<Printed>;
+
 /// A filter with its options and its program. It gives `None` for an input that it cannot judge.
 pub struct Model {
-    run: Box<dyn Fn(&str) -> Option<Printed>>,
+    run: Box<Run>,
     /// Each line's output depends on that line alone.
     pub is_linewise: bool,
 }
