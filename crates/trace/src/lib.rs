@@ -21,6 +21,7 @@ pub mod standalone;
 pub mod syntax;
 pub mod tree;
 mod warnings;
+mod word_list;
 
 use std::sync::Arc;
 

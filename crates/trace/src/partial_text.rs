@@ -13,16 +13,18 @@ pub const UNTOLD: char = '\x02';
 /// What a program with no model has made of known text or of the project's data. A watch learns the files
 /// that it names, so they are guessed only where there is none.
 pub const COMPUTED: char = '\x03';
+/// A part of the project's data. The words of that data which name a file from the root stand beside it.
+pub const PICKED: char = '\x04';
 /// The whole value of a variable that is not set.
 pub const UNSET: &str = "\x10";
 /// A NUL byte in a program's output.
 pub const NUL: char = '\x11';
 
-pub const GAPS: [char; 4] = [HOLE, DEEP, UNTOLD, COMPUTED];
+pub const GAPS: [char; 5] = [HOLE, DEEP, UNTOLD, COMPUTED, PICKED];
 pub const UNKNOWN: &str = "\0";
 
 pub fn has_gap(text: &str) -> bool {
-    text.bytes().any(|byte| byte <= COMPUTED as u8)
+    text.bytes().any(|byte| byte <= PICKED as u8)
 }
 
 /// Whether nothing at all is known of the text.
@@ -32,12 +34,17 @@ pub fn is_unknown(text: &str) -> bool {
 
 /// The gap that stands for an unknown part of `text`, and keeps where its own gaps come from.
 pub fn gap_for(text: &str) -> char {
-    [COMPUTED, UNTOLD].into_iter().find(|&gap| text.contains(gap)).unwrap_or(HOLE)
+    [COMPUTED, UNTOLD, PICKED].into_iter().find(|&gap| text.contains(gap)).unwrap_or(HOLE)
+}
+
+/// For text that is about to be cut or changed: a picked word is then no longer a word of the data.
+pub fn altered(text: &str) -> String {
+    text.replace(PICKED, UNTOLD.encode_utf8(&mut [0; 4]))
 }
 
 /// Whether a file's byte would be mistaken for one of the tracer's own marks.
 pub fn is_reserved(byte: u8) -> bool {
-    matches!(byte, 0..=6 | 0x10 | 0x11)
+    matches!(byte, 0..=6 | 0x10..=0x12)
 }
 
 /// What comes before the first gap.

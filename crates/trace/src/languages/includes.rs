@@ -8,6 +8,7 @@ use crate::glob::Rules;
 use crate::input_collector::InputCollector;
 use crate::partial_text::{as_glob, below, dirname, extension, has_gap, joined};
 use crate::tree::{Entry, ProjectPath, Resolved};
+use crate::word_list::WordList;
 
 /// A larger file is taken for data that names nothing.
 const MAX_SIZE: u64 = 1 << 20;
@@ -15,17 +16,16 @@ const MAX_SIZE: u64 = 1 << 20;
 const MAX_WORDS: usize = 2000;
 
 /// What makes a line an include, once the signs around it are gone.
-const KEYWORDS: &str = "include includes sinclude m4_include m4_sinclude include_dir includedir includeoptional \
+static KEYWORDS: WordList = WordList::new(
+    "include includes sinclude m4_include m4_sinclude include_dir includedir includeoptional \
     include_if_exists include_str include_bytes incbin undivert import source read load require input extends \
-    infile path mod group \\i \\ir \\. \\include \\include_relative \\copy \\input";
+    infile path mod group \\i \\ir \\. \\include \\include_relative \\copy \\input",
+);
 /// The source files of compilers and linkers. A watch learns what those load.
-const COMPILED: &str =
-    "ld lds x s S asm inc rs go java kt scala cs swift zig nim d hs ml f f90 F90 pas proto v sv";
-const PROSE: &str = "md txt rst html pem crt key asc gpg lock log csv diff patch";
-
-fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed == word)
-}
+static COMPILED: WordList = WordList::new(
+    "ld lds x s S asm inc rs go java kt scala cs swift zig nim d hs ml f f90 F90 pas proto v sv",
+);
+static PROSE: WordList = WordList::new("md txt rst html pem crt key asc gpg lock log csv diff patch");
 
 /// A word that may name a file.
 struct Reference {
@@ -44,7 +44,7 @@ fn references(text: &str) -> Vec<Reference> {
         let mut is_include = line.starts_with('@');
         for word in line.split(|c: char| !c.is_alphanumeric() && !"/._-+~*\\".contains(c)) {
             let keyword = word.to_lowercase();
-            if listed(KEYWORDS, &keyword) || listed(KEYWORDS, keyword.trim_start_matches(['.', '-'])) {
+            if KEYWORDS.contains(&keyword) || KEYWORDS.contains(keyword.trim_start_matches(['.', '-'])) {
                 is_include = true;
             } else if word.contains(char::is_alphabetic)
                 && (is_include || word.contains(['.', '/']) || word == line)
@@ -78,7 +78,7 @@ pub fn follow_files(collector: &mut InputCollector, files: Vec<ProjectPath>, cwd
     let (mut seen, mut work) = (HashSet::new(), 0);
     while let Some((file, site)) = pending.pop() {
         let kind = extension(file.as_str());
-        let is_skipped = listed(PROSE, kind) || (collector.request.watched && listed(COMPILED, kind));
+        let is_skipped = PROSE.contains(kind) || (collector.request.watched && COMPILED.contains(kind));
         if is_skipped || !tree.size(&file).is_ok_and(|size| size <= MAX_SIZE) || !seen.insert(file.clone()) {
             continue;
         }

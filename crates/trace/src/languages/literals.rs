@@ -7,15 +7,23 @@ use crate::glob::Rules;
 use crate::input_collector::{InputCollector, Site};
 use crate::partial_text::{GAPS, HOLE, as_glob, extension, gaps_to_wildcards, has_gap, joined};
 use crate::tree::{Entry, Resolved};
+use crate::word_list::WordList;
 
 /// The functions, in any of the languages, that start a command, list a folder, and go through a tree.
-const RUNNERS: &str = "system popen Popen run call check_call check_output getoutput getstatusoutput exec execSync \
-    execFile execFileSync spawn spawnSync execv execvp qx shell_exec passthru execute capture2 capture3 sh";
-const LISTERS: &str = "listdir scandir iterdir iter_modules glob iglob globSync readdir readdirSync opendir \
-    opendirSync Dir children each_child";
-const WALKERS: &str = "walk rglob walk_packages recursive finddepth";
+static RUNNERS: WordList = WordList::new(
+    "system popen Popen run call check_call check_output getoutput getstatusoutput exec execSync \
+    execFile execFileSync spawn spawnSync execv execvp qx shell_exec passthru execute capture2 capture3 sh",
+);
+static LISTERS: WordList = WordList::new(
+    "listdir scandir iterdir iter_modules glob iglob globSync readdir readdirSync opendir \
+    opendirSync Dir children each_child",
+);
+static WALKERS: WordList = WordList::new("walk rglob walk_packages recursive finddepth");
+static COMMANDS: WordList =
+    WordList::new("bash sh sudo cd cp cat install mv rsync tar sed patch source python3 make");
 /// What stands for the program's own file or folder.
-const OWN_PLACE: &str = "__file__ __path__ __dirname __dir__ __DIR__ __FILE__ FindBin Bin RealBin meta";
+static OWN_PLACE: WordList =
+    WordList::new("__file__ __path__ __dirname __dir__ __DIR__ __FILE__ FindBin Bin RealBin meta");
 
 /// The strings of one statement, and what it does with them.
 pub struct Literals {
@@ -59,14 +67,15 @@ impl<'t> Statements<'t> {
         names: Vec<&'t str>,
         assigned: Option<&'t str>,
     ) -> &mut Literals {
+        let uses = |list: &WordList| names.iter().any(|name| list.contains(name));
         let has = |list: &str| list.split(' ').any(|word| names.contains(&word));
         let lists = match () {
-            () if has(WALKERS) => Listing::Tree,
-            () if has(LISTERS) => Listing::Folder,
+            () if uses(&WALKERS) => Listing::Tree,
+            () if uses(&LISTERS) => Listing::Folder,
             () => Listing::None,
         };
         let (runs, opens, names_own_place) =
-            (has(RUNNERS), has("open readFileSync require read"), has(OWN_PLACE));
+            (uses(&RUNNERS), has("open readFileSync require read"), uses(&OWN_PLACE));
         let (joins, names_cwd) = (has("join joinpath resolve"), has("getcwd cwd pwd"));
         let about_paths = lists != Listing::None || names_own_place || (runs && has("cwd chdir"));
         let texts =
@@ -97,7 +106,8 @@ impl<'t> Statements<'t> {
             }
         }
         let all = self.0.into_iter().map(|(literals, ..)| literals);
-        all.filter(|literals| !literals.texts.is_empty() || literals.lists != Listing::None).collect()
+        all.filter(|literals| !literals.texts.is_empty() || literals.runs || literals.lists != Listing::None)
+            .collect()
     }
 }
 
@@ -132,9 +142,18 @@ fn with_gaps(text: &str, sigils: bool) -> String {
 
 impl Literals {
     /// The shell commands that the statement may start: each string of several words, or all strings as one.
-    pub fn commands(&self, site: &Site, sigils: bool) -> Vec<(Site, Started)> {
-        let texts =
-            self.texts.iter().filter(|_| self.runs).map(|text| with_gaps(text, sigils).replace("\\n", "\n"));
+    /// If the program `starts_any`, a string that reads like a command may reach it through a function of its own.
+    pub fn commands(&self, site: &Site, sigils: bool, starts_any: bool) -> Vec<(Site, Started)> {
+        let is_command = |text: &str| {
+            text.trim_start()
+                .split_once(' ')
+                .is_some_and(|(first, _)| first.starts_with("./") || COMMANDS.contains(first))
+        };
+        let texts = self
+            .texts
+            .iter()
+            .filter(|text| self.runs || (starts_any && is_command(text)))
+            .map(|text| with_gaps(text, sigils).replace("\\n", "\n"));
         let (mut commands, words): (Vec<String>, Vec<String>) = texts.partition(|text| text.contains(' '));
         let words: Vec<String> = words.iter().map(|word| format!("'{}'", word.replace('\'', ""))).collect();
         commands.extend((!words.is_empty()).then(|| words.join(" ")));
@@ -155,7 +174,11 @@ impl Literals {
         for (at, text) in
             self.texts.iter().enumerate().filter(|(_, text)| !text.contains(char::is_whitespace))
         {
-            let text = with_gaps(text, true);
+            // In `open(name + ".ini")` the string is only the end of a name.
+            let is_ending = self.opens
+                && text.strip_prefix('.').is_some_and(|kind| kind == extension(text) && is_name(kind));
+            let is_ending = is_ending && resolve(collector, text, folders, &[""]).is_empty();
+            let text = if is_ending { format!("{HOLE}{text}") } else { with_gaps(text, true) };
             let text = text.trim_start_matches(GAPS).strip_prefix('/').unwrap_or(&text);
             let is_glob = has_gap(text) || text.contains(['*', '?', '[']);
             let is_telling = (text.contains('/') && is_name(text))

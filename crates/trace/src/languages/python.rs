@@ -116,7 +116,7 @@ impl Follower<'_, '_> {
             go_to(self.collector, literals.line);
             literals.take_mentions(self.collector);
             literals.take_matches(self.collector, &bases, self.cwd);
-            started.extend(literals.commands(&self.collector.site, false));
+            started.extend(literals.commands(&self.collector.site, false, runs));
             for found in literals.named(self.collector, &bases, &[""]) {
                 if module.changes_path && self.holds_modules(&found) {
                     self.add_roots([found.path.into()]);

@@ -63,7 +63,7 @@ impl Follower<'_, '_> {
                 self.collector.site.line = literals.line;
             }
             literals.take_mentions(self.collector);
-            self.started.extend(literals.commands(&self.collector.site, true));
+            self.started.extend(literals.commands(&self.collector.site, true, runs));
             let endings = &endings[..if script.loading.contains(&literals.line) { endings.len() } else { 1 }];
             let mut found = literals.named(self.collector, &folders, endings);
             found.retain(|found| take_guess(self.collector, found, literals.names_folders()));
@@ -105,6 +105,14 @@ fn statements(text: &str) -> Script {
         let perl_glob = perl_glob.filter(|glob| glob.contains('*') && !glob.contains(' '));
         let mut texts: Vec<&str> = perl_module.as_deref().into_iter().chain(perl_glob).collect();
         let (mut rest, mut names) = (line, Vec::from_iter(perl_glob.map(|_| "glob")));
+        // Perl's `qx{…}`, Ruby's `%x(…)` and expect's `spawn …`.
+        let quoted =
+            ["qx", "%x"].into_iter().find_map(|sign| line.split_once(sign)?.1.strip_prefix(['{', '(', '[']));
+        let command = quoted.and_then(|rest| rest.rsplit_once(['}', ')', ']'])).map(|(command, _)| command);
+        for command in command.into_iter().chain(line.strip_prefix("spawn ")) {
+            texts.push(command);
+            names.push("qx");
+        }
         while let Some(open) = rest.find(['"', '\'', '`']) {
             let Some((inside, after)) = rest[open + 1..].split_once(&rest[open..=open]) else { break };
             names.extend(words(&rest[..open]));

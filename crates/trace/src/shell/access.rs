@@ -6,7 +6,7 @@ use super::value::{MAX_LENGTH, Value};
 use super::word_to_files::{Intent, Lookup, Target};
 use crate::embedded_paths::mentions;
 use crate::input_collector::DECLARE;
-use crate::partial_text::{UNTOLD, is_reserved, joined};
+use crate::partial_text::{UNTOLD, below, has_gap, is_reserved, is_unknown, joined};
 use crate::tree::{Entry, ProjectPath, Role};
 
 /// What is taken of a folder.
@@ -63,6 +63,9 @@ impl Tracer<'_> {
         // In a sentence, the root is most likely part of a message.
         let is_phrase = text.texts().all(|text| text.contains(char::is_whitespace));
         paths.retain(|path| !is_phrase || path.trim_end_matches('/') != self.mount);
+        // A quoted `$TMPL_SRC/*` is a pattern to compare names with.
+        let is_literal = !text.texts().any(has_gap);
+        paths.retain(|path| !is_literal || !below(path, self.mount).is_some_and(is_unknown));
         paths
             .into_iter()
             .flat_map(|path| self.read_if_there(&path.into(), Intent::Path, Extent::Contents, verb).targets)

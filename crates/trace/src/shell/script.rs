@@ -16,7 +16,7 @@ use super::word_to_files::{Intent, Target};
 use super::{FUEL_PER_BYTE, Tracer};
 use crate::input_collector::DECLARE;
 use crate::languages::{Language, Shebang};
-use crate::partial_text::{COMPUTED, GAPS, UNTOLD, basename, has_gap};
+use crate::partial_text::{COMPUTED, GAPS, PICKED, basename, has_gap, tidy};
 use crate::syntax::{Script, parse};
 use crate::tree::{Entry, ProjectPath, Role, TEXT_LIMIT, Tree, normalised};
 
@@ -25,7 +25,7 @@ const RELEASE_NAMES: &str = "NAME ID ID_LIKE PRETTY_NAME VERSION VERSION_ID VERS
     VARIANT VARIANT_ID BUILD_ID PLATFORM_ID DISTRIB_ID DISTRIB_RELEASE DISTRIB_CODENAME DISTRIB_DESCRIPTION";
 
 /// Separates a trap's code from the line and file that set it.
-const TRAP_PLACE: char = '\x04';
+const TRAP_PLACE: char = '\x12';
 
 /// A script's syntax tree, less any binary payload.
 fn load(tree: &Tree, path: &ProjectPath) -> Result<Script> {
@@ -158,7 +158,7 @@ impl Tracer<'_> {
         let line = self.collector.site.line;
         // The output of a guest tool is assumed to set variables and to name no project file.
         if has_gap(text) && text.trim_matches(|c: char| GAPS.contains(&c) || c.is_whitespace()).is_empty() {
-            if text.contains([COMPUTED, UNTOLD]) {
+            if text.contains([COMPUTED, PICKED]) {
                 self.run_filtered_code();
             }
             self.shell().open = true;
@@ -248,6 +248,13 @@ impl Tracer<'_> {
                     self.set(name, self.value(name).union(&Value::unknown()));
                 }
             }
+        }
+        // What is left of a file that the script has edited is its keys.
+        let paths = path.texts().flat_map(|text| self.absolute(text)).collect::<Vec<_>>();
+        if paths.iter().any(|path| !has_gap(path) && self.guest.any(&tidy(path), |change| change.edited)) {
+            let lookup = self.find(path, Intent::Operand);
+            let settings = self.contents(&lookup);
+            self.unsettle_keys(&settings);
         }
         if !self.state.open && !matches!(path.known(), Some("/dev/null" | "")) {
             self.shell().open = true;

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::truth::Truth;
 use crate::partial_text::{
-    COMPUTED, DEEP, HOLE, UNKNOWN, UNSET, UNTOLD, gap_for, has_gap, known_end, known_start,
+    COMPUTED, DEEP, HOLE, PICKED, UNKNOWN, UNSET, UNTOLD, gap_for, has_gap, known_end, known_start,
 };
 
 const MAX_TEXTS: usize = 128;
@@ -222,7 +222,8 @@ fn pair(left: &SmolStr, right: &SmolStr) -> SmolStr {
         ("", _) => right.clone(),
         (_, "") => left.clone(),
         (left, right)
-            if let Some(gap) = [HOLE, UNTOLD, COMPUTED].into_iter().find(|&gap| left.ends_with(gap)) =>
+            if let Some(gap) =
+                [HOLE, UNTOLD, COMPUTED, PICKED].into_iter().find(|&gap| left.ends_with(gap)) =>
         {
             [left, right.trim_start_matches(gap)].concat().into()
         }

@@ -6,8 +6,8 @@ use super::value::Value;
 use crate::glob::Rules;
 use crate::input_collector::DECLARE;
 use crate::partial_text::{
-    COMPUTED, DEEP, GAPS, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, joined, known_end,
-    known_start, tidy,
+    COMPUTED, DEEP, GAPS, PICKED, UNKNOWN, UNTOLD, as_glob, basename, below, dirname, has_gap, joined,
+    known_end, known_start, tidy,
 };
 use crate::pattern::Pattern;
 use crate::tree::{Entry, ProjectPath, Resolved};
@@ -131,7 +131,7 @@ impl Tracer<'_> {
             _ if text.starts_with(COMPUTED) => true,
             _ if is_name(text) => in_subfolder(),
             Intent::Run => false,
-            _ => text.contains([UNTOLD, DEEP]) && !text.contains('/') && in_subfolder(),
+            _ => text.contains([UNTOLD, PICKED, DEEP]) && !text.contains('/') && in_subfolder(),
         }
     }
 
@@ -187,7 +187,9 @@ impl Tracer<'_> {
         }
         let because = format!("cannot tell which file this names: {}", self.blame());
         if whole_tail && tidy(folder) == "." {
-            self.collector.take_everything(&because, DECLARE);
+            if basename(relative) != PICKED.to_string() {
+                self.collector.take_everything(&because, DECLARE);
+            }
             return Vec::new();
         }
         let listed = self.collector.listed;

@@ -10,6 +10,8 @@ fn sed() {
         echo a/b.tar.gz | sed 's/\.[^.]*$/.new&/; s|/|_|g'
         echo one-two-three | sed -e 's/\([a-z]*\)-\(.*\)/\2+\1/' -e 's/t/T/2'
         echo 'K = "v 1"' | sed -E 's/^(\w+)\s*=\s*"(.*)"$/\1:\2/'
+        echo Ab | sed 's/\(.\)\(.\)/\L\1\E-\U\2/'; expr a/b.c : '.*/\(.*\)\.'; expr abc : 'ab'
+        echo v1.2 | perl -pe 's/(\d)\.(\d)/$2&$1/g'
         echo aaa.B | sed 's/a\{2\}/x/; s/b/\&/I; y/x./yz/'
         echo 'a+b(c)*' | sed 's/a+b(c)/[&]/; s/*$/!/; s/x*/-/g'
         printf '# c\n\nk=1\nm=2\n' | sed '/^#/d;/^$/d'
@@ -70,6 +72,7 @@ fn jq() {
         echo '{"a":{"b":["x","y"]},"n":2}' | jq -r '.a.b[], .a["b"][-1], .n, .none, (.a.b | length)'
         echo '{"a-b":"x"}' | jq '."a-b", (.c // "d"), (.c // empty), .c[]?'
         echo '[{"n":"a","on":true},{"n":"b"}]' | jq -r '.[] | select(.on and .n != "z") | "c/\(.n)" + ".txt"'
+        echo '"A.txt"' | jq -r 'ascii_downcase, ascii_upcase, rtrimstr(".txt"), ltrimstr("x"), (1 | tostring)'
         echo '{"b":1,"a":2}' | jq -r --arg k a '.[$k], keys[], (keys | map(. + "!") | join(" "))'
         "#,
     );
@@ -92,9 +95,12 @@ fn a_name_that_is_picked_from_data_is_one_of_its_words() {
         (&read("ini-get site.conf banner"), "site.conf conf/x.conf"),
         (
             &read("python3 -c 'import json; print(json.load(open(\"site.json\"))[\"banner\"])'"),
-            "site.json conf/x.conf b c",
+            "site.json conf/x.conf b c parts/",
         ),
         (&read("grep -oP 'file: \\K.*' site.yml"), "site.yml conf/x.conf"),
+        ("cd /; cat \"$src/$(yq .banner.file $src/site.yml)\"", "site.yml conf/x.conf"),
+        (" cp -r \"$src/$(echo 'with: lib' | yq .with)\" /opt", "lib/README lib/log.sh lib/net.sh"),
+        ("export N=x; cat \"$(echo 'conf/${N}$M.conf' | envsubst)\"", "conf/x.conf"),
         ("jq -r '.parts[]' site.json | while read -r f; do cat $f; done", "site.json b c"),
         ("if grep -q ^GUI=on site.conf; then cat a; else cat b; fi", "site.conf a"),
         ("echo GUI=on >>b; if grep -q GUI b; then cat c; else cat d; fi", "b c d"),
@@ -107,6 +113,8 @@ fn filtered_settings_override_a_default() {
         ". <(tr -d '\\r' <site.conf | grep -v ' ')",
         "eval \"$(sed -n 's/^GUI: /GUI=/p' site.yml)\"",
         "eval \"$(yq -o=shell site.yml)\"",
+        "export $(yq -o=props site.yml | tr -d ' ')",
+        "echo GUI=no >/tmp/env; sed -i s/no/on/ /tmp/env; . /tmp/env",
         "convert-settings site.yml >/tmp/env; . /tmp/env",
         "export $(grep GUI site.conf | dos2unix | xargs)",
     ];
@@ -162,4 +170,26 @@ fn a_program_for_a_filter_opens_files() {
         ("jq -n -L jq 'include \"m\"; f'", "jq/m.jq jq/n.jq"),
         ("echo \"$(guest)  a\" | md5sum -c; sha384sum --check <<<'SHA384 (b) = 00'", "a b"),
     ]);
+}
+
+#[test]
+fn a_garbled_or_explosive_program_ends() {
+    let pieces = "s / / \\ ( ) [ ] { } { } \" \" $ 1 0 . * + ? | , ; = - ^ : & é print sub( a p y \\( \\L NF BEGIN select( # @";
+    let pieces: Vec<&str> = pieces.split(' ').chain([" ", "\n"]).collect();
+    let mut random = fastrand::Rng::with_seed(7);
+    let programs =
+        ["sed", "sed -E", "awk", "jq -r", "grep -o", "tr -s", "cut -c", "perl -pe", "expr aé :", "head -n"];
+    let mut line = |program: &&str| {
+        let text: String = (0..random.usize(1..9)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        format!("x=$(echo '[\"a.é\", 1]' | {program} '{text}') || :\n")
+    };
+    let code: String = programs.iter().cycle().take(3000).map(&mut line).collect();
+    Kit::new().with("--cwd /").run(&code).reads("");
+
+    let doubling = |step: &str| step.repeat(60);
+    let (sed, awk, jq) = (doubling("s/.*/&&/;"), doubling("$0 = $0 $0;"), doubling("(., .) | "));
+    Kit::new().check(&[(
+        &format!("x=$(seq 5000 | sed '{sed}'; seq 5000 | awk '{{{awk}}}'; echo 1 | jq '{jq}.'); cat a"),
+        "a",
+    )]);
 }

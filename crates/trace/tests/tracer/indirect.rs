@@ -11,6 +11,7 @@ fn python_lists_folders_and_computes_names() {
         ("open(f'conf/{name}.conf')", BOTH),
         ("open('conf/%s.conf' % name)", BOTH),
         ("open('conf/' + name)", CONF),
+        ("open(name + '.ini')", "t/one.ini"),
         ("TOP = 'conf'\nfor name in os.listdir(TOP): pass", CONF),
         ("Path(__file__).parent.glob('*.ini')", "t/one.ini"),
         ("Path(__file__).parent.rglob('*.ini')", "t/one.ini t/deep/two.ini"),
@@ -31,7 +32,9 @@ fn another_language_starts_a_shell() {
         ("m.py", "line = f'cat conf/{name}.conf'\nsubprocess.check_call(line, shell=True)", BOTH),
         ("m.py", "subprocess.run(['sh', 'run.sh'])", "run.sh a"),
         ("m.py", "path = HERE / 'run.sh'\nsubprocess.run([path])", "run.sh a"),
-        ("m.py", "os.system('python3 m.py again'); log('cat b')\nlog('cat c')", ""),
+        ("m.py", "os.system('python3 m.py again')\nlog('see c')", ""),
+        ("m.py", "def do(line): os.system(line)\ndo('cat b')", "b"),
+        ("m.pl", "my $text = qx{cat b};", "b"),
         ("m.js", "execSync('./run.sh --all')", "run.sh a"),
         ("m.pl", "my $text = `cat b`; system('cat c');", "b c"),
         ("m.rb", "system \"cat conf/#{name}.conf\"", BOTH),
@@ -54,6 +57,8 @@ fn a_word_may_be_a_command() {
     kit().file("plain", "cat b").check_both(&[
         ("script -qec 'sh plain' /dev/null", "plain b"),
         ("tmux new -d './run.sh --all'; nix-shell --run='cat c'", "run.sh a c"),
+        ("script -qc ./plain /dev/null; echo 'cat c' | at now", "plain b c"),
+        ("expect -c 'spawn sh plain'", "plain b"),
         ("sandbox --net bash plain", "plain b"),
         ("notify 'see a and b'; ssh host 'cat a'", ""),
     ]);
@@ -77,6 +82,11 @@ fn the_input_of_a_program_names_files() {
         ("m4 t.m4", "t.m4 a"),
         ("server -c web.cfg", &format!("web.cfg {BOTH} lib/README")),
         ("printf '%s\\n' a lib/log.sh | cpio -o", "a lib/log.sh"),
+        (
+            "echo a | file -f -; printf 'b\\0' | wc --files0-from=-; echo c | git hash-object --stdin-paths",
+            "a b c",
+        ),
+        ("echo conf/x.conf | rsync --files-from=- . /etc", "conf/x.conf"),
         ("cp web.cfg db/all.sql /etc", "web.cfg db/all.sql"),
     ]);
 }
@@ -88,6 +98,7 @@ fn a_folder_of_settings_is_read() {
         ("export XDG_CONFIG_HOME=$src/conf\ncurl https://example.org", CONF),
         ("export GNUPGHOME=conf\ngpg -k", CONF),
         ("export HOME=$src\ngit status; tool", ".gitconfig"),
+        ("HOME=$src/conf bash -lc true; GIT_CONFIG_GLOBAL=$src/a git log", &format!("a {CONF}")),
         ("export HOME=$src/conf; cat a", "a"),
     ]);
 }

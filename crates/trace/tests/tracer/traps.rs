@@ -152,7 +152,7 @@ fn comments_and_messages() {
 
 #[test]
 fn a_path_that_a_program_rewrites_may_be_any_in_its_folder() {
-    for rewrite in ["echo $p | sed 'h;s/x/y/'", "expr $p : '\\(.*\\)x'"] {
+    for rewrite in ["echo $p | sed 'h;s/x/y/'", "expr substr $p 1 99"] {
         let code = format!("p=$src/conf/x.conf; cat \"$({rewrite})\"");
         Kit::new().with("--cwd /").run(&code).reads(CONF).says("all of `conf`");
     }

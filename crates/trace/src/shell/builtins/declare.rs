@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::partial_text::has_gap;
+use crate::partial_text::{COMPUTED, PICKED, UNTOLD, has_gap};
 use crate::shell::Tracer;
 use crate::shell::assign::{AssignedValue, Binding, split_subscript};
 use crate::shell::fields::{Count, Field};
@@ -144,7 +144,14 @@ impl Tracer<'_> {
                 given: AssignedValue::Scalar(value.into()),
             });
             match binding {
-                Some(binding) if has_gap(name) => self.bind(binding),
+                Some(binding) if has_gap(name) => {
+                    if let Some(settings) =
+                        self.last_filtered.clone().filter(|_| name.contains([COMPUTED, PICKED, UNTOLD]))
+                    {
+                        self.unsettle_keys(&settings);
+                    }
+                    self.bind(binding);
+                }
                 Some(_)
                     if is_name(name)
                         && flags.on.contains(['a', 'A'])

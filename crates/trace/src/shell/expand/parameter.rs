@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Piece, Quoting, operators};
-use crate::partial_text::{GAPS, UNSET, has_gap};
+use crate::partial_text::{GAPS, PICKED, UNSET, altered, has_gap};
 use crate::shell::Tracer;
 use crate::shell::assign::split_subscript;
 use crate::shell::fields::{self, Count, Field};
@@ -309,6 +309,9 @@ impl Tracer<'_> {
                         .then(|| operators::apply(operator, text, pattern, with, range))
                         .flatten()
                     {
+                        Some(results) if text.contains(PICKED) => {
+                            texts.extend(results.iter().map(|text| altered(text)))
+                        }
                         Some(results) => texts.extend(results),
                         None if self.stopped() => return Value::unknown(),
                         None => texts.extend(self.derived_from(&text.into()).texts().map(String::from)),

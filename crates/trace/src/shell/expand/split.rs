@@ -2,7 +2,7 @@
 
 use super::{Piece, Quoting};
 use crate::glob::Rules;
-use crate::partial_text::{COMPUTED, GAPS, HOLE, UNSET, UNTOLD, dirname, has_gap, joined, tidy};
+use crate::partial_text::{COMPUTED, GAPS, HOLE, PICKED, UNSET, UNTOLD, dirname, has_gap, joined, tidy};
 use crate::pattern::{Pattern, escaped, has_wildcard};
 use crate::shell::Tracer;
 use crate::shell::fields::{self, Count, Field};
@@ -139,7 +139,7 @@ impl Tracer<'_> {
             return literal;
         }
         let mut lists = Vec::from_iter((noglob == Truth::Maybe).then(|| literal.clone()));
-        let folders = if draft.text.starts_with(['/', HOLE, UNTOLD, COMPUTED]) {
+        let folders = if draft.text.starts_with(['/', HOLE, UNTOLD, COMPUTED, PICKED]) {
             Value::from("")
         } else {
             self.state.cwd.clone()

@@ -51,11 +51,7 @@ impl Tracer<'_> {
             }
             let mut names = options.operands.clone();
             for list in options.values("T files-from") {
-                let lookup = (list.text() != "-").then(|| self.read(list, Extent::Presence, "reads"));
-                let text = if let Some(lookup) = lookup { self.contents(&lookup) } else { self.input_text() };
-                names.push(Field::many(text.flat_map(|text| {
-                    text.split(['\n', crate::partial_text::NUL]).filter(|name| !name.is_empty())
-                })));
+                names.push(Field::many(self.listed_names(list)));
             }
             for name in names {
                 let paths = name.value.flat_map(|name| {

@@ -79,11 +79,12 @@ impl Tracer<'_> {
                         &options.value("directory").map_or(".".into(), |it| it.value.clone()),
                     );
                 }
-                ("bundle" | "hash-object", files) => {
-                    files.iter().for_each(|file| _ = tracer.operand(&file.value))
-                }
+                ("bundle", files) => files.iter().for_each(|file| _ = tracer.operand(&file.value)),
                 // The rest work on a repository, and `.git` is never shipped. They may still be given a file.
                 _ => {
+                    if options.has("stdin-paths pathspec-from-file") {
+                        tracer.hand_over_input();
+                    }
                     let mut paths: Vec<Value> = rest.iter().map(|word| word.value.clone()).collect();
                     paths.extend(rest.iter().flat_map(|word| tracer.mentioned(&word.value)).map(Value::from));
                     for path in paths.iter().filter_map(|path| path.filter(|path| !has_gap(path))) {

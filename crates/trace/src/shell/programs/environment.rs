@@ -9,11 +9,14 @@ use crate::input_collector::{DECLARE, Site};
 use crate::partial_text::{as_glob, basename, has_gap, is_dotted, known_start, shown};
 use crate::shell::Tracer;
 use crate::tree::{Entry, ProjectPath, Resolved};
+use crate::word_list::WordList;
 
 /// Variables that name a folder in which the programs that heed them look for files unasked.
-const SETTINGS_FOLDERS: &str = "HOME XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_DATA_HOME XDG_DATA_DIRS ZDOTDIR GNUPGHOME \
+static SETTINGS_FOLDERS: WordList = WordList::new(
+    "HOME XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_DATA_HOME XDG_DATA_DIRS ZDOTDIR GNUPGHOME \
     CURL_HOME DOCKER_CONFIG CARGO_HOME GRADLE_USER_HOME COMPOSER_HOME QUILT_PATCHES SSL_CERT_DIR PKG_CONFIG_PATH \
-    LD_LIBRARY_PATH NODE_PATH PERL5LIB RUBYLIB CLASSPATH AWKPATH M4PATH TERMINFO PGSYSCONFDIR ANSIBLE_ROLES_PATH";
+    LD_LIBRARY_PATH NODE_PATH PERL5LIB RUBYLIB CLASSPATH AWKPATH M4PATH TERMINFO PGSYSCONFDIR ANSIBLE_ROLES_PATH",
+);
 
 #[derive(Default)]
 pub struct Exports {
@@ -66,7 +69,7 @@ impl Tracer<'_> {
                     self.collector.take_whole(&found, "is handed");
                 } else if is_file || (is_prefix && !found.path.is_root() && !site.settled) {
                     self.take_handed(&name, program, &found);
-                } else if !site.settled && !self.collector.site.settled && !is_settings_folder(&name) {
+                } else if !site.settled && !self.collector.site.settled && !SETTINGS_FOLDERS.contains(&name) {
                     let handed = self.exports.handed_over.entry(name.clone());
                     handed.or_insert_with(|| (found.path, site.clone(), shown(program)));
                 }
@@ -74,16 +77,20 @@ impl Tracer<'_> {
         }
     }
 
-    /// Takes the settings that a program finds through `HOME` and its kind. Where that is the project's root,
-    /// they are the files that are named after the program.
+    /// Takes the settings that a program finds through `HOME` and its kind, or through a variable of its own. In the
+    /// project's root, they are the files that are named after the program.
     pub(super) fn hand_over_settings(&mut self, program: &str) {
+        let prefix = format!("{}_", basename(program).to_uppercase());
         let is_live = |(name, (site, _)): &(&SmolStr, &(Site, bool))| {
-            is_settings_folder(name) && !site.muted && !site.settled
+            (SETTINGS_FOLDERS.contains(name) || name.starts_with(&prefix)) && !site.muted && !site.settled
         };
         let names: Vec<SmolStr> =
             self.exports.sites.iter().filter(is_live).map(|(name, _)| name.clone()).collect();
         for name in names {
             for found in self.exported_paths(&name) {
+                if !SETTINGS_FOLDERS.contains(&name) && found.entry == Some(Entry::Folder) {
+                    continue;
+                }
                 if !found.path.is_root() {
                     self.take_handed(&name, program, &found);
                     continue;
@@ -140,13 +147,9 @@ impl Tracer<'_> {
     }
 }
 
-fn is_settings_folder(name: &str) -> bool {
-    SETTINGS_FOLDERS.split(' ').any(|listed| listed == name)
-}
-
 /// Whether a program may take the value of the variable `name` for a path from its working directory.
 pub fn may_be_relative_path(name: &str, value: &str) -> bool {
     let is_plain =
         !value.starts_with('/') && !value.contains([' ', ':']) && !has_gap(value) && !value.is_empty();
-    is_dotted(value) || (is_plain && (value.contains('/') || is_settings_folder(name)))
+    is_dotted(value) || (is_plain && (value.contains('/') || SETTINGS_FOLDERS.contains(name)))
 }

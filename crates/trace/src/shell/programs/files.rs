@@ -1,7 +1,7 @@
 //! Programs that copy, link, create or delete files. A copy is remembered, so that it leads to its origin.
 
 use super::Options;
-use crate::partial_text::{GAPS, basename, dirname, joined, shown};
+use crate::partial_text::{GAPS, basename, dirname, has_gap, joined, shown};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
@@ -57,13 +57,29 @@ impl Tracer<'_> {
             options.operands.iter().for_each(|folder| self.fill(&folder.value));
             return self.opaque_status();
         }
-        for list in options.values("exclude-from include-from files-from") {
+        for list in options.values("exclude-from include-from").filter(|list| list.text() != "-") {
             self.read(list, Extent::Presence, "reads");
         }
         let folder_option = if name == "rsync" { "" } else { "t target-directory" };
         let Some((sources, mut destination)) = Destination::of(&options, folder_option) else {
             return self.opaque_status();
         };
+        if let (Some(list), [base]) = (options.value("files-from"), sources) {
+            let names = self.listed_names(list);
+            if !names.texts().any(has_gap) {
+                for name in names.texts() {
+                    let source =
+                        Field::many(base.value.map(|base| joined(base, name.trim_start_matches('/'))));
+                    let lookup = self.read(&source, Extent::Contents, "copies");
+                    let to = Destination {
+                        path: destination.path.map(|path| joined(path, name.trim_start_matches('/'))),
+                        is_folder: Truth::No,
+                    };
+                    self.remember_copies(false, &source, &lookup, &to);
+                }
+                return self.opaque_status();
+            }
+        }
         let known_flags =
             sources.iter().all(|source| !source.value.texts().any(|text| text.starts_with(GAPS)));
         let shallow =

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::Options;
 use super::text::Model;
-use crate::partial_text::{COMPUTED, NUL, has_gap, is_reserved, is_unknown};
+use crate::partial_text::{COMPUTED, NUL, UNTOLD, has_gap, is_reserved, is_unknown};
 use crate::shell::Tracer;
 use crate::shell::builtins::read::lines;
 use crate::shell::fields;
@@ -15,6 +15,7 @@ use crate::shell::flow::Flow;
 use crate::shell::truth::Truth;
 use crate::shell::value::Value;
 use crate::shell::word_to_files::Intent;
+use crate::syntax::{is_name, name_length};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -114,10 +115,42 @@ impl Tracer<'_> {
             }
             Output::Unrelated => Value::unknown(),
             Output::Decoded => self.decoded(name, options, text),
+            Output::Rewritten
+                if name == "envsubst"
+                    && let Some(listed) = program.known() =>
+            {
+                self.substituted_variables(text, listed)
+            }
             Output::Rewritten => self.computed_from(&input),
             Output::Queried if program.texts().any(builds) => self.computed_from(&input),
             _ => self.picked_from(&input),
         }
+    }
+
+    /// `envsubst`, which replaces the variables that are `listed`, or all if none is.
+    fn substituted_variables(&mut self, text: &str, listed: &str) -> Value {
+        let mut parts = text.split('$');
+        let mut out = Value::from(parts.next().unwrap_or_default());
+        for part in parts {
+            let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+            let (name, rest) = braced.unwrap_or(part.split_at(name_length(part)));
+            let is_listed = listed.is_empty()
+                || listed.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it == name);
+            let value = match self.state.variable(name).map_or(Truth::Yes, |variable| variable.exported) {
+                _ if !is_name(name) || !is_listed => format!("${}", &part[..part.len() - rest.len()]).into(),
+                Truth::No => "".into(),
+                Truth::Yes => self.value(name).or_empty(),
+                Truth::Maybe => self.value(name).or_empty().union(&"".into()),
+            };
+            // Each variable with several values would multiply the whole text.
+            let is_few = out.texts().len() * value.texts().len() <= 4;
+            out = out.concat(&if is_few { value } else { Value::gap(UNTOLD) }).concat(&rest.into());
+            self.spend(1 + out.bytes() / 512);
+            if self.stopped() {
+                break;
+            }
+        }
+        out
     }
 
     /// A watch learns a name that a script has disguised. Without one it is worked out, which takes in less than

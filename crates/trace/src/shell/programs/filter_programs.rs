@@ -14,11 +14,12 @@ use crate::tree::Entry;
 fn strings(program: &str) -> impl Iterator<Item = (&str, String)> {
     let parts: Vec<&str> = program.split('"').collect();
     (1..parts.len()).step_by(2).map(move |at| {
-        let is_joined = |part: &&str| part.trim_start().starts_with(|c: char| c.is_alphabetic() || c == '$');
+        let is_joined =
+            |part: &&str| part.trim_start().chars().next().is_none_or(|c| c.is_alphabetic() || c == '$');
         let (mut text, mut next) = (parts[at].to_owned(), at + 1);
         // `"conf/" name ".txt"` is one name with a gap.
-        while let Some(between) = parts.get(next).copied().filter(is_joined) {
-            text.push(HOLE);
+        while let Some(between) = parts.get(next).copied().filter(|part| is_joined(part) && next < at + 16) {
+            text.extend((!between.trim().is_empty()).then_some(HOLE));
             if between.contains([')', ';', ',', '}', '\n']) {
                 break;
             }
@@ -60,6 +61,11 @@ impl Tracer<'_> {
     /// `r FILE` and `R FILE` take the rest of their line, and may follow any address.
     fn follow_sed(&mut self, program: &str) {
         for line in program.lines() {
+            if let Some(command) =
+                line.trim_start_matches(|c: char| c.is_ascii_digit() || c == '$').strip_prefix("e ")
+            {
+                self.guess_command(&command.into());
+            }
             let commands = line.match_indices(['r', 'R']).map(|(at, _)| line.split_at(at));
             let is_command =
                 |(before, _): &(&str, &str)| !before.ends_with(|c: char| c.is_alphabetic() && c != 'I');

@@ -2,7 +2,7 @@
 
 use super::Options;
 use super::filter_output::Output;
-use crate::partial_text::basename;
+use crate::partial_text::{NUL, basename, joined};
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
 use crate::shell::fields::{self, Count, Field};
@@ -84,6 +84,10 @@ impl Tracer<'_> {
             self.follow_filter_program(name, &options, &program);
         }
         options.values("o output").filter(|_| name == "sort").for_each(|file| self.create(&file.value));
+        for list in options.values(if name == "file" { "f" } else { "files0-from" }) {
+            let names = self.listed_names(list);
+            self.read_if_there(&names, Intent::Operand, Extent::Presence, "reads");
+        }
         let recursive = name == "diff" || (name.ends_with("grep") && options.has("r R recursive"));
         let dot = [Field::new(".")];
         let files = if files.is_empty() && recursive && name != "diff" { &dot } else { files };
@@ -166,8 +170,19 @@ impl Tracer<'_> {
             || (matches!(name, "sed" | "gsed" | "yq") && options.has("i in-place inplace"));
         if edits && !(lookup.targets.is_empty() && lookup.texts.is_empty()) {
             self.change(&file.value, |change| change.edited = true);
+            // It may leave a backup.
+            lookup
+                .targets
+                .iter()
+                .for_each(|it| self.guest.note_stem(&joined(self.mount, it.found.path.as_str())));
         }
         text
+    }
+
+    /// The names in a file, or for `-` on the standard input, that has one on each line or before each NUL.
+    pub(super) fn listed_names(&mut self, list: &Field) -> Value {
+        let text = self.filtered_file("cat", &Options::default(), list, false, true);
+        text.flat_map(|text| text.split(['\n', NUL]).filter(|name| !name.is_empty()))
     }
 
     /// Takes the files in a list of checksums: `SUM  NAME`, or `KIND (NAME) = SUM`.
@@ -186,6 +201,7 @@ impl Tracer<'_> {
 
     /// jq has options with two values, and yq a sub-command. Each `--arg` is kept as `NAME=VALUE`.
     fn jq_options(&mut self, arguments: &[Field], valued: &str) -> Options {
+        self.hand_over_settings("jq");
         let (mut kept, mut settings) = (Vec::new(), Vec::new());
         let mut rest = match arguments {
             [verb, rest @ ..] if matches!(verb.text(), "e" | "eval" | "ea" | "eval-all") => rest,

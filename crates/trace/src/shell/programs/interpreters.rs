@@ -1,6 +1,7 @@
 //! Runs code: a project file by its shebang, or whatever an interpreter is given.
 
 use super::Options;
+use super::text::from_perl;
 
 use crate::languages::python::Program;
 use crate::languages::{Language, Shebang, build_files};
@@ -87,18 +88,35 @@ impl Tracer<'_> {
         if language.is_shell() {
             return self.in_process(|tracer| tracer.shell_program(name, language, arguments));
         }
-        let (valued, inline) = if language == Language::Python {
-            ("c m W X", "c")
-        } else {
-            ("e E r I M eval require", "e E eval")
+        let (valued, inline) = match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+            _ if language == Language::Python => ("c m W X", "c"),
+            "node" | "nodejs" | "bun" => ("e p r eval print require", "e p eval print"),
+            "php" => ("r d c", "r"),
+            "expect" | "fish" | "pwsh" => ("c", "c"),
+            _ => ("e E r I M eval require", "e E eval"),
         };
         let end = arguments
             .iter()
             .position(|argument| language == Language::Python && matches!(argument.text(), "-c" | "-m"));
         let (own, later) = arguments.split_at(end.map_or(arguments.len(), |at| arguments.len().min(at + 2)));
-        let mut options = Options::leading(own, valued);
+        // Node's `-pe` is `-p`, and not `-p` with the code `e`.
+        let own: Vec<Field> =
+            own.iter()
+                .map(|word| {
+                    if word.text() == "-pe" && inline.contains('p') { Field::new("-p") } else { word.clone() }
+                })
+                .collect();
+        let mut options = Options::leading(&own, valued);
         options.operands.extend_from_slice(later);
-        for value in options.other_values("c m e E eval") {
+        if name == "perl"
+            && options.has("p")
+            && options.only("p e l").is_some()
+            && let Some(script) = options.value("e").and_then(Field::known).and_then(from_perl)
+        {
+            return self
+                .filter("sed", &[&[Field::new("-E"), Field::new(script)], &options.operands[..]].concat());
+        }
+        for value in options.other_values(&format!("m {inline}")) {
             self.operand(&value.value);
         }
         if matches!(name, "deno" | "bun")
@@ -126,7 +144,10 @@ impl Tracer<'_> {
     fn shell_program(&mut self, name: &str, language: Language, arguments: &[Field]) -> Flow {
         self.start_shell(language == Language::Posix, name.into(), &[]);
         let (letters, rest) = self.shell_options(arguments);
-        self.shell().open |= letters.contains(['l', 'i']);
+        if letters.contains(['l', 'i']) {
+            self.shell().open = true;
+            [name, "profile"].into_iter().for_each(|files| self.hand_over_settings(files));
+        }
         match rest {
             [code, rest @ ..] if letters.contains('c') => {
                 let shell = self.shell();

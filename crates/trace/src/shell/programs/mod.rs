@@ -70,6 +70,10 @@ fn model(name: &str) -> Option<Model> {
         "printenv" => |tracer, _, arguments| tracer.printenv(arguments),
         "find" => |tracer, _, arguments| tracer.find_files(arguments),
         "run-parts" => |tracer, _, arguments| tracer.run_parts(arguments),
+        "script" => |tracer, _, arguments| tracer.script_command(arguments),
+        "at" | "batch" | "newgrp" => |tracer, _, arguments| {
+            tracer.interpret("sh", &Vec::from_iter(Options::parse(arguments, "f q t").value("f").cloned()))
+        },
         "xargs" => |tracer, _, arguments| tracer.xargs(arguments),
         "su" | "runuser" | "sg" => |tracer, name, arguments| tracer.su(name, arguments),
         "true" | "false" | "echo" | "printf" | "test" | "[" | "pwd" | "which" => {

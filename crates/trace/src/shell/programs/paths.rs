@@ -1,8 +1,9 @@
 //! Programs that compute paths and names. They read nothing, and from known values their output is known.
 
 use super::Options;
+use super::text::expr_match;
 use crate::partial_text::{
-    DEEP, GAPS, HOLE, UNKNOWN, basename, below, dirname, gap_for, has_gap, joined, tidy,
+    DEEP, GAPS, HOLE, UNKNOWN, altered, basename, below, dirname, gap_for, has_gap, joined, tidy,
 };
 use crate::shell::Tracer;
 use crate::shell::access::Extent;
@@ -27,7 +28,8 @@ impl Tracer<'_> {
         let suffix = if has_suffix { options.operands.pop() } else { options.value("s suffix").cloned() };
         let suffix = suffix.map_or("".into(), |suffix| suffix.value);
         for operand in &options.operands {
-            let part = operand.value.flat_map(|path| match (name, basename(path)) {
+            let paths = operand.value.map(altered);
+            let part = paths.flat_map(|path| match (name, basename(path)) {
                 ("dirname", _) if path.starts_with(GAPS) && !path.contains('/') => {
                     vec![gap_for(path).to_string()]
                 }
@@ -271,7 +273,17 @@ impl Tracer<'_> {
         };
         let text = fields::joined(arguments, " ");
         let number = arguments.iter().all(is_sum).then(|| self.arithmetic(&text)).flatten();
-        let printed = number.map_or_else(|| self.derived_from(&text), |number| number.to_string().into());
+        let words: Option<Vec<&str>> = arguments.iter().map(Field::known).collect();
+        let exact = match words.as_deref() {
+            Some([text, ":", pattern] | ["match", text, pattern]) => expr_match(text, pattern),
+            _ => number.map(|number| number.to_string()),
+        };
+        let is_text = arguments.iter().any(|word| matches!(word.text(), ":" | "match" | "substr"));
+        let printed = match exact {
+            Some(exact) => exact.into(),
+            None if is_text => self.computed_from(&text),
+            None => self.derived_from(&text),
+        };
         self.print_line(&printed, Count::One);
         self.opaque_status()
     }

@@ -1,8 +1,5 @@
 //! Package managers and other tools of the system, whose words are seldom the project's files.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
 use super::operands::{Meaning, meanings};
 use crate::partial_text::{extension, has_gap, tidy};
 use crate::shell::Tracer;
@@ -13,7 +10,8 @@ use crate::shell::word_to_files::Intent;
 
 /// Programs whose plain operands are packages, users, services or settings, and never files.
 pub fn takes_names(name: &str) -> bool {
-    const NAMES: &str = "apt apt-get apt-cache apt-mark aptitude add-apt-repository dpkg dpkg-query dpkg-reconfigure \
+    static NAMES: WordList = WordList::new(
+        "apt apt-get apt-cache apt-mark aptitude add-apt-repository dpkg dpkg-query dpkg-reconfigure \
         dpkg-divert yum dnf microdnf tdnf zypper rpm apk pacman snap flatpak systemctl service rc-update \
         update-rc.d chkconfig journalctl useradd usermod userdel adduser deluser groupadd groupmod groupdel addgroup \
         gpasswd passwd chpasswd chsh id getent groups whoami uname arch hostname hostnamectl timedatectl date nproc \
@@ -22,16 +20,18 @@ pub fn takes_names(name: &str) -> bool {
         clear gsettings ping reboot shutdown udevadm getconf yay paru nala apt-fast emerge equery xbps-install \
         xbps-query xbps-remove pkg pkg_add port opkg eopkg swupd rpm-ostree dnf5 rc-service invoke-rc.d sv loginctl \
         localectl launchctl defaults mas a2enmod a2dismod a2ensite a2dissite a2enconf phpenmod firewall-cmd \
-        debconf-show man whereis dig host nslookup stty";
-    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| NAMES.split(' ').collect());
-    SET.contains(name)
+        debconf-show man whereis dig host nslookup stty",
+    );
+    NAMES.contains(name)
 }
 
 /// Programs that ask or change where a path is and whose it is, and open nothing in it.
 pub fn reads_metadata(name: &str) -> bool {
-    const NAMES: &str = "df du findmnt mountpoint namei lsattr chattr getfacl setfacl getcap setcap getfattr setfattr \
-        xattr restorecon chcon matchpathcon lsof fuser sync pathchk pgrep pkill killall lsblk";
-    NAMES.split(' ').any(|listed| listed == name)
+    static NAMES: WordList = WordList::new(
+        "df du findmnt mountpoint namei lsattr chattr getfacl setfacl getcap setcap getfattr setfattr \
+        xattr restorecon chcon matchpathcon lsof fuser sync pathchk pgrep pkill killall lsblk blkid quota umount fstrim",
+    );
+    NAMES.contains(name)
 }
 
 impl Tracer<'_> {
@@ -42,7 +42,9 @@ impl Tracer<'_> {
             let is_text = text.starts_with('+') || (text.contains('*') && !is_file);
             (text.contains('/') || is_file) && !is_text
         };
-        for (argument, meaning) in arguments.iter().zip(meanings(name, arguments, false)) {
+        let has_paths = arguments.iter().any(|argument| argument.value.texts().any(is_path));
+        let meanings = if has_paths { meanings(name, arguments, false) } else { Vec::new() };
+        for (argument, meaning) in arguments.iter().zip(meanings) {
             let is_root = |text: &str| self.absolute(text).iter().any(|path| tidy(path) == self.mount);
             let paths = argument.value.filter(|text| is_path(text) && (name == "dpkg" || !is_root(text)));
             if let Some(paths) = paths.filter(|_| meaning != Meaning::Name) {

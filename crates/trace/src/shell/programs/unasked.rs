@@ -52,6 +52,16 @@ fn files_of(program: &str) -> &'static str {
     }
 }
 
+/// `tool.toml`, `.tool.yml`, `Toolfile` and the like.
+fn is_named_after(program: &str, file: &str) -> bool {
+    match file.trim_start_matches('.').split_at_checked(program.len()) {
+        Some((start, ".toml" | ".yml" | ".yaml" | ".json" | ".ini" | ".cfg")) => start == program,
+        // A Dockerfile and a Brewfile are for one sub-command only.
+        Some((start, "file")) => start.eq_ignore_ascii_case(program) && !matches!(program, "docker" | "brew"),
+        _ => false,
+    }
+}
+
 impl Tracer<'_> {
     pub(super) fn take_unasked(&mut self, program: &str, arguments: &[Field]) {
         let (name, first) = (basename(program), arguments.first().map_or("", Field::text));
@@ -59,19 +69,15 @@ impl Tracer<'_> {
         if self.collector.request.watched || has_gap(name) || name.is_empty() || only_reports {
             return;
         }
-        let globs = [files_of(name), files_of(&format!("{name} {first}"))].join(" ");
-        let settings = ["toml", "yml", "yaml", "json", "ini", "cfg"].map(|kind| format!("{name}.{kind}"));
-        // A Dockerfile and a Brewfile are for one sub-command only.
-        let capital = name.get(..1).filter(|_| !matches!(name, "docker" | "brew"));
-        let capital = capital.map(|first| format!("{}{}file", first.to_uppercase(), &name[1..]));
-        let own: Vec<String> =
-            settings.into_iter().flat_map(|file| [format!(".{file}"), file]).chain(capital).collect();
         for cwd in self.project_cwds().iter().filter(|cwd| !has_gap(cwd)) {
-            // Most programs have no such file, and one listing serves them all.
             let Some(folder) = self.collector.probe(cwd) else { continue };
             let names = self.collector.tree.list(&folder.path).unwrap_or_default();
-            let own = own.iter().filter(|file| names.binary_search(file).is_ok()).map(|file| as_glob(file));
-            for glob in own.chain(globs.split_whitespace().map(String::from)) {
+            self.spend(names.len() / 256);
+            let own = names.iter().filter(|file| is_named_after(name, file)).map(|file| as_glob(file));
+            let listed = [files_of(name), files_of(&format!("{name} {first}"))]
+                .into_iter()
+                .flat_map(str::split_whitespace);
+            for glob in own.chain(listed.map(String::from)) {
                 self.take_unasked_matches(name, &joined(&as_glob(cwd), &glob));
             }
         }

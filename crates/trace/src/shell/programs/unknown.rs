@@ -139,7 +139,7 @@ impl Tracer<'_> {
         let printed = match inputs.into_iter().reduce(|a, b| a.union(&b)).filter(is_project_data) {
             None => Value::unknown(),
             Some(input) => {
-                let is_document = input.texts().all(|text| text.trim().contains([' ', '\n', '=', ':']));
+                let is_document = input.texts().all(|text| text.trim().contains([' ', '\n', '=', ':', '<']));
                 let chooses = is_document && !self.files_among_words(&input).is_empty();
                 if chooses { self.picked_from(&input) } else { self.computed_from(&input) }
             }
@@ -199,7 +199,7 @@ impl Tracer<'_> {
     }
 
     /// Takes what the standard input names, by its absolute path or from the working directory.
-    fn hand_over_input(&mut self) {
+    pub(super) fn hand_over_input(&mut self) {
         match self.state.inputs.get(&0).cloned() {
             Some(Stream::File(path)) => {
                 let targets = self.find(&path, Intent::Path).targets;
@@ -209,9 +209,9 @@ impl Tracer<'_> {
                 let (input, cwd) = (self.stream_text(&stream), self.project_cwds());
                 input.texts().for_each(|text| self.collector.mention_variables(text.as_bytes()));
                 self.take_mentions(&input, "reads");
-                for text in input.texts().filter(|_| consumed == 0) {
+                for text in input.texts().filter(|_| consumed == 0 && !cwd.is_empty()) {
                     let work = includes::follow_text(&mut self.collector, text, &cwd, false);
-                    self.spend(work / 2 + text.len() / 256);
+                    self.spend(work / 2 + text.len() / 32);
                 }
             }
             None => {}

@@ -191,6 +191,15 @@ impl Tracer<'_> {
         })
     }
 
+    /// `script`, which runs a shell on a terminal of its own.
+    pub(super) fn script_command(&mut self, arguments: &[Field]) -> Flow {
+        let options = Options::parse(arguments, "c E O T command echo log-out log-timing");
+        options.operands.iter().for_each(|log| self.create(&log.value));
+        self.print(&Value::unknown());
+        let code = options.value("c command").map(|code| [Field::new("-c"), code.clone()]);
+        self.interpret("bash", code.as_ref().map_or(&[], |code| code))
+    }
+
     pub(super) fn xargs(&mut self, arguments: &[Field]) -> Flow {
         let options = Options::leading(arguments, "a d E I L n P s arg-file delimiter max-args max-procs");
         let input = match options.value("a arg-file") {

@@ -1,10 +1,12 @@
 //! Runs an awk one-liner. Every value is text, and numbers are whole.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::awk_syntax::{DIALECT, Expression, Program, Statement, parse, unescaped};
 use super::posix_regex::PosixRegex;
-use super::{MAX_LENGTH, Model, Options};
+use super::{MAX_LENGTH, Model, Options, work_limit};
 use crate::partial_text::has_gap;
 
 /// awk's own variables that the model neither provides nor heeds.
@@ -24,8 +26,9 @@ struct Machine {
     /// The record, and then its fields.
     fields: Vec<String>,
     /// The last `FS` that was a regular expression.
-    separator: Option<(String, std::rc::Rc<PosixRegex>)>,
+    separator: Option<(String, Rc<PosixRegex>)>,
     out: String,
+    work_left: Cell<usize>,
 }
 
 pub fn model(options: &Options, text: &str) -> Option<Model> {
@@ -47,6 +50,7 @@ fn number(text: &str) -> Option<i64> {
 
 impl Machine {
     fn run(mut self, program: &Program, input: &str) -> Option<String> {
+        self.work_left.set(work_limit(input));
         let mut jump = self.block(&program.begin)?;
         for (line, count) in input.split_terminator('\n').zip(1_usize..) {
             if jump == Jump::Exit {
@@ -191,7 +195,8 @@ impl Machine {
                 _ => return None,
             },
         };
-        (value.len() <= MAX_LENGTH).then_some(value)
+        self.work_left.set(self.work_left.get().checked_sub(1 + value.len())?);
+        Some(value)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `tr` and `cut`.
 
 use super::{Model, Options, terminated};
-use crate::partial_text::{GAPS, NUL, has_gap};
+use crate::partial_text::{GAPS, NUL, altered, has_gap};
 use crate::pattern::Pattern;
 use crate::syntax::{Escapes, unescape};
 
@@ -29,7 +29,7 @@ fn members(set: &str) -> Option<Vec<char>> {
         };
         rest = &rest[length..];
     }
-    set.is_ascii().then_some(members)
+    (set.is_ascii() && members.len() <= 256).then_some(members)
 }
 
 /// It works on one character at a time, so a gap goes through it as it is.
@@ -55,7 +55,7 @@ pub fn tr(options: &Options) -> Option<Model> {
                 out.push(c);
             }
         }
-        (input.is_ascii() || !complement).then_some(out)
+        (input.is_ascii() || !complement).then(|| if deletes { out } else { altered(&out) })
     })
 }
 

@@ -5,15 +5,12 @@ use std::collections::HashMap;
 use serde_json::{Value as Json, json};
 
 use super::jq_syntax::{Query, parse};
-use super::{MAX_LENGTH, Model, Options, Printed, terminated};
+use super::{Model, Options, Printed, terminated, work_limit};
 use crate::partial_text::{has_gap, is_reserved};
-
-/// A query can double its output at each step. This is about how many bytes one run may handle.
-const MAX_WORK: usize = 64 * MAX_LENGTH;
 
 struct Run<'r> {
     variables: &'r HashMap<String, Json>,
-    work: usize,
+    work_left: usize,
     /// It went through an object's entries, whose order the parser has not kept.
     unordered: bool,
 }
@@ -26,7 +23,7 @@ pub fn model(options: &Options, text: &str) -> Option<Model> {
         settings.map(|(name, value)| (name.into(), value.into())).collect();
     let raw = options.has("r raw-output");
     Model::new(false, move |input| {
-        let mut run = Run { variables: &variables, work: 0, unordered: false };
+        let mut run = Run { variables: &variables, work_left: work_limit(input), unordered: false };
         let values = run.values(&query, &serde_json::from_str(input).ok()?)?;
         let line =
             |value: &Json| if raw || !value.is_string() { plain(value) } else { Some(value.to_string()) };
@@ -62,8 +59,8 @@ fn size(value: &Json) -> usize {
 
 impl Run<'_> {
     fn charge(&mut self, values: Vec<Json>) -> Option<Vec<Json>> {
-        self.work += 8 + values.iter().map(size).sum::<usize>();
-        (self.work <= MAX_WORK).then_some(values)
+        self.work_left = self.work_left.checked_sub(8 + values.iter().map(size).sum::<usize>())?;
+        Some(values)
     }
 
     fn for_each(
@@ -143,6 +140,18 @@ impl Run<'_> {
             ("empty", None) => Some(Vec::new()),
             ("not", None) => one((!holds(input)).into()),
             ("length", None) => one(input.as_array()?.len().into()),
+            ("ascii_downcase", None) => one(input.as_str()?.to_ascii_lowercase().into()),
+            ("ascii_upcase", None) => one(input.as_str()?.to_ascii_uppercase().into()),
+            ("tostring", None) => one(plain(input)?.into()),
+            ("ltrimstr" | "rtrimstr", Some(part)) => {
+                let (text, part) = (input.as_str()?, self.single(part, input)?);
+                let rest = if name == "ltrimstr" {
+                    text.strip_prefix(part.as_str()?)
+                } else {
+                    text.strip_suffix(part.as_str()?)
+                };
+                one(rest.unwrap_or(text).into())
+            }
             ("keys", None) => {
                 let mut keys: Vec<&str> = input.as_object()?.keys().map(String::as_str).collect();
                 keys.sort_unstable();

@@ -10,6 +10,9 @@ mod lines;
 mod posix_regex;
 mod sed;
 
+pub use sed::from_perl;
+
+use self::posix_regex::{Dialect, PosixRegex};
 use super::Options;
 use crate::shell::value::MAX_LENGTH;
 
@@ -58,6 +61,22 @@ impl Model {
     pub fn run(&self, input: &str) -> Option<Printed> {
         (self.run)(input).filter(|printed| printed.text.len() <= MAX_LENGTH)
     }
+}
+
+/// `expr TEXT : PATTERN`
+pub fn expr_match(text: &str, pattern: &str) -> Option<String> {
+    let regex = PosixRegex::new(&format!("^{}", pattern.trim_start_matches('^')), Dialect::default())?;
+    let found = regex.matches(text).filter(|_| !pattern.contains("\\|"))?;
+    let group = |number| found.first()?.get(number).map(|group| &text[group.range()]);
+    Some(match pattern.contains("\\(") {
+        true => group(1).unwrap_or_default().into(),
+        false => group(0).unwrap_or_default().len().to_string(),
+    })
+}
+
+/// How many bytes a program may go through for an input. It can double its text at every step.
+fn work_limit(input: &str) -> usize {
+    (input.len() + 256) * 64
 }
 
 /// The lines, each with its end.

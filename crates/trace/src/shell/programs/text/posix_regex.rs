@@ -50,6 +50,7 @@ impl PosixRegex {
             let (whole, range) = (self.whole.as_ref(), captures.get_match().range());
             whole.is_some_and(|whole| {
                 bytes.len() > 256
+                    || found.len() > 16
                     || (range.end + 1..=bytes.len()).any(|end| whole.is_match(&bytes[range.start..end]))
             })
         };
@@ -63,14 +64,23 @@ impl PosixRegex {
             let group = |number: u32| captures.get(number as usize).map_or("", |group| &text[group.range()]);
             out.push_str(&text[done..captures.get_match().start()]);
             (done, replaced) = (captures.get_match().end(), true);
-            let mut with = with.chars();
+            let (mut with, mut case) = (with.chars(), 'E');
             while let Some(c) = with.next() {
-                match (c, if c == '\\' { with.next() } else { None }) {
-                    ('&', _) => out.push_str(group(0)),
-                    (_, Some(c)) if let Some(number) = c.to_digit(10) => out.push_str(group(number)),
-                    (_, Some(c)) if c.is_alphabetic() => out.push(control(c)?),
-                    (c, escaped) => out.push(escaped.unwrap_or(c)),
-                }
+                let piece = match (c, if c == '\\' { with.next() } else { None }) {
+                    ('&', _) => group(0).into(),
+                    (_, Some(c)) if let Some(number) = c.to_digit(10) => group(number).into(),
+                    (_, Some(letter @ ('L' | 'U' | 'E'))) => {
+                        case = letter;
+                        continue;
+                    }
+                    (_, Some(c)) if c.is_alphabetic() => control(c)?.to_string(),
+                    (c, escaped) => escaped.unwrap_or(c).to_string(),
+                };
+                out += &match case {
+                    'L' => piece.to_ascii_lowercase(),
+                    'U' => piece.to_ascii_uppercase(),
+                    _ => piece,
+                };
                 if out.len() > super::MAX_LENGTH {
                     return None;
                 }

@@ -1,7 +1,7 @@
 //! sed's `s`, `y`, `d`, `p` and `q`, with addresses and blocks.
 
 use super::posix_regex::{Dialect, PosixRegex};
-use super::{Cursor, MAX_LENGTH, Model, Options};
+use super::{Cursor, Model, Options, work_limit};
 
 enum Address {
     Line(usize),
@@ -40,6 +40,21 @@ pub fn model(options: &Options, script: &str) -> Option<Model> {
         .iter()
         .all(|command| command.to.is_none() && matches!(command.from, None | Some(Address::Match(_))));
     Model::new(is_linewise, move |input| run(&commands, quiet, input))
+}
+
+/// A Perl program that is one plain substitution, as a script for `sed -E`.
+pub fn from_perl(program: &str) -> Option<String> {
+    let mut cursor = Cursor::new(program.trim().trim_end_matches(';').strip_prefix('s')?);
+    let delimiter = cursor.next().filter(|delimiter| "/|#,!:".contains(*delimiter))?;
+    let (from, with) = (cursor.delimited(delimiter)?, cursor.delimited(delimiter)?);
+    let with =
+        (1..10).fold(with.replace('&', "\\&"), |with, n| with.replace(&format!("${n}"), &format!("\\{n}")));
+    let interpolates = with.contains(['$', '@']) || from.trim_end_matches('$').contains(['$', '@']);
+    let is_plain =
+        !interpolates && !from.contains("\\<") && cursor.rest.chars().all(|flag| "gi".contains(flag));
+    is_plain
+        .then(|| ["s", &from.replace("\\d", "[0-9]"), &with, cursor.rest].join(&delimiter.to_string()))
+        .filter(|_| !(from.contains("\\d") && from.contains('[')))
 }
 
 fn parse(script: &str, dialect: Dialect) -> Option<Vec<Command>> {
@@ -123,10 +138,12 @@ fn action(cursor: &mut Cursor, dialect: Dialect) -> Option<Action> {
 fn run(commands: &[Command], quiet: bool, input: &str) -> Option<String> {
     let lines: Vec<&str> = input.split_terminator('\n').collect();
     let (mut out, mut in_range) = (String::new(), vec![false; commands.len()]);
+    let mut work_left = work_limit(input);
     for (line, number) in lines.iter().zip(1..) {
         let (mut space, mut at, mut printed, mut quit) = (line.to_string(), 0, !quiet, false);
         let printed_before = out.len();
-        while let Some(command) = commands.get(at).filter(|_| !quit && out.len() <= MAX_LENGTH) {
+        while let Some(command) = commands.get(at).filter(|_| !quit) {
+            work_left = work_left.checked_sub(1 + space.len())?;
             let selected = command.selects(&mut in_range[at], &space, number, lines.len()) != command.negated;
             at += 1;
             match &command.action {
@@ -152,7 +169,7 @@ fn run(commands: &[Command], quiet: bool, input: &str) -> Option<String> {
         if number == lines.len() && !input.ends_with('\n') && out.len() > printed_before {
             out.pop();
         }
-        if quit || out.len() > MAX_LENGTH {
+        if quit {
             break;
         }
     }
