@@ -7,6 +7,7 @@ use crate::shell::access::Extent;
 use crate::shell::fields::Field;
 use crate::shell::flow::Flow;
 use crate::shell::word_to_files::Intent;
+use crate::word_list::WordList;
 
 /// Programs whose plain operands are packages, users, services or settings, and never files.
 pub fn takes_names(name: &str) -> bool {
