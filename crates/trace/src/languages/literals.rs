@@ -20,7 +20,7 @@ static LISTERS: WordList = WordList::new(
 );
 static WALKERS: WordList = WordList::new("walk rglob walk_packages recursive finddepth");
 static COMMANDS: WordList =
-    WordList::new("bash sh sudo cd cp cat install mv rsync tar sed patch source python3 make");
+    WordList::new("bash sh sudo cd cp cat install mv rsync tar sed patch source  python3");
 /// What stands for the program's own file or folder.
 static OWN_PLACE: WordList =
     WordList::new("__file__ __path__ __dirname __dir__ __DIR__ __FILE__ FindBin Bin RealBin meta");
@@ -152,7 +152,7 @@ impl Literals {
         let texts = self
             .texts
             .iter()
-            .filter(|text| self.runs || (starts_any && is_command(text)))
+            .filter(|text| self.runs || (starts_any && text.contains(['/', '.']) && is_command(text)))
             .map(|text| with_gaps(text, sigils).replace("\\n", "\n"));
         let (mut commands, words): (Vec<String>, Vec<String>) = texts.partition(|text| text.contains(' '));
         let words: Vec<String> = words.iter().map(|word| format!("'{}'", word.replace('\'', ""))).collect();

@@ -6,7 +6,7 @@ use std::mem::replace;
 use super::Tracer;
 use super::fields::Field;
 use super::flow::Flow;
-use super::state::Body;
+use super::state::{Body, State};
 use super::value::Value;
 use super::word_to_files::Target;
 use crate::tree::ProjectPath;
@@ -22,6 +22,8 @@ pub struct GuessedRuns {
     /// The work that has gone into scripts that were running already.
     spent_on_reruns: usize,
     in_rerun: bool,
+    /// Strings that were run as code and changed nothing in the shell, each with its working directory.
+    plain_commands: HashSet<String>,
     /// How many programs in other languages the current command was started through.
     pub depth: usize,
     pub in_filtered_code: bool,
@@ -35,6 +37,29 @@ impl Tracer<'_> {
         let times = self.guessed_runs.times.entry(script.clone()).or_default();
         *times += usize::from(!self.collector.is_quiet());
         *times > MAX_GUESSED_RUNS && self.spent > self.fuel / 8
+    }
+
+    /// Runs the string `code`. A wrapper such as `retry() { eval "$*"; }` meets the same commands over and over, so
+    /// once that has taken some work, one that expands nothing and sets nothing is not traced again.
+    pub fn once_if_costly(&mut self, code: &str, run: impl FnOnce(&mut Self) -> Flow) -> Flow {
+        let first = code.split_whitespace().next().unwrap_or_default();
+        let is_plain = !code.contains(['$', '`', ';', '\n']) && self.state.function(first).is_none();
+        if !is_plain || self.spent < self.fuel / 8 || self.collector.is_quiet() {
+            return run(self);
+        }
+        let key = format!("{code} {:?}", self.state.cwd);
+        if self.guessed_runs.plain_commands.contains(&key) {
+            return self.opaque();
+        }
+        let before = self.state.clone();
+        let flow = run(self);
+        let is_same = |after: &State| {
+            after.variables == before.variables && after.cwd == before.cwd && after.options == before.options
+        };
+        if flow.ok.as_ref().is_some_and(is_same) {
+            self.guessed_runs.plain_commands.insert(key);
+        }
+        flow
     }
 
     pub fn is_running(&self, script: &Target) -> bool {

@@ -47,7 +47,9 @@ impl Tracer<'_> {
                 (if rest.is_empty() { source.clone() } else { joined(source, rest) }, spelt.to_owned())
             }));
         }
-        if has_gap(key) && intent != Intent::Operand && known_start(key).len() > 1 {
+        // The origins of any file in a folder were taken when it was copied, and matter again only as code.
+        let is_telling = matches!(intent, Intent::Source | Intent::Run) || !known_end(key).is_empty();
+        if has_gap(key) && intent != Intent::Operand && is_telling && known_start(key).len() > 1 {
             let pattern = LazyCell::new(|| Pattern::new(&as_glob(key)));
             let written = self.guest.with_origin(known_start(key)).inspect(|_| scanned += 1);
             let written = written

@@ -149,7 +149,7 @@ impl Tracer<'_> {
             return self.until_stable(|tracer| tracer.evaluate(&code.one()));
         }
         self.each_of(code.texts().collect(), |tracer, text| {
-            tracer.nested(|tracer| tracer.evaluate_text(text))
+            tracer.nested(|tracer| tracer.once_if_costly(text, |tracer| tracer.evaluate_text(text)))
         })
     }
 

@@ -33,7 +33,7 @@ fn another_language_starts_a_shell() {
         ("m.py", "subprocess.run(['sh', 'run.sh'])", "run.sh a"),
         ("m.py", "path = HERE / 'run.sh'\nsubprocess.run([path])", "run.sh a"),
         ("m.py", "os.system('python3 m.py again')\nlog('see c')", ""),
-        ("m.py", "def do(line): os.system(line)\ndo('cat b')", "b"),
+        ("m.py", "def do(line): os.system(line)\ndo('cat ./b')\nhelp = 'install a tool'", "b"),
         ("m.pl", "my $text = qx{cat b};", "b"),
         ("m.js", "execSync('./run.sh --all')", "run.sh a"),
         ("m.pl", "my $text = `cat b`; system('cat c');", "b c"),
