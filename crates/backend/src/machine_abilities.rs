@@ -46,16 +46,27 @@ pub struct ProxyListener {
 /// It can pause each call that touches a job's project files. It has this if its `Spec` asked.
 #[async_trait(?Send)]
 pub trait Watch {
-    /// For a job whose inputs are at `mount`, with that time in seconds. It lasts until the result is dropped.
-    async fn watch(&self, mount: &str, time: u64) -> Result<Box<dyn Watching>>;
+    /// For a job whose inputs are at `mount`, with that time in seconds. The inner error is as `WatchEvent::Unfit`'s.
+    async fn watch(&self, mount: &str, time: u64) -> Result<Result<Box<dyn Watching>, String>>;
 }
 
 #[async_trait(?Send)]
 pub trait Watching {
-    /// The call waits for the reply. `None` once the machine has ended. Safe to drop.
-    async fn question(&self) -> Result<Option<Question>>;
+    async fn next(&self) -> Result<WatchEvent>;
 
     fn reply(&self, answer: &Answer, content: &mut dyn Read) -> Result<()>;
+
+    /// Once the job has ended by itself. A job that is given up is left to its machine's end.
+    async fn end(self: Box<Self>) -> Result<()>;
+}
+
+pub enum WatchEvent {
+    /// The call waits for the reply.
+    Question(Question),
+    /// What the job does that `WatchMethod::Mount` cannot serve. It must start again, in a machine with `Calls`.
+    Unfit(String),
+    /// The machine has.
+    Ended,
 }
 
 /// No init of the guest's starts its forks, so one can be marked as ready with no shell.

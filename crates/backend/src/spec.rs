@@ -38,8 +38,8 @@ pub struct Spec {
     pub kvm: bool,
     /// A template's `start` or `ready` will run in it.
     pub has_start: bool,
-    /// It is to have a `Watch`. Only for a backend with `ReadSets`.
-    pub watched: bool,
+    /// How it is to be watched, if at all. Only for a backend with `ReadSets`.
+    pub watch: Option<WatchMethod>,
     /// Only for a backend that `has_compose`.
     pub compose: Option<Services>,
     /// The file to keep its console in, if it has one.
@@ -57,7 +57,7 @@ impl Spec {
             sandbox: SandboxOptions::default(),
             kvm: false,
             has_start: false,
-            watched: false,
+            watch: None,
             compose: None,
             console: None,
             fork_info: None,
@@ -73,6 +73,14 @@ impl Spec {
         self.sandbox.caches = caches;
         self
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WatchMethod {
+    /// Pauses every call that names a file. It suits any job.
+    Calls,
+    /// Makes the project a mount of its own, for one job, where the host can. That is quicker, but may turn out unfit.
+    Mount,
 }
 
 /// What a guest may reach. The flags of `run` and `fork` arrive at a backend as this one value.

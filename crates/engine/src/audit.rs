@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use tmpl_backend::{Machine, Origin, Purpose, Spec};
+use tmpl_backend::{Machine, Origin, Purpose, Spec, WatchMethod};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_model::plan::{Inherited, Job};
 use tmpl_model::project::name_from;
@@ -37,7 +37,7 @@ impl<'a> Run<'a> {
             return Ok(Vec::new());
         }
         let spec = self.spec(Purpose::Build).with_network(job.network).with_caches(job.caches.clone());
-        let spec = Spec { watched: true, ..spec };
+        let spec = Spec { watch: Some(WatchMethod::Calls), ..spec };
         let machine = self.workspace.backend.runtime.start(Origin::Snapshot(beneath), &spec).await?;
         let missed = self
             .workspace
@@ -50,7 +50,8 @@ impl<'a> Run<'a> {
     pub(super) async fn audit_checks(&self, receipt: &Receipt) -> Result<()> {
         let mut missed = Vec::new();
         for (network, checks) in self.forks().into_iter().filter(|(_, checks)| !checks.is_empty()) {
-            let spec = Spec { watched: true, ..self.spec(Purpose::Check).with_network(network) };
+            let spec =
+                Spec { watch: Some(WatchMethod::Calls), ..self.spec(Purpose::Check).with_network(network) };
             let machine =
                 self.workspace.backend.runtime.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
             let work = self.workspace.interrupt().guard(async {

@@ -4,7 +4,7 @@ mod contents;
 mod download;
 mod input_mtimes;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
@@ -47,6 +47,8 @@ pub struct PreparedJob<'a> {
     pub is_audit: bool,
     /// What its last try was seen to read.
     pub reads: RefCell<Option<ReadSet>>,
+    /// That try was given up, since the quicker watch cannot serve this job.
+    pub was_unfit: Cell<bool>,
 }
 
 impl<'a> Run<'a> {
@@ -79,6 +81,7 @@ impl<'a> Run<'a> {
             certificates,
             is_audit: false,
             reads: RefCell::default(),
+            was_unfit: Cell::new(false),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tmpl_backend::secret::Secrets;
-use tmpl_backend::{Change, Exit, Machine, Origin, Purpose, Spec};
+use tmpl_backend::{Change, Exit, Machine, Origin, Purpose, Spec, WatchMethod};
 use tmpl_base::error::{Error, Kind, Report, Result, with_cleanup};
 use tmpl_model::plan::Job;
 use tmpl_model::project::name_from;
@@ -105,7 +105,7 @@ impl<'a> Run<'a> {
         let console = Some(log.with_extension("console.log"));
         let spec = Spec {
             console,
-            watched: checks.iter().any(|(_, check)| check.is_watched()),
+            watch: checks.iter().any(|(_, check)| check.is_watched()).then_some(WatchMethod::Calls),
             compose: workspace.services(&plan.fork)?,
             ..self.spec(Purpose::Check).with_network(network)
         };

@@ -1,12 +1,16 @@
 //! Runs a job under a machine's watch, and hands it the project files that it turns out to need.
 
+use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::pin::pin;
 
 use futures_util::future::{Either, select};
-use tmpl_backend::Machine;
-use tmpl_backend::machine_abilities::Watching;
-use tmpl_base::error::{Context, Result, with_cleanup};
+use tmpl_backend::machine_abilities::{WatchEvent, Watching};
+use tmpl_backend::{Machine, WatchMethod};
+use tmpl_base::digest::Digest;
+use tmpl_base::error::{Context, Error, Result, with_cleanup};
+use tmpl_model::plan::Job;
 use tmpl_model::reads::{Observer, View};
 
 use crate::Run;
@@ -26,11 +30,15 @@ impl Run<'_> {
         let Some(watch) = machine.abilities().watch.filter(|_| job.is_watched()) else { return work.await };
         let view = if prepared.is_audit { View::whole(tree, job) } else { View::new(tree, job) };
         let mut observer = Observer::new(view?);
-        let watching = watch.watch(&job.mount, shipped).await?;
+        let watching = watch.watch(&job.mount, shipped).await?.map_err(|what| self.unfit(prepared, &what))?;
         let ended = match select(pin!(work), pin!(self.serve(&*watching, &mut observer, prepared))).await {
-            Either::Left((ended, _)) => ended,
-            Either::Right((Ok(()), work)) => work.await,
-            Either::Right((Err(error), _)) => Err(error),
+            Either::Left((ended, _)) => Ok(ended),
+            Either::Right((Ok(()), work)) => Err(work.await),
+            Either::Right((Err(error), _)) => Err(Err(error)),
+        };
+        let ended = match ended {
+            Ok(by_itself) => with_cleanup(by_itself, watching.end().await),
+            Err(given_up) => given_up,
         };
         let reads = observer.finish().map(|reads| drop(prepared.reads.replace(Some(reads))));
         tree.rest();
@@ -44,7 +52,12 @@ impl Run<'_> {
         observer: &mut Observer<'_>,
         prepared: &PreparedJob<'_>,
     ) -> Result<()> {
-        while let Some(question) = watching.question().await? {
+        loop {
+            let question = match watching.next().await? {
+                WatchEvent::Question(question) => question,
+                WatchEvent::Unfit(what) => return Err(self.unfit(prepared, &what)),
+                WatchEvent::Ended => return Ok(()),
+            };
             // A program may try a secret as a file's name, and that name must reach no lock or layer.
             let is_secret = prepared.secrets.overlaps(question.path.as_str());
             let (answer, content) = match is_secret && observer.view().entry(&question.path)?.is_none() {
@@ -63,6 +76,38 @@ impl Run<'_> {
             let mut bytes = self.frozen_inputs.open(&content).context(|| format!("cannot read `{path}`"))?;
             watching.reply(&answer, &mut bytes)?;
         }
-        Ok(())
+    }
+
+    pub(super) fn watch_method(&self, step: &Job) -> WatchMethod {
+        // A mount would cover such a cache, and take with it what a failed step leaves among its inputs.
+        let covers_cache = step.caches.iter().any(|cache| {
+            Path::new(&cache.path).starts_with(&step.mount) || Path::new(&step.mount).starts_with(&cache.path)
+        });
+        let was_unfit = || self.workspace.home().path(self.unfit_mark(step)).exists();
+        if covers_cache || self.options.keep_failed || was_unfit() {
+            WatchMethod::Calls
+        } else {
+            WatchMethod::Mount
+        }
+    }
+
+    /// Remembers it, so that a step is started in vain only once.
+    fn unfit(&self, prepared: &PreparedJob, what: &str) -> Error {
+        let (home, job) = (self.workspace.home(), prepared.job);
+        let mark = home.path(self.unfit_mark(job));
+        let marked = home
+            .folder("traces")
+            .and_then(|_| File::create(&mark).context(|| format!("cannot write {}", mark.display())));
+        prepared.was_unfit.set(marked.is_ok());
+        marked
+            .err()
+            .unwrap_or_else(|| Error::failed(format!("step `{}` of {} {what}", job.name(), self.plan.name)))
+    }
+
+    fn unfit_mark(&self, step: &Job) -> String {
+        format!(
+            "traces/calls-{}",
+            Digest::of_fields([&self.workspace.project.name, &step.template, step.name()]).short()
+        )
     }
 }

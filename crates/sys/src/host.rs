@@ -129,7 +129,7 @@ pub fn leave_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
-/// Moves this process, which must have no other thread, to a copy of its mount namespace.
+/// Moves this thread to a copy of its mount namespace, with a root and a working folder of its own.
 pub fn leave_mount_namespace() -> io::Result<()> {
     // SAFETY: only unsharing the table of descriptors could break what other threads own.
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }?)

@@ -71,6 +71,11 @@ fn unless_given_up<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl PausedCall {
+    /// One that something other than a listener holds up.
+    pub fn unanswerable(thread: libc::pid_t, number: i64, args: [u64; 6]) -> Self {
+        Self { id: 0, thread, number, args }
+    }
+
     /// Copies from the caller's memory, and returns how much of it there was.
     pub fn read(&self, address: u64, into: &mut [u8]) -> io::Result<usize> {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };

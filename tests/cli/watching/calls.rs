@@ -1,7 +1,9 @@
 //! Each way to get at a file, against a run of the same lines with the whole project shipped.
 
-use super::{WHERE, unseen};
-use crate::support::Project;
+use std::process::Command;
+
+use super::{WHERE, project, unseen};
+use crate::support::{Output, Project};
 
 /// Each runs in a folder of its own that has `f`, `d/g`, the script `tool` and the link `l` to `d/g`. Then what it learns.
 const WAYS: &[(&str, &str)] = &[
@@ -21,7 +23,9 @@ const WAYS: &[(&str, &str)] = &[
     ("cp /bin/busybox .; chroot . /busybox cat /../f", "busybox f proc"),
     ("printf '#!%s/tool\\n' $PWD >/tmp/s; chmod +x /tmp/s; /tmp/s", "tool"),
     ("mv d /opt/moved; cat /opt/moved/g", "d d/g"),
-    ("ln f /opt/hard; cat /opt/hard", "f"),
+    ("ln f hard; mv hard other; cat other", "f hard other"),
+    ("mv d e; cat e/g", "d d/g e"),
+    ("mkdir own; mv own renamed; ls -d renamed", "own renamed"),
     ("echo more >>f; cat f", "f"),
     ("echo own >f; cat f", ""),
     ("rm f; test -e f || echo gone", ""),
@@ -47,18 +51,63 @@ fn furnished(settings: &str) -> Project {
     project
 }
 
+/// Decides whether the programs that this thread starts can open /dev/fuse, and so which watch they get.
+fn give_fuse_the_mode(mode: &str, project: &Project) {
+    tmpl_sys::leave_mount_namespace().unwrap();
+    let script = r#"mount --make-rprivate /; mknod -m "$1" "$2" c 10 229; mount --bind "$2" /dev/fuse"#;
+    let mut shell = Command::new("sh");
+    Output::from(shell.args(["-ec", script, "sh", mode]).arg(project.beside("fuse")).output().unwrap()).ok();
+}
+
 #[test]
 fn every_way_to_a_file_gives_what_it_would_with_the_whole_project() {
     let whole = furnished("trace = false\ninputs = ['w*']");
-    whole.build_app();
-    for project in [furnished(""), furnished("").for_ordinary_user()] {
-        project.build_app();
+    whole.tmpl("build app --keep-failed").ok();
+    for (is_root, mode) in [(true, "600"), (false, "600"), (false, "666")] {
+        let project = if is_root { furnished("") } else { furnished("").for_ordinary_user() };
+        give_fuse_the_mode(mode, &project);
+        let doctor = project.tmpl("doctor --backend local").with_any_code();
+        assert_eq!(
+            doctor.to_string().contains("watched in the slower way"),
+            !is_root && mode == "600",
+            "{doctor}"
+        );
+        project.build_app().never_says("again");
         assert_eq!(project.out(), whole.out());
         let learned = project.learned();
         for (n, (way, expected)) in WAYS.iter().enumerate() {
             let own =
                 learned.iter().filter_map(|line| line.strip_prefix(&format!("w{n}/"))?.split(' ').next());
-            assert_eq!(Vec::from_iter(own).join(" "), *expected, "{way}");
+            assert_eq!(
+                Vec::from_iter(own).join(" "),
+                *expected,
+                "{way}, as root: {is_root}, /dev/fuse: {mode}"
+            );
+        }
+        Output::from(Command::new("umount").arg("/dev/fuse").output().unwrap()).ok();
+    }
+}
+
+#[test]
+fn what_a_mount_point_would_fail_works_as_in_a_plain_folder() {
+    for (lines, out, starts_again) in [
+        ("ln f /opt/hard; cat /opt/hard", "f\n", true),
+        ("echo in >/opt/x; ln /opt/x y; cat y", "in\n", true),
+        // Under another name, as a program that would not fall back to copying.
+        ("ln -s /bin/busybox /tmp/busybox2; /tmp/busybox2 mv d e; cat e/g", "g\n", true),
+        ("s=$PWD; cd /; mv $s /opt/all; cat /opt/all/d/g", "g\n", true),
+        ("s=$PWD; cat f; cd /; rm -rf $s; mkdir $s; ls -A $s", "f\n", false),
+        ("ln f /tmp/other-mount 2>/dev/null || echo refused", "refused\n", false),
+    ] {
+        let project = project(lines, &[("f", "f\n"), ("d/g", "g\n")]);
+        let built = project.build_app();
+        assert_eq!(
+            (&*project.out(), built.stderr.contains("running it again")),
+            (out, starts_again),
+            "{lines}: {built}"
+        );
+        if starts_again {
+            assert_eq!(project.tmpl("build app --force").ok().steps_run(), ["where", "work"]);
         }
     }
 }
@@ -77,5 +126,6 @@ fn a_learned_file_belongs_to_the_steps_user_at_any_mount() {
 #[test]
 fn a_child_that_ends_fails_no_call() {
     let lines = "i=0; while [ $i -lt 1500 ]; do i=$((i + 1)); : & [ -f /where ] && [ -d /etc ] && [ -x /bin/sh ] || exit 1; done";
-    Project::with_app(&format!("{WHERE}{}", unseen("step", "work", lines))).build_app();
+    // `--keep-failed` has every call watched.
+    project(lines, &[]).tmpl("build app --keep-failed").ok();
 }

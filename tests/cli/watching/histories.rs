@@ -67,7 +67,9 @@ fn play(seed: u64) {
         let template = |settings: &str| format!("{WHERE}{}{settings}", steps.join(settings));
         project.app(&template(""));
         project.home.clone_from(&home);
-        project.build_app();
+        // `--keep-failed` takes the other kind of watch.
+        project.tmpl(["build app", "build app --keep-failed"][random.usize(..2)]).ok();
+        assert_eq!(project.status("app")["state"], "current");
         let (incremental, lock) = (project.out(), fs::read(project.path(LOCK)).ok());
         let context = format!("seed {seed}, round {round}:\n{}", template(""));
 

@@ -51,8 +51,10 @@ fn a_file_that_was_looked_for_makes_the_template_stale_when_it_appears() {
     project.build_app();
     assert_eq!((project.out(), project.learned()), ("default\n".into(), vec!["conf = absent".to_owned()]));
     project.write("conf/other", "");
-    assert_eq!(project.build_app().steps_run(), [""; 0]);
+    project.build_app();
     assert_eq!(project.learned(), ["conf/site = absent"]);
+    project.write("conf/third", "");
+    project.tmpl("build app").ok().says("nothing to do");
     project.write("conf/site", "new\n");
     assert_eq!(project.tmpl("why app").ok().stdout, "added: conf/site\n");
     assert_eq!(project.build_app().steps_run(), ["work"]);
@@ -204,8 +206,10 @@ fn docker_builds_with_what_local_has_learned() {
 
 #[test]
 fn a_secret_that_is_tried_as_a_file_reaches_no_lock_or_layer() {
-    let mut project =
-        project("[ -f \"$KEY\" ] || [ -f \"keys/$KEY.pem\" ] || [ -f plain ] || touch \"$KEY\" || true", &[]);
+    let mut project = project(
+        "[ -f \"$KEY\" ] || [ -f \"keys/$KEY.pem\" ] || [ -f plain ] || touch \"$KEY\" || true",
+        &[("keys/other", "")],
+    );
     project.replace("templates/app.toml", "name = 'work'", "name = 'work'\nsecrets = ['KEY']");
     project.set_env("KEY", "firstHalf/secondHalf");
     project.tmpl("build app --verbose").ok().never_says("Half");

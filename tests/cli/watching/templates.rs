@@ -23,7 +23,10 @@ cd /; sudo rm -rf "$TMPL_SRC"
 #[ignore = "run by scripts/test-templates"]
 fn real_programs_learn_and_a_python_import_takes_in_no_sibling() {
     let project = Project::shipped_on_linux();
-    project.write("templates/app.toml", "from = 'linux'\n[[step]]\nscript = 'kit/run.sh'\nuser = 'box'\nnetwork = false");
+    project.write(
+        "templates/app.toml",
+        "from = 'linux'\n[[step]]\nscript = 'kit/run.sh'\nuser = 'box'\nnetwork = false",
+    );
     for (path, text) in [
         ("kit/run.sh", SCRIPT),
         ("kit/roots", "sudo\n"),

@@ -3,7 +3,6 @@
 use tmpl_backend::secret::{PreexistingMatches, Secrets};
 use tmpl_backend::{InputFolders, Machine, Origin, Purpose, SaveOptions, Spec};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
-use tmpl_model::plan::Job;
 use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{LayerNotes, Receipt, SnapshotId, StepRecord};
 
@@ -32,6 +31,12 @@ impl<'a> Run<'a> {
         let mut retries = if let [Unit { job: Some(job), .. }] = group { job.retries } else { 0 };
         let made = loop {
             match self.make(group, &prepared_jobs, top, receipt, retries == 0).await {
+                Err(error)
+                    if error.kind() == Kind::Failed
+                        && prepared_jobs.iter().flatten().any(|it| it.was_unfit.take()) =>
+                {
+                    self.workspace.ui().note(format!("{error}; running it again, with every call watched"));
+                }
                 Err(error) if self.may_retry(&error, &mut retries) => {}
                 made => break made,
             }
@@ -67,7 +72,7 @@ impl<'a> Run<'a> {
     ) -> Result<SnapshotId> {
         let jobs = || group.iter().filter_map(|unit| unit.job);
         let spec = Spec {
-            watched: jobs().any(Job::is_watched),
+            watch: jobs().find(|job| job.is_watched()).map(|job| self.watch_method(job)),
             console: Some(
                 self.workspace
                     .home()

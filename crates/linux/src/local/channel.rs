@@ -12,7 +12,7 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tmpl_agent::Reply;
+use tmpl_agent::{Failure, Reply};
 use tmpl_backend::timeout::within;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_model::guest::INTERNAL_TIMEOUT;
@@ -60,6 +60,13 @@ impl Channel {
         let mut body = vec![0; u32::from_le_bytes(length) as usize];
         (&self.0).read_exact(&mut body)?;
         Ok(Some((serde_json::from_slice(&body)?, files)))
+    }
+
+    /// Reports a failure, and blocks until the other side has hung up, so that the caller cannot go on as if all were well.
+    pub fn fail(&self, failure: Failure) {
+        if self.send(&Reply::<()>::Err(failure), &[]).is_ok() {
+            _ = io::copy(&mut &self.0, &mut io::sink());
+        }
     }
 
     /// Sends a request that takes a moment, and waits for its answer.

@@ -3,7 +3,7 @@
 use std::io::Seek;
 use std::rc::Rc;
 
-use tmpl_backend::{Finding, Machine, Origin, Purpose, Spec};
+use tmpl_backend::{Finding, Machine, Origin, Purpose, Spec, WatchMethod};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::target::Size;
 use tmpl_model::receipt::Isolation;
@@ -11,7 +11,7 @@ use tmpl_model::receipt::Isolation;
 use super::helper::Helper;
 use super::machine::Sandbox;
 use super::start::MEMORY_MONITOR;
-use super::{Store, init, pasta};
+use super::{Store, pasta, watch};
 
 impl Store {
     /// Stops at the first need that fails, since each later one stands on it.
@@ -41,7 +41,7 @@ impl Store {
                 trial.clone().map(|had| format!("a machine starts on Linux {}", had.kernel)),
             );
             if let Ok(had) = trial {
-                add("watch", true, watch(identity.map.is_none()));
+                add("watch", true, watching());
                 add("cgroups", true, limits(&had));
                 add("pasta", true, self.trial(true).await.and_then(|_| network()));
             }
@@ -61,8 +61,12 @@ impl Store {
     }
 }
 
-fn watch(is_root: bool) -> Result<String> {
-    match init::watch::obstacle(is_root) {
+fn watching() -> Result<String> {
+    match watch::obstacle() {
+        None if watch::method(WatchMethod::Mount) == WatchMethod::Calls => Err(Error::failed(
+            "steps are watched in the slower way, since /dev/fuse cannot be opened",
+        )
+        .hint("run `sudo modprobe fuse` and `sudo chmod 666 /dev/fuse`, as most distributions have it")),
         None => Ok("steps and checks learn the files that the tracer misses".into()),
         Some(why) => Err(Error::failed(format!("steps cannot be watched, since {why}"))
             .hint("tmpl widens their inputs instead, as on other backends; see docs/watching.md")),

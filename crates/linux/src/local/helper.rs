@@ -19,7 +19,7 @@ use super::channel::{Channel, readable, silent};
 use super::id_mapping::IdMap;
 use super::network::proxy;
 use super::protocol::Role;
-use super::{apparmor, init, pack_layer, pasta, unpack_layer, userns_file_ops};
+use super::{apparmor, init, pack_layer, pasta, unpack_layer, userns_file_ops, watch};
 
 pub const NAME: &CStr = c"tmpl-helper";
 
@@ -139,6 +139,7 @@ fn serve() -> io::Result<()> {
         Role::Unpack(root, user_xattr) => reply(&channel, unpack_layer::layer(&root, user_xattr, files)),
         Role::Tether(argv) => reply(&channel, pasta::tether(&argv, files)),
         Role::Emulator(emulator) => emulator.serve(&channel, &files),
+        Role::Watch(order) => watch::helper::serve(&channel, &order, files),
         Role::Proxy(folder) => reply(&channel, proxy::serve(folder, files)),
     }
 }

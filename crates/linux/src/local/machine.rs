@@ -9,9 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tmpl_agent::{Failure, protocol};
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
-use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener, Watch, Watching};
+use tmpl_backend::machine_abilities::{Abilities, HostProxy, ProxyListener, Watch};
 use tmpl_backend::outbound_dialer::Route;
-use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, Stream, UploadTarget};
+use tmpl_backend::{Command, Exit, ForkInfo, Io, Machine, SaveOptions, Stream, UploadTarget, WatchMethod};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::if_present;
 use tmpl_model::receipt::{Isolation, SnapshotId};
@@ -47,7 +47,7 @@ pub struct Sandbox {
     pub memory_events: Option<PathBuf>,
     pub isolation: Isolation,
     pub fork_info: Option<ForkInfo>,
-    pub is_watched: bool,
+    pub watch: Option<WatchMethod>,
     has_agent: bool,
 }
 
@@ -65,7 +65,7 @@ impl Sandbox {
             memory_events: None,
             isolation: Isolation::default(),
             fork_info: None,
-            is_watched: false,
+            watch: None,
             has_agent: true,
         }
     }
@@ -83,7 +83,7 @@ impl Sandbox {
         }
     }
 
-    fn channel(&self) -> Result<Channel> {
+    pub fn channel(&self) -> Result<Channel> {
         channel_to(&self.work_folder.path)
     }
 
@@ -191,7 +191,7 @@ impl Machine for Sandbox {
         Abilities {
             ports: Some(self),
             host_proxy: Some(self),
-            watch: self.is_watched.then_some(self as &dyn Watch),
+            watch: self.watch.map(|_| self as &dyn Watch),
             plain_boot: Some(self),
             ..Abilities::default()
         }
@@ -305,14 +305,5 @@ impl HostProxy for Sandbox {
         let dialer =
             Box::new(GuestDialer { folder: self.work_folder.path.clone(), routed: self.proxy.is_none() });
         Ok(Route::FromGuest { dialer, uses_host_proxy: true })
-    }
-}
-
-#[async_trait(?Send)]
-impl Watch for Sandbox {
-    async fn watch(&self, mount: &str, time: u64) -> Result<Box<dyn Watching>> {
-        let channel = self.channel()?;
-        channel.ask::<()>(&Request::Watch { mount: mount.to_owned(), time }, &[]).await?;
-        Ok(Box::new(channel))
     }
 }

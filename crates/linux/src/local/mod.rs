@@ -21,10 +21,11 @@ mod network;
 mod pack_layer;
 mod pasta;
 mod protocol;
+mod read_sets;
 mod start;
 mod unpack_layer;
 mod userns_file_ops;
-mod watching;
+mod watch;
 
 /// What the `qemu` backend does in the same way, on the host and in its guests.
 pub mod shared {

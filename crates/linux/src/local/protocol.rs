@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tmpl_agent::protocol;
-use tmpl_backend::InputFolders;
 use tmpl_backend::secret::Secrets;
+use tmpl_backend::{InputFolders, WatchMethod};
 
 use super::emulator::Emulator;
+use super::watch::helper::Order;
 
 /// A helper's first message, which says what it is for.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +37,7 @@ pub enum Role {
     Proxy(PathBuf),
     /// With a user namespace. Answered with a `binfmt_misc` table of that namespace, which has the emulator.
     Emulator(Emulator),
+    Watch(Order),
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -65,7 +67,7 @@ pub struct Layout {
     pub binds: Vec<Bind>,
     pub read_only: bool,
     pub has_start: bool,
-    pub watched: bool,
+    pub watch: Option<WatchMethod>,
     /// A guest user whose commands run with root's ids, which alone can write to an ordinary user's mounts.
     pub stand_in: Option<String>,
     /// Files to write "0" to.
@@ -117,7 +119,7 @@ pub enum Request {
     Agent(Box<protocol::Request>),
     /// Answered with a listening socket on the guest's loopback.
     Listen,
-    /// Once it is answered, the connection carries the questions about a job whose inputs are there, with that time.
+    /// Once it is answered, the connection carries the questions or alarms about a job whose inputs are there, with that time.
     Watch {
         mount: String,
         time: u64,

@@ -16,8 +16,8 @@ use tmpl_agent::guest::bound_capabilities;
 use tmpl_agent::protocol::Instruction;
 use tmpl_base::error::{Context, Result};
 
-use super::watch::Watch;
 use crate::local::protocol::Layout;
+use crate::local::watch::listener::Watch;
 
 /// What package managers and sudo need. None of these reaches beyond the guest's own files, processes and network.
 const KEPT: [CapabilitySet; 13] = [
@@ -58,7 +58,7 @@ pub fn this_process(layout: &Layout, measures: bool) -> Result<Option<Watch>> {
     tmpl_sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
     // Capabilities are each thread's own.
     let confine_watch = || drop_privileges(KEPT.into_iter().collect(), CapabilitySet::SYS_PTRACE);
-    let watch = layout.watched.then(|| Watch::install(confine_watch)).transpose()?;
+    let watch = layout.watch.map(|method| Watch::install(method, confine_watch)).transpose()?;
     let own = if measures { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
     drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")?;
     Ok(watch)

@@ -11,7 +11,6 @@ mod net;
 pub mod persist_run_folders;
 pub mod setuid_guard;
 pub mod tmpfs_sizes;
-pub mod watch;
 
 use std::fs::File;
 use std::io;
@@ -38,9 +37,9 @@ use super::emulator::Registration;
 use super::helper::reply;
 use super::network::{self, proxy};
 use super::protocol::{Layout, Network, Request};
+use super::watch::listener::Watch;
 use memory_limit::Monitor;
 use persist_run_folders::RunFolders;
-use watch::Watch;
 
 /// A machine that is ready.
 struct Guest<'a> {

@@ -27,7 +27,7 @@ use super::network::HostNetwork;
 use super::network::proxy::Proxy;
 use super::network::resolver::Resolver;
 use super::protocol::{Bind, Layout, Network, Role, Sharing};
-use super::{Store, host, pasta};
+use super::{Store, host, pasta, watch};
 use crate::socket::at_socket;
 
 /// Among the protections of a machine whose memory no cgroup limits.
@@ -177,7 +177,7 @@ impl Sandbox {
             binds,
             read_only: spec.sandbox.read_only,
             has_start: spec.has_start,
-            watched: spec.watched,
+            watch: spec.watch.map(watch::method),
             stand_in,
             cgroups: cgroups.iter().map(Cgroup::entrance).collect(),
             hierarchies,
@@ -202,7 +202,7 @@ impl Sandbox {
         let (joined, mut sockets): (Vec<bool>, _) =
             within(LONGEST_WORK, init.channel.answer(), silent).await?;
         self.guards_mounts = spec.sandbox.mounts.iter().any(|mount| mount.writable);
-        (self.stand_in, self.is_watched) = (layout.stand_in, layout.watched);
+        (self.stand_in, self.watch) = (layout.stand_in, layout.watch);
 
         let cgroups: Vec<_> =
             cgroups.into_iter().zip(joined).filter_map(|(group, joined)| joined.then_some(group)).collect();

@@ -9,8 +9,11 @@ use seccompiler::{
     SeccompRule,
 };
 use tmpl_agent::protocol::Instruction;
+use tmpl_backend::WatchMethod;
 use tmpl_model::reads::Access::{self, Examines, Lists, Reads, Replaces, Runs};
 use tmpl_sys::PausedCall;
+
+use super::guard;
 
 /// These have one number on every architecture, and none yet in `libc`.
 const FCHMODAT2: i64 = 452;
@@ -149,18 +152,26 @@ fn decode(number: i64, args: [u64; 6]) -> [Option<Operand>; 2] {
 /// `libc` lacks it for arm64.
 const RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
-/// Pauses every call that has an operand, and those that set what is done on SIGCHLD.
-pub fn filter() -> Result<Vec<Instruction>, BackendError> {
+/// Pauses the calls that this method must see, and those that set what is done on SIGCHLD.
+pub fn filter(method: WatchMethod) -> Result<Vec<Instruction>, BackendError> {
     let compare = |argument, op, value: i32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, op, u64::from(value as u32))
     };
-    let numbers = (0..=MAX_NUMBER).filter(|&number| decode(number, [0; 6])[0].is_some());
+    let numbers = (0..=MAX_NUMBER).filter(|&number| match (method, decode(number, [0; 6])) {
+        (WatchMethod::Calls, [first, _]) => first.is_some(),
+        (WatchMethod::Mount, operands) => guard::concerns(number, operands),
+    });
     let mut paused: BTreeMap<_, _> = numbers.map(|number| (number, Vec::new())).collect();
-    // Some versions of glibc make every `fstat` such a call, with an empty path.
-    let names_a_file =
-        [compare(3, SeccompCmpOp::Ne, AT_EMPTY_PATH)?, compare(0, SeccompCmpOp::Eq, AT_FDCWD)?];
-    let rules = names_a_file.map(|condition| SeccompRule::new(vec![condition]));
-    paused.insert(SYS_newfstatat, rules.into_iter().collect::<Result<_, _>>()?);
+    let (number, conditions) = match method {
+        // Some versions of glibc make every `fstat` such a call, with an empty path.
+        WatchMethod::Calls => (
+            SYS_newfstatat,
+            vec![compare(3, SeccompCmpOp::Ne, AT_EMPTY_PATH)?, compare(0, SeccompCmpOp::Eq, AT_FDCWD)?],
+        ),
+        WatchMethod::Mount => (SYS_unlinkat, vec![compare(2, SeccompCmpOp::Eq, AT_REMOVEDIR)?]),
+    };
+    let rules = conditions.into_iter().map(|condition| SeccompRule::new(vec![condition]));
+    paused.insert(number, rules.collect::<Result<_, _>>()?);
     paused.insert(SYS_rt_sigaction, vec![SeccompRule::new(vec![compare(0, SeccompCmpOp::Eq, SIGCHLD)?])?]);
 
     // seccompiler has no action for a listener, so one for a tracer stands in.

@@ -1,13 +1,13 @@
 //! Puts in the guest what a job was not given: first a name, and its bytes only once the job looks at it.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use rustix::fs::{
-    AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, Uid, chownat, fchmod, fstat,
-    futimens, mkdirat, openat, openat2, statat, symlinkat, utimensat,
+    AtFlags, CWD, Dir, Gid, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, Uid, chownat, fchmod,
+    fstat, futimens, mkdirat, openat, openat2, readlinkat, statat, symlinkat, utimensat,
 };
 use rustix::io::Errno;
 use tmpl_model::reads::Placeholder;
@@ -19,6 +19,8 @@ const EMPTY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 pub struct Placeholders {
     /// With no link in it.
     pub mount: PathBuf,
+    /// That folder itself, even once something is mounted on it.
+    root: OwnedFd,
     /// What the job's inputs have.
     owner: (Uid, Gid),
     time: Timespec,
@@ -28,9 +30,22 @@ pub struct Placeholders {
 impl Placeholders {
     pub fn new(mount: &str, seconds: u64) -> io::Result<Self> {
         let mount = std::fs::canonicalize(mount)?;
-        let root = rustix::fs::stat(&mount)?;
-        let owner = (Uid::from_raw_unchecked(root.st_uid), Gid::from_raw_unchecked(root.st_gid));
-        Ok(Self { mount, owner, time: Timespec { tv_sec: seconds as i64, tv_nsec: 0 }, device: root.st_dev })
+        let root = openat2(
+            CWD,
+            &mount,
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        )?;
+        let found = fstat(&root)?;
+        let owner = (Uid::from_raw_unchecked(found.st_uid), Gid::from_raw_unchecked(found.st_gid));
+        Ok(Self {
+            mount,
+            root,
+            owner,
+            time: Timespec { tv_sec: seconds as i64, tv_nsec: 0 },
+            device: found.st_dev,
+        })
     }
 
     /// Leaves alone whatever is there, and the time of `folder`.
@@ -60,7 +75,7 @@ impl Placeholders {
     }
 
     pub fn is_empty(&self, path: &ProjectPath) -> bool {
-        let found = statat(CWD, self.mount.join(path.as_str()), AtFlags::SYMLINK_NOFOLLOW);
+        let found = statat(&self.root, path.as_str(), AtFlags::SYMLINK_NOFOLLOW);
         found.is_ok_and(|found| found.st_size == 0 && modified(&found) == EMPTY)
     }
 
@@ -75,11 +90,37 @@ impl Placeholders {
         Ok(futimens(&file, &both(self.time))?)
     }
 
+    pub fn metadata(&self, path: &ProjectPath) -> io::Result<Metadata> {
+        File::from(self.open_as(path, OFlags::PATH | OFlags::NOFOLLOW)?).metadata()
+    }
+
+    pub fn open_file(&self, path: &ProjectPath) -> io::Result<File> {
+        Ok(self.open_as(path, OFlags::RDONLY)?.into())
+    }
+
+    pub fn target(&self, link: &ProjectPath) -> io::Result<Vec<u8>> {
+        Ok(readlinkat(&self.root, link.as_str(), Vec::new())?.into_bytes())
+    }
+
+    /// Less what the job has made under a name that is not UTF-8.
+    pub fn children(&self, folder: &ProjectPath) -> io::Result<Vec<ProjectPath>> {
+        let mut children = Vec::new();
+        for entry in Dir::new(self.open_as(folder, OFlags::DIRECTORY)?)? {
+            let entry = entry?;
+            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            children.extend(name.map(|name| folder.child(name)));
+        }
+        Ok(children)
+    }
+
+    /// A link of the job's could lead to one of this process's descriptors.
+    fn open_as(&self, path: &ProjectPath, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        openat2(&self.root, path.as_str(), flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    }
+
     /// `None` if the job has removed or replaced it, or a cache covers it.
     fn open(&self, folder: &ProjectPath) -> io::Result<Option<(OwnedFd, Stat)>> {
-        let (path, flags) = (self.mount.join(folder.as_str()), OFlags::DIRECTORY | OFlags::CLOEXEC);
-        // A link of the job's could lead to one of the init's descriptors.
-        match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        match self.open_as(folder, OFlags::DIRECTORY) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             opened => {
                 let opened = opened?;

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
-use tmpl_agent::{Failure, Reply};
+use tmpl_agent::Reply;
 use tmpl_model::reads::{Access, Answer, Placeholder, Program, Question};
-use tmpl_sys::PausedCall;
 use tmpl_trace::tree::ProjectPath;
 
 use super::caller;
@@ -16,8 +15,8 @@ use super::placeholders::Placeholders;
 use crate::local::channel::Channel;
 
 pub struct Session {
-    channel: Channel,
-    guest: Placeholders,
+    pub channel: Channel,
+    pub guest: Placeholders,
     paths: HashMap<ProjectPath, Known>,
 }
 
@@ -47,11 +46,14 @@ impl Session {
         Self { channel, guest, paths: HashMap::from([(ProjectPath::root(), root)]) }
     }
 
-    /// Keeps the paused call waiting until tmpl has heard, so that the job cannot end as if all were well.
-    pub fn fail(self, failure: Failure) {
-        if self.channel.send(&Reply::<Question>::Err(failure), &[]).is_ok() {
-            _ = io::copy(&mut &self.channel.0, &mut io::sink());
-        }
+    /// A thread is about to use `path`, whose folders it has passed.
+    pub fn touch(&mut self, thread: i32, path: &ProjectPath, access: Access) -> io::Result<()> {
+        if self.is_of_interest(path) { self.ask(thread, path, access) } else { Ok(()) }
+    }
+
+    /// Whether no program's use of that kind could tell tmpl more.
+    pub fn has_heard(&self, path: &ProjectPath, access: Access) -> bool {
+        self.paths.get(path).is_some_and(|known| known.asked & bit(access, Program::Other) != 0)
     }
 
     /// Without a link on the way, a path from the root cannot get into the project unless this holds.
@@ -61,29 +63,23 @@ impl Session {
     }
 
     /// `place` has no link in its folders, and each of those has been visited.
-    pub fn visit(&mut self, call: &PausedCall, place: &[u8], effect: Effect) -> io::Result<()> {
+    pub fn visit(&mut self, thread: i32, place: &[u8], effect: Effect) -> io::Result<()> {
         let mount = self.guest.mount.as_os_str().as_bytes();
         let is_above = mount.strip_prefix(place).is_some_and(|rest| rest.starts_with(b"/"));
         let path =
             if is_above && effect == Effect::Moves { Some(ProjectPath::root()) } else { self.inside(place) };
         let Some(path) = path.filter(|path| self.is_of_interest(path)) else { return Ok(()) };
         match effect {
-            Effect::Plain(access) => self.ask(call, &path, access),
+            Effect::Plain(access) => self.ask(thread, &path, access),
             Effect::Updates => {
-                [Access::Reads, Access::Replaces].into_iter().try_for_each(|it| self.ask(call, &path, it))
+                [Access::Reads, Access::Replaces].into_iter().try_for_each(|it| self.ask(thread, &path, it))
             }
-            Effect::Moves => self.take_whole(call, path),
+            Effect::Moves => self.take_whole(thread, path),
         }
     }
 
     /// The call wants what is at `rest` below `place`, and the guest has nothing at `place`.
-    pub fn miss(
-        &mut self,
-        call: &PausedCall,
-        place: &[u8],
-        rest: &[Vec<u8>],
-        effect: Effect,
-    ) -> io::Result<()> {
+    pub fn miss(&mut self, thread: i32, place: &[u8], rest: &[Vec<u8>], effect: Effect) -> io::Result<()> {
         let is_absent =
             |path: &ProjectPath| self.paths.get(path).is_some_and(|known| known.kind == Kind::Absent);
         let Some(top) = self.inside(place).filter(|top| is_absent(top) && self.is_of_interest(top)) else {
@@ -94,7 +90,7 @@ impl Session {
             .ok()
             .filter(|_| only_looks && rest.iter().all(|it| it != b".."));
         let path = whole.and_then(|rest| top.join(&rest)).unwrap_or(top);
-        self.ask(call, &path, Access::Examines)
+        self.ask(thread, &path, Access::Examines)
     }
 
     /// A project has no name that is not UTF-8.
@@ -114,26 +110,24 @@ impl Session {
             || folder.is_some_and(|it| is_present(it) && !it.is_listed)
     }
 
-    fn take_whole(&mut self, call: &PausedCall, top: ProjectPath) -> io::Result<()> {
+    fn take_whole(&mut self, thread: i32, top: ProjectPath) -> io::Result<()> {
         let mut pending = vec![top];
         while let Some(path) = pending.pop() {
-            self.ask(call, &path, Access::Reads)?;
-            let place = self.guest.mount.join(path.as_str());
-            if self.paths[&path].kind == Kind::Present && place.symlink_metadata().is_ok_and(|it| it.is_dir())
+            self.ask(thread, &path, Access::Reads)?;
+            if self.paths[&path].kind == Kind::Present
+                && self.guest.metadata(&path).is_ok_and(|it| it.is_dir())
             {
-                self.ask(call, &path, Access::Lists)?;
-                for entry in place.read_dir()? {
-                    let child = entry?.file_name().to_str().map(|name| path.child(name));
-                    pending.extend(child.filter(|child| self.paths.contains_key(child)));
-                }
+                self.ask(thread, &path, Access::Lists)?;
+                pending.extend(
+                    self.guest.children(&path)?.into_iter().filter(|child| self.paths.contains_key(child)),
+                );
             }
             self.paths.entry(path).or_default().is_written = true;
         }
         Ok(())
     }
 
-    fn ask(&mut self, call: &PausedCall, path: &ProjectPath, access: Access) -> io::Result<()> {
-        let bit = |by: Program| 1 << (access as u32 * Program::COUNT + by as u32);
+    fn ask(&mut self, thread: i32, path: &ProjectPath, access: Access) -> io::Result<()> {
         let known = self.paths.get(path).copied().unwrap_or_default();
         let is_settled = match known.kind {
             // Only the first real use of what is absent counts.
@@ -142,11 +136,11 @@ impl Session {
             Kind::Empty => access != Access::Passes && !self.guest.is_empty(path),
             Kind::Present => false,
         };
-        if is_settled || known.asked & bit(Program::Other) != 0 {
+        if is_settled || self.has_heard(path, access) {
             return Ok(());
         }
-        let by = if access == Access::Passes { Program::Other } else { caller::program(call) };
-        if known.asked & bit(by) != 0 {
+        let by = if access == Access::Passes { Program::Other } else { caller::program(thread) };
+        if known.asked & bit(access, by) != 0 {
             return Ok(());
         }
 
@@ -180,8 +174,12 @@ impl Session {
             filled?;
             known.kind = Kind::Present;
         }
-        known.asked |= bit(by);
+        known.asked |= bit(access, by);
         known.is_written |= access == Access::Replaces;
         Ok(())
     }
+}
+
+fn bit(access: Access, by: Program) -> u32 {
+    1 << (access as u32 * Program::COUNT + by as u32)
 }

@@ -1,43 +1,28 @@
-//! tmpl's end of the watch in a machine's init, and the read sets that are kept with layers.
+//! Keeps with each layer what its step was seen to read.
 
 use std::cell::RefCell;
 use std::fs;
-use std::io::{self, Read};
 
 use async_trait::async_trait;
 use tmpl_backend::CachedLayer;
-use tmpl_backend::machine_abilities::Watching;
 use tmpl_backend::optional::ReadSets;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result, unless_damaged};
 use tmpl_base::fs::if_present;
 use tmpl_base::json::{read_versioned, to_json};
-use tmpl_model::reads::{Answer, Question, ReadSet};
+use tmpl_model::reads::ReadSet;
 use tmpl_model::receipt::SnapshotId;
 
-use super::channel::Channel;
-use super::{Local, init};
+use super::{Local, watch};
 use crate::store::LayerStore;
 
 /// Apart from `layer.json`, which every fork reads.
 const READ_SET: &str = "reads.json";
 
 #[async_trait(?Send)]
-impl Watching for Channel {
-    async fn question(&self) -> Result<Option<Question>> {
-        Ok(self.answer_unless_gone().await?.map(|(question, _)| question))
-    }
-
-    fn reply(&self, answer: &Answer, content: &mut dyn Read) -> Result<()> {
-        let sent = self.send(answer, &[]).and_then(|()| io::copy(content, &mut &self.0));
-        sent.map(drop).context(|| "cannot give the machine a file")
-    }
-}
-
-#[async_trait(?Send)]
 impl ReadSets for Local {
     fn obstacle(&self) -> Option<&'static str> {
-        init::watch::obstacle(rustix::process::geteuid().is_root())
+        watch::obstacle()
     }
 
     fn keep(&self, layer: &SnapshotId, reads: &ReadSet) -> Result<()> {

@@ -86,7 +86,7 @@ impl Resolver<'_> {
             let folder = at.len();
             if name == b".." {
                 // Nothing that is read below it implies this folder.
-                self.session.visit(self.call, &at, Effect::Plain(Access::Examines))?;
+                self.session.visit(self.call.thread, &at, Effect::Plain(Access::Examines))?;
                 if at != root {
                     at.truncate(at.iter().rposition(|&byte| byte == b'/').unwrap_or(0));
                 }
@@ -98,7 +98,7 @@ impl Resolver<'_> {
             if pending.is_empty() && !follows {
                 break;
             }
-            self.session.visit(self.call, &at, Effect::Plain(Access::Passes))?;
+            self.session.visit(self.call.thread, &at, Effect::Plain(Access::Passes))?;
             match readlink(&at[..], Vec::new()) {
                 Ok(target) if links < MAX_LINKS => {
                     links += 1;
@@ -114,7 +114,7 @@ impl Resolver<'_> {
                 Err(Errno::NOENT) if pending.is_empty() => {}
                 Err(Errno::NOENT) => {
                     pending.reverse();
-                    return self.session.miss(self.call, &at, &pending, operand.effect).map(|()| None);
+                    return self.session.miss(self.call.thread, &at, &pending, operand.effect).map(|()| None);
                 }
                 _ => return Ok(None),
             }
@@ -123,7 +123,7 @@ impl Resolver<'_> {
         if (is_in_folder || operand.wants_folder) && is_file(&at) {
             return Ok(None);
         }
-        self.session.visit(self.call, &at, operand.effect)?;
+        self.session.visit(self.call.thread, &at, operand.effect)?;
         Ok(Some(at))
     }
 }

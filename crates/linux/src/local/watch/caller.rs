@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use tmpl_model::reads::Program;
 use tmpl_sys::PausedCall;
 
+const MAX_YIELDS: usize = 10_000;
 const PAGE: u64 = 4096;
 /// Most paths are shorter, and a copy costs by its length.
 const FIRST_READ: u64 = 256;
@@ -30,9 +31,30 @@ pub fn path(call: &PausedCall, address: u64) -> io::Result<Option<Vec<u8>>> {
 
 /// The path of what a descriptor, or `AT_FDCWD`, refers to. `None` if it has none, as a pipe.
 pub fn start(call: &PausedCall, descriptor: i32) -> io::Result<Option<Vec<u8>>> {
-    let name = if descriptor == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{descriptor}") };
-    let path = link(call, &name)?;
+    let path = link(call, &self::descriptor(descriptor))?;
     Ok((path.starts_with(b"/") && !path.ends_with(b" (deleted)")).then_some(path))
+}
+
+/// Its name in a process's folder of `/proc`.
+pub fn descriptor(number: i32) -> String {
+    if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") }
+}
+
+/// The call in which a thread waits for a file system. `None` if it is in none, as after a page fault.
+pub fn blocked_call(thread: i32) -> Option<PausedCall> {
+    for _ in 0..MAX_YIELDS {
+        let line = fs::read_to_string(format!("/proc/{thread}/syscall")).ok()?;
+        // It has sent its request, and is not yet asleep.
+        if line.starts_with("running") {
+            std::thread::yield_now();
+            continue;
+        }
+        let mut words = line.split_whitespace();
+        let number = words.next()?.parse().ok().filter(|&number| number >= 0)?;
+        let args = words.map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).take(6);
+        return Some(PausedCall::unanswerable(thread, number, Vec::from_iter(args).try_into().ok()?));
+    }
+    None
 }
 
 pub fn link(call: &PausedCall, name: &str) -> io::Result<Vec<u8>> {
@@ -40,17 +62,17 @@ pub fn link(call: &PausedCall, name: &str) -> io::Result<Vec<u8>> {
 }
 
 /// What the kernel calls it: the name of the file that was run.
-pub fn name(call: &PausedCall) -> String {
-    let name = fs::read(format!("/proc/{}/comm", call.thread)).unwrap_or_default();
+pub fn name(thread: i32) -> String {
+    let name = fs::read(format!("/proc/{thread}/comm")).unwrap_or_default();
     String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
 }
 
-pub fn program(call: &PausedCall) -> Program {
+pub fn program(thread: i32) -> Program {
     // For a script this is its interpreter, and for an applet that BusyBox's shell runs by itself, the shell.
-    let arguments = fs::read(format!("/proc/{}/cmdline", call.thread)).unwrap_or_default();
+    let arguments = fs::read(format!("/proc/{thread}/cmdline")).unwrap_or_default();
     let first = arguments.split(|&byte| byte == 0).next().unwrap_or_default();
     let first = first.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    match (name(call).as_str(), first.strip_prefix(b"-").unwrap_or(first)) {
+    match (name(thread).as_str(), first.strip_prefix(b"-").unwrap_or(first)) {
         ("rm", _) => Program::Remover,
         ("find" | "run-parts", _) => Program::Finder,
         (_, b"sh" | b"bash" | b"dash" | b"ash") => Program::Shell,
