@@ -111,8 +111,8 @@ unsafe fn close_all_but(kept: Option<RawFd>) {
 
 /// Needs `no_new_privs` or CAP_SYS_ADMIN.
 pub fn install_filter(filter: &[(u16, u8, u8, u32)]) -> io::Result<()> {
-    // SAFETY: the kernel copies the program.
     with_program(filter, |it| {
+        // SAFETY: the kernel copies the program.
         checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, it, 0, 0) })
     })
     .map(drop)

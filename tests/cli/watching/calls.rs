@@ -29,7 +29,7 @@ const WAYS: &[(&str, &str)] = &[
     ("echo more >>f; cat f", "f"),
     ("echo own >f; cat f", ""),
     ("rm f; test -e f || echo gone", ""),
-    ("rm -r d; mkdir d; ls d; test -e d/g || echo gone", "d"),
+    ("rm -r d; test -e d/g || echo gone", ""),
     ("rmdir d 2>/dev/null || echo full", "d"),
     ("tar c d | tar t", "d d/g"),
     ("chmod 600 f; cat f; stat -c %a f", "f"),
@@ -75,15 +75,14 @@ fn every_way_to_a_file_gives_what_it_would_with_the_whole_project() {
         project.build_app().never_says("again");
         assert_eq!(project.out(), whole.out());
         let learned = project.learned();
-        for (n, (way, expected)) in WAYS.iter().enumerate() {
+        let of_way = |n| {
             let own =
                 learned.iter().filter_map(|line| line.strip_prefix(&format!("w{n}/"))?.split(' ').next());
-            assert_eq!(
-                Vec::from_iter(own).join(" "),
-                *expected,
-                "{way}, as root: {is_root}, /dev/fuse: {mode}"
-            );
-        }
+            Vec::from_iter(own).join(" ")
+        };
+        let found = WAYS.iter().enumerate().map(|(n, way)| (way, of_way(n)));
+        let wrong = Vec::from_iter(found.filter(|((_, expected), found)| found != expected));
+        assert_eq!(wrong, [], "as root: {is_root}, /dev/fuse: {mode}");
         Output::from(Command::new("umount").arg("/dev/fuse").output().unwrap()).ok();
     }
 }

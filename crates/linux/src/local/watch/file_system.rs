@@ -184,6 +184,10 @@ impl Filesystem for FileSystem {
         if is_opened {
             return reply.opened(FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE);
         }
+        // The overlay opens a file that it is about to empty, to copy its flags.
+        if is_for(request, Access::Replaces) {
+            return reply.opened(FileHandle(0), FopenFlags::empty());
+        }
         let access = if is_for(request, Access::Runs) { Access::Runs } else { Access::Reads };
         match state.ask(request, &path, access) {
             Ok(()) => {
