@@ -1,4 +1,4 @@
-"""What the watch costs: the same steps with and without it, other mechanisms beside it, and its memory."""
+"""What the watch costs: the same steps without it and under each method, ptrace beside it, and its memory."""
 
 import json
 import os
@@ -13,6 +13,11 @@ from growth import project_of
 from rig import TMPL, mebibytes, scratch, sh, shown, write
 
 UNWATCHED = f"{shlex.join([sys.executable, str(Path(__file__).resolve().with_name('unwatched.py'))])} {TMPL}"
+WAYS = {
+    "plain": f"{UNWATCHED} build --force",
+    "mount": f"{TMPL} build --force",
+    "calls": f"{TMPL} build --force --keep-failed",
+}
 ROUNDS = int(os.environ.get("TMPL_ROUNDS", "5"))
 C_FILES = 500
 MAKEFILE = "CFLAGS = -O2 -Iinclude\nall: $(patsubst %.c,%.o,$(wildcard src/*.c))\n"
@@ -42,20 +47,21 @@ def c_tree(functions: int) -> dict[str, str]:
     return {"Makefile": MAKEFILE, "include/table.h": table} | {f"src/{n}.c": source(n) for n in range(C_FILES)}
 
 
-def step_times(folder: Path, name: str) -> dict[str, tuple[float, float]]:
-    """The medians of each step, with the watch and without. The two take turns, and turns in going first."""
+def step_times(folder: Path, name: str, ways: list[str]) -> dict[str, list[float]]:
+    """The medians of each step, in each of these ways. They take turns, and turns in going first."""
     seen: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for turn in range(ROUNDS):
-        for tmpl in (TMPL, UNWATCHED)[:: 1 if turn % 2 else -1]:
-            sh(f"sync; {tmpl} build {name} --force", folder)
-            for step in json.loads(sh(f"{tmpl} show {name} --json", folder))["steps"]:
+        for way in ways[:: 1 if turn % 2 else -1]:
+            sh(f"sync; {WAYS[way]} {name}", folder)
+            for step in json.loads(sh(f"{TMPL} show {name} --json", folder))["steps"]:
                 if not step["cached"]:
-                    seen[step["name"], tmpl].append(step["seconds"])
-    return {step: (statistics.median(seen[step, TMPL]), statistics.median(seen[step, UNWATCHED])) for step, _ in seen}
+                    seen[step["name"], way].append(step["seconds"])
+    return {step: [statistics.median(seen[step, way]) for way in ways] for step, _ in seen}
 
 
-def report(work: str, watched: float, plain: float) -> None:
-    print(f"{work:<52}{shown(plain):>10}{shown(watched):>10}{watched / plain - 1:>+8.1%}", flush=True)
+def report(work: str, plain: float, *watched: float) -> None:
+    others = "".join(f"{shown(it):>10}{it / plain - 1:>+8.1%}" for it in watched)
+    print(f"{work:<48}{shown(plain):>10}{others}", flush=True)
 
 
 def timed(command: str, folder: Path) -> float:
@@ -65,40 +71,32 @@ def timed(command: str, folder: Path) -> float:
     return time.perf_counter() - began
 
 
-def mechanisms(folder: Path) -> None:
-    """Other ways to see the same build's reads, on the host and with its compiler."""
+def under_ptrace(folder: Path) -> None:
+    """The same build on the host and with its compiler, under the quickest tracer that uses ptrace."""
     make = "make -s -j2"
-    fuse = "fuse-overlayfs -o lowerdir=.,upperdir=$t/u,workdir=$t/w $t/m"
-    commands = {
-        "none": make,
-        "ptrace (strace --seccomp-bpf)": f"strace -f --seccomp-bpf -e trace=%file,getdents64 -o /dev/null {make}",
-        "FUSE (fuse-overlayfs)": f"t=$(mktemp -d ../fuse.XXXX); mkdir $t/{{u,w,m}}; {fuse}; "
-        f"trap 'umount $t/m' EXIT; {make} -C $t/m",
-    }
-    rounds = [{name: timed(command, folder) for name, command in commands.items()} for _ in range(ROUNDS)]
-    medians = {name: statistics.median(it[name] for it in rounds) for name in commands}
-    for name in list(commands)[1:]:
-        report(f"  the same on the host, under {name}", medians[name], medians["none"])
+    commands = [make, f"strace -f --seccomp-bpf -e trace=%file,getdents64 -o /dev/null {make}"]
+    rounds = [[timed(command, folder) for command in commands] for _ in range(ROUNDS)]
+    report("  on the host, and under strace --seccomp-bpf", *map(statistics.median, zip(*rounds, strict=True)))
 
 
 def c_builds(folder: Path) -> None:
     sh(f"{TMPL} init project && {TMPL} -C project build linux", folder)
     project = folder / "project"
-    for name, functions in (("ordinary", 20), ("tiny", 1)):
+    for name, functions in (("ordinary", 6), ("tiny", 1)):
         write(project / name, c_tree(functions))
         step = f"[[step]]\nname = 'make'\nrun = 'make -s -j2'\ncwd = '{name}'\nnetwork = false\n"
         write(project, {f"templates/{name}.toml": f"from = 'linux'\n{step}"})
-        report(f"make -j2 of {C_FILES} {name} C files", *step_times(project, name)["make"])
-    mechanisms(project / "tiny")
+        report(f"make -j2 of {C_FILES} {name} C files", *step_times(project, name, list(WAYS))["make"])
+    under_ptrace(project / "tiny")
 
 
 def templates(folder: Path) -> None:
     sh(f"{TMPL} init shipped && {TMPL} -C shipped build linux", folder)
     for name in ("linux", "desktop", "browser"):
-        times = step_times(folder / "shipped", name)
+        times = step_times(folder / "shipped", name, ["plain", "mount"])
         for step, pair in times.items():
             report(f"  {step}", *pair)
-        report(f"the steps of {name}", sum(it for it, _ in times.values()), sum(it for _, it in times.values()))
+        report(f"the steps of {name}", *map(sum, zip(*times.values(), strict=True)))
 
 
 def memory(folder: Path) -> None:
@@ -110,6 +108,6 @@ def memory(folder: Path) -> None:
 
 PARTS = {"c": c_builds, "templates": templates, "memory": memory}
 with scratch() as top:
-    print(f"{'':<52}{'plain':>10}{'watched':>10}")
+    print(f"{'':<48}{'plain':>10}{'mount':>10}{'calls':>18}")
     for part in sys.argv[1:] or PARTS:
         PARTS[part](top)
