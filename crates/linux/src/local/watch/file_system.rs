@@ -16,12 +16,11 @@ use fuser::{
 };
 use tmpl_agent::Failure;
 use tmpl_model::reads::Access;
-use tmpl_sys::PausedCall;
 use tmpl_trace::tree::ProjectPath;
 
-use super::calls::{Effect, Operand};
+use super::calls::Effect;
+use super::intent::{is_for, operand_naming};
 use super::session::Session;
-use super::{caller, calls};
 
 const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 
@@ -62,6 +61,10 @@ impl State {
         })
     }
 
+    fn peek(&self, number: INodeNo) -> &Node {
+        &self.nodes[number.0 as usize - 1]
+    }
+
     fn node(&mut self, number: INodeNo) -> &mut Node {
         &mut self.nodes[number.0 as usize - 1]
     }
@@ -98,28 +101,47 @@ impl State {
 
     fn look_up(&mut self, request: &Request, parent: INodeNo, name: &OsStr) -> io::Result<FileAttr> {
         let path = self.node(parent).path.child(name.to_str().ok_or(io::ErrorKind::NotFound)?);
-        self.ask(request, &path, Access::Passes)?;
-        let found = self.session.guest.metadata(&path).ok().map(|found| kind(&found));
         // The kernel does not say what a name is looked up for. The call that is waiting does.
-        let (operand, text) = operand_naming(request, name).unzip();
-        let mut names = text.iter().flat_map(|text| text.split(|&byte| byte == b'/'));
-        let is_last = names.clone().next_back() == Some(name.as_bytes());
-        let (effect, wants_folder) = (operand.map(|it| it.effect), operand.is_some_and(|it| it.wants_folder));
-        let access = match (found, effect) {
-            (_, Some(Effect::Plain(Access::Replaces))) if is_last => Access::Replaces,
-            (Some(FileType::RegularFile), _) if wants_folder || (effect.is_some() && !is_last) => {
-                Access::Passes
+        let access = match operand_naming(request, name) {
+            None => Access::Examines,
+            Some((operand, text)) => {
+                let is_last = text.rsplit(|&byte| byte == b'/').next() == Some(name.as_bytes());
+                match operand.effect {
+                    _ if !is_last || operand.wants_folder => {
+                        self.on_the_way(request, &path, &text, is_last)?
+                    }
+                    Effect::Plain(access @ (Access::Replaces | Access::Runs)) => access,
+                    // It may be about to be made, which needs its folder.
+                    Effect::Updates => self.examine(request, parent).map(|_| Access::Examines)?,
+                    _ => Access::Examines,
+                }
             }
-            (Some(FileType::RegularFile), Some(Effect::Plain(Access::Runs))) => Access::Runs,
-            // Nothing that is read beyond a `..` implies the folder before it.
-            (Some(FileType::Directory), _) if !is_last && !names.any(|name| name == b"..") => Access::Passes,
-            _ => Access::Examines,
         };
         self.ask(request, &path, access)?;
-        if found.is_none() && is_last && effect == Some(Effect::Updates) {
-            self.ask(request, &path.parent().unwrap_or_else(ProjectPath::root), Access::Examines)?;
-        }
         self.attributes(&path)
+    }
+
+    /// What a call sees of `path` if it takes that for a folder. `text` is the call's whole path.
+    fn on_the_way(
+        &mut self,
+        request: &Request,
+        path: &ProjectPath,
+        text: &[u8],
+        is_last: bool,
+    ) -> io::Result<Access> {
+        self.ask(request, path, Access::Passes)?;
+        // Nothing that is read beyond a `..` implies the folder before it.
+        let is_needed = is_last || text.split(|&byte| byte == b'/').any(|name| name == b"..");
+        Ok(match self.session.guest.metadata(path) {
+            Ok(found) if found.is_file() || (found.is_dir() && !is_needed) => Access::Passes,
+            _ => Access::Examines,
+        })
+    }
+
+    /// The kernel may keep the attributes of what another look would tell nothing more about.
+    fn lifetime(&self, number: INodeNo) -> &'static Duration {
+        let Node { path, is_opened, .. } = self.peek(number);
+        if *is_opened || self.session.has_heard(path, Access::Examines) { &FOREVER } else { &Duration::ZERO }
     }
 
     fn examine(&mut self, request: &Request, number: INodeNo) -> io::Result<FileAttr> {
@@ -144,8 +166,9 @@ impl State {
 
 impl Filesystem for FileSystem {
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match self.state().look_up(request, parent, name) {
-            Ok(attributes) => reply.entry_with_ttls(&Duration::ZERO, &FOREVER, &attributes, Generation(0)),
+        let mut state = self.state();
+        match state.look_up(request, parent, name) {
+            Ok(found) => reply.entry_with_ttls(state.lifetime(found.ino), &FOREVER, &found, Generation(0)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => reply.error(Errno::ENOENT),
             Err(error) => reply.error(error.into()),
         }
@@ -154,9 +177,7 @@ impl Filesystem for FileSystem {
     fn getattr(&self, request: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let mut state = self.state();
         match state.examine(request, number) {
-            Ok(attributes) => {
-                reply.attr(if state.node(number).is_opened { &FOREVER } else { &Duration::ZERO }, &attributes)
-            }
+            Ok(attributes) => reply.attr(state.lifetime(number), &attributes),
             Err(error) => reply.error(error.into()),
         }
     }
@@ -217,6 +238,13 @@ impl Filesystem for FileSystem {
         }
     }
 
+    fn opendir(&self, _: &Request, number: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let state = self.state();
+        let is_known = state.session.has_heard(&state.peek(number).path, Access::Lists);
+        let kept = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
+        reply.opened(FileHandle(0), if is_known { kept } else { FopenFlags::empty() });
+    }
+
     fn readdir(
         &self,
         request: &Request,
@@ -231,8 +259,7 @@ impl Filesystem for FileSystem {
             Err(error) => return reply.error(error.into()),
         };
         let dots = [".", ".."].map(|name| (number, FileType::Directory, name));
-        let named =
-            entries.iter().map(|&(child, kind)| (child, kind, state.nodes[child.0 as usize - 1].path.name()));
+        let named = entries.iter().map(|&(child, kind)| (child, kind, state.peek(child).path.name()));
         for (next, (child, kind, name)) in (1..).zip(dots.into_iter().chain(named)).skip(offset as usize) {
             if reply.add(child, next, kind, name) {
                 break;
@@ -245,23 +272,4 @@ impl Filesystem for FileSystem {
 
 fn kind(found: &Metadata) -> FileType {
     FileType::from_std(found.file_type()).unwrap_or(FileType::RegularFile)
-}
-
-fn operands(request: &Request) -> Option<(PausedCall, impl Iterator<Item = Operand>)> {
-    let call = caller::blocked_call(request.pid() as i32)?;
-    let operands = calls::operands(&call).ok()?;
-    Some((call, operands.into_iter().flatten()))
-}
-
-/// Whether that is all that the waiting call does.
-fn is_for(request: &Request, access: Access) -> bool {
-    let effects = Vec::from_iter(operands(request).into_iter().flat_map(|(_, all)| all).map(|it| it.effect));
-    effects == [Effect::Plain(access)]
-}
-
-/// The operand of the waiting call whose path has `name` in it, and that path. A link may have led here instead.
-fn operand_naming(request: &Request, name: &OsStr) -> Option<(Operand, Vec<u8>)> {
-    let (call, operands) = operands(request)?;
-    let mut named = operands.filter_map(|operand| Some((operand, caller::path(&call, operand.path?).ok()??)));
-    named.find(|(_, path)| path.split(|&byte| byte == b'/').any(|other| other == name.as_bytes()))
 }

@@ -12,6 +12,7 @@ pub mod client;
 mod file_system;
 mod guard;
 pub mod helper;
+mod intent;
 pub mod listener;
 mod placeholders;
 mod resolve;
