@@ -1,7 +1,6 @@
 """What the watch costs: the same steps without it and under each method, ptrace beside it, and its memory."""
 
 import json
-import os
 import shlex
 import statistics
 import sys
@@ -13,12 +12,8 @@ from growth import project_of
 from rig import TMPL, mebibytes, scratch, sh, shown, write
 
 UNWATCHED = f"{shlex.join([sys.executable, str(Path(__file__).resolve().with_name('unwatched.py'))])} {TMPL}"
-WAYS = {
-    "plain": f"{UNWATCHED} build --force",
-    "mount": f"{TMPL} build --force",
-    "calls": f"{TMPL} build --force --keep-failed",
-}
-ROUNDS = int(os.environ.get("TMPL_ROUNDS", "5"))
+WAYS = {"plain": f"{UNWATCHED} build", "mount": f"{TMPL} build", "calls": f"{TMPL} build --keep-failed"}
+ROUNDS = 3
 C_FILES = 500
 MAKEFILE = "CFLAGS = -O2 -Iinclude\nall: $(patsubst %.c,%.o,$(wildcard src/*.c))\n"
 HEADERS = "".join(f"#include <{name}.h>\n" for name in ("errno", "stdio", "stdlib", "string", "unistd"))
@@ -47,12 +42,15 @@ def c_tree(functions: int) -> dict[str, str]:
     return {"Makefile": MAKEFILE, "include/table.h": table} | {f"src/{n}.c": source(n) for n in range(C_FILES)}
 
 
-def step_times(folder: Path, name: str, ways: list[str]) -> dict[str, list[float]]:
-    """The medians of each step, in each of these ways. They take turns, and turns in going first."""
+def step_times(folder: Path, name: str, ways: list[str], edited: str) -> dict[str, list[float]]:
+    """The medians of each step, in each of these ways. They take turns, and turns in going first.
+
+    Each build follows an edit to the file `edited`, so the steps run from the first that reads it.
+    """
     seen: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
     for turn in range(ROUNDS):
         for way in ways[:: 1 if turn % 2 else -1]:
-            sh(f"sync; {WAYS[way]} {name}", folder)
+            sh(f"echo '# edit' >>{edited}; sync; {WAYS[way]} {name}", folder)
             for step in json.loads(sh(f"{TMPL} show {name} --json", folder))["steps"]:
                 if not step["cached"]:
                     seen[step["name"], way].append(step["seconds"])
@@ -86,14 +84,16 @@ def c_builds(folder: Path) -> None:
         write(project / name, c_tree(functions))
         step = f"[[step]]\nname = 'make'\nrun = 'make -s -j2'\ncwd = '{name}'\nnetwork = false\n"
         write(project, {f"templates/{name}.toml": f"from = 'linux'\n{step}"})
-        report(f"make -j2 of {C_FILES} {name} C files", *step_times(project, name, list(WAYS))["make"])
+        report(
+            f"make -j2 of {C_FILES} {name} C files", *step_times(project, name, list(WAYS), f"{name}/Makefile")["make"]
+        )
     under_ptrace(project / "tiny")
 
 
 def templates(folder: Path) -> None:
-    sh(f"{TMPL} init shipped && {TMPL} -C shipped build linux", folder)
-    for name in ("linux", "desktop", "browser"):
-        times = step_times(folder / "shipped", name, ["plain", "mount"])
+    sh(f"{TMPL} init shipped && {TMPL} -C shipped build desktop browser", folder)
+    for name, script in (("desktop", "common/chromium"), ("browser", "common/chromium"), ("linux", "linux/setup")):
+        times = step_times(folder / "shipped", name, ["plain", "mount"], f"guest-scripts/{script}.sh")
         for step, pair in times.items():
             report(f"  {step}", *pair)
         report(f"the steps of {name}", *map(sum, zip(*times.values(), strict=True)))
