@@ -92,7 +92,7 @@ def c_builds(folder: Path) -> None:
 
 def templates(folder: Path) -> None:
     sh(f"{TMPL} init shipped && {TMPL} -C shipped build desktop browser", folder)
-    for name, script in (("desktop", "common/chromium"), ("browser", "common/chromium"), ("linux", "linux/setup")):
+    for name, script in (("desktop", "desktop/fetch"), ("browser", "browser/install"), ("linux", "linux/setup")):
         times = step_times(folder / "shipped", name, ["plain", "mount"], f"guest-scripts/{script}.sh")
         for step, pair in times.items():
             report(f"  {step}", *pair)

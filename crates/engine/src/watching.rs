@@ -42,7 +42,8 @@ impl Run<'_> {
         };
         let reads = observer.finish().map(|reads| drop(prepared.reads.replace(Some(reads))));
         tree.rest();
-        with_cleanup(ended, reads)
+        // A file that cannot be read has ended the job with the same error.
+        ended.and_then(|value| reads.map(|()| value))
     }
 
     /// Returns once the machine has ended, which the job's own end then explains.

@@ -174,7 +174,7 @@ impl Follower<'_, '_> {
         for name in &import.names {
             self.load(&packages, name);
         }
-        if import.computed && !packages.is_empty() {
+        if import.computed && !packages.is_empty() && !self.collector.request.watched {
             let because = "a module's name is computed";
             let hint = "every module that it may be is taken; `exclude` drops any that is not needed";
             self.collector.unsure(format!("cannot tell what is imported: {because}"), hint);
