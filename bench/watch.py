@@ -54,7 +54,9 @@ def step_times(folder: Path, name: str, ways: list[str], edited: str) -> dict[st
             for step in json.loads(sh(f"{TMPL} show {name} --json", folder))["steps"]:
                 if not step["cached"]:
                     seen[step["name"], way].append(step["seconds"])
-    return {step: [statistics.median(seen[step, way]) for way in ways] for step, _ in seen}
+    # A host with no watch has layers of its own, so its first build also runs the steps before.
+    steps = [step for step, _ in list(seen) if all(len(seen[step, way]) == ROUNDS for way in ways)]
+    return {step: [statistics.median(seen[step, way]) for way in ways] for step in steps}
 
 
 def report(work: str, plain: float, *watched: float) -> None:
