@@ -53,7 +53,7 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
         keep_failed,
         audit,
         jobs: jobs.get(),
-        experiment: false,
+        ..Options::default()
     };
     if dry_run {
         return print_dry_run(app, &workspace, &names, options).await;

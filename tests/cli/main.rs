@@ -25,6 +25,7 @@ mod failures;
 mod fingerprints;
 mod forks;
 mod formats;
+mod gateway;
 mod git;
 mod inheritance;
 mod isolation;

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::files::Entry;
 use crate::protocol::{self, Program};
 
+/// In place of `init`, the argument of a first process whose container has the gateway as its only way out.
+pub const INIT_INTERCEPTED: &str = "init-intercepted";
 /// In the guest: what a step was lent, to tell later whether it changed that.
 pub const LENT: &str = "/dev/.tmpl-lent";
 /// In a layer: the copies of the files that Docker lends.

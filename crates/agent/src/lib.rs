@@ -6,6 +6,7 @@ pub mod container_protocol;
 mod failure;
 pub mod file_transport;
 pub mod files;
+pub mod gateway_protocol;
 #[cfg(target_os = "linux")]
 pub mod guest;
 pub mod mux;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::gateway_protocol::Trust;
 use crate::{Failure, Reply};
 
 pub const HEADER: usize = 5;
@@ -39,6 +40,10 @@ pub enum Request {
     Boot(String),
     /// Makes this folder, and those on the way.
     MakeFolder(String),
+    /// Answered with the next `Outbound` of a machine that intercepts them. For TCP, it then is that connection.
+    Intercepted,
+    /// Answered with the path of the system's bundle. Any message then ends the trust, and is answered once no trace is left.
+    Trust(Trust),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

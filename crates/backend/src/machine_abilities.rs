@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tmpl_agent::gateway_protocol::{Outbound, Trust};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
 use tmpl_model::project::Cache;
@@ -15,6 +16,7 @@ use crate::outbound_dialer::{Duplex, Route};
 pub struct Abilities<'a> {
     pub ports: Option<&'a dyn Ports>,
     pub host_proxy: Option<&'a dyn HostProxy>,
+    pub intercept: Option<&'a dyn Intercept>,
     pub watch: Option<&'a dyn Watch>,
     pub plain_boot: Option<&'a dyn PlainBoot>,
     pub many_steps: Option<&'a dyn ManySteps>,
@@ -41,6 +43,24 @@ pub struct ProxyListener {
     pub listener: std::net::TcpListener,
     /// The listener's address as the guest sees it.
     pub url: String,
+}
+
+/// Its guest's connections can be handed to the gateway. They are if its `Spec` asked.
+#[async_trait(?Send)]
+pub trait Intercept {
+    /// Waits for the guest's next attempt to leave. The stream is that connection, if it is one of TCP.
+    async fn next_outbound(&self) -> Result<(Outbound, Box<dyn Duplex>)>;
+
+    /// Has the guest trust an authority, until `distrust`.
+    async fn trust(&self, trust: Trust) -> Result<Trusted>;
+
+    async fn distrust(&self, trusted: Trusted) -> Result<()>;
+}
+
+pub struct Trusted {
+    /// The guest's file of all the authorities that it trusts.
+    pub bundle: String,
+    pub(crate) stream: Box<dyn Duplex>,
 }
 
 /// It can pause each call that touches a job's project files. It has this if its `Spec` asked.

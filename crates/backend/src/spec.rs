@@ -7,8 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tmpl_base::target::Size;
-use tmpl_model::project::{Cache, Env};
+use tmpl_model::project::{Cache, Env, Network};
 use tmpl_model::receipt::{BuildId, SnapshotId};
+
+pub const GATEWAY_NETWORK: &str = "gateway";
 
 /// What a machine's disk starts as.
 pub enum Origin<'a> {
@@ -38,6 +40,8 @@ pub struct Spec {
     pub kvm: bool,
     /// A template's `start` or `ready` will run in it.
     pub has_start: bool,
+    /// It has no network, and what it sends out is for `Intercept` to hand over.
+    pub is_intercepted: bool,
     /// How it is to be watched, if at all. Only for a backend with `ReadSets`.
     pub watch: Option<WatchMethod>,
     /// Only for a backend that `has_compose`.
@@ -57,6 +61,7 @@ impl Spec {
             sandbox: SandboxOptions::default(),
             kvm: false,
             has_start: false,
+            is_intercepted: false,
             watch: None,
             compose: None,
             console: None,
@@ -64,9 +69,21 @@ impl Spec {
         }
     }
 
-    pub fn with_network(mut self, network: bool) -> Self {
-        self.sandbox.network = network;
+    pub fn with_network(mut self, network: Network) -> Self {
+        (self.sandbox.network, self.is_intercepted) = (network == Network::Open, network == Network::Pinned);
         self
+    }
+
+    /// What a receipt calls its network, if the backend calls an open one `open`.
+    pub fn network_name(&self, open: &str) -> String {
+        if self.sandbox.network {
+            open
+        } else if self.is_intercepted {
+            GATEWAY_NETWORK
+        } else {
+            "none"
+        }
+        .into()
     }
 
     pub fn with_caches(mut self, caches: Vec<Cache>) -> Self {

@@ -50,8 +50,10 @@ impl<'a> Run<'a> {
     pub(super) async fn audit_checks(&self, receipt: &Receipt) -> Result<()> {
         let mut missed = Vec::new();
         for (network, checks) in self.forks().into_iter().filter(|(_, checks)| !checks.is_empty()) {
-            let spec =
-                Spec { watch: Some(WatchMethod::Calls), ..self.spec(Purpose::Check).with_network(network) };
+            let spec = Spec {
+                watch: Some(WatchMethod::Calls),
+                ..self.spec(Purpose::Check).with_network(network.into())
+            };
             let machine =
                 self.workspace.backend.runtime.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
             let work = self.workspace.interrupt().guard(async {

@@ -28,12 +28,9 @@ impl Run<'_> {
     pub(super) async fn build_steps(&self, build: BuildId, parent: Option<&Receipt>) -> Result<Receipt> {
         let Self { workspace, plan, options, .. } = *self;
         let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
-        let units = jobs.zip(layer_keys(workspace, plan)).enumerate().map(|(number, (job, key))| Unit {
-            number,
-            key,
-            job,
-        });
-        let units: Vec<_> = units.skip(usize::from(parent.is_some())).collect();
+        let units = jobs.zip(layer_keys(workspace, plan, &plan.manifest)).enumerate();
+        let units = units.map(|(number, (job, key))| Unit { number, key, job });
+        let mut units: Vec<_> = units.skip(usize::from(parent.is_some())).collect();
         let per_layer = match workspace.backend.capabilities.checkpoints {
             Checkpoints::EveryStep => 1,
             Checkpoints::EndOnly => units.len(),
@@ -46,7 +43,8 @@ impl Run<'_> {
             receipt.unpinned.insert(format!("whatever the Dockerfile of image `{image}` fetched by itself"));
         }
         let mut top = parent.map(|parent| parent.snapshot.clone());
-        for (index, group) in units.chunks(per_layer).enumerate() {
+        for first in (0..units.len()).step_by(per_layer) {
+            let (group, fingerprint) = (&units[first..first + per_layer], receipt.fingerprint);
             let last = group[group.len() - 1];
             if let (true, Some(job), Some(top)) = (options.audit && !self.progress.is_repeat, last.job, &top)
             {
@@ -58,7 +56,9 @@ impl Run<'_> {
             // Any other base is fixed by its pin. Templates that share a Dockerfile run it once.
             let runs = last.job.is_some()
                 || (plan.base.dockerfile.is_some() && !workspace.forced_bases.borrow().contains(&last.key));
-            let layer = match self.usable_layer(top.as_ref(), last, options.force && runs).await? {
+            let has_fetches = group.iter().filter_map(|unit| unit.job).any(|job| !job.fetches.is_empty());
+            let is_forced = options.force && if options.record_anew { has_fetches } else { runs };
+            let layer = match self.usable_layer(top.as_ref(), last, is_forced).await? {
                 Some((layer, reads)) => {
                     if let Some((job, reads)) = last.job.zip(reads) {
                         self.observed(JobKind::Step, job, &reads, true)?;
@@ -67,7 +67,7 @@ impl Run<'_> {
                 }
                 None => {
                     // Better now than after an hour of the steps before.
-                    for job in units[index * per_layer..].iter().filter_map(|unit| unit.job) {
+                    for job in units[first..].iter().filter_map(|unit| unit.job) {
                         Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
                     }
                     let layer = self.make_with_retries(group, top.as_ref(), &mut receipt).await?;
@@ -75,11 +75,15 @@ impl Run<'_> {
                     workspace
                         .forced_bases
                         .borrow_mut()
-                        .extend((options.force && last.job.is_none()).then_some(last.key));
+                        .extend((is_forced && last.job.is_none()).then_some(last.key));
                     layer
                 }
             };
             top = Some(layer);
+            if receipt.fingerprint != fingerprint {
+                let keys = layer_keys(workspace, plan, &receipt.manifest);
+                units.iter_mut().for_each(|unit| unit.key = keys[unit.number]);
+            }
         }
         self.refuse_missed(&self.learning.audit_missed.borrow())?;
         Ok(Receipt {
@@ -151,6 +155,7 @@ impl Run<'_> {
             receipt.fork = self.plan.fork.on(base);
         }
         receipt.unpinned.extend(notes.unpinned);
+        receipt.hosts.extend(notes.hosts);
         (receipt.packages, receipt.facts) = (notes.packages, notes.facts);
         snapshot
     }

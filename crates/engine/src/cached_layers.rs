@@ -5,7 +5,7 @@ use std::time::Duration;
 use tmpl_backend::CachedLayer;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
-use tmpl_model::plan::{Job, Plan};
+use tmpl_model::plan::{Job, Manifest, Plan};
 use tmpl_model::reads::{ReadSet, View};
 use tmpl_model::receipt::SnapshotId;
 
@@ -14,12 +14,17 @@ use crate::job::{has_traps, traps_errors};
 
 /// The keys that the base's layer and each step's are cached under. A store's projects share layers, but
 /// not one that was made with a project's secrets or caches, nor therefore any above it.
-pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan) -> Vec<Digest> {
-    let mut keys = plan.manifest.keys();
-    for (key, step) in keys.iter_mut().skip(1).zip(&plan.steps) {
+/// `manifest` is the plan's, or that with what some steps have just fetched.
+pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan, manifest: &Manifest) -> Vec<Digest> {
+    let mut keys = manifest.keys();
+    for ((key, step), section) in keys.iter_mut().skip(1).zip(&plan.steps).zip(&manifest.steps) {
         // A chained key would change with every input beneath, read or not.
         if plan.watched {
-            *key = if step.is_watched() { watched_key(step) } else { step.section.own_key() };
+            *key = if step.is_watched() {
+                watched_key(step, section.key_without_inputs())
+            } else {
+                section.own_key()
+            };
         }
         if !step.secrets.is_empty() || !step.caches.is_empty() {
             *key = Digest::of_fields(["private", &workspace.context.project, &key.to_string()]);
@@ -29,13 +34,14 @@ pub(super) fn layer_keys(workspace: &Workspace, plan: &Plan) -> Vec<Digest> {
 }
 
 /// All that decides how a job runs, but for the files that it finds.
-fn watched_key(job: &Job) -> Digest {
-    Digest::of(format!("{} {} {}", job.section.key_without_inputs(), traps_errors(job), has_traps(job)))
+fn watched_key(job: &Job, fields: Digest) -> Digest {
+    Digest::of(format!("{fields} {} {}", traps_errors(job), has_traps(job)))
 }
 
 /// Whether two plans would run these jobs in the same way. A learned script may set a trap, or read `$TMPL_SIZE`.
 pub(super) fn run_alike(these: &[Job], those: &[Job]) -> bool {
-    these.iter().map(watched_key).eq(those.iter().map(watched_key))
+    let key = |job: &Job| watched_key(job, job.section.key_without_lessons());
+    these.iter().map(key).eq(those.iter().map(key))
 }
 
 /// Whether a step's `timeout` has been lowered below what an earlier run took. No other change of it matters.

@@ -3,16 +3,17 @@
 
 use std::path::{Path, PathBuf};
 
+use tmpl_agent::gateway_protocol::SYSTEM_BUNDLES;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_model::guest::STAGE;
 use tmpl_model::plan::Job;
-use tmpl_model::project::Env;
+use tmpl_model::project::{Env, Network};
 
 use crate::staging_tar::StagingTar;
 
 const NAME: &str = "certificates.pem";
 /// No one variable is read by all of OpenSSL, curl, pip, Requests, git, Node and Cargo.
-const VARIABLES: [&str; 7] = [
+pub const VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "PIP_CERT",
@@ -21,14 +22,6 @@ const VARIABLES: [&str; 7] = [
     "NODE_EXTRA_CA_CERTS",
     "CARGO_HTTP_CAINFO",
 ];
-/// Debian, Fedora, SUSE, and Alpine and macOS.
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-
 /// The PEM text that a job is lent, if any.
 #[derive(Default)]
 pub struct Certificates(Option<String>);
@@ -39,10 +32,17 @@ impl Certificates {
         let named = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let system = || SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|path| path.exists());
         let own = || named("SSL_CERT_FILE").or_else(system).filter(|_| job.host_certificates);
-        match named("TMPL_CA_BUNDLE").or_else(own).filter(|_| job.network && job.runs_code()) {
+        match named("TMPL_CA_BUNDLE")
+            .or_else(own)
+            .filter(|_| job.network == Network::Pinned || (job.network == Network::Open && job.runs_code()))
+        {
             Some(path) => read(&path).map(|pem| Self(Some(pem))).map_err(|error| error.at(&job.place)),
             None => Ok(Self::default()),
         }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.0.as_deref()
     }
 
     pub fn ship(&self, stage: &mut StagingTar) -> Result<()> {

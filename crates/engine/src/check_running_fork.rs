@@ -8,6 +8,7 @@ use tmpl_backend::Machine;
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_model::guest;
 use tmpl_model::plan::Plan;
+use tmpl_model::project::Network;
 use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, CheckRecord};
 
@@ -40,7 +41,7 @@ pub async fn check_running_fork(
     let run = Run { journal, ..Run::new(workspace, plan, &frozen_inputs, Options::default()) };
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
-        if check.network && machine.isolation().network == "none" {
+        if check.network == Network::Open && machine.isolation().network == "none" {
             let error = Error::failed(format!("check `{}` was not run: it needs the network", check.name()))
                 .at(&check.place)
                 .hint("check a fork that was made with `--network`");

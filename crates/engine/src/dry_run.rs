@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tmpl_backend::optional::PlannedWork;
 use tmpl_base::error::Result;
 use tmpl_model::plan::{Plan, Reason, check_image_layers};
+use tmpl_model::project::Network;
 use tmpl_model::receipt::SnapshotId;
 
 use crate::cached_layers::layer_keys;
@@ -94,7 +95,7 @@ async fn ask_quota(workspace: &Workspace, plans: &[Rc<Plan>], dry_runs: &[DryRun
         size: plan.target.size,
         build: work.build,
         verify: work.verify,
-        network_checks: plan.checks.iter().any(|check| check.network),
+        network_checks: plan.checks.iter().any(|check| check.network == Network::Open),
         renew: work.renew,
     });
     let planned: Vec<_> = planned.filter(|work| work.build || work.verify || work.renew).collect();
@@ -108,8 +109,11 @@ async fn cached_steps(
     mut top: Option<SnapshotId>,
 ) -> Result<(usize, Option<SnapshotId>)> {
     let jobs = [None].into_iter().chain(plan.steps.iter().map(Some));
-    for (index, (key, job)) in
-        layer_keys(workspace, plan).iter().zip(jobs).enumerate().skip(usize::from(top.is_some()))
+    for (index, (key, job)) in layer_keys(workspace, plan, &plan.manifest)
+        .iter()
+        .zip(jobs)
+        .enumerate()
+        .skip(usize::from(top.is_some()))
     {
         match workspace.cached_layer(top.as_ref(), key, job).await? {
             Some((layer, _)) => top = Some(layer.snapshot),

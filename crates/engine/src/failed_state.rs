@@ -18,7 +18,7 @@ use tmpl_fetch::oci::blob::in_background;
 use tmpl_model::guest::{self, FAILED};
 use tmpl_model::pin::Lock;
 use tmpl_model::plan::Fork;
-use tmpl_model::project::Env;
+use tmpl_model::project::{Env, Network};
 use tmpl_model::receipt::{LayerNotes, SnapshotId};
 use tmpl_trace::DEFAULT_MOUNT;
 
@@ -55,7 +55,8 @@ impl FailedState {
             env,
             user: prepared.user.clone(),
             cwd: prepared.cwd.clone(),
-            network: job.network,
+            // No gateway serves the state, and a step that is kept to some hosts does not get all of them.
+            network: job.network != Network::None && job.hosts.is_none(),
             secrets: job.secrets.clone(),
             folders: job.caches.iter().map(|cache| cache.path.clone()).chain([TMP.into()]).collect(),
         }
@@ -96,7 +97,7 @@ impl FailedState {
                 machine.run_internal(FAILED.argv(["restore", &copy_of(folder), folder])).await?;
             }
         }
-        if !self.network || spec.sandbox.read_only || spec.fork_info.is_some() {
+        if !spec.sandbox.network || spec.sandbox.read_only || spec.fork_info.is_some() {
             return Ok(None);
         }
         // The state's apt is set to a proxy that ended with the build.
@@ -104,7 +105,7 @@ impl FailedState {
         let lock = Lock::read(&workspace.project.folder.join(&file), &file)?;
         let Some(pin) = lock.as_ref().and_then(Lock::apt) else { return Ok(None) };
         let mut stage = StagingTar::at(workspace.home().spool()?, workspace.now().as_second().unsigned_abs());
-        let proxy = workspace.serve_apt(machine, pin, &mut stage).await?;
+        let proxy = workspace.serve_apt(machine, pin, Network::Open, &mut stage).await?;
         machine.put(guest::STAGE, stage.finish().context(|| "cannot pack apt's settings")?).await?;
         machine.run_internal(guest::PREPARE.argv([DEFAULT_MOUNT, ""])).await.map(|_| proxy)
     }

@@ -15,14 +15,16 @@ use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Command, Io, Machine};
 use tmpl_base::error::{Context, Result, with_cleanup};
 use tmpl_fetch::apt::{self, Proxy};
+use tmpl_fetch::gateway::{self, Report};
 use tmpl_model::guest::{self, STAGE};
 use tmpl_model::pin::AptPin;
 use tmpl_model::plan::{Fork, Inherited, Job, Work};
-use tmpl_model::project::Env;
+use tmpl_model::project::{Env, Network};
 use tmpl_model::reads::{JobKind, ReadSet};
 use tmpl_trace::DEFAULT_MOUNT;
 
 use crate::certificates::Certificates;
+use crate::gateway_trust::LastResorts;
 use crate::job_log::Log;
 use crate::staging_tar::StagingTar;
 use crate::{Run, Workspace, failure_message};
@@ -47,6 +49,9 @@ pub struct PreparedJob<'a> {
     pub is_audit: bool,
     /// What its last try was seen to read.
     pub reads: RefCell<Option<ReadSet>>,
+    /// What it fetched through the gateway, if it ended well.
+    pub fetched: RefCell<Option<Report>>,
+    pub last_resorts: LastResorts,
     /// That try was given up, since the quicker watch cannot serve this job.
     pub was_unfit: Cell<bool>,
 }
@@ -81,6 +86,8 @@ impl<'a> Run<'a> {
             certificates,
             is_audit: false,
             reads: RefCell::default(),
+            fetched: RefCell::default(),
+            last_resorts: LastResorts::default(),
             was_unfit: Cell::new(false),
         })
     }
@@ -96,7 +103,7 @@ impl<'a> Run<'a> {
         let mut stage = StagingTar::at(self.workspace.home().spool()?, time);
         prepared.certificates.ship(&mut stage)?;
         let proxy = match self.apt_pin(job) {
-            Some(pin) => self.workspace.serve_apt(machine, pin, &mut stage).await?,
+            Some(pin) => self.workspace.serve_apt(machine, pin, job.network, &mut stage).await?,
             None => None,
         };
         let tar = fill(&mut stage, prepared, self.frozen_inputs)
@@ -118,7 +125,7 @@ impl<'a> Run<'a> {
     }
 
     fn apt_pin(&self, job: &Job) -> Option<&'a AptPin> {
-        self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network)
+        self.plan.base.lock.as_ref().and_then(|lock| lock.apt()).filter(|_| job.network != Network::None)
     }
 
     /// Makes a plain tar that is safe to unpack from any archive.
@@ -138,13 +145,7 @@ impl<'a> Run<'a> {
         work.await.context(|| "unpacking ended early")?
     }
 
-    /// Runs a shipped job. Returns what it printed if it is the seal, whose output is the list of packages.
-    pub(super) async fn execute(
-        &self,
-        machine: &dyn Machine,
-        prepared: &PreparedJob<'_>,
-        log: &mut Log,
-    ) -> Result<String> {
+    fn env_of(&self, prepared: &PreparedJob<'_>) -> Env {
         let job = prepared.job;
         let mut env = if matches!(job.work, Work::Packages(_)) || job.runs_code() {
             prepared.env.clone()
@@ -158,6 +159,18 @@ impl<'a> Run<'a> {
             env.entry("APT_CONFIG".into()).or_insert(apt::GUEST_CONFIG.into());
         }
         prepared.certificates.name_in(&mut env);
+        env
+    }
+
+    /// Runs a shipped job. Returns what it printed if it is the seal, whose output is the list of packages.
+    async fn execute(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+        env: Env,
+        log: &mut Log,
+    ) -> Result<String> {
+        let job = prepared.job;
         let time_lost =
             || machine.abilities().provider.map_or(Duration::ZERO, |provider| provider.time_lost());
         let (started, lost, mut printed) = (Instant::now(), time_lost(), Vec::new());
@@ -202,15 +215,20 @@ impl<'a> Run<'a> {
         let work = async {
             if let Some(machine) = machine.abilities().many_steps {
                 // tmpl's own jobs only place files, and a switch may restart the guest's services.
-                if job.network || job.runs_code() || matches!(job.work, Work::Packages(_)) {
-                    machine.set_network(job.network).await?;
+                if job.network != Network::None || job.runs_code() || matches!(job.work, Work::Packages(_)) {
+                    machine.set_network(job.network == Network::Open).await?;
                 }
                 machine.set_caches(&job.caches).await?;
             }
             let time = self.input_time(machine, job).await?;
             let proxy = self.ship(machine, prepared, time).await?;
-            let pinned = proxy.is_some() || self.plan.base.provider().is_some();
-            let printed = self.watching(machine, prepared, time, self.execute(machine, prepared, log)).await;
+            let pinned =
+                proxy.is_some() || job.network == Network::Pinned || self.plan.base.provider().is_some();
+            let watched = async |env| {
+                self.watching(machine, prepared, time, self.execute(machine, prepared, env, log)).await
+            };
+            let printed =
+                self.behind_gateway(machine, prepared, proxy.as_ref(), self.env_of(prepared), watched).await;
             let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
             let printed = printed.map_err(|error| failure_message::with_causes(error, &served.failures))?;
@@ -218,7 +236,7 @@ impl<'a> Run<'a> {
                 served.unpinned.into_iter().map(|source| format!("apt source {source}")).collect();
             if matches!(job.work, Work::Packages(_)) && !pinned {
                 unpinned.insert(format!("the packages of step `{}` of {}", job.name(), job.template));
-            } else if job.runs_code() && job.network {
+            } else if job.runs_code() && job.network == Network::Open {
                 unpinned.insert(format!(
                     "whatever step `{}` of {} fetched by itself",
                     job.name(),
@@ -245,13 +263,19 @@ impl Workspace {
         &self,
         machine: &dyn Machine,
         pin: &AptPin,
+        network: Network,
         stage: &mut StagingTar,
     ) -> Result<Option<Proxy>> {
         let Some(machine) = machine.abilities().host_proxy else { return Ok(None) };
-        let socket = machine.listen().await?;
-        let proxy =
-            self.archives().serve(pin, self.context.arch, socket.listener, machine.route().await?.into())?;
-        for (name, mode, text) in proxy.guest_files(&socket.url) {
+        let proxy = self.archives().proxy(pin, self.context.arch)?;
+        let url = if network == Network::Pinned {
+            gateway::apt_proxy_url()
+        } else {
+            let socket = machine.listen().await?;
+            proxy.listen(socket.listener, machine.route().await?.into())?;
+            socket.url
+        };
+        for (name, mode, text) in proxy.guest_files(&url) {
             stage.text(name, mode, &text).context(|| "cannot pack the job's files")?;
         }
         Ok(Some(proxy))

@@ -99,14 +99,29 @@ impl Run<'_> {
             .hint(format!("run `tmpl build {}` without `--locked`, and commit {file}", self.plan.name))
     }
 
-    /// Writes what has been observed of the steps, or of the checks. If that changes the lock, returns the plan that
+    /// Writes what has been observed of the steps, or of the checks. If the lock is then another, returns the plan that
     /// follows from it.
-    pub(super) fn relock(&self, kind: JobKind) -> Result<Option<Plan>> {
+    pub(super) fn relock(&self, kind: JobKind, has_all_steps: bool) -> Result<Option<Plan>> {
+        let Self { workspace, plan, .. } = *self;
+        let has_fetched = kind == JobKind::Step && self.record_fetches(has_all_steps)?;
+        let (is_outdated, has_read) = self.record_reads(kind)?;
+        if has_fetched || has_read {
+            let file = TemplateLock::file_of(&plan.name);
+            workspace.ui().note_once(&format!("{}: updated {file}; commit that", plan.name));
+        } else if !is_outdated {
+            return Ok(None);
+        }
+        workspace.relocked.borrow_mut().insert(plan.name.clone());
+        self.plan_again().map(Some)
+    }
+
+    /// Returns whether the lock had changed since the plan was made, and whether this changes it.
+    fn record_reads(&self, kind: JobKind) -> Result<(bool, bool)> {
         let Self { workspace, plan, .. } = *self;
         let observed: Vec<_> =
             self.learning.observed.borrow_mut().extract_if(.., |it| it.kind == kind).collect();
         if !plan.watched || self.options.locked {
-            return Ok(None);
+            return Ok((false, false));
         }
         // Jobs that have one name share their entries.
         let mut unfinished = BTreeMap::<&str, usize>::new();
@@ -128,15 +143,7 @@ impl Run<'_> {
 
         // As it is now, since a run for another architecture may have written it.
         let lock = TemplateLock::read(&workspace.project, &workspace.tree, &plan.name)?;
-        let is_outdated = lock != plan.lock;
-        if lock.record(&workspace.project, (plan.target.arch, kind), lessons, declared)? {
-            let file = TemplateLock::file_of(&plan.name);
-            workspace.ui().note_once(&format!("{}: updated {file}; commit that", plan.name));
-        } else if !is_outdated {
-            return Ok(None);
-        }
-        workspace.relocked.borrow_mut().insert(plan.name.clone());
-        self.plan_again().map(Some)
+        Ok((lock != plan.lock, lock.record(&workspace.project, (plan.target.arch, kind), lessons, declared)?))
     }
 
     pub(super) fn plan_again(&self) -> Result<Plan> {

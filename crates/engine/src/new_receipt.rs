@@ -28,6 +28,7 @@ impl Run<'_> {
             steps: Vec::new(),
             packages: BTreeMap::new(),
             unpinned: parent.map(|parent| parent.unpinned.clone()).unwrap_or_default(),
+            hosts: parent.map(|parent| parent.hosts.clone()).unwrap_or_default(),
             proofs: Vec::new(),
             facts: BTreeMap::new(),
             rejected: false,

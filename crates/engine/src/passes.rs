@@ -27,6 +27,8 @@ pub(super) enum Pass<T> {
 pub(super) struct Progress {
     pub is_repeat: bool,
     build: RefCell<Option<BuildId>>,
+    /// A build that is of the next pass's plan already, since its steps taught the lock nothing but fetches.
+    made: RefCell<Option<Receipt>>,
     /// The layers that have been shown to the user, and whether this run made each.
     pub layers: RefCell<HashMap<SnapshotId, bool>>,
 }
@@ -68,6 +70,10 @@ impl Run<'_> {
         parent: Option<&Status>,
         outcome: &mut Outcome,
     ) -> Result<Pass<Receipt>> {
+        if let Some(made) = self.progress.made.take() {
+            self.journal.amend(|attempt| attempt.fingerprint = made.fingerprint)?;
+            return self.store(made, outcome).await;
+        }
         self.serial.set(status.record.next_serial());
         let parent =
             timed(&mut outcome.seconds.publish, self.pull_needed(&mut existing, status, parent)).await?;
@@ -81,8 +87,11 @@ impl Run<'_> {
         }
         let made = timed(&mut outcome.seconds.build, self.build_steps(build, parent.as_ref())).await;
         if made.as_ref().err().is_none_or(|error| error.kind() == Kind::Failed) {
-            match self.relock(JobKind::Step) {
+            match self.relock(JobKind::Step, made.is_ok()) {
                 Ok(Some(plan)) if made.is_ok() || !run_alike(&plan.steps, &self.plan.steps) => {
+                    let is_of_plan =
+                        |made: &Receipt| made.fingerprint == plan.fingerprint && existing.is_none();
+                    self.progress.made.replace(made.ok().filter(is_of_plan));
                     return Ok(Pass::Relocked(Box::new(plan)));
                 }
                 Ok(Some(plan)) => self.journal.amend(|attempt| attempt.fingerprint = plan.fingerprint)?,
@@ -94,6 +103,10 @@ impl Run<'_> {
         if let Some(audited) = existing {
             return Ok(Pass::Done(audited));
         }
+        self.store(made, outcome).await
+    }
+
+    async fn store(&self, made: Receipt, outcome: &mut Outcome) -> Result<Pass<Receipt>> {
         timed(&mut outcome.seconds.publish, self.workspace.backend.catalog.store(&made, Change::Added))
             .await?;
         outcome.action = Action::Built;

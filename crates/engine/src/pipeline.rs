@@ -13,6 +13,7 @@ use crate::frozen_inputs::FrozenInputs;
 use crate::learning::Learning;
 use crate::outcome::timed;
 use crate::passes::{Pass, Progress};
+use crate::pinning::Recorded;
 use crate::status::stands_on;
 use crate::{Action, Journal, Outcome, Phases, State, Status, Workspace, dry_run, schedule};
 
@@ -22,6 +23,8 @@ pub struct Options {
     pub force: bool,
     /// Write no lock, and fail where one would have to grow.
     pub locked: bool,
+    /// With `force`: only the steps that have fetched something are run again, and are held to no lock.
+    pub record_anew: bool,
     pub no_publish: bool,
     /// The build is for this user alone: it is not sent to a registry either. It goes with `no_publish`.
     pub experiment: bool,
@@ -37,7 +40,9 @@ impl Options {
     /// `--force` and `--audit` are for the templates that were named, and not for their ancestors.
     pub(super) fn for_template(self, name: &String, names: &[String]) -> Self {
         let is_named = names.is_empty() || names.contains(name);
-        Self { force: self.force && is_named, audit: self.audit && is_named, ..self }
+        let (force, audit, record_anew) =
+            (self.force && is_named, self.audit && is_named, self.record_anew && is_named);
+        Self { force, audit, record_anew, ..self }
     }
 }
 
@@ -51,6 +56,7 @@ pub(super) struct Run<'a> {
     /// What a build that is made now gets.
     pub serial: Cell<u64>,
     pub learning: Learning,
+    pub recorded: Recorded,
     pub progress: Progress,
 }
 
@@ -105,6 +111,7 @@ impl<'a> Run<'a> {
             journal: workspace.journal(&plan.name),
             serial: Cell::new(0),
             learning: Learning::default(),
+            recorded: Recorded::default(),
             progress: Progress::default(),
         }
     }

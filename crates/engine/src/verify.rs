@@ -6,6 +6,7 @@ use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Change, Exit, Machine, Origin, Purpose, Spec, WatchMethod};
 use tmpl_base::error::{Error, Kind, Report, Result, with_cleanup};
 use tmpl_model::plan::Job;
+use tmpl_model::project::Network;
 use tmpl_model::project::name_from;
 use tmpl_model::reads::JobKind;
 use tmpl_model::receipt::{BuildId, CheckRecord, Proof, Receipt, time_after};
@@ -34,7 +35,7 @@ impl<'a> Run<'a> {
         for (network, checks) in self.forks() {
             self.try_fork(receipt, network, &checks, &mut findings).await?;
         }
-        let relocked = self.relock(JobKind::Check)?;
+        let relocked = self.relock(JobKind::Check, false)?;
         let plan = relocked.as_ref().unwrap_or(self.plan);
         if !run_alike(&plan.checks, &self.plan.checks) {
             return Box::pin(
@@ -83,7 +84,8 @@ impl<'a> Run<'a> {
     /// since that is how users get their forks.
     pub(super) fn forks(&self) -> Vec<(bool, Vec<(usize, &'a Job)>)> {
         let checks = (1..).zip(&self.plan.checks);
-        let (online, offline): (Vec<_>, Vec<_>) = checks.partition(|(_, check)| check.network);
+        let (online, offline): (Vec<_>, Vec<_>) =
+            checks.partition(|(_, check)| check.network == Network::Open);
         [(false, offline), (true, online)]
             .into_iter()
             .filter(|(online, checks)| !online || !checks.is_empty())
@@ -107,7 +109,7 @@ impl<'a> Run<'a> {
             console,
             watch: checks.iter().any(|(_, check)| check.is_watched()).then_some(WatchMethod::Calls),
             compose: workspace.services(&plan.fork)?,
-            ..self.spec(Purpose::Check).with_network(network)
+            ..self.spec(Purpose::Check).with_network(network.into())
         };
         let machine = workspace.backend.runtime.start(Origin::Snapshot(&receipt.snapshot), &spec).await?;
 

@@ -16,6 +16,7 @@ use tmpl_base::home::Home;
 use tmpl_base::target::Size;
 use tmpl_base::ui::Ui;
 use tmpl_fetch::apt::{Archives, Mirrors};
+use tmpl_fetch::gateway::Authority;
 use tmpl_fetch::net::Downloads;
 use tmpl_fetch::oci::daemon_base::ImageBuilder;
 use tmpl_model::git_history::History;
@@ -58,6 +59,7 @@ pub struct Workspace {
     history: OnceCell<Result<Option<History>>>,
     downloads: OnceCell<Downloads>,
     archives: OnceCell<Archives>,
+    authority: OnceCell<Result<Arc<Authority>>>,
 }
 
 impl Workspace {
@@ -80,6 +82,7 @@ impl Workspace {
             history: OnceCell::new(),
             downloads: OnceCell::new(),
             archives: OnceCell::new(),
+            authority: OnceCell::new(),
             project,
             context,
         }
@@ -126,6 +129,10 @@ impl Workspace {
             let mirrors = Mirrors::new(self.project.settings.apt_mirrors());
             Archives::new(self.downloads().clone(), mirrors, self.home(), self.ui())
         })
+    }
+
+    pub(super) fn authority(&self) -> Result<Arc<Authority>> {
+        self.authority.get_or_init(|| Authority::new().map(Arc::new)).clone()
     }
 
     pub fn journal(&self, template: &str) -> Journal {

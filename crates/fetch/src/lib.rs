@@ -1,6 +1,7 @@
-//! All that comes from the network or goes there: HTTP and its cache, apt archives, OCI images and registries.
+//! All that comes from the network or goes there: HTTP and its cache, the gateway, apt archives, OCI images and registries.
 
 pub mod apt;
+pub mod gateway;
 pub mod net;
 pub mod oci;
 pub mod registry;

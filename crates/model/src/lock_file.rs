@@ -8,7 +8,10 @@ use tmpl_base::error::{Context, Error, Place, Result};
 use tmpl_base::fs::if_present;
 use tmpl_trace::tree::{ProjectPath, Tree};
 
-use crate::project::{refuse_conflict, refuse_oversized};
+use crate::project::{first_token_past, refuse_conflict};
+
+/// Enough for the most files and fetches that a template's lock may hold.
+const MAX_TOKENS: usize = 1_000_000;
 
 pub struct Format {
     pub version: u32,
@@ -44,11 +47,14 @@ pub fn parse<T: DeserializeOwned>(text: &str, shown_as: &str, format: &Format) -
             "take one side with `git checkout --ours {shown_as}` or `--theirs`, then run `{updater}`"
         ))
     })?;
-    refuse_oversized(shown_as, text)?;
+    let restore = format!("restore it from version control, or delete it and run `{writer}`");
+    if let Some(place) = first_token_past(MAX_TOKENS, shown_as, text) {
+        return Err(Error::usage("this lock passes the limit of 1,000,000 tokens").at(&place).hint(restore));
+    }
     let damaged = |error: toml::de::Error| {
         Error::usage(format!("this lock is damaged: {}", error.message()))
             .at(&Place::at_offset(shown_as, text, error.span().map_or(0, |span| span.start)))
-            .hint(format!("restore it from version control, or delete it and run `{writer}`"))
+            .hint(&restore)
     };
     let Versioned { version } = toml::from_str(text).map_err(damaged)?;
     if *version.get_ref() > known {

@@ -1,9 +1,9 @@
-//! For the guest agent: forks, signal masks, seccomp and the resolver.
+//! For the guest agent: forks, signal masks, seccomp, socket options and the resolver.
 
 use std::ffi::{c_int, c_long};
 use std::io;
 use std::mem::zeroed;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -28,6 +28,16 @@ pub fn child_signals() -> io::Result<OwnedFd> {
         checked(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
         let fd = checked(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(fd as c_int))
+    }
+}
+
+/// Leaves every signal to the process's other threads.
+pub fn block_signals() {
+    // SAFETY: the set is initialised before use.
+    unsafe {
+        let mut all = zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, null_mut());
     }
 }
 
@@ -116,6 +126,21 @@ pub fn install_filter(filter: &[(u16, u8, u8, u32)]) -> io::Result<()> {
         checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, it, 0, 0) })
     })
     .map(drop)
+}
+
+pub fn attach_socket_filter(socket: BorrowedFd, filter: &[(u16, u8, u8, u32)]) -> io::Result<()> {
+    with_program(filter, |program| set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program))
+}
+
+/// For the options that rustix lacks.
+pub fn set_socket_option(socket: BorrowedFd, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    set_option(socket, level, name, &value)
+}
+
+fn set_option<T>(socket: BorrowedFd, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+    let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel copies that many bytes, and of a filter the program that they point to.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) }).map(drop)
 }
 
 pub(crate) fn with_program<T>(

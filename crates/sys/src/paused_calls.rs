@@ -3,7 +3,6 @@
 use std::io;
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::ptr::null_mut;
 
 use crate::guest::{checked, with_program};
 
@@ -95,15 +94,5 @@ impl PausedCall {
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
         // SAFETY: the kernel only reads `bytes`, and the other address is in another process.
         checked(unsafe { libc::process_vm_writev(self.thread, &local, 1, &remote, 1, 0) } as i64).map(drop)
-    }
-}
-
-/// Leaves every signal to the process's other threads.
-pub fn block_signals() {
-    // SAFETY: the set is initialised before use.
-    unsafe {
-        let mut all = zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, null_mut());
     }
 }

@@ -1,5 +1,6 @@
 //! A root file system of the host's static BusyBox, which builds in milliseconds.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -30,6 +31,21 @@ pub static ROOTFS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     }
     tar.into_inner().unwrap()
 });
+
+/// The same with the host's curl, and no certificates.
+pub static WITH_CURL: LazyLock<Vec<u8>> = LazyLock::new(|| with_programs(&["/usr/bin/curl"]));
+
+/// `ROOTFS` and these programs of the host's, with their libraries.
+pub fn with_programs(programs: &[&str]) -> Vec<u8> {
+    let needed = String::from_utf8(Command::new("ldd").args(programs).output().unwrap().stdout).unwrap();
+    let libraries = needed.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
+    let mut tar = Builder::new(ROOTFS[..ROOTFS.len() - 1024].to_vec());
+    for path in libraries.chain(programs.iter().copied()).collect::<BTreeSet<_>>() {
+        let bytes = std::fs::read(path).unwrap();
+        tar.append_data(&mut header(EntryType::Regular, 0o755, 0, bytes.len()), &path[1..], &*bytes).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
 
 pub fn header(kind: EntryType, mode: u32, owner: u64, size: usize) -> Header {
     let mut header = Header::new_gnu();

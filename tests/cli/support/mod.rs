@@ -15,6 +15,7 @@ mod output;
 mod project;
 pub mod registry;
 pub mod shipped;
+pub mod site;
 
 use std::io::Read;
 use std::process::Child;

@@ -20,6 +20,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
+use super::intercept::Interceptor;
 use super::subcommands::MEMORY_EVENTS;
 use super::{Agent, etc_files, join, on_thread, truncate_start_log};
 use crate::container_protocol::{Request, Setup};
@@ -38,8 +39,9 @@ struct Init {
     tunnel: Tunnel,
 }
 
-pub fn run(input: File, output: File) -> io::Result<()> {
+pub fn run(input: File, output: File, interceptor: Option<Interceptor>) -> io::Result<()> {
     let agent = Agent::reaping(MEMORY_EVENTS)?;
+    interceptor.into_iter().for_each(|interceptor| _ = agent.interceptor.set(interceptor));
     let (left, has_left) = mpsc::channel();
     let init = Arc::new(Init {
         agent,
@@ -107,7 +109,8 @@ impl Init {
                 .and_then(|()| sticky("/run/lock"))
                 .doing(|| "cannot make /run/lock")?;
         }
-        etc_files::furnish(&setup).doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
+        etc_files::furnish(&setup, self.agent.interceptor.get().is_some())
+            .doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
         if !setup.is_step {
             truncate_start_log::keep_bounded().doing(|| "cannot start a thread")?;
         }

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use crate::container_protocol::{COPIES, LENT, LENT_NAMES, Setup};
+use crate::gateway_protocol::resolv_conf;
 
 /// Puts the image's copies in their place, and notes what a step begins with.
-pub fn furnish(setup: &Setup) -> io::Result<()> {
+pub fn furnish(setup: &Setup, is_intercepted: bool) -> io::Result<()> {
     if setup.is_step {
         fs::create_dir(LENT)?;
     }
@@ -15,6 +16,9 @@ pub fn furnish(setup: &Setup) -> io::Result<()> {
         if copy.is_file() && !setup.read_only && (name != "resolv.conf" || !setup.has_network) {
             let own = if name == "hosts" { lines(&fs::read(&lent)?, true) } else { Vec::new() };
             fs::write(&lent, [own, fs::read(copy)?].concat())?;
+        }
+        if is_intercepted && name == "resolv.conf" && !setup.read_only {
+            fs::write(&lent, resolv_conf())?;
         }
         if setup.is_step && lent.is_file() {
             fs::write(Path::new(LENT).join(name), fs::read(lent)?)?;

@@ -5,18 +5,22 @@ mod container_init;
 mod etc_files;
 mod exec;
 mod forks_without_agent;
+pub mod intercept;
+pub mod netlink;
 mod orphans;
 mod serve_via_files;
 mod spawn;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
 pub mod subcommands;
 pub mod truncate_start_log;
+pub mod trust;
 mod users;
 
+use std::io::BufReader;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fs, io, thread};
 
@@ -25,7 +29,8 @@ use rustix::thread::CapabilitySet;
 
 use crate::files::{self, Receiver, Sender, Side, unpack};
 use crate::protocol::{Destination, Request, reply};
-use crate::{FailureContext, Reply};
+use crate::{Failure, FailureContext, Reply};
+use intercept::Interceptor;
 
 pub use children::Children;
 pub use spawn::bound_capabilities;
@@ -33,6 +38,8 @@ pub use users::{look_up, read_plain};
 
 pub struct Agent {
     pub children: Children,
+    /// Set in a machine whose only way out is the gateway.
+    pub interceptor: OnceLock<Interceptor>,
     /// Files of which one may count the kernel's out-of-memory kills.
     memory_events: &'static [&'static str],
 }
@@ -41,7 +48,7 @@ impl Agent {
     /// Before the process has other threads. Something must then call `children.reap`.
     pub fn new(memory_events: &'static [&'static str]) -> io::Result<Arc<Self>> {
         rustix::process::umask(Mode::from_raw_mode(0o022));
-        Ok(Arc::new(Self { children: Children::adopt()?, memory_events }))
+        Ok(Arc::new(Self { children: Children::adopt()?, interceptor: OnceLock::new(), memory_events }))
     }
 
     /// The same, with a thread that reaps.
@@ -68,6 +75,11 @@ impl Agent {
                 reply(&stream, fs::create_dir_all(&path).doing(|| format!("cannot make {path} in the guest")))
             }),
             Request::Connect(port) => join(&stream, connect(port)),
+            Request::Intercepted => match self.interceptor.get() {
+                Some(interceptor) => interceptor.hand_over(&stream),
+                None => reply(&stream, Err::<(), _>(Failure::new("this machine has no gateway"))),
+            },
+            Request::Trust(trust) => apart(&stream, || trust::serve(&stream, trust)),
             Request::Boot(id) => reply(&stream, boot(&id).doing(|| "cannot start the fork")),
         }
     }
@@ -86,8 +98,8 @@ pub fn on_thread(stream: UnixStream, work: impl FnOnce(UnixStream) -> io::Result
     }
 }
 
-fn cannot_fork(error: &io::Error) -> crate::Failure {
-    crate::Failure::new(format!("the guest cannot start another process: {error}"))
+fn cannot_fork(error: &io::Error) -> Failure {
+    Failure::new(format!("the guest cannot start another process: {error}"))
         .hint("it has reached its limit of processes or of memory; wait for some to end, or start a new fork")
 }
 
@@ -150,7 +162,10 @@ fn splice(stream: &UnixStream, server: &TcpStream) -> io::Result<()> {
     server.set_nodelay(true)?;
     // Whichever way a direction ends, its reader must hear of it.
     thread::scope(|scope| {
-        let inward = || io::copy(&mut &*stream, &mut &*server).and(server.shutdown(Shutdown::Write));
+        let inward = || {
+            io::copy(&mut BufReader::with_capacity(1 << 17, stream), &mut &*server)
+                .and(server.shutdown(Shutdown::Write))
+        };
         thread::Builder::new().spawn_scoped(scope, inward)?;
         io::copy(&mut &*server, &mut &*stream).and(stream.shutdown(Shutdown::Write))
     })

@@ -13,7 +13,9 @@ use std::time::Duration;
 use rustix::fs::{FileType, fchown, fstat};
 use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
+use super::intercept::{Interceptor, give_up_net_admin};
 use super::{Agent, container_init, forks_without_agent, serve_via_files};
+use crate::container_protocol::INIT_INTERCEPTED;
 use crate::file_transport::DISK_FULL;
 use crate::protocol;
 
@@ -29,14 +31,7 @@ pub fn main() -> ExitCode {
     // A small user namespace lacks that id.
     let unused = Uid::from_raw(UNUSED_UID);
     _ = rustix::thread::set_thread_res_uid(unused, Uid::ROOT, unused);
-    let ran = take_stdio().and_then(|(input, output)| match std::env::args().nth(1).as_deref() {
-        Some("init") => container_init::run(input, output),
-        Some("serve") => serve(input, output),
-        Some("serve-in-child") => forks_without_agent::serve_in_child(input, output),
-        Some("probe-setgid") => forks_without_agent::probe_setgid(),
-        Some("spool") => serve_via_files::run(std::env::args().skip(2), input, output),
-        _ => Err(io::Error::other("only tmpl starts this program")),
-    });
+    let ran = take_stdio().and_then(|(input, output)| run(input, output));
     ran.map_or_else(
         |error| {
             // Its disk may be full.
@@ -45,6 +40,23 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn run(input: File, output: File) -> io::Result<()> {
+    let verb = std::env::args().nth(1).unwrap_or_default();
+    let interceptor = (verb == INIT_INTERCEPTED).then(|| Interceptor::start(|| Ok(()))).transpose()?;
+    // A container has it only for the interceptor's sake.
+    if ["serve", INIT_INTERCEPTED].contains(&verb.as_str()) {
+        give_up_net_admin()?;
+    }
+    match verb.as_str() {
+        "init" | INIT_INTERCEPTED => container_init::run(input, output, interceptor),
+        "serve" => serve(input, output),
+        "serve-in-child" => forks_without_agent::serve_in_child(input, output),
+        "probe-setgid" => forks_without_agent::probe_setgid(),
+        "spool" => serve_via_files::run(std::env::args().skip(2), input, output),
+        _ => Err(io::Error::other("only tmpl starts this program")),
+    }
 }
 
 fn take_stdio() -> io::Result<(File, File)> {

@@ -2,6 +2,7 @@
 
 mod exec;
 mod files;
+mod intercept;
 pub mod tar;
 #[cfg(test)]
 mod wire_format_tests;

@@ -6,6 +6,7 @@ use bollard::models::{
     ContainerConfig, ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
     ResourcesUlimits, SystemInfoCgroupVersionEnum as CgroupVersion,
 };
+use tmpl_agent::container_protocol::INIT_INTERCEPTED;
 use tmpl_backend::{Purpose, Spec};
 use tmpl_base::error::{Error, Result};
 use tmpl_fetch::oci::{ImageConfig, image_config};
@@ -63,7 +64,7 @@ impl Daemon {
             network: match (spec.sandbox.network, &spec.compose) {
                 (true, _) => self.settings.network.clone().unwrap_or_else(|| "bridge".into()),
                 (false, Some(_)) => "services".into(),
-                (false, None) => "none".into(),
+                (false, None) => spec.network_name(""),
             },
             protections: protections.chain(sandbox.then_some("own-kernel")).map(String::from).collect(),
             cores: can(info.cpu_cfs_quota).then_some(spec.size.cores.min(facts.cores())),
@@ -130,7 +131,10 @@ impl Daemon {
     ) -> (ContainerCreateBody, HostConfig) {
         let body = ContainerCreateBody {
             hostname: Some("tmpl".into()),
-            entrypoint: Some(vec![agent::PROGRAM.into(), "init".into()]),
+            entrypoint: Some(vec![
+                agent::PROGRAM.into(),
+                if spec.is_intercepted { INIT_INTERCEPTED } else { "init" }.into(),
+            ]),
             user: Some("0".into()),
             working_dir: Some("/".into()),
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
@@ -154,7 +158,9 @@ impl Daemon {
             // So a killed tmpl leaves nothing: its end closes the init's stdin.
             auto_remove: Some(true),
             runtime: Some(isolation.runtime.clone()),
-            network_mode: Some(isolation.network.clone()),
+            network_mode: Some(if spec.is_intercepted { "none".into() } else { isolation.network.clone() }),
+            // The agent keeps the first of these from the guest.
+            cap_add: spec.is_intercepted.then(|| vec!["NET_ADMIN".into(), "NET_RAW".into()]),
             nano_cpus: isolation.cores.map(|cores| i64::from(cores) * 1_000_000_000),
             memory,
             memory_swap: memory.filter(|_| isolation.swap_limited),

@@ -175,6 +175,7 @@ impl Machine for Container {
         Abilities {
             ports: Some(self),
             host_proxy: Some(self),
+            intercept: Some(self),
             plain_boot: Some(self),
             ..Abilities::default()
         }

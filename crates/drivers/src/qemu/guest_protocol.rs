@@ -34,6 +34,7 @@ pub struct Boot {
     /// Start systemd, if the guest has it.
     pub init: bool,
     pub network: bool,
+    pub is_intercepted: bool,
     /// What the host's `resolv.conf` says beside its servers, such as the domains to search.
     pub resolver_settings: String,
     /// The second disk is for `/tmp`.

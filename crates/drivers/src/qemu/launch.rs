@@ -73,6 +73,7 @@ impl Store {
             partitions: boot_disks.description.partitions,
             init: spec.purpose != Purpose::Build,
             network: spec.sandbox.network,
+            is_intercepted: spec.is_intercepted,
             resolver_settings: tmpl_fetch::net::dns::ResolvConf::of_host().settings,
             work_folder: spec.purpose == Purpose::Build,
             caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),
@@ -171,7 +172,7 @@ fn isolation(spec: &Spec, kernel: String) -> Isolation {
     Isolation {
         runtime: if host::emulation().is_some() { "qemu-emulated" } else { "qemu-kvm" }.into(),
         kernel,
-        network: if spec.sandbox.network { "slirp" } else { "none" }.into(),
+        network: spec.network_name("slirp"),
         protections: vec!["virtual-machine".into()],
         cores: Some(cores),
         memory_bytes: Some(mebibytes << 20),

@@ -136,7 +136,7 @@ impl Machine for Guest {
     }
 
     fn abilities(&self) -> Abilities<'_> {
-        Abilities { ports: Some(self), host_proxy: Some(self), ..Abilities::default() }
+        Abilities { ports: Some(self), host_proxy: Some(self), intercept: Some(self), ..Abilities::default() }
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {

@@ -3,11 +3,14 @@
 use tmpl_backend::secret::{PreexistingMatches, Secrets};
 use tmpl_backend::{InputFolders, Machine, Origin, Purpose, SaveOptions, Spec};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_model::plan::Job;
+use tmpl_model::project::{Cache, Network};
 use tmpl_model::reads::JobKind;
-use tmpl_model::receipt::{LayerNotes, Receipt, SnapshotId, StepRecord};
+use tmpl_model::receipt::{BuildId, LayerNotes, Receipt, SnapshotId, StepRecord};
 
 use super::seal_output::read_seal;
 use super::{Unit, secret_leaks};
+use crate::cached_layers::layer_keys;
 use crate::failed_state::{FailedState, NOT_KEPT};
 use crate::job::PreparedJob;
 use crate::job_log::Log;
@@ -37,6 +40,18 @@ impl<'a> Run<'a> {
                 {
                     self.workspace.ui().note(format!("{error}; running it again, with every call watched"));
                 }
+                Err(error)
+                    if error.is_verdict()
+                        && let Some(tool) = prepared_jobs
+                            .iter()
+                            .flatten()
+                            .find_map(|it| it.last_resorts.added_for.take()) =>
+                {
+                    let why = format!("{tool} did not trust the gateway");
+                    self.workspace
+                        .ui()
+                        .note(format!("{error}, since {why}; running it again, with a setting for that"));
+                }
                 Err(error) if self.may_retry(&error, &mut retries) => {}
                 made => break made,
             }
@@ -51,6 +66,15 @@ impl<'a> Run<'a> {
             }
         }
         made
+    }
+
+    /// To be recorded anew, a step must fetch what it would find in its usual caches.
+    fn caches_of(&self, job: &Job, build: &BuildId) -> Vec<Cache> {
+        let mut caches = job.caches.clone();
+        for cache in caches.iter_mut().filter(|_| self.options.record_anew && !job.fetches.is_empty()) {
+            (cache.key, cache.fallback) = (build.to_string(), None);
+        }
+        caches
     }
 
     fn may_retry(&self, error: &Error, retries: &mut u32) -> bool {
@@ -81,8 +105,8 @@ impl<'a> Run<'a> {
             ),
             ..self
                 .spec(Purpose::Build)
-                .with_network(jobs().any(|job| job.network))
-                .with_caches(jobs().flat_map(|job| job.caches.iter().cloned()).collect())
+                .with_network(jobs().map(|job| job.network).max().unwrap_or(Network::None))
+                .with_caches(jobs().flat_map(|job| self.caches_of(job, &receipt.build)).collect())
         };
         let mut secrets = Secrets::default();
         prepared_jobs.iter().flatten().for_each(|prepared| secrets.extend(&prepared.secrets));
@@ -138,6 +162,7 @@ impl<'a> Run<'a> {
                 (Err(error), Err(why)) => (error.detail(format!("{NOT_KEPT}: {why}")), None),
                 (Ok(_), Err(error)) => (error, None),
                 (Ok(seconds), Ok(())) => {
+                    prepared.iter().for_each(|it| self.note_fetched(it, unit.number, &mut draft, &mut notes));
                     notes.seconds += seconds;
                     notes.timeout_seconds = unit.job.map(|job| job.timeout.as_secs_f64());
                     notes.log = Some(self.log_file(unit, &receipt.build));
@@ -157,13 +182,17 @@ impl<'a> Run<'a> {
             draft.fork = self.plan.fork.on(base);
         }
         draft.unpinned.extend(notes.unpinned.clone());
+        draft.hosts.extend(notes.hosts.clone());
         (draft.packages, draft.facts) = (notes.packages.clone(), notes.facts.clone());
 
         let last = group[group.len() - 1];
         let sealed = (last.number == self.plan.steps.len()).then_some(&draft);
         let made = if sealed.is_some() { self.plan.steps.iter().collect() } else { Vec::from_iter(jobs()) };
         let how = SaveOptions {
-            key: Some(last.key),
+            key: Some(match draft.fingerprint == receipt.fingerprint {
+                true => last.key,
+                false => layer_keys(self.workspace, self.plan, &draft.manifest)[last.number],
+            }),
             notes: &notes,
             secrets: &secrets.except_in(old),
             inputs: InputFolders::new(made.iter().map(|job| job.mount.as_str())),

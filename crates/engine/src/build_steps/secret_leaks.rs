@@ -22,7 +22,7 @@ const REPORT_FILE: &str = "/tmp/.tmpl-report";
 
 impl Run<'_> {
     /// Whether one machine runs all steps. It then has no layer for each, and its caches end with it.
-    pub(super) fn shares_machine(&self) -> bool {
+    pub(crate) fn shares_machine(&self) -> bool {
         self.workspace.backend.capabilities.checkpoints == Checkpoints::EndOnly
     }
 

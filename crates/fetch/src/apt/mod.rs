@@ -27,6 +27,7 @@ mod version;
 pub use guest_config::{GUEST_CONFIG, sources};
 pub use mirrors::Mirrors;
 pub use package_changes::Change;
+pub(crate) use proxy::PinnedArchive;
 pub use proxy::Proxy;
 pub use shared_state::Archives;
 #[cfg(target_os = "linux")]

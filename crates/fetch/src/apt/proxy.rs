@@ -42,10 +42,12 @@ pub struct Served {
     pub failures: Vec<Error>,
 }
 
+/// The same state for the gateway, which has its own way to all else.
+#[derive(Clone)]
+pub(crate) struct PinnedArchive(Arc<Server>);
+
 struct Server {
     pinned: Pinned,
-    /// The guest's own way out.
-    egress: Egress,
     stop: CancellationToken,
     early: Semaphore,
     unpinned: Mutex<BTreeSet<String>>,
@@ -53,31 +55,48 @@ struct Server {
 }
 
 impl Archives {
-    /// Starts the proxy on the current runtime. It does no work until apt asks for something.
-    pub fn serve(
-        &self,
-        pin: &AptPin,
-        arch: Arch,
-        listener: std::net::TcpListener,
-        egress: Egress,
-    ) -> Result<Proxy> {
-        let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
-        let listener = listener.context(|| "cannot start the apt proxy")?;
+    /// It does no work until apt asks for something.
+    pub fn proxy(&self, pin: &AptPin, arch: Arch) -> Result<Proxy> {
         self.forgive();
         let server = Arc::new(Server {
             pinned: Pinned::new(self, pin, arch)?,
-            egress,
             stop: CancellationToken::new(),
             early: Semaphore::new(EARLY_DOWNLOADS),
             unpinned: Mutex::default(),
             failures: Mutex::default(),
         });
-        server.spawn(server.clone().accept(listener));
         Ok(Proxy { _stop: server.stop.clone().drop_guard(), server })
     }
 }
 
+impl PinnedArchive {
+    pub fn look_ahead(&self, bytes: &[u8]) {
+        self.0.look_ahead(bytes);
+    }
+
+    /// `None` if the pin does not cover that address.
+    pub async fn answer(&self, url: &str) -> Option<Response> {
+        self.0.answer_from_pin(url).await
+    }
+
+    pub fn is_on_mirror(&self, url: &str) -> bool {
+        self.0.pinned.is_on_mirror(url)
+    }
+}
+
 impl Proxy {
+    /// Serves on the current runtime. `egress` is the guest's own way out.
+    pub fn listen(&self, listener: std::net::TcpListener, egress: Egress) -> Result<()> {
+        let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
+        let listener = listener.context(|| "cannot start the apt proxy")?;
+        self.server.spawn(self.server.clone().accept(listener, Arc::new(egress)));
+        Ok(())
+    }
+
+    pub(crate) fn archive(&self) -> PinnedArchive {
+        PinnedArchive(self.server.clone())
+    }
+
     /// The files that make a guest's apt use this proxy, which it reaches at `url`.
     pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 3] {
         super::guest_config::files(url, &self.server.pinned.hosts())
@@ -101,10 +120,10 @@ impl Server {
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, egress: Arc<Egress>) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => self.spawn(self.clone().converse(stream)),
+                Ok((stream, _)) => self.spawn(self.clone().converse(stream, egress.clone())),
                 Err(error) => {
                     self.fail(Error::failed(format!("the apt proxy cannot take a connection: {error}")));
                     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -113,12 +132,12 @@ impl Server {
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+    async fn converse(self: Arc<Self>, stream: TcpStream, egress: Arc<Egress>) {
         // Only speed depends on it.
         drop(stream.set_nodelay(true));
         let server = self.clone();
         let stream = InspectReader::new(stream, move |bytes| server.look_ahead(bytes));
-        proxy_server::converse(stream, |request| async { Ok(self.answer(request).await) }).await;
+        proxy_server::converse(stream, |request| async { Ok(self.answer(request, &egress).await) }).await;
     }
 
     /// apt sends many requests at once, and hyper hands them over one by one. Starting on them as
@@ -136,36 +155,44 @@ impl Server {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response {
-        let outcome = match *request.method() {
-            Method::GET => self.get(request).await,
-            Method::CONNECT => Ok(self.pass_on(&self.egress, request).await),
-            _ => Ok(proxy_server::refusal(StatusCode::METHOD_NOT_ALLOWED, "This proxy is for apt only")),
-        };
-        outcome.unwrap_or_else(|error| {
+    async fn answer(&self, request: Request<Incoming>, egress: &Egress) -> Response {
+        let url = request.uri().to_string();
+        match *request.method() {
+            Method::GET => match self.answer_from_pin(&url).await {
+                Some(response) => response,
+                None if self.pinned.is_on_mirror(&url) => {
+                    self.pass_on(&Egress::unrestricted(), request).await
+                }
+                None => self.pass_on(egress, request).await,
+            },
+            Method::CONNECT => self.pass_on(egress, request).await,
+            _ => proxy_server::refusal(StatusCode::METHOD_NOT_ALLOWED, "This proxy is for apt only"),
+        }
+    }
+
+    async fn answer_from_pin(&self, url: &str) -> Option<Response> {
+        self.get(url).await.unwrap_or_else(|error| {
             // Not a 5xx, which apt would retry: that has been done here.
             let response = proxy_server::refusal(StatusCode::FAILED_DEPENDENCY, &format!("tmpl: {error}"));
             self.fail(error);
-            response
+            Some(response)
         })
     }
 
-    async fn get(&self, request: Request<Incoming>) -> Result<Response> {
-        let url = request.uri().to_string();
-        match self.pinned.route(&url).await? {
-            Route::Release(bytes) => Ok(proxy_server::bytes(bytes)),
-            Route::File(path) => file(&path).await,
-            Route::Absent => Ok(proxy_server::refusal(StatusCode::NOT_FOUND, "Not in the pinned archive")),
+    async fn get(&self, url: &str) -> Result<Option<Response>> {
+        match self.pinned.route(url).await? {
+            Route::Release(bytes) => Ok(Some(proxy_server::bytes(bytes))),
+            Route::File(path) => file(&path).await.map(Some),
+            Route::Absent => {
+                Ok(Some(proxy_server::refusal(StatusCode::NOT_FOUND, "Not in the pinned archive")))
+            }
             Route::Elsewhere
-                if self.pinned.is_snapshot(&url) && !self.pinned.archives.mirrors.allow_snapshots() =>
+                if self.pinned.is_snapshot(url) && !self.pinned.archives.mirrors.allow_snapshots() =>
             {
-                Err(Error::failed(format!("{} is not pinned, and TMPL_APT_SNAPSHOT is off", shown(&url)))
+                Err(Error::failed(format!("{} is not pinned, and TMPL_APT_SNAPSHOT is off", shown(url)))
                     .hint("add its suite to the image's `extra_suites`"))
             }
-            Route::Elsewhere if self.pinned.is_on_mirror(&url) => {
-                Ok(self.pass_on(&Egress::unrestricted(), request).await)
-            }
-            Route::Elsewhere => Ok(self.pass_on(&self.egress, request).await),
+            Route::Elsewhere => Ok(None),
         }
     }
 

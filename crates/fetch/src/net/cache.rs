@@ -3,14 +3,16 @@
 //! An entry is hashed each time it is used. So it needs no `fsync`, and a damaged one is simply absent.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufReader, ErrorKind, Seek};
+use std::io::{self, BufReader, ErrorKind, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use sha2::{Digest as _, Sha256};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::home::Home;
+use tmpl_base::random::random_id;
 use tmpl_base::ui::Ui;
 use tmpl_base::wait::{LONGEST_BUILD_LOCK, NOTICEABLE, still_locked};
 
@@ -27,6 +29,48 @@ pub struct Part {
     pub file: File,
     path: PathBuf,
     sha256: Digest,
+}
+
+/// An entry whose hash is known only once it is whole. It is removed if it is dropped before.
+pub struct NewEntry {
+    file: File,
+    path: PathBuf,
+    hasher: Sha256,
+    pub size: u64,
+}
+
+impl NewEntry {
+    /// It is named and locked as a part is, so that `gc` knows what a killed run has left.
+    pub fn create(home: &Home) -> Result<Self> {
+        let path = home.folder(FOLDER)?.join(format!("{}.part", random_id(64)?));
+        let file = File::create_new(&path).and_then(|file| file.lock().map(|()| file));
+        let file = file.context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file, path, hasher: Sha256::new(), size: 0 })
+    }
+
+    pub fn reader(&self) -> io::Result<File> {
+        File::open(&self.path)
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hasher.update(bytes);
+        self.size += bytes.len() as u64;
+        self.file.write_all(bytes).context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    pub fn keep(mut self) -> Result<(PathBuf, Digest)> {
+        let sha256 = Digest::from(std::mem::take(&mut self.hasher));
+        let whole = self.path.with_file_name(sha256.to_string());
+        fs::rename(&self.path, &whole).context(|| format!("cannot write {}", whole.display()))?;
+        Ok((whole, sha256))
+    }
+}
+
+impl Drop for NewEntry {
+    fn drop(&mut self) {
+        // It is gone if it was kept, and `gc` removes one that stays.
+        drop(fs::remove_file(&self.path));
+    }
 }
 
 pub async fn find(home: &Home, sha256: Digest) -> Result<Option<PathBuf>> {

@@ -16,7 +16,7 @@ use tmpl_base::home::Home;
 use tmpl_base::ui::{Transfer, Ui};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::cache::{self, Entry, Part};
+use super::cache::{self, Entry, NewEntry, Part};
 use super::rate_limit::Throttle;
 use super::resume::{self, Resumable, starting_at};
 use super::{FetchError, StallTimeout, origin, retry, shown};
@@ -126,6 +126,14 @@ impl Downloads {
 
     pub async fn cached(&self, sha256: Digest) -> Result<Option<PathBuf>> {
         cache::find(&self.home, sha256).await
+    }
+
+    pub(crate) fn new_entry(&self) -> Result<NewEntry> {
+        NewEntry::create(&self.home)
+    }
+
+    pub(crate) fn ui(&self) -> &Ui {
+        &self.ui
     }
 
     /// Caches a file that is made here, such as an unpacked index. `make` runs on another thread.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::select_ok;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tmpl_backend::outbound_dialer::{Destination, Dialer, Duplex, Route, is_loopback};
 use tokio::net::TcpStream;
 
@@ -48,6 +49,10 @@ impl Egress {
             Some(dialer) => dialer.dial(to).await,
             None => connect_any(to.resolve().await?, TcpStream::connect).await,
         }
+    }
+
+    pub(crate) async fn is_proxied(&self, to: &Destination) -> io::Result<bool> {
+        Ok(self.upstream_for(to).await?.is_some())
     }
 
     pub(super) async fn upstream_for(&self, to: &Destination) -> io::Result<Option<&'static Proxy>> {
@@ -91,13 +96,33 @@ impl Dialer for ExternalOnlyDialer {
 
 impl ExternalOnlyDialer {
     pub async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Box<dyn Duplex>> {
-        if any_off_limits(&addresses)? {
-            let why = "it is the host's own address or link-local, which no guest may reach; \
-                       serve it from another machine, or from within the guest";
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-        }
-        connect_any(addresses, TcpStream::connect).await
+        connect_any(only_external(addresses)?, TcpStream::connect).await
     }
+}
+
+/// The same for an HTTP client. That does not ask it about an address in numbers.
+pub(crate) struct ExternalOnlyResolver;
+
+impl ExternalOnlyResolver {
+    pub async fn resolve_here(to: &Destination) -> io::Result<Vec<SocketAddr>> {
+        only_external(to.resolve().await?)
+    }
+}
+
+impl Resolve for ExternalOnlyResolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let to = Destination { host: name.as_str().to_owned(), port: 0, tls: false };
+        Box::pin(async move { Ok(Box::new(Self::resolve_here(&to).await?.into_iter()) as Addrs) })
+    }
+}
+
+fn only_external(addresses: Vec<SocketAddr>) -> io::Result<Vec<SocketAddr>> {
+    if any_off_limits(&addresses)? {
+        let why = "it is the host's own address or link-local, which no guest may reach; \
+                   serve it from another machine, or from within the guest";
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+    }
+    Ok(addresses)
 }
 
 /// The first connection that any of the addresses takes.
@@ -124,15 +149,20 @@ pub async fn connect_any<F: Future<Output = io::Result<TcpStream>>>(
 
 fn any_off_limits(addresses: &[SocketAddr]) -> io::Result<bool> {
     for address in addresses.iter().map(SocketAddr::ip) {
-        let special = match address {
-            IpAddr::V4(v4) => v4.octets()[0] == 0 || v4.is_link_local() || v4.is_broadcast(),
-            IpAddr::V6(v6) => v6.segments()[0] == 0 || v6.is_unicast_link_local(),
-        };
-        if special || is_loopback(address) || address.is_multicast() || is_own(address)? {
+        if is_never_reached(address) || is_own(address)? {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// Whether it is off limits on every host.
+pub(crate) fn is_never_reached(address: IpAddr) -> bool {
+    let special = match address {
+        IpAddr::V4(v4) => v4.octets()[0] == 0 || v4.is_link_local() || v4.is_broadcast(),
+        IpAddr::V6(v6) => v6.segments()[0] == 0 || v6.is_unicast_link_local(),
+    };
+    special || is_loopback(address) || address.is_multicast()
 }
 
 /// Asks the kernel's routes, which know every address and range of this machine. Nothing is sent.

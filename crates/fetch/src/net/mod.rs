@@ -33,9 +33,29 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The client has no limit on silence, which is for `StallTimeout` or `adjust` to give. Its TLS is preconfigured, so
 /// reqwest's options for certificates have no effect on it.
 pub fn client_with(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
+    build_client(tls::config(None), adjust)
+}
+
+/// For the gateway, which also takes the word of the `authorities` in that PEM text. It may have hundreds of requests
+/// under way at once, so it offers HTTP/2.
+pub(crate) fn client_trusting(
+    authorities: Option<&str>,
+    adjust: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> Result<reqwest::Client> {
+    let with_http2 = |mut config: rustls::ClientConfig| {
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config
+    };
+    build_client(tls::config(authorities).map(with_http2), adjust)
+}
+
+fn build_client(
+    tls: Result<rustls::ClientConfig, rustls::Error>,
+    adjust: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> Result<reqwest::Client> {
     let doing = || "cannot set up HTTP";
     let builder = proxies::follow(reqwest::Client::builder())
-        .tls_backend_preconfigured(tls::config().context(doing)?)
+        .tls_backend_preconfigured(tls.context(doing)?)
         .user_agent(concat!("tmpl/", env!("CARGO_PKG_VERSION")))
         .referer(false) // it would carry a signed query to the next host
         .connect_timeout(CONNECT_TIMEOUT);

@@ -145,6 +145,6 @@ async fn splice(request: Request<Incoming>, mut server: Box<dyn Duplex>) {
     }
 }
 
-fn drop_hop_headers(headers: &mut HeaderMap) {
+pub(crate) fn drop_hop_headers(headers: &mut HeaderMap) {
     NOT_PASSED.iter().for_each(|name| drop(headers.remove(name)));
 }

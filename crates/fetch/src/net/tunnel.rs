@@ -57,7 +57,7 @@ async fn open(
 
 /// Trusts what the host trusts.
 pub async fn secure(stream: Box<dyn Duplex>, to: &Destination) -> io::Result<Box<dyn Duplex>> {
-    let connector = TlsConnector::from(Arc::new(super::tls::config().map_err(io::Error::other)?));
+    let connector = TlsConnector::from(Arc::new(super::tls::config(None).map_err(io::Error::other)?));
     let name = ServerName::try_from(to.host.clone()).map_err(io::Error::other)?;
     Ok(Box::new(tokio::time::timeout(super::CONNECT_TIMEOUT, connector.connect(name, stream)).await??))
 }

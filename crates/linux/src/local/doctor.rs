@@ -54,7 +54,7 @@ impl Store {
         let mut tar =
             tar::Builder::new(self.context.home.spool()?).into_inner().context(|| "cannot write a file")?;
         tar.rewind().context(|| "cannot write a file")?;
-        let spec = Spec::new("doctor", Purpose::Check, Size::new(1, 1)).with_network(network);
+        let spec = Spec::new("doctor", Purpose::Check, Size::new(1, 1)).with_network(network.into());
         let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
         let had = machine.isolation();
         machine.discard().await.map(|()| had)

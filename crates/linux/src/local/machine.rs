@@ -191,6 +191,7 @@ impl Machine for Sandbox {
         Abilities {
             ports: Some(self),
             host_proxy: Some(self),
+            intercept: Some(self),
             watch: self.watch.map(|_| self as &dyn Watch),
             plain_boot: Some(self),
             ..Abilities::default()

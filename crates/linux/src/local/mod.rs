@@ -34,7 +34,6 @@ pub mod shared {
     pub use super::init::mounts::{has_changed_resolver, names};
     pub use super::init::persist_run_folders::{RunFolders, start_log_on_disk};
     pub use super::init::tmpfs_sizes::Tmpfs;
-    pub use super::network::netlink;
 }
 
 use std::cell::OnceCell;

@@ -62,6 +62,7 @@ pub struct Layout {
     /// For a guest of the other architecture.
     pub emulator: Option<Emulator>,
     pub proxy: bool,
+    pub is_intercepted: bool,
     pub resolv_conf: Option<String>,
     pub kvm: bool,
     pub binds: Vec<Bind>,

@@ -40,6 +40,11 @@ impl Fields {
         *self = Self { packed: None, unpacked: all.into() };
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        let kept: Vec<_> = self.all().iter().filter(|field| keeps(&field.0)).cloned().collect();
+        *self = Self { packed: None, unpacked: kept.into() };
+    }
+
     pub fn get(&self, name: &str) -> Option<&String> {
         self.position(name).ok().map(|index| &self.all()[index].1)
     }

@@ -15,7 +15,10 @@ use super::env_expansion::Expander;
 use super::input_notes::overlooked_edits;
 use super::render::{holds, render};
 use super::{Base, Fork, InputSet, Section, TraceCache, learned_inputs};
-use crate::project::{Action, Cache, Check, Code, Env, Located, Placement, Process, Step, Template};
+use crate::fetches::{FetchSlot, Fetches};
+use crate::project::{
+    Action, Cache, Check, Code, Env, HostPattern, Located, Network, Placement, Process, Step, Template,
+};
 use crate::reads::{Facts, JobKind, TemplateLock};
 use crate::{guest, strict_shell};
 
@@ -37,13 +40,19 @@ pub struct Job {
     /// It is a check that runs as the image's `USER`, whom a plan cannot know.
     takes_base_user: bool,
     pub cwd: Option<String>,
-    pub network: bool,
+    pub network: Network,
     pub timeout: Duration,
     pub retries: u32,
     pub wait: Duration,
     pub secrets: Vec<String>,
     pub caches: Vec<Cache>,
     pub host_certificates: bool,
+    pub hosts: Option<BTreeSet<HostPattern>>,
+    pub share_private: bool,
+    /// Only a pinned step has one.
+    pub fetch_slot: Option<FetchSlot>,
+    /// What the lock has there.
+    pub fetches: Fetches,
 }
 
 pub enum Work {
@@ -112,17 +121,30 @@ impl Scope<'_> {
     }
 
     pub fn step(&self, step: &Step) -> Result<Job> {
-        let Step { name, place, when: _, action, process, retries, secrets, caches, host_certificates } =
-            step;
+        let Step {
+            name,
+            place,
+            when: _,
+            action,
+            process,
+            retries,
+            secrets,
+            caches,
+            host_certificates,
+            hosts,
+            share_private,
+        } = step;
         let mut job = self.job(place, process)?;
-        job.host_certificates = *host_certificates;
+        (job.host_certificates, job.hosts, job.share_private) =
+            (*host_certificates, hosts.clone(), *share_private);
+        job.section.set_some("hosts", hosts.as_ref().map(|hosts| serde_json::json!(hosts)));
         (job.retries, job.secrets, job.caches) = (*retries, secrets.clone(), caches.clone());
         // What a step writes in a cache is absent from its layer.
         caches.iter().for_each(|cache| job.section.set(format!("cache:{}", cache.path), "kept apart"));
         job.section.set_some("host_certificates", host_certificates.then_some(true));
         match action {
             Action::Code(code) => self.code(&mut job, JobKind::Step, name, code, process),
-            Action::Packages(names) => self.packages(&mut job, names.iter().cloned().collect()),
+            Action::Packages(names) => self.packages(&mut job, names),
             Action::Copy { from, render, placement } => {
                 self.copy(&mut job, from, *render, placement, process)
             }
@@ -179,6 +201,10 @@ impl Scope<'_> {
             secrets: Vec::new(),
             caches: Vec::new(),
             host_certificates: false,
+            hosts: None,
+            share_private: false,
+            fetch_slot: None,
+            fetches: Fetches::new(),
         })
     }
 
@@ -194,12 +220,12 @@ impl Scope<'_> {
         job
     }
 
-    fn packages(&self, job: &mut Job, names: Vec<String>) -> Result<()> {
-        job.section.name = console::truncate_str(&format!("packages {}", names.join(" ")), 48, "…").into();
+    fn packages(&self, job: &mut Job, names: &BTreeSet<String>) -> Result<()> {
+        job.section.name = packages_name(names);
         names.iter().for_each(|name| job.section.set(format!("package:{name}"), "installed"));
         job.section.uses(&[guest::PACKAGES, guest::PREPARE, guest::TIDY]);
         describe_process(job);
-        job.work = Work::Packages(names);
+        job.work = Work::Packages(names.iter().cloned().collect());
         Ok(())
     }
 
@@ -327,6 +353,11 @@ impl Scope<'_> {
     }
 }
 
+pub(super) fn packages_name(names: &BTreeSet<String>) -> String {
+    let name = names.iter().fold("packages".to_owned(), |name, package| name + " " + package);
+    console::truncate_str(&name, 48, "…").into()
+}
+
 /// A `cwd` is a guest path, or else a folder of the project.
 fn guest_folder(cwd: &str, mount: &str) -> String {
     match cwd.strip_prefix("$TMPL_SRC").or_else(|| cwd.strip_prefix("${TMPL_SRC}")) {
@@ -348,7 +379,7 @@ fn describe_process(job: &mut Job) {
 
 /// Placing files needs no network and reads no variable, so neither is hashed or given.
 fn describe_placement(job: &mut Job, Placement { to, mode, owner }: &Placement) {
-    job.network = false;
+    job.network = Network::None;
     job.section.set("to", to);
     job.section.set_some("mode", mode.map(|mode| format!("{mode:o}")));
     job.section.set_some("owner", owner.as_ref());

@@ -7,14 +7,15 @@ use tmpl_base::target::BackendKind;
 
 use super::interned_fields::Fields;
 use super::learned_inputs::LISTED;
+use crate::fetches;
 use crate::guest::Script;
 
 /// Raise a backend's when the same steps would now give another result there, or another verdict. Every template of
 /// every user then goes stale once.
 pub fn scheme(backend: BackendKind) -> &'static str {
     match backend {
-        BackendKind::Local => "3",
-        BackendKind::Docker | BackendKind::Qemu | BackendKind::Boat => "2",
+        BackendKind::Local => "4",
+        BackendKind::Docker | BackendKind::Qemu | BackendKind::Boat => "3",
     }
 }
 
@@ -92,8 +93,16 @@ impl Section {
 
     /// The same without the project's files, for a layer that knows which of them it read.
     pub fn key_without_inputs(&self) -> Digest {
-        let fields =
-            self.fields.iter().filter(|(name, _)| !name.starts_with("input:") && !name.starts_with(LISTED));
+        self.key_without(&["input:", LISTED])
+    }
+
+    /// Without anything that a run of the step can teach its lock.
+    pub fn key_without_lessons(&self) -> Digest {
+        self.key_without(&["input:", LISTED, fetches::FIELD])
+    }
+
+    fn key_without(&self, classes: &[&str]) -> Digest {
+        let fields = self.fields.iter().filter(|(name, _)| !classes.iter().any(|it| name.starts_with(it)));
         let fields = fields.flat_map(|(name, value)| [name.as_str(), value.as_str()]);
         Digest::of_fields(["watched"].into_iter().chain(fields))
     }

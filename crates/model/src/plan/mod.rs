@@ -14,6 +14,7 @@ mod interned_fields;
 mod job;
 mod learned_inputs;
 mod manifest;
+mod pinned_fetches;
 mod planner;
 mod render;
 mod seal;
@@ -70,6 +71,8 @@ pub struct Plan {
     pub lock: TemplateLock,
     /// The names of the steps that run code, and of the checks, even of those that `when` skips.
     declared: [BTreeSet<String>; 2],
+    /// What the lock calls its pinned steps, even those that `when` skips.
+    pub pinned_steps: BTreeSet<String>,
 }
 
 impl Plan {

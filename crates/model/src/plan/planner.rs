@@ -12,6 +12,7 @@ use super::env_expansion::Expander;
 use super::job::Scope;
 use super::{
     Base, Fork, Job, Manifest, Plan, Section, TraceCache, chain_limits, input_notes, input_set, manifest,
+    pinned_fetches,
 };
 use crate::project::{Action, Project, Requirement, Template};
 use crate::reads::TemplateLock;
@@ -55,12 +56,19 @@ impl Planner<'_> {
             locks: &[&lock],
             declared: &declared[0],
         };
-        let mut taken = Vec::new();
-        for step in &template.steps {
-            taken.extend(scope.takes(step.when.as_ref())?.then_some(step));
+        let (mut taken, slot_names) = (Vec::new(), pinned_fetches::slot_names(template));
+        for (step, slot_name) in template.steps.iter().zip(&slot_names) {
+            taken.extend(scope.takes(step.when.as_ref())?.then_some((step, slot_name)));
         }
         chain_limits::check_steps(template, parent.as_deref(), taken.len(), target.backend)?;
-        let mut steps = taken.into_iter().map(|step| scope.step(step)).collect::<Result<Vec<_>>>()?;
+        let mut steps = Vec::new();
+        for (step, slot_name) in taken {
+            let mut job = scope.step(step)?;
+            if let Some(name) = slot_name.clone() {
+                pinned_fetches::add(&mut job, name, &lock, &base.image.name, target);
+            }
+            steps.push(job);
+        }
         // `start` and `ready` run in forks, which nothing watches.
         let mut seal = Scope { watched: false, ..scope }.seal(lineage, &fork, &base.env)?;
         seal.trace.warnings.extend(input_notes::overlooked_edits(tree, &base.input_set, &base.image.place));
@@ -112,6 +120,7 @@ impl Planner<'_> {
             watched,
             lock,
             declared,
+            pinned_steps: slot_names.into_iter().flatten().collect(),
             target,
             base,
             parent,

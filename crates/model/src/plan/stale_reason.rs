@@ -8,6 +8,7 @@ use serde::Serialize;
 use tmpl_base::target::Size;
 
 use super::{Manifest, Section};
+use crate::fetches::{self, FetchKey};
 use crate::receipt::BuildId;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -31,6 +32,10 @@ pub enum Reason {
     Package {
         change: Change,
         package: String,
+    },
+    Fetch {
+        change: Change,
+        address: String,
     },
     Pin {
         image: String,
@@ -122,7 +127,12 @@ pub fn differences(old: &Manifest, new: &Manifest) -> Vec<Reason> {
     }
     if let Some(at) = reasons.iter().position(|reason| matches!(reason, Reason::Upgrade { .. })) {
         reasons[..=at].rotate_right(1);
-        reasons.retain(|reason| !matches!(reason, Reason::Helper { .. }));
+        reasons.retain(|reason| match reason {
+            Reason::Value { field, old: Some(old), new: Some(new), .. } => {
+                [field, old, new] != ["network", "true", "pinned"]
+            }
+            other => !matches!(other, Reason::Helper { .. }),
+        });
     }
     distinct(reasons)
 }
@@ -187,6 +197,7 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
             (old, new) if old == new => continue,
             (None, _) => Change::Added,
             (_, None) => Change::Removed,
+            _ if field.starts_with(fetches::FIELD) => Change::Changed,
             (Some(old), Some(new)) if old.rsplit(' ').next() == new.rsplit(' ').next() => {
                 if [old, new].iter().any(|it| it.starts_with("private ")) {
                     Change::Privacy
@@ -201,6 +212,10 @@ fn compare(noun: &str, before: &Section, after: &Section, reasons: &mut Vec<Reas
             Some(("input" | "listed", path)) => Reason::Input { change, path },
             Some(("rendered", path)) => Reason::Rendered { path },
             Some(("package", package)) => Reason::Package { change, package },
+            Some(("fetch", key)) => Reason::Fetch {
+                change,
+                address: FetchKey::try_from(key.clone()).map_or(key, |it| it.shown()),
+            },
             Some(("helper", script)) => Reason::Helper { script },
             Some(("pin", field)) => Reason::Pin { image: name, field, old, new },
             None if field == "scheme" => {
@@ -262,6 +277,7 @@ impl fmt::Display for Reason {
             Self::Input { change, path } => write!(f, "{change}: {path}"),
             Self::Rendered { path } => write!(f, "renders differently: {path}"),
             Self::Package { change, package } => write!(f, "{change}: package {package}"),
+            Self::Fetch { change, address } => write!(f, "{change} in the lock: {address}"),
             Self::Pin { image, field, old, new } => {
                 write!(f, "pin moved: {field} of image `{image}`: {}", Movement(old, new))
             }

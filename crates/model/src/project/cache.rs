@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tmpl_base::digest::Digest;
 
-use super::Project;
 use super::values::{GuestPath, duration};
+use super::{Network, Project};
 
 /// A guest folder whose contents last between this project's machines, and enter no snapshot.
 #[derive(Clone, Debug, serde::Deserialize)]
@@ -30,13 +30,15 @@ enum Users {
     Forks,
     /// Those of a project in which one has.
     ForksBesideSteps,
-    /// The steps that have exactly the secrets of these names.
-    Steps(BTreeSet<String>),
+    /// The steps that have exactly the secrets of these names. A pinned step shares with pinned ones only, since its
+    /// lock would lack whatever another had fetched for it.
+    Steps { secrets: BTreeSet<String>, pinned: bool },
 }
 
 impl Cache {
-    pub fn for_step(self, secrets: &[String]) -> Self {
-        Self { users: Users::Steps(secrets.iter().cloned().collect()), ..self }
+    pub fn for_step(self, secrets: &[String], network: Network) -> Self {
+        let (secrets, pinned) = (secrets.iter().cloned().collect(), network == Network::Pinned);
+        Self { users: Users::Steps { secrets, pinned }, ..self }
     }
 
     pub fn for_fork(self, project: &Project) -> Self {
@@ -48,7 +50,7 @@ impl Cache {
     }
 
     pub fn sees_secrets(&self) -> bool {
-        matches!(&self.users, Users::Steps(secrets) if !secrets.is_empty())
+        matches!(&self.users, Users::Steps { secrets, .. } if !secrets.is_empty())
     }
 
     /// Names the storage of this path under `key`. Format 1 stored steps' and forks' caches alike under
@@ -57,9 +59,10 @@ impl Cache {
         let users = match &self.users {
             Users::Forks => Vec::new(),
             Users::ForksBesideSteps => vec!["forks"],
-            Users::Steps(secrets) => {
-                ["steps"].into_iter().chain(secrets.iter().map(String::as_str)).collect()
-            }
+            Users::Steps { secrets, pinned } => [if *pinned { "pinned steps" } else { "steps" }]
+                .into_iter()
+                .chain(secrets.iter().map(String::as_str))
+                .collect(),
         };
         Digest::of_fields([&self.path, key].into_iter().chain(users)).short()
     }

@@ -1,16 +1,16 @@
-//! `[mirrors]` in `tmpl.toml`: where `download` steps fetch from instead. A download's checksum decides
-//! what is accepted, so a mirror is neither trusted nor hashed.
+//! `[mirrors]` in `tmpl.toml`: where downloads and pinned fetches come from instead. A checksum decides what is
+//! accepted, so a mirror is never hashed.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 /// The start of an address, and what replaces it.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Mirrors(BTreeMap<Prefix, Prefix>);
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 struct Prefix(String);
 
@@ -24,11 +24,22 @@ impl Mirrors {
     /// `None` if no prefix matches.
     pub fn mirrored(&self, url: &str) -> Option<String> {
         // In sorted order, a prefix comes before every longer one that it starts.
-        self.0.iter().rev().find_map(|(Prefix(from), Prefix(to))| {
-            let rest = url.strip_prefix(from)?;
-            (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| format!("{to}{rest}"))
+        self.0.iter().rev().find_map(|(Prefix(from), Prefix(to))| replaced(url, from, to))
+    }
+
+    /// The address that `url` stands for, if it is on a mirror.
+    pub fn original(&self, url: &str) -> Option<String> {
+        self.0.iter().find_map(|(Prefix(from), Prefix(to))| {
+            let mut mirror = url::Url::parse(to).ok()?;
+            mirror.set_username("").and(mirror.set_password(None)).ok()?;
+            replaced(url, mirror.as_str().trim_end_matches('/'), from)
         })
     }
+}
+
+fn replaced(url: &str, from: &str, to: &str) -> Option<String> {
+    let rest = url.strip_prefix(from)?;
+    (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| format!("{to}{rest}"))
 }
 
 impl TryFrom<String> for Prefix {

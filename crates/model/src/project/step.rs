@@ -9,12 +9,12 @@ use tmpl_base::error::{Error, Place, Result};
 use tmpl_trace::tree::ProjectPath;
 use toml::Spanned;
 
-use super::Cache;
 use super::settings::OneOrMany;
 use super::toml_file::Document;
 use super::values::{
     self, Assignment, LastingPath, Located, Mode, Package, RawAssignments, Span, Text, User, VariableName,
 };
+use super::{Cache, HostPattern, Network};
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(3600);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,6 +33,10 @@ pub struct Step {
     pub caches: Vec<Cache>,
     /// Whether it is lent the certificate authorities that the host trusts.
     pub host_certificates: bool,
+    /// Where it may go through the gateway. Anywhere, if absent.
+    pub hosts: Option<BTreeSet<HostPattern>>,
+    /// Whether what it fetched with credentials may go to a registry or a vendor folder.
+    pub share_private: bool,
 }
 
 #[derive(Debug)]
@@ -91,7 +95,7 @@ pub struct Process {
     pub user: Option<String>,
     pub cwd: Option<String>,
     pub timeout: Duration,
-    pub network: bool,
+    pub network: Network,
     pub inputs: Vec<String>,
     pub exclude: Vec<String>,
     pub trace: bool,
@@ -113,7 +117,7 @@ macro_rules! table {
             user: Option<User>,
             cwd: Option<String>,
             timeout: Option<Span>,
-            network: Option<bool>,
+            network: Option<Network>,
             inputs: Vec<String>,
             exclude: Vec<String>,
             trace: Option<bool>,
@@ -133,7 +137,7 @@ macro_rules! table {
                 Ok(found)
             }
 
-            fn take_process(&mut self, document: &Document, timeout: Duration, network: bool) -> Process {
+            fn take_process(&mut self, document: &Document, timeout: Duration, network: Network) -> Process {
                 Process {
                     args: self.args.drain(..).map(|arg| arg.0).collect(),
                     env: values::assignments(document, std::mem::take(&mut self.env)),
@@ -159,6 +163,8 @@ table!(RawStep {
     secrets: Vec<VariableName>,
     cache: Vec<Cache>,
     host_certificates: bool,
+    hosts: Option<BTreeSet<HostPattern>>,
+    share_private: bool,
 });
 
 table!(RawCheck {
@@ -213,13 +219,16 @@ impl Step {
         let (place, action) =
             only(actions, &header, "step", "packages, script, scripts, run, copy, download")?;
         let secrets: Vec<_> = raw.secrets.drain(..).map(|name| name.0).collect();
+        let process = raw.take_process(document, STEP_TIMEOUT, Network::Pinned);
         let step = Self {
-            process: raw.take_process(document, STEP_TIMEOUT, true),
             name: raw.name,
             when: raw.when.map(|when| document.locate(when)),
             retries: raw.retries,
             host_certificates: raw.host_certificates,
-            caches: raw.cache.into_iter().map(|cache| cache.for_step(&secrets)).collect(),
+            caches: raw.cache.into_iter().map(|cache| cache.for_step(&secrets, process.network)).collect(),
+            hosts: raw.hosts,
+            share_private: raw.share_private,
+            process,
             secrets,
             place,
             action,
@@ -230,6 +239,13 @@ impl Step {
 
     /// A key that would do nothing is a mistake that the author should hear of.
     fn refuse_idle_keys(&self) -> Result<()> {
+        let of_gateway = [("hosts", self.hosts.is_some()), ("share_private", self.share_private)];
+        let network = self.process.network;
+        if let Some((key, _)) = of_gateway.iter().find(|(_, given)| *given && network != Network::Pinned) {
+            return Err(Error::usage(format!("`{key}` has no effect with `network = {network}`"))
+                .at(&self.place)
+                .hint(format!("remove `network` to have the step pinned, or remove `{key}`")));
+        }
         let (kind, hint) = match self.action {
             Action::Code(_) => return Ok(()),
             Action::Packages(_) => ("packages", "remove it, or use a `run` step"),
@@ -246,6 +262,8 @@ impl Step {
             ("inputs", !process.inputs.is_empty()),
             ("exclude", kind != "copy" && !process.exclude.is_empty()),
             ("secrets", kind != "packages" && !self.secrets.is_empty()),
+            ("hosts", kind != "packages" && self.hosts.is_some()),
+            ("share_private", kind != "packages" && self.share_private),
         ];
         match given.iter().find(|(_, given)| *given) {
             None => Ok(()),
@@ -260,8 +278,13 @@ impl Check {
     pub(super) fn load(document: &Document, table: Spanned<RawCheck>) -> Result<Self> {
         let Located { value: mut raw, place: header } = document.locate(table);
         let (place, code) = only(raw.take_code(document)?, &header, "check", "script, run")?;
+        if raw.network == Some(Network::Pinned) {
+            return Err(Error::usage("only a step can be pinned, since a check leaves nothing in the build")
+                .at(&place)
+                .hint("write `network = true`, or fetch what it needs in a step"));
+        }
         Ok(Self {
-            process: raw.take_process(document, CHECK_TIMEOUT, false),
+            process: raw.take_process(document, CHECK_TIMEOUT, Network::None),
             name: raw.name,
             when: raw.when.map(|when| document.locate(when)),
             wait: raw.wait.map_or(Duration::ZERO, |span| span.0),
@@ -292,7 +315,7 @@ impl RawDownload {
 impl Process {
     /// As root, with no network and nothing added.
     pub fn plain(timeout: Duration) -> Self {
-        RawCheck::default().take_process(&Document::of("", String::new()), timeout, false)
+        RawCheck::default().take_process(&Document::of("", String::new()), timeout, Network::None)
     }
 }
 

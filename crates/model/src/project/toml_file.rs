@@ -85,17 +85,21 @@ impl Document {
 }
 
 /// Fails on TOML that would take too much memory to parse.
-pub fn refuse_oversized(file: &str, text: &str) -> Result<()> {
-    if text.len() <= MAX_TOKENS {
-        return Ok(());
+fn refuse_oversized(file: &str, text: &str) -> Result<()> {
+    first_token_past(MAX_TOKENS, file, text).map_or(Ok(()), |place| {
+        Err(Error::usage("this file passes the limit of 100,000 tokens")
+            .at(&place)
+            .hint("move long lists into a script; a template has at most 400 steps and 400 checks"))
+    })
+}
+
+pub fn first_token_past(limit: usize, file: &str, text: &str) -> Option<Place> {
+    if text.len() <= limit {
+        return None;
     }
     let is_blank = |kind| matches!(kind, TokenKind::Whitespace | TokenKind::Newline | TokenKind::Comment);
-    match Source::new(text).lex().filter(|token| !is_blank(token.kind())).nth(MAX_TOKENS) {
-        None => Ok(()),
-        Some(token) => Err(Error::usage("this file passes the limit of 100,000 tokens")
-            .at(&Place::at_offset(file, text, token.span().start()))
-            .hint("move long lists into a script; a template has at most 400 steps and 400 checks")),
-    }
+    let token = Source::new(text).lex().filter(|token| !is_blank(token.kind())).nth(limit)?;
+    Some(Place::at_offset(file, text, token.span().start()))
 }
 
 /// Fails on the markers that git leaves in a file which it could not merge. The caller adds the next move.

@@ -1,23 +1,24 @@
-//! `templates/NAME.lock`: what a template's steps and checks were seen to read, beyond what the tracer finds.
+//! `templates/NAME.lock`: what a template's steps and checks were seen to read beyond what the tracer finds, and what
+//! its pinned steps fetched.
+
+mod fetch_entries;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tmpl_base::error::{Context, Error, Place, Result};
-use tmpl_base::fs::{remove_if_present, write_durably};
+use tmpl_base::error::{Error, Place, Result};
 use tmpl_base::target::Arch;
 use tmpl_trace::tree::{ProjectPath, Role, Tree};
 use toml::Spanned;
 
+use crate::fetches::Scopes;
 use crate::lock_file::{self, Format};
 use crate::project::{Document, Project};
 
 const FORMAT: Format =
     Format { version: 1, writer: "tmpl build --backend local", updater: "tmpl build --backend local" };
-const HEADER: &str =
-    "# What this template reads beyond what the tracer finds. Written by `tmpl build`; commit it.\n";
-/// What fits in a TOML file that tmpl will parse.
 pub(super) const MAX_FACTS: usize = 25_000;
 
 pub type Facts = BTreeMap<ProjectPath, Fact>;
@@ -49,21 +50,22 @@ pub struct Lesson {
     pub is_complete: bool,
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Contents {
     version: u32,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     step: BTreeMap<String, JobLock>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     check: BTreeMap<String, JobLock>,
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 struct JobLock {
     /// Every architecture's count for all. They are apart so that a run on one drops nothing that another reads.
     files: BTreeMap<Arch, BTreeMap<ProjectPath, Spanned<Fact>>>,
+    fetches: Scopes,
 }
 
 pub struct TemplateLock {
@@ -185,24 +187,15 @@ impl TemplateLock {
         jobs.retain(|name, job| {
             let is_gone = declared.is_some_and(|declared| !declared.contains(name));
             job.files.retain(|&other, files| !files.is_empty() && (other != arch || !is_gone));
-            !job.files.is_empty()
+            !job.is_empty()
         });
-        if contents == self.contents {
-            return Ok(false);
-        }
-        self.write(project, Contents { version: FORMAT.version, ..contents }).map(|()| true)
+        self.replace(project, contents)
     }
+}
 
-    fn write(&self, project: &Project, contents: Contents) -> Result<()> {
-        let path = project.folder.join(&self.file);
-        let jobs = contents.step.values().chain(contents.check.values());
-        let mut paths = jobs.flat_map(|job| job.files.values().flat_map(BTreeMap::keys)).peekable();
-        if paths.peek().is_none() {
-            return remove_if_present(&path);
-        }
-        paths.nth(MAX_FACTS).map_or(Ok(()), |path| Err(too_many_facts(path)))?;
-        let text = toml::to_string(&contents).context(|| format!("cannot write {}", self.file))?;
-        write_durably(&path, format!("{HEADER}{text}").as_bytes())
+impl JobLock {
+    fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.fetches.is_empty()
     }
 }
 

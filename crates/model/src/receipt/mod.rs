@@ -68,6 +68,9 @@ pub struct Receipt {
     pub source: Option<String>,
     #[serde(default, skip_serializing_if = "Unrecorded::is_empty")]
     pub unrecorded: Unrecorded,
+    /// Those that its pinned steps and its ancestors' had answers from, now or when the lock was written.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hosts: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +98,8 @@ pub struct LayerNotes {
     pub timeout_seconds: Option<f64>,
     pub isolation: Isolation,
     pub unpinned: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hosts: BTreeSet<String>,
     /// Only on a base's layer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
@@ -111,7 +116,7 @@ pub struct Isolation {
     /// Such as `namespaces`.
     pub runtime: String,
     pub kernel: String,
-    /// `none`, `pasta`, `proxy`, or a backend's own word. Older builds may have `host`.
+    /// `none`, `gateway`, `pasta`, `proxy`, or a backend's own word. Older builds may have `host`.
     pub network: String,
     /// Such as `seccomp` and `user-namespace`.
     pub protections: Vec<String>,

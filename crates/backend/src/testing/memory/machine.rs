@@ -4,6 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use async_trait::async_trait;
 use tmpl_agent::files::{self, Receiver, Sender};
+use tmpl_agent::gateway_protocol::{Outbound, SYSTEM_BUNDLES, Trust};
 use tmpl_archive::{Entry, Kind, Reader};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::target::Size;
@@ -12,7 +13,8 @@ use tmpl_model::receipt::{Isolation, SnapshotId};
 
 use super::{Disk, Handle, Running};
 use crate::agent_client::{Reading, Writing};
-use crate::machine_abilities::Abilities;
+use crate::machine_abilities::{Abilities, Intercept, Trusted};
+use crate::outbound_dialer::Duplex;
 use crate::{Command, Exit, Io, Machine, Purpose, SaveOptions, Stream, UploadTarget};
 
 pub(super) struct MemoryMachine {
@@ -32,6 +34,24 @@ impl MemoryMachine {
     }
 }
 
+/// A guest that never tries to leave.
+struct Silent;
+
+#[async_trait(?Send)]
+impl Intercept for Silent {
+    async fn next_outbound(&self) -> Result<(Outbound, Box<dyn Duplex>)> {
+        std::future::pending().await
+    }
+
+    async fn trust(&self, _: Trust) -> Result<Trusted> {
+        Ok(Trusted { bundle: SYSTEM_BUNDLES[0].into(), stream: Box::new(tokio::io::empty()) })
+    }
+
+    async fn distrust(&self, _: Trusted) -> Result<()> {
+        Ok(())
+    }
+}
+
 #[async_trait(?Send)]
 impl Machine for MemoryMachine {
     fn isolation(&self) -> Isolation {
@@ -43,7 +63,7 @@ impl Machine for MemoryMachine {
     }
 
     fn abilities(&self) -> Abilities<'_> {
-        Abilities::default()
+        Abilities { intercept: Some(&Silent), ..Abilities::default() }
     }
 
     async fn exec(&self, command: &Command, io: Io<'_>) -> Result<Exit> {

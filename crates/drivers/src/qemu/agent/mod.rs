@@ -75,7 +75,9 @@ fn answer(connection: UnixStream, state: &State) -> io::Result<()> {
     match protocol::receive(stream)? {
         Request::Agent(request) => state.agent.answer(request, connection),
         Request::Refresh(now, seed) => reply(stream, refresh(now, &seed)),
-        Request::Boot(boot) => reply(stream, root::boot(&boot).map(|mounted| _ = state.mounted.set(mounted))),
+        Request::Boot(boot) => {
+            reply(stream, root::boot(&boot, &state.agent).map(|mounted| _ = state.mounted.set(mounted)))
+        }
         Request::Kernel(stamp) => reply(stream, finish::send_kernel(stream, &stamp)),
         Request::Finish(secrets, inputs) => {
             let mounted = state.mounted.get().ok_or_else(|| Error::failed("the guest has not booted"));

@@ -3,9 +3,12 @@
 use std::io;
 
 use rustix::net::{AddressFamily, SocketType, netdevice, socket};
+use tmpl_agent::gateway_protocol::resolv_conf;
+use tmpl_agent::guest::Agent;
+use tmpl_agent::guest::intercept::Interceptor;
+use tmpl_agent::guest::netlink::{self, attribute};
 use tmpl_base::error::{Context, Result};
 use tmpl_linux::local::shared::names;
-use tmpl_linux::local::shared::netlink::{self, attribute};
 
 use crate::qemu::loopback_filter::{GATEWAY, RESOLVER};
 
@@ -28,6 +31,16 @@ pub fn connect(settings: &str) -> Result<String> {
         names(Some(&resolver))
     };
     connect().context(|| "cannot set up the guest's network").map(|()| resolver)
+}
+
+/// In place of `connect`.
+pub fn intercept(agent: &Agent) -> Result<String> {
+    let resolver = resolv_conf();
+    let started = Interceptor::start(|| Ok(())).map(|interceptor| _ = agent.interceptor.set(interceptor));
+    started
+        .and_then(|()| names(Some(&resolver)))
+        .context(|| "cannot lead the guest's connections to the gateway")?;
+    Ok(resolver)
 }
 
 /// Returns the interface's number.

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use rustix::mount::{MountFlags, mount_move, mount_remount};
 use rustix::process::chdir;
-use tmpl_agent::guest::truncate_start_log;
+use tmpl_agent::guest::{Agent, truncate_start_log};
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::if_present;
 use tmpl_linux::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
@@ -35,7 +35,7 @@ pub struct Mounted {
     pub resolver: Option<String>,
 }
 
-pub fn boot(boot: &Boot) -> Result<Mounted> {
+pub fn boot(boot: &Boot, agent: &Agent) -> Result<Mounted> {
     let since = SystemTime::now();
     load_modules("/late")?;
     let partition = |number| if number == 0 { "/dev/vda".to_owned() } else { format!("/dev/vda{number}") };
@@ -67,7 +67,9 @@ pub fn boot(boot: &Boot) -> Result<Mounted> {
             .context(|| format!("cannot prepare {folder}"))?;
     }
     network::loopback()?;
-    let resolver = boot.network.then(|| network::connect(&boot.resolver_settings)).transpose()?;
+    let connected = boot.network.then(|| network::connect(&boot.resolver_settings));
+    let resolver =
+        connected.or_else(|| boot.is_intercepted.then(|| network::intercept(agent))).transpose()?;
     run.note_start()?;
 
     let has_init = boot.init && [SYSTEMD, "/lib/systemd/systemd"].iter().all(|path| Path::new(path).exists());

@@ -12,10 +12,11 @@ use std::sync::{Arc, LazyLock};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
     SignatureScheme, WantsVerifier,
 };
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
@@ -49,9 +50,7 @@ static TRUSTED: LazyLock<Vec<CertificateDer<'static>>> = LazyLock::new(|| {
 /// The system's verifier lacks that folder, and on macOS reads neither variable.
 static BY_VARIABLES: LazyLock<Option<Arc<WebPkiServerVerifier>>> = LazyLock::new(|| {
     VARIABLES.into_iter().find_map(env::var_os)?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(TRUSTED.iter().cloned());
-    WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build().ok()
+    verifier_of(TRUSTED.iter().cloned())
 });
 
 /// The ciphers and versions of every client, before it is told whom to trust.
@@ -59,13 +58,36 @@ pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Error> {
     ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()
 }
 
-/// No certificate is read before the first handshake.
-pub(super) fn config() -> Result<ClientConfig, Error> {
-    Ok(builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier)).with_no_client_auth())
+/// None of the system's certificates is read before the first handshake. `also` has more authorities, in PEM.
+pub(super) fn config(also: Option<&str>) -> Result<ClientConfig, Error> {
+    let also = also.and_then(|pem| verifier_of(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()));
+    Ok(builder()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { also }))
+        .with_no_client_auth())
+}
+
+pub(crate) fn server(
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, Error> {
+    let builder =
+        ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
+    builder.with_no_client_auth().with_single_cert(vec![certificate], key)
+}
+
+fn verifier_of(
+    authorities: impl Iterator<Item = CertificateDer<'static>>,
+) -> Option<Arc<WebPkiServerVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities);
+    WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build().ok()
 }
 
 #[derive(Debug)]
-struct Verifier;
+struct Verifier {
+    also: Option<Arc<WebPkiServerVerifier>>,
+}
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -78,6 +100,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let ask =
             |verifier: &dyn ServerCertVerifier| verifier.verify_server_cert(own, chain, name, ocsp, now);
+        if let Some(verified) = self.also.as_deref().and_then(|verifier| ask(verifier).ok()) {
+            return Ok(verified);
+        }
         let unknown = Error::from(CertificateError::UnknownIssuer);
         SYSTEM.as_ref().map_or(Err(unknown.clone()), |system| ask(system)).or_else(|refusal| {
             let certificate = Certificate::parse(own)?;

@@ -57,10 +57,10 @@ pub fn this_process(layout: &Layout, measures: bool) -> Result<Option<Watch>> {
     // Unlike seccompiler's own call, this does not set `no_new_privs`, which would break sudo.
     tmpl_sys::install_filter(&filter).context(|| "cannot install the seccomp filter")?;
     // Capabilities are each thread's own.
-    let confine_watch = || drop_privileges(KEPT.into_iter().collect(), CapabilitySet::SYS_PTRACE);
+    let confine_watch = || this_thread(CapabilitySet::SYS_PTRACE);
     let watch = layout.watch.map(|method| Watch::install(method, confine_watch)).transpose()?;
     let own = if measures { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
-    drop_privileges(KEPT.into_iter().collect(), own).context(|| "cannot drop capabilities")?;
+    this_thread(own).context(|| "cannot drop capabilities")?;
     Ok(watch)
 }
 
@@ -75,7 +75,9 @@ pub fn process_ids(count: u32) -> Result<()> {
     Ok(())
 }
 
-fn drop_privileges(kept: CapabilitySet, own: CapabilitySet) -> io::Result<()> {
+/// Leaves it what the guest has, and `own`, which nothing that it starts can have.
+pub fn this_thread(own: CapabilitySet) -> io::Result<()> {
+    let kept: CapabilitySet = KEPT.into_iter().collect();
     bound_capabilities(kept)?;
     let kept = (kept | own) & rustix::thread::capabilities(None)?.permitted;
     set_capabilities(

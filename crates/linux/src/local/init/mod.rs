@@ -26,6 +26,7 @@ use rustix::fs::Mode;
 use rustix::process::umask;
 use serde_json::{Value, json};
 use tmpl_agent::Reply;
+use tmpl_agent::guest::intercept::{self, Interceptor};
 use tmpl_agent::guest::{Agent, on_thread, truncate_start_log};
 use tmpl_agent::protocol::{self, Ids, Program};
 use tmpl_base::error::{Context, Error, Result};
@@ -49,6 +50,7 @@ struct Guest<'a> {
     setid: Option<setuid_guard::Guard>,
     run: RunFolders,
     watch: Option<Watch>,
+    interceptor: Option<Interceptor>,
     _emulator: Option<Registration>,
 }
 
@@ -79,6 +81,7 @@ pub fn run(control: &Channel, network: Network) -> io::Result<()> {
     control.send(&Reply::Ok(joined), socket.as_ref().map(AsFd::as_fd).as_slice())?;
     drop(socket);
     let agent = Agent::new(&[])?;
+    guest.interceptor.take().into_iter().for_each(|interceptor| _ = agent.interceptor.set(interceptor));
     let served = serve(control, &listener, &mut guest, &agent);
     // The kernel would do this too, but only after letting go of the locks that say the machine is alive.
     agent.children.abandon();
@@ -100,8 +103,18 @@ fn enter<'a>(
     mounts::enter(layout, joined, socket.as_ref().map(proxy::url_of).transpose()?.as_deref())?;
     run.note_start()?;
     emulator.iter().try_for_each(Registration::enter)?;
+    let interceptor = layout.is_intercepted.then(|| intercept(layout)).transpose();
+    let interceptor = interceptor.context(|| "cannot lead the machine's connections to the gateway")?;
     let watch = drop_privileges::this_process(layout, monitor.is_some())?;
-    Ok((Guest { layout, lease: None, monitor, setid, run, watch, _emulator: emulator }, socket))
+    Ok((Guest { layout, lease: None, monitor, setid, run, watch, interceptor, _emulator: emulator }, socket))
+}
+
+fn intercept(layout: &Layout) -> io::Result<Interceptor> {
+    // Root has just entered a user namespace for the emulator, and has no say over a network that is older.
+    if layout.emulator.is_some() && !layout.has_user_namespace {
+        network::enter_new()?;
+    }
+    Interceptor::start(|| drop_privileges::this_thread(intercept::CAPABILITIES))
 }
 
 fn namespaces(network: Network) -> Result<()> {

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 
 use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 
-use super::netlink::{attribute, create};
+use tmpl_agent::guest::netlink::{attribute, create};
 
 // From linux/pkt_sched.h and linux/pkt_cls.h.
 const TC_H_CLSACT: u32 = 0xffff_fff1;

@@ -3,7 +3,6 @@
 //! Making one takes about as long as mounting the guest's files, so where it may, tmpl does it meanwhile.
 
 pub mod loopback_filter;
-pub mod netlink;
 pub mod outbound_dialer;
 pub mod proxy;
 pub mod resolver;

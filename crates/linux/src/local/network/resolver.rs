@@ -12,12 +12,12 @@ use std::{io, thread};
 
 use rustix::net::netdevice::name_to_index;
 use rustix::net::{bind, listen};
+use tmpl_agent::guest::netlink::{attribute, create};
 use tmpl_backend::outbound_dialer::is_loopback;
 use tmpl_base::error::{Context, Result};
 use tmpl_fetch::net::dns::{AT_ONCE, MAX_MESSAGE, PORT, ResolvConf};
 use tmpl_fetch::net::egress::is_own;
 
-use super::netlink::{attribute, create};
 use super::outbound_dialer;
 use crate::local::protocol::SocketKind;
 

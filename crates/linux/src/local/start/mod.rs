@@ -11,6 +11,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::rc::Rc;
 
+use tmpl_agent::gateway_protocol;
 use tmpl_backend::timeout::within;
 use tmpl_backend::{Origin, Spec};
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
@@ -72,6 +73,7 @@ impl Sandbox {
         let pasta = spec.sandbox.network.then(pasta::find);
         let resolver = spec.sandbox.network.then(Resolver::of_host);
         let (names, resolv_conf) = resolver.map(|resolver| (resolver.way, resolver.text)).unzip();
+        let resolv_conf = resolv_conf.or_else(|| spec.is_intercepted.then(gateway_protocol::resolv_conf));
         let (lifeline, listener) =
             self.boot(origin, spec, resolv_conf, matches!(pasta, Some(Err(_)))).await?;
         let folder = &self.work_folder.path;
@@ -172,6 +174,7 @@ impl Sandbox {
             has_user_namespace: identity.map.is_some(),
             emulator,
             proxy,
+            is_intercepted: spec.is_intercepted,
             resolv_conf,
             kvm: spec.kvm,
             binds,
@@ -226,12 +229,7 @@ impl Sandbox {
         self.isolation = Isolation {
             runtime: "namespaces".into(),
             kernel: host::kernel(),
-            network: match (spec.sandbox.network, proxy) {
-                (false, _) => "none",
-                (true, false) => "pasta",
-                (true, true) => "proxy",
-            }
-            .into(),
+            network: spec.network_name(if proxy { "proxy" } else { "pasta" }),
             protections: protections.map(String::from).collect(),
             cores: has("cpu").then_some(limits.cores),
             memory_bytes: Some(limits.memory_bytes),

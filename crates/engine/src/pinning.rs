@@ -1,0 +1,182 @@
+//! Runs a pinned step behind the gateway, and brings its template's lock up to date with what it fetched.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tmpl_backend::Machine;
+use tmpl_backend::machine_abilities::Intercept;
+use tmpl_backend::timeout::within;
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_base::ui::count;
+use tmpl_fetch::apt::Proxy;
+use tmpl_fetch::gateway::{Gateway, Report, Settings};
+use tmpl_model::fetches::{self, FetchSlot, Fetches};
+use tmpl_model::plan::Work;
+use tmpl_model::project::Env;
+use tmpl_model::reads::TemplateLock;
+use tmpl_model::receipt::{LayerNotes, Receipt};
+
+use crate::Run;
+use crate::gateway_trust;
+use crate::job::PreparedJob;
+
+const MAX_NOTES: usize = 20;
+
+/// What the steps that have got their layers in this pass have fetched, where that is not what the lock has.
+pub(super) type Recorded = RefCell<BTreeMap<FetchSlot, Fetches>>;
+
+impl Run<'_> {
+    /// `work` runs the job with the variables that it is given. What a pinned one fetched is left in `prepared`.
+    pub(super) async fn behind_gateway<T>(
+        &self,
+        machine: &dyn Machine,
+        prepared: &PreparedJob<'_>,
+        apt: Option<&Proxy>,
+        mut env: Env,
+        work: impl AsyncFnOnce(Env) -> Result<T>,
+    ) -> Result<T> {
+        let Some(slot) = &prepared.job.fetch_slot else { return work(env).await };
+        let (job, authority) = (prepared.job, self.workspace.authority()?);
+        let intercept = machine.abilities().intercept.ok_or_else(|| {
+            Error::usage(format!("{} cannot pin what a step fetches", self.workspace.backend.kind))
+                .hint("give the step `network = true` or `network = false`")
+        })?;
+        let trust = prepared.last_resorts.trust(job, &mut env, authority.der.clone());
+        let gateway =
+            Gateway::new(self.workspace.downloads(), authority, apt, self.gateway_settings(prepared, slot));
+        let (trusted, ()) = tokio::join!(intercept.trust(trust), gateway.prepare());
+        let trusted = trusted?;
+        gateway_trust::name_bundle(&mut env, &trusted.bundle);
+        let ended = tokio::select! {
+            biased;
+            breach = gateway.breach() => Err(breach),
+            ended = work(env) => ended.map_err(|error| match error.kind() {
+                Kind::Failed => gateway.explain(error),
+                _ => error,
+            }),
+            Err(lost) = hand_over(intercept, &gateway) => Err(lost),
+        };
+        if let Err(error) = &ended
+            && gateway.was_distrusted()
+        {
+            prepared.last_resorts.learn(error);
+        }
+        let value = match ended {
+            Ok(value) => value,
+            // Its disk may be kept, or have the next try.
+            Err(error) if error.is_verdict() && (self.options.keep_failed || self.shares_machine()) => {
+                return with_cleanup(Err(error), intercept.distrust(trusted).await);
+            }
+            Err(error) => return Err(error),
+        };
+        let late = |limit| {
+            Error::failed(format!("a download that the step hung up on did not end within {limit}"))
+                .hint("a body is recorded whole; raise the step's `timeout`, or give it `network = true`")
+        };
+        let (report, ()) =
+            tokio::try_join!(within(job.timeout, gateway.finish(), late), intercept.distrust(trusted))?;
+        prepared.fetched.replace(Some(report));
+        Ok(value)
+    }
+
+    fn gateway_settings(&self, prepared: &PreparedJob, slot: &FetchSlot) -> Settings {
+        let (job, plan, anew) = (prepared.job, self.plan, self.options.record_anew);
+        let (inline, args) = match &job.work {
+            Work::Inline { text, args } => (Some(text), &args[..]),
+            Work::Scripts { args, .. } => (None, &args[..]),
+            _ => (None, &[][..]),
+        };
+        let values =
+            inline.into_iter().chain(args).chain(job.env.values()).map(|text| Arc::from(text.as_bytes()));
+        let files = job.input_set.files().filter_map(|(_, content)| content.bytes.clone());
+        Settings {
+            step: format!("step `{}` of {}", job.name(), plan.name),
+            template: plan.name.clone(),
+            locked: if anew { Fetches::new() } else { job.fetches.clone() },
+            inheritable: if anew {
+                Fetches::new()
+            } else {
+                plan.lock.inheritable_fetches(slot, &plan.pinned_steps)
+            },
+            may_record: !self.options.locked,
+            is_offline: false,
+            hosts: job.hosts.clone(),
+            mirrors: self.workspace.project.settings.mirrors.clone(),
+            secrets: prepared.secrets.clone(),
+            committed_text: values.chain(files).collect(),
+            authorities: prepared.certificates.text().map(str::to_owned),
+        }
+    }
+
+    /// Puts what step `number` has fetched in its build's manifest, so that its layer and the build are found under the
+    /// lock that is about to be written.
+    pub(super) fn note_fetched(
+        &self,
+        prepared: &PreparedJob,
+        number: usize,
+        draft: &mut Receipt,
+        notes: &mut LayerNotes,
+    ) {
+        let (job, ui) = (prepared.job, self.workspace.ui());
+        let Some((slot, report)) = job.fetch_slot.as_ref().zip(prepared.fetched.take()) else { return };
+        let Report { mut fetches, recorded, hosts, changed_indexes, refusals } = report;
+        let label = format!("{}: step `{}`", self.plan.name, job.name());
+        for refusal in refusals {
+            ui.warn(prepared.secrets.mask(&format!("{label} went on after the gateway's \"{refusal}\"")));
+        }
+        for (position, key) in recorded.iter().enumerate().filter(|_| !self.options.record_anew) {
+            let line = format!("{label} recorded {}", key.shown());
+            if position < MAX_NOTES { ui.note(line) } else { ui.detail(line) }
+        }
+        if recorded.len() > MAX_NOTES && !self.options.record_anew && !ui.verbose() {
+            ui.note(format!("{label} recorded {} more", recorded.len() - MAX_NOTES));
+        }
+        if let Some(first) = changed_indexes.first() {
+            let indexes = match changed_indexes.len() - 1 {
+                0 => first.clone(),
+                others => format!("{first} and {}", count(others, "other")),
+            };
+            ui.note(format!("{label} was given today's {indexes}, and its files were held to the lock"));
+            notes.unpinned.insert(format!(
+                "the changed index {indexes}, in step `{}` of {}",
+                job.name(),
+                job.template
+            ));
+        }
+        notes.hosts.extend(hosts);
+        // What it found in a cache this time, it must fetch on another machine.
+        if !job.caches.is_empty() && !self.options.record_anew {
+            fetches = job.fetches.clone().into_iter().chain(fetches).collect();
+        }
+        if !self.options.locked && fetches != job.fetches {
+            fetches::describe(&fetches, &mut draft.manifest.steps[number - 1]);
+            draft.fingerprint = draft.manifest.fingerprint();
+            self.recorded.borrow_mut().insert(slot.clone(), fetches);
+        }
+    }
+
+    /// Returns whether that has changed the lock. `is_done` if every step has ended well.
+    pub(super) fn record_fetches(&self, is_done: bool) -> Result<bool> {
+        let (workspace, plan, recorded) = (self.workspace, self.plan, self.recorded.take());
+        if self.options.locked || (recorded.is_empty() && plan.lock.all_fetches().next().is_none()) {
+            return Ok(false);
+        }
+        let lock = TemplateLock::read(&workspace.project, &workspace.tree, &plan.name)?;
+        lock.record_fetches(&workspace.project, plan, recorded, is_done)
+    }
+}
+
+async fn hand_over(intercept: &dyn Intercept, gateway: &Gateway) -> Result<Infallible> {
+    loop {
+        match intercept.next_outbound().await {
+            Ok((outbound, stream)) => gateway.serve(outbound, stream),
+            Err(error) => {
+                // If the machine has ended, the job's own end says better why.
+                tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+                return Err(error);
+            }
+        }
+    }
+}
