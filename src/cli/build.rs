@@ -18,7 +18,7 @@ pub struct Args {
     /// Run every step of the named templates again, cached or not
     #[arg(long)]
     force: bool,
-    /// Write no lock: fail if one is missing, or lacks a file that a step reads
+    /// Write no lock: fail if one is missing, or lacks a file that a step reads or fetches
     #[arg(long)]
     locked: bool,
     /// Say what would be done, and do nothing

@@ -2,23 +2,43 @@
 
 use serde_json::json;
 use tmpl_base::error::Result;
-use tmpl_engine::{LockOutcome, LockState};
+use tmpl_engine::{LockOutcome, LockState, Rerecorded};
 
 use super::{App, Code};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Images, or templates for their images [default: all]
+    /// Images, or templates with their images [default: all]
     names: Vec<String>,
-    /// Move the pins to the present, and print the packages that change
+    /// Move the pins to the present, run the steps that fetch again, and print what changes
     #[arg(long)]
     update: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
-    let (outcomes, errors) = tmpl_engine::lock(&app.workspace()?, &args.names, args.update).await?;
-    app.result(&json!({ "images": outcomes, "errors": errors }), outcomes.iter().flat_map(lines))?;
+    let workspace = app.workspace()?;
+    let (images, mut errors) = tmpl_engine::lock(&workspace, &args.names, args.update).await?;
+    let mut templates = Vec::new();
+    if args.update && errors.is_empty() {
+        let _listening = app.catch_signals()?;
+        // The images have moved, and that must be told whatever happens here.
+        let recorded = tmpl_engine::record_anew(&workspace, &args.names).await;
+        (templates, errors) = recorded.unwrap_or_else(|error| (Vec::new(), vec![error]));
+    }
+    let text = images.iter().flat_map(lines).chain(templates.iter().flat_map(template_lines));
+    app.result(&json!({ "images": images, "templates": templates, "errors": errors }), text)?;
     Ok(app.conclude(&errors))
+}
+
+fn template_lines(Rerecorded { name, fetches }: &Rerecorded) -> Vec<String> {
+    let summary = if fetches.is_empty() { "unchanged" } else { "recorded anew" };
+    let mut lines: Vec<_> = fetches.iter().map(|moved| format!("  {moved}")).collect();
+    // A file's HEAD and ranges say nothing more.
+    lines.retain(|line| !line.contains(" HEAD ") && !line.contains(" range="));
+    lines.dedup();
+    let summary =
+        if lines.is_empty() && !fetches.is_empty() { "recorded anew; no file changes" } else { summary };
+    [format!("{name}: {summary}")].into_iter().chain(lines).collect()
 }
 
 fn lines(outcome: &LockOutcome) -> Vec<String> {

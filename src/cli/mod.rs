@@ -84,7 +84,7 @@ enum Command {
     Resolve(resolve::Args),
     /// Run a command or a shell in a fork that is then removed
     Run(run::Args),
-    /// Pin images' bases and apt archives, or move the pins
+    /// Pin images' bases and apt archives, or move those pins and the steps' fetches
     Lock(lock::Args),
     /// Start a fork that outlives this command, and print its id
     Fork(fork::Args),

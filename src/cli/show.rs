@@ -51,6 +51,8 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
 
     let mut value = json!(receipt);
     value["published"] = (record.published.as_ref() == Some(&receipt.build)).into();
+    value["pinned"] = receipt.unpinned.is_empty().into();
+    value["hosts"] = json!(receipt.hosts);
     value["folder"] = folder.to_string_lossy().into();
     value["history"] = summary.history.clone();
     app.result(&value, describe(receipt, &record, &summary, &folder))?;
@@ -78,14 +80,17 @@ fn facts(receipt: &Receipt) -> Vec<(&'static str, String)> {
         ("built", format!("{:.0}", receipt.created)),
         ("packages", receipt.packages.len().to_string()),
     ];
-    // Any step with the network is listed, and a line for each would bury the sources that are known.
+    facts.push(("pinned", if receipt.unpinned.is_empty() { "wholly" } else { "in part" }.into()));
+    // Any step with the open network is listed, and a line for each would bury the sources that are known.
     let (steps, sources): (Vec<_>, Vec<_>) =
         receipt.unpinned.iter().cloned().partition(|what| what.starts_with("whatever step `"));
     let steps = match steps.len() {
         0 | 1 => steps,
-        many => vec![format!("whatever {many} steps with the network fetched by themselves")],
+        many => vec![format!("whatever {many} steps with the open network fetched by themselves")],
     };
     facts.extend(sources.into_iter().chain(steps).map(|what| ("unpinned", what)));
+    let hosts = Vec::from_iter(receipt.hosts.iter().map(String::as_str));
+    facts.extend((!hosts.is_empty()).then(|| ("hosts", hosts.join(", "))));
     facts.extend(receipt.facts.iter().map(|(name, value)| ("fact", format!("{name}: {value}"))));
     facts
 }

@@ -90,7 +90,7 @@ pub fn draft(forge: Forge, project: &Project, backend: BackendKind) -> Result<(D
     let mut todo =
         vec!["in the pipeline, set TMPL_URL and TMPL_SHA256 to a tmpl binary and its hash".to_owned()];
     todo.extend(forge.access(backend, registry.as_deref(), &secrets));
-    todo.push("run `tmpl lock`, and commit the locks with the pipeline".into());
+    todo.push("run `tmpl build`, and commit the locks with the pipeline".into());
     let (file, text) = match forge {
         Forge::Github => (".github/workflows/templates.yml", include_str!("github.yml.j2")),
         Forge::Gitlab if !top.join(".gitlab-ci.yml").exists() => {

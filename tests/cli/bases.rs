@@ -150,7 +150,7 @@ fn a_bases_apt_is_pinned_unless_that_is_turned_off() {
         "from = 'theirs'
         [[step]]\ncopy = {{ from = 'mirror', to = '/opt/m' }}
         [[step]]\nrun = 'echo \"deb [{key}] file:/opt/m one main\" >/etc/apt/sources.list'
-        [[step]]\nname = 'get'\npackages = ['tool']"
+        [[step]]\nname = 'get'\npackages = ['tool']\nnetwork = true"
     );
     project.write("templates/app.toml", template);
     project.write("images/theirs.toml", image + "apt = false");

@@ -13,7 +13,7 @@ fn project() -> Project {
     let note =
         r#"run = 'md5sum <"${PIP_CERT:-/dev/null}" >>/lent; test "${SSL_CERT_FILE-}" = "${PIP_CERT-}"'"#;
     let mut project = Project::with_app(&format!(
-        "[[step]]\n{note}\nhost_certificates = true\n[[step]]\n{note}\n[[step]]\n{note}\nnetwork = false\n"
+        "[[step]]\n{note}\nhost_certificates = true\nnetwork = true\n[[step]]\n{note}\nnetwork = true\n[[step]]\n{note}\nnetwork = false\n"
     ));
     let path = project.beside("host.pem");
     fs::write(&path, certificate("SG9zdA") + "-----BEGIN PRIVATE KEY-----\nS2V5\n").unwrap();

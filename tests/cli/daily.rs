@@ -140,9 +140,10 @@ fn conflict_markers_are_called_a_merge_conflict() {
 
 #[test]
 fn what_steps_may_have_fetched_takes_one_line() {
-    let project = Project::with_app("step = [{ run = ': one' }, { run = ': two' }, { run = ': three' }]");
+    let steps = ["one", "two", "three"].map(|word| format!("[[step]]\nrun = ': {word}'\nnetwork = true\n"));
+    let project = Project::with_app(&steps.concat());
     project.tmpl("build").ok().never_says("unpinned");
-    let shown = project.tmpl("show app").ok().says("3 steps with the network");
+    let shown = project.tmpl("show app").ok().says("3 steps with the open network");
     assert_eq!(shown.stdout.matches("unpinned").count(), 1, "{shown}");
     assert_eq!(project.tmpl("show app --json").ok().json()["unpinned"].as_array().unwrap().len(), 3);
 }

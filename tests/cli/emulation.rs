@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::support::site::Site;
 use crate::support::{ARCH, OTHER_ARCH, Output, Project, leftovers};
 
 const CPU: &str = if cfg!(target_arch = "aarch64") { "x86_64" } else { "aarch64" };
@@ -74,11 +75,16 @@ fn builds_and_forks(mut project: Project, network: &str) {
     let emulator = lend_emulator(&mut project, &format!("qemu-{CPU}-static"), &path);
     project.set_env("TMPL_ARCH", OTHER_ARCH);
     project.app(
-        "step = [{ run = 'uname -m >/opt/cpu; chown 1000:50 /opt/cpu; rm /bin/yes; mkdir /opt/gone' },
-                 { run = 'rmdir /opt/gone; sleep 3', timeout = '2s', network = false }]
+        "step = [{ run = 'uname -m >/opt/cpu; chown 1000:50 /opt/cpu; rm /bin/yes; mkdir /opt/gone', network = true },
+                 { run = 'rmdir /opt/gone; sleep 3', timeout = '2s', network = false },
+                 { run = 'wget -qO /opt/got http://files.example.org/a' }]
         check = [{ run = 'test ! -e /bin/yes -a ! -e /opt/gone' }]",
     );
-    project.tmpl("build app").ok();
+    let site = Site::start();
+    site.file("/a", "a");
+    site.serve(&project);
+    project.chmod("templates", 0o777);
+    project.tmpl("build app").ok().says("recorded http://files.example.org/a");
     assert_eq!(project.in_fork("cat /opt/cpu; stat -c %u:%g /opt/cpu"), format!("{CPU}\n1000:50\n"));
 
     let steps = project.tmpl("show app --json").ok().json()["steps"].take();

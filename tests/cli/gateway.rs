@@ -1,6 +1,13 @@
 //! Pinned steps: what they fetch is recorded, replayed and held to the lock.
 
+mod credentials;
+mod git;
+mod guards;
+mod indexes;
+mod protocol;
 mod recording;
+mod tools;
+mod trust;
 
 use std::fs;
 

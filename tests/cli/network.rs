@@ -82,7 +82,7 @@ fn a_listener_on_the_host_passes_no_check_whatever_is_wrong_with_pasta() {
                 project.write("../bare/pasta", format!("#!/bin/sh\n{script}\n"));
                 project.chmod("../bare/pasta", mode);
             }
-            project.app("step = [{ run = 'true' }]");
+            project.app("step = [{ run = 'true', network = true }]");
             project.tmpl("build app --force").ok().never_says("warning");
             assert_eq!(network_had(&project), "proxy");
             let run = project.tmpl("run app --network --json -- true").ok();
@@ -100,7 +100,7 @@ fn a_listener_on_the_host_passes_no_check_whatever_is_wrong_with_pasta() {
 #[test]
 fn a_plain_file_named_pasta_does_not_hide_the_program() {
     let _lan = Lan::enter();
-    let mut project = Project::with_app("step = [{ run = 'true' }]");
+    let mut project = Project::with_app("step = [{ run = 'true', network = true }]");
     project.write("first/pasta", "");
     project.prepend_to_path(&project.path("first"));
     project.tmpl("build app").ok();
@@ -118,6 +118,7 @@ fn the_proxy_serves_steps_checks_and_forks_and_leaves_no_trace() {
         project.app(&format!(
             "[[step]]\nrun = 'mkdir -p /etc/apt/apt.conf.d /etc/sudoers.d /etc/profile.d'
             [[step]]\nrun = 'wget -qO /opt/page {url}; env -i sh -c \". /etc/profile.d/*; wget -qO- {url}\"'
+            network = true
             [fork]\nstart = 'httpd -h /opt -p 8080'
             [[check]]\nrun = 'wget -qO- {url}'\nnetwork = true"
         ));
@@ -178,9 +179,9 @@ fn what_the_proxy_cannot_carry_is_refused_with_the_next_move() {
     for script in [&raw, &format!("http_proxy= wget {}", server.url)] {
         online(&project, script).exits(1).says("pasta is not installed").says("install passt");
     }
-    project.app(&format!("step = [{{ run = '{raw}' }}]"));
+    project.app(&format!("step = [{{ run = '{raw}', network = true }}]"));
     project.tmpl("build app").exits(1).says("templates/app.toml:2").says("install passt");
-    project.app("step = [{ run = 'false' }]");
+    project.app("step = [{ run = 'false', network = true }]");
     project.tmpl("build app").exits(1).never_says("passt");
     assert_eq!(server.requests().len(), 0);
 }

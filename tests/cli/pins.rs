@@ -190,7 +190,7 @@ fn vendor_step(url: &str) -> String {
         "[[step]]\nrun = '''
         echo 'Acquire::Check-Valid-Until no; Acquire::https::Verify-Peer no; Acquire::https::Verify-Host no;' >/etc/apt/apt.conf.d/vendor
         echo 'deb [trusted=yes] {url} one main' >/etc/apt/sources.list.d/vendor.list'''
-        [[step]]\npackages = ['gadget']"
+        [[step]]\npackages = ['gadget']\nnetwork = true"
     )
 }
 
@@ -236,6 +236,26 @@ fn other_vendors_are_passed_on_and_noted() {
     // The host's loopback is out of a step's reach, and so of its apt's.
     archive.project(&vendor_step(&vendor.mirror())).tmpl("build app").exits(1).says("and not the host's");
     assert_eq!(vendor.server.requests().len(), 0);
+}
+
+#[test]
+fn another_vendors_archive_is_recorded_by_a_pinned_step() {
+    let (archive, mut vendor) = (Archive::new(), Archive::new());
+    archive.publish(-10);
+    vendor.add("one", "gadget", "7", "");
+    vendor.publish(-10);
+    let steps = "[[step]]
+        run = 'echo deb [trusted=yes] https://vendor.test one main >/etc/apt/sources.list.d/vendor.list'
+        [[step]]\npackages = ['gadget']";
+    let project = archive.project(steps);
+    let mirror = format!("mirrors = {{ 'https://vendor.test' = '{}' }}\n", vendor.mirror());
+    project.write("tmpl.toml", mirror + &project.read("tmpl.toml"));
+    project.tmpl("build app").ok().says("recorded https://vendor.test/pool/main/gadget_7_all.deb");
+    assert!(project.read("templates/app.lock").lines().skip(4).all(|line| line.contains("//vendor.test/")));
+    vendor.add("one", "gadget", "8", "");
+    vendor.move_on();
+    project.tmpl("build app --force --locked").ok();
+    assert_eq!((&*project.in_fork("cat /usr/share/gadget"), &*unpinned(&project)), ("7\n", ""));
 }
 
 #[test]

@@ -70,7 +70,9 @@ impl Run<'_> {
         parent: Option<&Status>,
         outcome: &mut Outcome,
     ) -> Result<Pass<Receipt>> {
-        if let Some(made) = self.progress.made.take() {
+        // What is still to be done was decided for the build that exists, if one does.
+        let is_wanted = |made: &Receipt| existing.as_ref().is_none_or(|other| other.build == made.build);
+        if let Some(made) = self.progress.made.take().filter(is_wanted) {
             self.journal.amend(|attempt| attempt.fingerprint = made.fingerprint)?;
             return self.store(made, outcome).await;
         }

@@ -3,26 +3,32 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use tmpl_backend::Machine;
 use tmpl_backend::machine_abilities::Intercept;
 use tmpl_backend::timeout::within;
-use tmpl_base::error::{Error, Kind, Result, with_cleanup};
+use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
+use tmpl_base::target::BackendKind;
 use tmpl_base::ui::count;
 use tmpl_fetch::apt::Proxy;
 use tmpl_fetch::gateway::{Gateway, Report, Settings};
 use tmpl_model::fetches::{self, FetchSlot, Fetches};
-use tmpl_model::plan::Work;
+use tmpl_model::plan::{Job, Work};
 use tmpl_model::project::Env;
 use tmpl_model::reads::TemplateLock;
 use tmpl_model::receipt::{LayerNotes, Receipt};
+use tmpl_trace::tree::Role;
 
 use crate::Run;
 use crate::gateway_trust;
 use crate::job::PreparedJob;
 
 const MAX_NOTES: usize = 20;
+/// Of the inputs in which the gateway looks for the values of an address, scripts first.
+const MAX_SEARCHED_FILES: usize = 100;
+const MAX_SEARCHED_BYTES: u64 = 128 << 10;
 
 /// What the steps that have got their layers in this pass have fetched, where that is not what the lock has.
 pub(super) type Recorded = RefCell<BTreeMap<FetchSlot, Fetches>>;
@@ -45,7 +51,7 @@ impl Run<'_> {
         })?;
         let trust = prepared.last_resorts.trust(job, &mut env, authority.der.clone());
         let gateway =
-            Gateway::new(self.workspace.downloads(), authority, apt, self.gateway_settings(prepared, slot));
+            Gateway::new(self.workspace.downloads(), authority, apt, self.gateway_settings(prepared, slot)?);
         let (trusted, ()) = tokio::join!(intercept.trust(trust), gateway.prepare());
         let trusted = trusted?;
         gateway_trust::name_bundle(&mut env, &trusted.bundle);
@@ -81,17 +87,9 @@ impl Run<'_> {
         Ok(value)
     }
 
-    fn gateway_settings(&self, prepared: &PreparedJob, slot: &FetchSlot) -> Settings {
+    fn gateway_settings(&self, prepared: &PreparedJob, slot: &FetchSlot) -> Result<Settings> {
         let (job, plan, anew) = (prepared.job, self.plan, self.options.record_anew);
-        let (inline, args) = match &job.work {
-            Work::Inline { text, args } => (Some(text), &args[..]),
-            Work::Scripts { args, .. } => (None, &args[..]),
-            _ => (None, &[][..]),
-        };
-        let values =
-            inline.into_iter().chain(args).chain(job.env.values()).map(|text| Arc::from(text.as_bytes()));
-        let files = job.input_set.files().filter_map(|(_, content)| content.bytes.clone());
-        Settings {
+        Ok(Settings {
             step: format!("step `{}` of {}", job.name(), plan.name),
             template: plan.name.clone(),
             locked: if anew { Fetches::new() } else { job.fetches.clone() },
@@ -103,11 +101,46 @@ impl Run<'_> {
             may_record: !self.options.locked,
             is_offline: false,
             hosts: job.hosts.clone(),
+            ban: self.confinement(job),
             mirrors: self.workspace.project.settings.mirrors.clone(),
             secrets: prepared.secrets.clone(),
-            committed_text: values.chain(files).collect(),
+            committed_text: self.committed_text(job).context(|| "cannot read the step's inputs")?,
             authorities: prepared.certificates.text().map(str::to_owned),
+        })
+    }
+
+    /// The project may rely on its Docker network to say where steps go, and the gateway fetches from the host.
+    fn confinement(&self, job: &Job) -> Option<Error> {
+        let is_on_docker = self.plan.target.backend == BackendKind::Docker;
+        let network = self.workspace.project.settings.docker.network.as_ref()?;
+        (is_on_docker && job.hosts.is_none()).then(|| {
+            Error::usage(format!(
+                "step `{}` is pinned, and would fetch past the Docker network `{network}`",
+                job.name()
+            ))
+            .hint("say where it may go with `hosts`, or put it on that network with `network = true`")
+        })
+    }
+
+    fn committed_text(&self, job: &Job) -> io::Result<Vec<Arc<[u8]>>> {
+        let (inline, args) = match &job.work {
+            Work::Inline { text, args } => (Some(text), &args[..]),
+            Work::Scripts { args, .. } => (None, &args[..]),
+            _ => (None, &[][..]),
+        };
+        let values = inline.into_iter().chain(args).chain(job.env.values());
+        let mut texts: Vec<_> = values.map(|text| Arc::from(text.as_bytes())).collect();
+        let mut files: Vec<_> =
+            job.input_set.files().filter(|(_, it)| it.size <= MAX_SEARCHED_BYTES).collect();
+        files.sort_by_key(|(path, _)| {
+            job.trace.inputs.get(*path).is_none_or(|input| input.role == Role::Data)
+        });
+        for (_, content) in files.into_iter().take(MAX_SEARCHED_FILES) {
+            let mut bytes = Vec::new();
+            self.frozen_inputs.open(content)?.read_to_end(&mut bytes)?;
+            texts.push(bytes.into());
         }
+        Ok(texts)
     }
 
     /// Puts what step `number` has fetched in its build's manifest, so that its layer and the build are found under the

@@ -24,7 +24,9 @@ pub struct Format {
 /// `None` if there is no such file.
 pub fn read(path: &Path, shown_as: &str) -> Result<Option<String>> {
     let bytes = if_present(std::fs::read(path)).context(|| format!("cannot read {shown_as}"))?;
-    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()))
+    // The parser would keep CRLF inside a multi-line string.
+    Ok(bytes
+        .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n")))
 }
 
 /// For a lock that is not on the disk: one that a sparse checkout lacks must not be written anew.

@@ -92,6 +92,7 @@ macro_rules! conformance {
             steps::a_cache_is_there_only_for_the_steps_that_name_it
             steps::a_secret_is_given_and_never_kept
             steps::only_those_who_ask_have_the_network
+            steps::a_pinned_step_is_recorded_and_replayed
             failures::a_failure_fails_and_a_question_does_not
             publishing::a_change_of_checks_or_size_builds_nothing
             publishing::a_failure_leaves_the_published_build_alone

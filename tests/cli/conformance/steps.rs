@@ -1,7 +1,8 @@
 //! What a step is given, and what it leaves.
 
-use super::Subject;
+use super::{Feature, Subject};
 use crate::support::leftovers::files_with;
+use crate::support::site::Site;
 
 pub fn every_kind_of_step_has_its_effect(project: &mut Subject) {
     project.write("parts/10-a.sh", "#!/bin/sh\necho \"a $1\" >>/opt/order\n");
@@ -146,11 +147,27 @@ pub fn only_those_who_ask_have_the_network(project: &mut Subject) {
     let test = |wanted: bool| if wanted { routed.to_owned() } else { format!("! {routed}") };
     let (online, offline) = (test(true), test(false));
     project.app(&format!(
-        "step = [{{ run = '{online}' }}, {{ run = '{offline}', network = false }}]\n\
+        "step = [{{ run = '{online}', network = true }}, {{ run = '{offline}', network = false }}]\n\
          check = [{{ run = '{offline}' }}, {{ run = '{online}', network = true }}]"
     ));
     project.tmpl("build app").ok();
     let receipt = project.tmpl("show app --json").ok().json();
     let network = &receipt["proofs"][0]["checks"][0]["isolation"]["network"];
     assert_eq!(network, "none");
+}
+
+pub fn a_pinned_step_is_recorded_and_replayed(subject: &mut Subject) {
+    let site = Site::start();
+    site.file("/tool", "one");
+    site.serve(subject);
+    let get =
+        r#"exec 3<>/dev/tcp/files.example.org/80; printf "GET /tool HTTP/1.0\r\n\r\n" >&3; tail -n 1 <&3"#;
+    let fetch = if subject.has(Feature::OwnBase) { "wget -qO- http://files.example.org/tool" } else { get };
+    subject.app(&format!("step = [{{ run = '{fetch} >/opt/tool' }}, {{ run = 'cp /opt/tool /opt/copy' }}]"));
+    subject.chmod("templates", 0o777);
+    subject.tmpl("build app").ok().says("recorded http://files.example.org/tool");
+    subject.tmpl("build app --locked").ok().says("app: current");
+    site.file("/tool", "two");
+    subject.tmpl("build app --locked --force").ok();
+    assert_eq!(subject.in_fork("cat /opt/copy; find /etc -name '*tmpl-gateway*'"), "one");
 }

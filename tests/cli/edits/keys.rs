@@ -35,6 +35,11 @@ const OF_THE_RESULT: &[Edit] = &[
         "step.network",
         "step = [{ run = 'echo $http_proxy $(ls /sys/class/net) | wc -w >/opt/a', network = «true|false» }]",
     ),
+    ("step.network", "step = [{ run = 'echo $SSL_CERT_FILE >/opt/a', network = «'pinned'|false» }]"),
+    (
+        "step.hosts",
+        "step = [{ run = 'wget -S http://169.254.0.1/ 2>&1 | grep -c hosts >/opt/a || :'«|, hosts = []» }]",
+    ),
     ("step.inputs", "step = [{ script = 'note.sh', trace = false, inputs = [«|'a'»] }]"),
     ("step.exclude", "step = [{ copy = { from = 'folder', to = '/opt' }, exclude = [«|'folder/b'»] }]"),
     ("step.trace", "step = [{ run = 'cp $TMPL_SRC/a /opt', trace = «true|false» }]"),
@@ -57,7 +62,7 @@ const OF_THE_RESULT: &[Edit] = &[
     ("step.cache", "step = [{ copy = { from = 'a', to = '/opt/tool/a' }, cache = [«|'/opt/tool'»] }]"),
     (
         "step.host_certificates",
-        "step = [{ run = 'test -s \"$PIP_CERT\"', host_certificates = «true|false» }]",
+        "step = [{ run = 'test -s \"$PIP_CERT\"', network = true, host_certificates = «true|false» }]",
     ),
 ];
 
@@ -103,6 +108,7 @@ const OF_NOTHING_BUILT: &[Edit] = &[
     ("save_timeout", "save_timeout = '«1h|2h»'"),
     ("step.name", "step = [{ run = 'true', name = '«a|b»' }]"),
     ("step.timeout", "step = [{ run = 'true', timeout = '«1h|30m»' }, { run = ':', timeout = '«1h|2h»' }]"),
+    ("step.share_private", "step = [{ run = 'true', share_private = «false|true» }]"),
     ("step.retries", "step = [{ run = 'true', retries = «0|1» }]"),
     ("step.cache", "step = [{ run = 'true', cache = ['/opt/a«|,key=b,ttl=1d»'] }]"),
     ("step.download.url", "step = [{ download = { url = 'URL«|?b»', sha256 = 'SUM', to = '/opt/a' } }]"),

@@ -20,7 +20,8 @@ const ASK: &str = r#"
 fn granted(project: &Project, first: &str, requests: &[String]) -> Vec<String> {
     let script = format!("{first}\nperl -MIO::Socket::INET - \"$@\" >/statuses <<'END'{ASK}\nEND");
     project.write("ask.sh", script);
-    let step = format!("from = 'acme'\nstep = [{{ script = 'ask.sh', args = {requests:?} }}]");
+    let step =
+        format!("from = 'acme'\nstep = [{{ script = 'ask.sh', args = {requests:?}, network = true }}]");
     project.write("templates/app.toml", step);
     project.tmpl("build app --force").ok();
     let statuses = project.in_fork("cat /statuses");

@@ -132,6 +132,6 @@ fn a_proxy_that_tmpl_cannot_use_is_named_and_never_passed_by() {
     project.tmpl("lock").exits(1).says(expected).never_says("hush");
     assert_eq!(server.requests().len(), 0);
 
-    project.app("step = [{ run = 'wget http://far.test' }]");
+    project.app("step = [{ run = 'wget http://far.test', network = true }]");
     project.tmpl("build app").exits(1).says(expected).never_says("hush");
 }

@@ -40,7 +40,7 @@ const HOST: &str = r#"
 fn a_guest_reaches_the_outside_and_the_resolver_and_nothing_else_on_the_hosts_loopback() {
     let project = tiny::project();
     project.write("probes.sh", PROBES);
-    project.app("step = [{ script = 'probes.sh' }, { run = 'cp $TMPL_SRC/probes.sh /opt' }]");
+    project.app("step = [{ script = 'probes.sh', network = true }, { run = 'cp $TMPL_SRC/probes.sh /opt' }]");
     let both = "\"$0\" build app && \"$0\" run app --network --sudo -- sh /opt/probes.sh";
     let tmpl = project.command("");
     let mut host = Command::new("unshare");
@@ -73,6 +73,7 @@ fn a_step_reaches_the_apt_proxy() {
     let _server = serve_image(&project, "busybox", "whole.qcow2", &apt);
     project.app(
         r#"[[step]]
+        network = true
         run = '''
         export http_proxy=$(sed -n 's/^Acquire::http::Proxy "\(.*\)";/\1/p' /etc/apt/apt.conf.d/zz-tmpl)
         wget -qO- "$(sed -n 's/^URIs: //p' /etc/apt/sources.list.d/tmpl.sources | head -n 1)/dists/one/InRelease" | grep Suite

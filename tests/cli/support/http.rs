@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -34,6 +35,7 @@ pub struct Request {
     /// Decoded. A proxy gets a whole address here.
     pub target: String,
     headers: HashMap<String, String>,
+    pub body: Vec<u8>,
 }
 
 pub struct Reply {
@@ -41,6 +43,7 @@ pub struct Reply {
     headers: String,
     body: Vec<u8>,
     cut_at: usize,
+    pause: Duration,
     tunnel: Option<String>,
 }
 
@@ -145,18 +148,22 @@ impl Drop for Server {
 
 impl Shared {
     fn serve(&self, mut stream: impl Read + Write, socket: &TcpStream) -> io::Result<()> {
-        let lines = BufReader::new(&mut stream).lines().map_while(Result::ok);
+        let mut reader = BufReader::new(&mut stream);
+        let lines = (&mut reader).lines().map_while(Result::ok);
         let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let words: Vec<_> = lines.iter().take(1).flat_map(|line| line.split(' ')).collect();
         let [method, target, _] = words[..] else { return Ok(()) };
         let headers = lines.iter().filter_map(|line| line.split_once(": "));
-        let request = Request {
+        let mut request = Request {
             method: method.into(),
             target: percent_encoding::percent_decode_str(target).decode_utf8_lossy().into(),
             headers: headers.map(|(name, value)| (name.to_lowercase(), value.into())).collect(),
+            body: Vec::new(),
         };
+        let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
+        reader.take(length).read_to_end(&mut request.body)?;
         self.requests.lock().unwrap().push(request.clone());
-        let Reply { status, headers, body, cut_at, tunnel } = (self.answer)(&request);
+        let Reply { status, headers, body, cut_at, pause, tunnel } = (self.answer)(&request);
         if let Some(address) = tunnel {
             stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
             return splice(socket, &TcpStream::connect(address)?);
@@ -165,7 +172,10 @@ impl Shared {
         let head =
             format!("HTTP/1.1 {status} -\r\nContent-Length: {length}\r\nConnection: close\r\n{headers}\r\n");
         stream.write_all(head.as_bytes())?;
-        stream.write_all(&body[..cut_at.min(length)])?;
+        let (start, rest) = body[..cut_at.min(length)].split_at(cut_at.min(length) / 2);
+        stream.write_all(start)?;
+        thread::sleep(pause);
+        stream.write_all(rest)?;
         stream.flush()
     }
 }
@@ -198,7 +208,14 @@ impl Request {
 
 impl Reply {
     pub fn status(status: u16) -> Self {
-        Self { status, headers: String::new(), body: Vec::new(), cut_at: usize::MAX, tunnel: None }
+        Self {
+            status,
+            headers: String::new(),
+            body: Vec::new(),
+            cut_at: usize::MAX,
+            pause: Duration::ZERO,
+            tunnel: None,
+        }
     }
 
     pub fn ok(body: impl Into<Vec<u8>>) -> Self {
@@ -207,12 +224,13 @@ impl Reply {
 
     /// Like `ok`, but honours a `Range` header.
     pub fn ranged(request: &Request, body: &[u8]) -> Self {
-        let start = request.header("range").map(|range| range["bytes=".len()..].trim_end_matches('-'));
-        match start.map(|start| start.parse().unwrap()) {
-            None => Self::ok(body),
-            Some(start) if start >= body.len() => Self::status(416),
-            Some(start) => Self { status: 206, ..Self::ok(&body[start..]) }
-                .header("Content-Range", &format!("bytes {start}-{}/{}", body.len() - 1, body.len())),
+        let range = request.header("range").and_then(|range| range["bytes=".len()..].split_once('-'));
+        let Some((first, last)) = range else { return Self::ok(body) };
+        let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(body.len().saturating_sub(1)));
+        match body.get(first..=last).filter(|part| !part.is_empty()) {
+            None => Self::status(416),
+            Some(part) => Self { status: 206, ..Self::ok(part) }
+                .header("Content-Range", &format!("bytes {first}-{last}/{}", body.len())),
         }
     }
 
@@ -229,6 +247,11 @@ impl Reply {
 
     pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
         Self { body: body.into(), ..self }
+    }
+
+    /// Stalls half way through the body.
+    pub fn pausing(self, pause: Duration) -> Self {
+        Self { pause, ..self }
     }
 
     /// Hangs up after that much of the body.

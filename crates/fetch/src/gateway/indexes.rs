@@ -41,8 +41,8 @@ static LISTING: LazyLock<Regex> = LazyLock::new(|| {
         r"/(InRelease|Release|Release\.gpg|(Packages|Sources|Translation-\w+|Contents-[\w-]+)(\.(gz|xz|bz2|zst))?)",
         r"/dists/.*/(by-hash|dep11|cnf|Packages\.diff)/.*",
         r"/APKINDEX\.tar\.gz|/repodata/[^/]+|/maven-metadata\.xml(\.\w+)?",
-        r"/@v/list|/@latest|/sumdb/.*|^https://sum\.golang\.org/.*",
-        r"rubygems[^/]*/(versions|info/[^/]+|(latest_|prerelease_)?specs\.4\.8\.gz)|/index\.(json|tab|yaml)",
+        r"/@v/list|/@latest|/lookup/.+@v[0-9][^/]+|/tile/8/[0-9x/.p]+",
+        r"/(latest_|prerelease_)?specs\.4\.8\.gz|/index\.(json|tab|yaml)",
     ];
     Regex::new(&format!("({})$", paths.join("|"))).expect("a constant")
 });
@@ -58,8 +58,9 @@ pub fn classify(key: &FetchKey, content_type: &str, start: &[u8]) -> Option<Inde
         content_type.contains(kind) && start.first().is_some_and(|it| firsts.contains(it))
     };
     let is_document = is("json", b"{[") || is("html", b"<") || is("xml", b"<");
-    let is_named_file =
-        [".json", ".html", ".htm", ".xml", ".svg", ".pom"].iter().any(|end| address.ends_with(end));
+    let is_named_file = [".json", ".html", ".htm", ".xml", ".svg", ".pom", ".yaml", ".yml"]
+        .iter()
+        .any(|end| address.ends_with(end));
     Some(match key.get("git").and_then(|request| request.split(':').next()) {
         Some("refs") => Index::GitRefs,
         Some("pack") => Index::GitPack,
@@ -77,6 +78,9 @@ pub fn classify(key: &FetchKey, content_type: &str, start: &[u8]) -> Option<Inde
         {
             Index::Crates
         }
+        // RubyGems' compact index.
+        None if address.contains("/info/") && start.starts_with(b"---\n") && !is_named_file => Index::Listing,
+        None if address.ends_with("/versions") && start.starts_with(b"created_at:") => Index::Listing,
         None if LISTING.is_match(address) => Index::Listing,
         None if is_document && !is_named_file => Index::Api,
         None => return None,

@@ -44,6 +44,8 @@ pub struct Settings {
     pub may_record: bool,
     pub is_offline: bool,
     pub hosts: Option<BTreeSet<HostPattern>>,
+    /// Why the step may fetch nothing at all.
+    pub ban: Option<Error>,
     pub mirrors: Mirrors,
     pub secrets: Secrets,
     /// The step's own scripts and values, which whoever reads the lock can read too.

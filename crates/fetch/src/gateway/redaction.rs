@@ -15,12 +15,12 @@ const HIDDEN: &str = "***";
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     let words =
         "token|secret|passw|pwd|credential|signature|hmac|jwt|session|api.?key|access.?key|license.?key";
-    Regex::new(&format!("(?i-u){words}|^(sig|key|auth|authorization|authparam|code|pass|hdnts|__gda__)$"))
+    Regex::new(&format!("(?i){words}|^(sig|key|auth|authorization|authparam|code|pass|hdnts|__gda__)$"))
         .expect("a constant")
 });
 /// Those that come with a signature, and differ each time as it does.
 static SIGNED_WITH: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new("(?i-u)^(x-(amz|goog|oss|xet)-.*|expires?|exp|policy|key-pair-id|s[etpvr]|spr|sk[a-z]+|nonce|timestamp|ts)$")
+    Regex::new("(?i)^(x-(amz|goog|oss|xet)-.*|expires?|exp|policy|key-pair-id|s[etpvr]|spr|sk[a-z]+|nonce|timestamp|ts)$")
         .expect("a constant")
 });
 

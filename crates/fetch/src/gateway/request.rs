@@ -70,7 +70,7 @@ impl Settings {
         // A mirror's index may link to the mirror itself.
         url = self
             .mirrors
-            .original(url.as_str())
+            .original(url.as_str(), "")
             .and_then(|original| Url::parse(&original).ok())
             .unwrap_or(url);
         let (address, has_secret) = self.redacted(&url);
@@ -124,6 +124,8 @@ impl Settings {
     pub(super) fn is_credential(&self, name: &HeaderName, value: &HeaderValue) -> bool {
         let text = String::from_utf8_lossy(value.as_bytes());
         let is_named_so = CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word));
-        (is_named_so && name != header::PROXY_AUTHORIZATION) || self.secrets.mask(&text) != text
+        // npm sends the second with every request.
+        let is_harmless = name == header::PROXY_AUTHORIZATION || name == "npm-auth-type";
+        (is_named_so && !is_harmless) || self.secrets.mask(&text) != text
     }
 }

@@ -48,9 +48,8 @@ pub async fn whole(answer: &Answer, body: &Body, range: Option<&str>) -> Result<
         None => {}
     }
     let part = part.unwrap_or(0..answer.size);
-    // The answer to HEAD has upstream's.
-    headers.entry("content-length".into()).or_insert((part.end - part.start).to_string());
     if answer.size > 0 {
+        headers.insert("content-length".into(), (part.end - part.start).to_string());
         headers.insert("etag".into(), format!("\"{}\"", answer.sha256));
     }
     let response = match body {

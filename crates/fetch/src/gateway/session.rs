@@ -52,6 +52,7 @@ struct State {
     /// A file that needs credentials must be fetched, and a recorded token would no longer get it.
     needs_fresh_tokens: bool,
     changed_indexes: BTreeSet<String>,
+    early_failures: BTreeMap<FetchKey, Error>,
     refusals: Vec<Error>,
     distrusted: Option<String>,
 }
@@ -93,7 +94,6 @@ impl Session {
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
     }
 
-    /// A failure here counts only if the step turns out to ask for that body.
     pub async fn prepare(self: &Arc<Self>) {
         let files = || self.settings.locked.iter().filter(|(_, answer)| answer.has_body());
         for (_, answer) in files().filter(|(_, answer)| answer.private && !answer.index) {
@@ -105,9 +105,16 @@ impl Session {
         let large = files().filter(|(_, answer)| answer.size >= LARGE && !answer.private && !answer.index);
         let large = large.filter_map(|(key, _)| Asked::of_key(key));
         let allowed = large.filter(|asked| self.settings.require_allowed(&asked.url).is_ok());
-        stream::iter(allowed)
-            .for_each_concurrent(EARLY_DOWNLOADS, async |it| drop(done(self.stage_of(it)).await))
-            .await;
+        let fetch = async |asked: Asked| {
+            let key = asked.key.clone();
+            // The step's own request may have a header that this one lacked.
+            if let Err(error) = done(self.stage_of(asked)).await {
+                let mut state = self.state();
+                state.answers.remove(&key);
+                state.early_failures.insert(key, error);
+            }
+        };
+        stream::iter(allowed).for_each_concurrent(EARLY_DOWNLOADS, fetch).await;
     }
 
     pub fn admit(&self, url: Url, head: Parts, body: Option<Bytes>, is_on_mirror: bool) -> Result<Asked> {
@@ -141,16 +148,15 @@ impl Session {
             return self.fail(error.hint("split it between a parent template and this one"));
         }
         self.state().used.insert(key.clone());
-        let mut stage = self.stage_of(asked);
-        if tokio::time::timeout(HOLD, done(stage.clone())).await.is_err() && range.is_none() {
-            let begun = stage.wait_for(|stage| !matches!(stage, Stage::Waiting)).await.map(|it| it.clone());
-            if let Ok(Stage::Arriving(arriving)) = begun {
-                let session = self.clone();
-                return response::growing(arriving, move || {
-                    let error = Error::failed(format!("the transfer of {} broke off", key.shown()));
-                    drop(session.fail(error.hint("try again")));
-                });
-            }
+        let stage = self.stage_of(asked);
+        if range.is_none()
+            && let Some(arriving) = slow_body(stage.clone()).await
+        {
+            let session = self.clone();
+            return response::growing(arriving, move || {
+                let error = Error::failed(format!("the transfer of {} broke off", key.shown()));
+                drop(session.fail(error.hint("try again")));
+            });
         }
         let respond = async {
             let served = done(stage).await?;
@@ -266,7 +272,9 @@ impl Session {
         let output = error.report().details.join("\n");
         let distrust = state.distrusted.as_ref().and_then(|host| refusals::distrust(host, &output));
         let outages = served.iter().filter_map(|it| it.outage.as_ref()).take(MAX_REFUSALS);
-        for cause in state.refusals.iter().chain(outages).chain(&distrust) {
+        let early =
+            state.early_failures.iter().filter(|(key, _)| state.used.contains(*key)).map(|(_, it)| it);
+        for cause in state.refusals.iter().chain(early).chain(outages).chain(&distrust) {
             error = error.detail(format!("gateway: {cause}"));
             for hint in &cause.report().hints {
                 if !error.report().hints.contains(hint) {
@@ -287,5 +295,22 @@ async fn done(mut stage: watch::Receiver<Stage>) -> Result<Arc<Served>> {
         Ok(Stage::Done(served)) => served.clone(),
         // The gateway has been stopped.
         _ => Err(Error::interrupted()),
+    }
+}
+
+/// A body that has been arriving for `HOLD`, and still is. `None` once the answer is done.
+async fn slow_body(mut stage: watch::Receiver<Stage>) -> Option<Arc<Arriving>> {
+    loop {
+        let now = stage.borrow_and_update().clone();
+        if matches!(now, Stage::Done(_)) {
+            return None;
+        }
+        match (now, tokio::time::timeout(HOLD, stage.changed()).await) {
+            (Stage::Arriving(arriving), Err(_)) if arriving.progress.has_changed().is_ok() => {
+                return Some(arriving);
+            }
+            (_, Ok(Err(_))) => return None,
+            _ => {}
+        }
     }
 }

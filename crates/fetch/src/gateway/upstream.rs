@@ -135,8 +135,11 @@ impl Upstream {
                 };
                 return Ok(Fetched { answer, body, cookies, host });
             };
-            let original =
-                self.settings.mirrors.original(target.as_str()).and_then(|it| Url::parse(&it).ok());
+            let original = self
+                .settings
+                .mirrors
+                .original(target.as_str(), url.as_str())
+                .and_then(|it| Url::parse(&it).ok());
             let stays_on_mirror = is_on_mirror && original.is_none() && target.origin() == real.origin();
             let target = original.unwrap_or(target);
             // A query may be a signature that expires, and a mirror is nobody else's business. The step never sees those.

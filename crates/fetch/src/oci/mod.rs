@@ -10,6 +10,7 @@ pub mod documents;
 mod export;
 mod gzip;
 pub mod layer;
+mod package_url;
 mod pruned_layers;
 mod sbom;
 

@@ -1,13 +1,18 @@
 //! A build's bill of materials in CycloneDX 1.5, from receipts alone.
 
+use std::collections::BTreeSet;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tmpl_base::digest::Digest;
+use tmpl_model::fetches;
 use tmpl_model::receipt::Receipt;
+
+use super::package_url::{Package, package_at};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
 
-/// `ancestors` add what was downloaded before this template's own steps.
+/// `ancestors` add what was downloaded or fetched before this template's own steps.
 pub fn sbom(receipt: &Receipt, ancestors: &[Receipt]) -> Value {
     // As the seal found it: the package manager's kind, then os-release's ID and VERSION_ID.
     let system = receipt.facts.get("system").and_then(Value::as_str).unwrap_or_default();
@@ -43,10 +48,14 @@ pub fn sbom(receipt: &Receipt, ancestors: &[Receipt]) -> Value {
         }
     }
 
+    let sections = ancestors.iter().chain([receipt]).flat_map(|receipt| &receipt.manifest.steps);
+    let files: BTreeSet<_> = sections.flat_map(fetches::files).collect();
+    components.extend(files.iter().enumerate().map(|(number, (url, sha256))| fetched(number, url, sha256)));
     let known = [
         ("tmpl:fingerprint", receipt.fingerprint.to_string()),
         ("tmpl:backend", receipt.backend.to_string()),
         ("tmpl:arch", receipt.arch.to_string()),
+        ("tmpl:pinned", receipt.unpinned.is_empty().to_string()),
     ];
     let unpinned = receipt.unpinned.iter().map(|what| ("tmpl:unpinned", what.clone()));
     let properties =
@@ -74,7 +83,23 @@ pub fn sbom(receipt: &Receipt, ancestors: &[Receipt]) -> Value {
     })
 }
 
-fn escape(text: &str) -> String {
+fn fetched(number: usize, url: &str, sha256: &Digest) -> Value {
+    let address = url.split('?').next().unwrap_or_default();
+    let mut component = json!({
+        "type": "file",
+        "bom-ref": format!("fetch-{number}"),
+        "name": address.rsplit('/').find(|name| !name.is_empty()),
+        "hashes": [{ "alg": "SHA-256", "content": sha256 }],
+        "externalReferences": [{ "type": "distribution", "url": url }],
+    });
+    if let Some(Package { name, version, purl }) = package_at(address) {
+        (component["type"], component["name"]) = ("library".into(), name.into());
+        (component["version"], component["purl"]) = (version.into(), purl.into());
+    }
+    component
+}
+
+pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 

@@ -27,13 +27,17 @@ impl Mirrors {
         self.0.iter().rev().find_map(|(Prefix(from), Prefix(to))| replaced(url, from, to))
     }
 
-    /// The address that `url` stands for, if it is on a mirror.
-    pub fn original(&self, url: &str) -> Option<String> {
-        self.0.iter().find_map(|(Prefix(from), Prefix(to))| {
+    /// The address that `url` stands for, if it is on a mirror. Of several, one that starts as `near` does.
+    pub fn original(&self, url: &str, near: &str) -> Option<String> {
+        let originals = self.0.iter().filter_map(|(Prefix(from), Prefix(to))| {
             let mut mirror = url::Url::parse(to).ok()?;
             mirror.set_username("").and(mirror.set_password(None)).ok()?;
-            replaced(url, mirror.as_str().trim_end_matches('/'), from)
-        })
+            Some((
+                replaced(near, from, to).is_none(),
+                replaced(url, mirror.as_str().trim_end_matches('/'), from)?,
+            ))
+        });
+        originals.min().map(|(_, original)| original)
     }
 }
 

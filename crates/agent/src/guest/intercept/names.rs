@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use crate::gateway_protocol::GUEST;
+
 const FIRST: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 const MAX_NAMES: usize = 100_000;
 const HEADER: usize = 12;
@@ -36,6 +38,10 @@ impl Names {
         let address = match labels.last().map(String::as_str) {
             None | Some("arpa" | "invalid") => None,
             Some("localhost") => Some(Ipv4Addr::LOCALHOST),
+            // Docker puts a container with no network in no `/etc/hosts`.
+            Some(_) if labels.join(".").as_bytes() == rustix::system::uname().nodename().to_bytes() => {
+                Some(GUEST)
+            }
             Some(_) => self.address_of(labels.join(".")),
         };
         let (code, address) =

@@ -24,6 +24,9 @@ impl Session {
     /// An error fails the step.
     pub(super) async fn resolve(&self, asked: &Asked, announce: impl Fn(Arriving)) -> Result<Served> {
         let settings = &self.settings;
+        if let Some(ban) = settings.ban.clone() {
+            return Err(ban.detail(format!("it asks for {}", asked.key.shown())));
+        }
         let inherited = || settings.inheritable.get(&asked.key).filter(|_| settings.may_record);
         let may_ask = settings.may_record && !settings.is_offline;
         match settings.locked.get(&asked.key).or_else(inherited).filter(|it| !(it.is_outage() && may_ask)) {

@@ -100,10 +100,14 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let ask =
             |verifier: &dyn ServerCertVerifier| verifier.verify_server_cert(own, chain, name, ocsp, now);
-        if let Some(verified) = self.also.as_deref().and_then(|verifier| ask(verifier).ok()) {
-            return Ok(verified);
-        }
         let unknown = Error::from(CertificateError::UnknownIssuer);
+        if let Some(
+            verdict @ (Ok(_)
+            | Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }))),
+        ) = self.also.as_deref().map(|verifier| ask(verifier))
+        {
+            return verdict;
+        }
         SYSTEM.as_ref().map_or(Err(unknown.clone()), |system| ask(system)).or_else(|refusal| {
             let certificate = Certificate::parse(own)?;
             if TRUSTED.contains(own) {
