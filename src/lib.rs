@@ -3,6 +3,7 @@
 
 mod backends;
 mod cli;
+mod network_server;
 mod report;
 mod scaffold;
 mod stdio;
@@ -10,7 +11,7 @@ mod stdio;
 /// The `tmpl` command. It must be the first thing that a program does, since the `local` and
 /// `qemu` backends run the program again as their helpers.
 pub fn main() -> std::process::ExitCode {
-    if let Some(exit) = backends::become_helper_if_asked() {
+    if let Some(exit) = backends::become_helper_if_asked().or_else(network_server::become_if_asked) {
         return exit;
     }
     #[cfg(target_os = "linux")]

@@ -27,10 +27,16 @@ async fn find_and_run(app: &App, args: Args) -> Result<Outcome> {
     let listening = app.catch_signals()?;
     let session = args.command.into_session(app).await?;
     let workspace = app.workspace_for_forks()?;
-    let (id, ForkInfo { template, build, user, cwd, env, confined, .. }) =
+    let (id, ForkInfo { template, build, user, cwd, env, confined, allow, .. }) =
         workspace.find_fork(&args.id).await?;
     let mut command = Command { user, cwd, env, confined, ..Command::default() };
     RunAs::from(args.run_as).apply(&mut command);
     let origin = json!({ "name": template, "build": build });
-    session.run(app, &*workspace.backend.runtime.attach(&id).await?, command, origin, listening).await
+    let log = if allow.is_some() { workspace.follow_refusals(&id)? } else { None };
+    let outcome =
+        session.run(app, &*workspace.backend.runtime.attach(&id).await?, command, origin, listening).await?;
+    Ok(match allow.zip(log) {
+        Some((allow, log)) => outcome.with_refusals(allow, log.read().await),
+        None => outcome,
+    })
 }

@@ -7,6 +7,7 @@ use tmpl_base::error::Result;
 use tmpl_engine::{Launch, LaunchRequest};
 use tmpl_model::project::duration;
 
+use super::fork_command::warn_of_refusals;
 use super::fork_flags::ForkFlags;
 use super::{App, Code};
 
@@ -27,10 +28,17 @@ pub async fn run(app: &App, args: Args) -> Result<Code> {
     let mut launch =
         Launch::prepare(&workspace, LaunchRequest { lease: Some(args.lease), ..request }).await?;
     let expires = launch.spec.fork_info.as_ref().map(|fork| fork.expires);
-    let machine = launch.start().await?;
-    let isolation = machine.isolation();
-    let id = machine.detach().await?;
-    let value = json!({ "id": id, "name": launch.spec.template, "build": launch.build, "stale": launch.stale, "expires": expires, "isolation": isolation });
+    let (id, isolation) = launch.start_detached().await?;
+    let mut value = json!({ "id": id, "name": launch.spec.template, "build": launch.build, "stale": launch.stale, "expires": expires, "isolation": isolation });
+    if let Some(allow) = launch.allowed() {
+        // The fork runs, so its id must be printed whatever fails.
+        let refused =
+            launch.refused().await.inspect_err(|error| app.ui.warn(error.to_string())).unwrap_or_default();
+        warn_of_refusals(&app.ui, &refused);
+        value["allow"] = json!(allow);
+        value["refused"] = json!(refused);
+        value["refusal_log"] = json!(workspace.refusal_log_path(&id).to_string_lossy());
+    }
     app.result(&value, [&id])?;
     Ok(0)
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use tmpl_backend::secret::Secrets;
 use tmpl_backend::{Command, Exit, Machine, Stream};
 use tmpl_base::error::{Error, Kind, Result, with_cleanup};
-use tmpl_base::ui::seconds;
+use tmpl_base::ui::{Ui, seconds};
+use tmpl_fetch::allowlist::Refusal;
 use tmpl_model::receipt::Isolation;
 
 use super::attach::{Attachment, attach};
@@ -20,6 +21,7 @@ use crate::stdio::readiness;
 const SHELL: &str = "if command -v bash >/dev/null; then exec bash; fi; exec sh";
 /// Of each stream, in JSON.
 const KEPT_BYTES: usize = 4 << 20;
+const SHOWN_REFUSALS: usize = 20;
 /// As Docker's: tmpl or the fork failed, and not the command.
 const FAILED: Code = 125;
 
@@ -62,7 +64,14 @@ impl Session {
             exit = attach(attachment, &app.ui, machine, command, app.globals.json.then_some(&mut keep)) => exit,
             error = self.forwards.serve(machine, &app.ui) => Err(error),
         };
-        Ok(Outcome { exit, timeout: self.timeout, kept, origin, isolation: Some(machine.isolation()) })
+        Ok(Outcome {
+            exit,
+            timeout: self.timeout,
+            kept,
+            origin,
+            isolation: Some(machine.isolation()),
+            refused: Vec::new(),
+        })
     }
 }
 
@@ -73,18 +82,40 @@ pub struct Outcome {
     kept: [Kept; 2],
     origin: Value,
     isolation: Option<Isolation>,
+    refused: Vec<Refusal>,
 }
 
 impl Outcome {
     pub fn with_cleanup(self, cleanup: Result<()>) -> Self {
         Self { exit: with_cleanup(self.exit, cleanup), ..self }
     }
+
+    /// For a fork whose connections tmpl carries.
+    pub fn with_refusals(mut self, allow: Vec<String>, refused: Result<Vec<Refusal>>) -> Self {
+        self.origin["allow"] = json!(allow);
+        self.origin["refused"] = json!(refused.as_ref().ok());
+        match refused {
+            Ok(refused) => Self { refused, ..self },
+            Err(error) => self.with_cleanup(Err(error)),
+        }
+    }
+}
+
+pub fn warn_of_refusals(ui: &Ui, refused: &[Refusal]) {
+    let shown = if ui.verbose() { refused.len() } else { SHOWN_REFUSALS };
+    refused.iter().take(shown).for_each(|refusal| ui.warn(format!("the fork was refused {refusal}")));
+    if refused.len() > shown {
+        ui.warn(format!(
+            "it was refused {} more, which `--verbose` or `--json` lists",
+            refused.len() - shown
+        ));
+    }
 }
 
 /// Says how it went, and returns the exit code.
 pub fn report(app: &App, outcome: Result<Outcome>) -> Result<Code> {
     stop_catching();
-    let Outcome { exit, timeout, kept, origin, isolation } = match outcome {
+    let Outcome { exit, timeout, kept, origin, isolation, refused } = match outcome {
         Ok(outcome) => outcome,
         Err(error) if exit_code(&error) != FAILED => return Err(error),
         Err(error) => Outcome {
@@ -93,15 +124,20 @@ pub fn report(app: &App, outcome: Result<Outcome>) -> Result<Code> {
             kept: Default::default(),
             origin: json!({}),
             isolation: None,
+            refused: Vec::new(),
         },
     };
     let code = exit.as_ref().map_or_else(exit_code, |exit| exit.code());
     let timed_out = matches!(exit, Ok(Exit::TimedOut));
     // Whatever else the kernel killed, any other code is the command's own.
     let out_of_memory = matches!(exit, Ok(Exit::OutOfMemory(Exit::KILLED)));
+    // The words would wait for ever behind the command's own.
+    let is_stuck = timed_out && readiness(std::io::stderr()).is_empty();
+    if !is_stuck {
+        warn_of_refusals(&app.ui, &refused);
+    }
     match &exit {
-        // The words would wait for ever behind the command's own.
-        _ if readiness(std::io::stderr()).is_empty() && timed_out => {}
+        _ if is_stuck => {}
         Err(error) => app.ui.error(error),
         _ if timed_out => {
             app.ui.warn(format!("the command timed out after {}", seconds(timeout.unwrap_or_default())))

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tmpl_backend::{Mount, SandboxOptions};
 use tmpl_base::error::{Error, Result};
 use tmpl_base::home::Home;
-use tmpl_engine::{BuildRef, ForkSource, LaunchRequest, RunAs, Workspace, project_of_image};
+use tmpl_engine::{BuildRef, ForkSource, LaunchRequest, NetworkRequest, RunAs, Workspace, project_of_image};
+use tmpl_fetch::allowlist::Rule;
 use tmpl_model::project::{self, Cache, duration};
 
 use super::fork_command::Session;
@@ -31,6 +32,15 @@ pub struct ForkFlags {
     /// Give the fork the network
     #[arg(long)]
     network: bool,
+    /// Give it a network that reaches only these hosts, such as example.org or '*.example.org:443'
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', conflicts_with = "network")]
+    allow: Vec<Rule>,
+    /// Serve its apt the image's pinned archive, by way of this host's mirrors and proxy
+    #[arg(long, conflicts_with_all = ["network", "read_only"])]
+    apt_mirror: bool,
+    /// Have it trust this host's certificate authorities, or those in TMPL_CA_BUNDLE
+    #[arg(long)]
+    host_certificates: bool,
     /// Let commands have and gain privileges, as sudo does
     #[arg(long)]
     sudo: bool,
@@ -83,8 +93,22 @@ pub struct CommandFlags {
 impl ForkFlags {
     /// Also opens the project that the fork is of.
     pub fn into_request(self, app: &App) -> Result<(Workspace, LaunchRequest)> {
-        let Self { build_ref, image, build, failed, network, sudo, mount, cache, read_only, runtime, run_as } =
-            self;
+        let Self {
+            build_ref,
+            image,
+            build,
+            failed,
+            network,
+            allow,
+            apt_mirror,
+            host_certificates,
+            sudo,
+            mount,
+            cache,
+            read_only,
+            runtime,
+            run_as,
+        } = self;
         let here = app.folder()?;
         let mounts = mount.iter().map(|mount| mount.resolve(&here)).collect::<Result<_>>()?;
         let sandbox = SandboxOptions { network, caches: cache, mounts, read_only, sudo, runtime };
@@ -110,6 +134,7 @@ impl ForkFlags {
             LaunchRequest {
                 source,
                 sandbox,
+                network: NetworkRequest { allow, apt_mirror, host_certificates },
                 run_as: run_as.into(),
                 lease: None,
                 always_judge: app.globals.json,

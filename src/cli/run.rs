@@ -29,7 +29,12 @@ async fn fork_and_run(app: &App, args: Args) -> Result<Outcome> {
     let machine = launch.start().await?;
     let origin = json!({ "name": launch.spec.template, "build": launch.build, "stale": launch.stale });
     let command = Command { is_last: true, ..launch.command.clone() };
-    match session.run(app, &*machine, command, origin, listening).await {
+    let ran = launch.once_ready(&*machine, session.run(app, &*machine, command, origin, listening)).await;
+    let ran = match (ran, launch.allowed()) {
+        (Ok(outcome), Some(allow)) => Ok(outcome.with_refusals(allow, launch.refused().await)),
+        (ran, _) => ran,
+    };
+    match ran {
         Ok(outcome) => Ok(outcome.with_cleanup(machine.discard().await)),
         failed => with_cleanup(failed, machine.discard().await),
     }

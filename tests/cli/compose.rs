@@ -35,6 +35,7 @@ pub fn services_come_and_go_with_a_fork(daemon: &Rc<Daemon>) {
     project.tmpl("build").ok().says("✓ app: check served");
     assert_eq!(everything(&project, &docker), [""; 0]);
 
+    project.tmpl("fork app --allow a.test").exits(2).says("whose services have a network of their own");
     let id = project.tmpl("fork app").ok().stdout;
     // Under Debian 12's runsc, wget fails if the answer is not there at once.
     let fetch = "sh -c 'for _ in $(seq 50); do wget -qO- web/page && break; done'";

@@ -37,6 +37,7 @@ mod gvisor {
         assert_ne!(checked["kernel"], host.trim());
         assert_eq!(checked["kernel"], project.in_fork("uname -r").trim());
         project.tmpl("run app -- dmesg").ok().says("gVisor");
+        project.tmpl("run app --allow a.test -- true").exits(2).says("which gVisor withholds");
 
         assert_eq!(project.tmpl("run app --runtime runc -- uname -r").ok().stdout, host);
         project.write("tmpl.toml", project.read("tmpl.toml") + "docker.runtime = 'runc'");

@@ -1,5 +1,6 @@
 //! Stories of a user with the `tmpl` binary, on real namespaces. `scripts/test` sets up what they need.
 
+mod allow;
 mod android;
 mod bad_input;
 mod bases;

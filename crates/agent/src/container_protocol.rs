@@ -7,6 +7,8 @@ use crate::protocol::{self, Program};
 
 /// In place of `init`, the argument of a first process whose container has the gateway as its only way out.
 pub const INIT_INTERCEPTED: &str = "init-intercepted";
+/// The argument of a process that joins its stdin and stdout to such a first process, for `Request::Intercepted`.
+pub const RELAY: &str = "relay";
 /// In the guest: what a step was lent, to tell later whether it changed that.
 pub const LENT: &str = "/dev/.tmpl-lent";
 /// In a layer: the copies of the files that Docker lends.

@@ -39,8 +39,8 @@ pub use machine::{Machine, SaveOptions, UploadTarget};
 pub use runtime::{Finding, Obstacle, Requirements, Runtime, Sweep};
 pub use snapshots::{CachedLayer, Freed, Snapshots};
 pub use spec::{
-    DiskSource, ForkInfo, GATEWAY_NETWORK, Mount, Origin, Purpose, SandboxOptions, Services, Spec,
-    WatchMethod,
+    ALLOWLIST_NETWORK, DiskSource, ForkInfo, GATEWAY_NETWORK, Mount, Origin, Purpose, SandboxOptions,
+    Services, Spec, WatchMethod,
 };
 
 /// What every backend is opened with. It serves one project and one architecture.

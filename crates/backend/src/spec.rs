@@ -11,6 +11,7 @@ use tmpl_model::project::{Cache, Env, Network};
 use tmpl_model::receipt::{BuildId, SnapshotId};
 
 pub const GATEWAY_NETWORK: &str = "gateway";
+pub const ALLOWLIST_NETWORK: &str = "allowlist";
 
 /// What a machine's disk starts as.
 pub enum Origin<'a> {
@@ -40,6 +41,8 @@ pub struct Spec {
     pub kvm: bool,
     /// A template's `start` or `ready` will run in it.
     pub has_start: bool,
+    /// The guest's init must leave `start` until tmpl has filled `guest::LENT`.
+    pub holds_start: bool,
     /// It has no network, and what it sends out is for `Intercept` to hand over.
     pub is_intercepted: bool,
     /// How it is to be watched, if at all. Only for a backend with `ReadSets`.
@@ -61,6 +64,7 @@ impl Spec {
             sandbox: SandboxOptions::default(),
             kvm: false,
             has_start: false,
+            holds_start: false,
             is_intercepted: false,
             watch: None,
             compose: None,
@@ -78,6 +82,8 @@ impl Spec {
     pub fn network_name(&self, open: &str) -> String {
         if self.sandbox.network {
             open
+        } else if self.is_intercepted && self.purpose == Purpose::Fork {
+            ALLOWLIST_NETWORK
         } else if self.is_intercepted {
             GATEWAY_NETWORK
         } else {
@@ -165,4 +171,7 @@ pub struct ForkInfo {
     pub cwd: Option<String>,
     pub env: Env,
     pub confined: bool,
+    /// The values of `--allow`, if tmpl carries its connections.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Vec<String>>,
 }

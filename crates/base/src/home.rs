@@ -13,8 +13,8 @@ pub struct Home(PathBuf);
 
 impl Home {
     /// Its folders, beside downloads and the stores of layers.
-    pub const BOOKKEEPING: [&str; 8] =
-        ["blobs", "boat", "docker", "journal", "locks", "projects", "references", "traces"];
+    pub const BOOKKEEPING: [&str; 9] =
+        ["blobs", "boat", "docker", "journal", "locks", "projects", "references", "refusals", "traces"];
 
     pub fn from_env() -> Result<Self> {
         let var = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

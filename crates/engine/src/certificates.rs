@@ -29,9 +29,7 @@ pub struct Certificates(Option<String>);
 impl Certificates {
     /// `TMPL_CA_BUNDLE` goes to all code that has the network, and the host's own bundle to steps that ask.
     pub fn for_job(job: &Job) -> Result<Self> {
-        let named = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let system = || SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|path| path.exists());
-        let own = || named("SSL_CERT_FILE").or_else(system).filter(|_| job.host_certificates);
+        let own = || host_bundle().filter(|_| job.host_certificates);
         match named("TMPL_CA_BUNDLE")
             .or_else(own)
             .filter(|_| job.network == Network::Pinned || (job.network == Network::Open && job.runs_code()))
@@ -39,6 +37,15 @@ impl Certificates {
             Some(path) => read(&path).map(|pem| Self(Some(pem))).map_err(|error| error.at(&job.place)),
             None => Ok(Self::default()),
         }
+    }
+
+    /// For a fork that asks.
+    pub fn of_host() -> Result<Self> {
+        let path = named("TMPL_CA_BUNDLE").or_else(host_bundle).ok_or_else(|| {
+            Error::usage("this host has no bundle of certificates to lend")
+                .hint("set TMPL_CA_BUNDLE to a PEM file with every authority that the fork should trust")
+        })?;
+        read(&path).map(|pem| Self(Some(pem)))
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -52,10 +59,24 @@ impl Certificates {
 
     /// A variable that the template sets itself stands.
     pub fn name_in(&self, env: &mut Env) {
+        self.name_at(STAGE, env);
+    }
+
+    /// For a guest that has them in `folder`.
+    pub fn name_at(&self, folder: &str, env: &mut Env) {
         for name in VARIABLES.into_iter().filter(|_| self.0.is_some()) {
-            env.entry(name.into()).or_insert_with(|| format!("{STAGE}/{NAME}"));
+            env.entry(name.into()).or_insert_with(|| format!("{folder}/{NAME}"));
         }
     }
+}
+
+fn named(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn host_bundle() -> Option<PathBuf> {
+    named("SSL_CERT_FILE")
+        .or_else(|| SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|path| path.exists()))
 }
 
 /// Takes only the certificates, since a PEM file may hold a private key as well.

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use tmpl_backend::Machine;
+use tmpl_backend::{ALLOWLIST_NETWORK, Machine};
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_model::guest;
 use tmpl_model::plan::Plan;
@@ -41,7 +41,10 @@ pub async fn check_running_fork(
     let run = Run { journal, ..Run::new(workspace, plan, &frozen_inputs, Options::default()) };
     let mut findings = Findings::default();
     for (number, check) in (1..).zip(&plan.checks) {
-        if check.network == Network::Open && machine.isolation().network == "none" {
+        // The apt proxy that such a check is given would be a way past `--allow`.
+        if check.network == Network::Open
+            && ["none", ALLOWLIST_NETWORK].contains(&&*machine.isolation().network)
+        {
             let error = Error::failed(format!("check `{}` was not run: it needs the network", check.name()))
                 .at(&check.place)
                 .hint("check a fork that was made with `--network`");

@@ -16,7 +16,6 @@ use tmpl_base::ui::Ui;
 use tmpl_fetch::apt::Proxy;
 use tmpl_fetch::oci::blob::in_background;
 use tmpl_model::guest::{self, FAILED};
-use tmpl_model::pin::Lock;
 use tmpl_model::plan::Fork;
 use tmpl_model::project::{Env, Network};
 use tmpl_model::receipt::{LayerNotes, SnapshotId};
@@ -101,9 +100,7 @@ impl FailedState {
             return Ok(None);
         }
         // The state's apt is set to a proxy that ended with the build.
-        let file = workspace.project.lineage(&spec.template, workspace.backend.kind)?.0.lock_file();
-        let lock = Lock::read(&workspace.project.folder.join(&file), &file)?;
-        let Some(pin) = lock.as_ref().and_then(Lock::apt) else { return Ok(None) };
+        let Some(pin) = &workspace.apt_pin_of(&spec.template)? else { return Ok(None) };
         let mut stage = StagingTar::at(workspace.home().spool()?, workspace.now().as_second().unsigned_abs());
         let proxy = workspace.serve_apt(machine, pin, Network::Open, &mut stage).await?;
         machine.put(guest::STAGE, stage.finish().context(|| "cannot pack apt's settings")?).await?;

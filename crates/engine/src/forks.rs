@@ -61,7 +61,8 @@ impl Workspace {
             // Its lease has ended while those before it were removed, or another `rm` was quicker.
             Err(_) if matches!(self.backend.runtime.fork(id).await, Ok(None)) => Ok(()),
             Err(error) => Err(error),
-        }
+        }?;
+        self.await_network_end(id).await
     }
 }
 

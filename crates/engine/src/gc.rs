@@ -51,6 +51,7 @@ pub async fn gc(workspaces: &[Workspace], options: GcOptions) -> Result<GcReport
     for workspace in workspaces {
         if !options.dry_run {
             workspace.backend.runtime.sweep(Sweep::Now).await?;
+            workspace.sweep_refusal_logs().await?;
         }
         collector
             .forget(

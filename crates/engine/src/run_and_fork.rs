@@ -8,16 +8,19 @@ use tmpl_backend::{Command, ForkInfo, Machine, Origin, Purpose, SandboxOptions, 
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::remove_if_present;
 use tmpl_base::home::Home;
+use tmpl_fetch::allowlist::Refusal;
 use tmpl_fetch::apt::Proxy;
 use tmpl_model::plan::{Fork, size_of};
 use tmpl_model::project::{Project, Requirement};
-use tmpl_model::receipt::{BuildId, Receipt, SnapshotId};
+use tmpl_model::receipt::{BuildId, Isolation, Receipt, SnapshotId};
 
+use crate::fork_network::{ForkNetwork, NetworkRequest, RefusalLog, Server, carry_for_ever};
 use crate::{Action, BuildRef, FailedState, Options, Workspace, boot, build};
 
 pub struct LaunchRequest {
     pub source: ForkSource,
     pub sandbox: SandboxOptions,
+    pub network: NetworkRequest,
     pub run_as: RunAs,
     /// For a fork that is to be detached.
     pub lease: Option<Duration>,
@@ -60,8 +63,9 @@ pub struct Launch<'a> {
     pub build: Option<BuildId>,
     snapshot: SnapshotId,
     preparation: Preparation,
-    /// Serves a failed state's apt, once it has started.
-    apt: Option<Proxy>,
+    network: ForkNetwork,
+    /// Once tmpl carries its connections.
+    refusals: Option<RefusalLog>,
     /// A build that may be stale, if anybody is to hear of that.
     to_judge: Option<Receipt>,
     /// Whether the user named the build, and so needs no warning.
@@ -78,7 +82,7 @@ enum Preparation {
 
 impl<'a> Launch<'a> {
     pub async fn prepare(workspace: &'a Workspace, request: LaunchRequest) -> Result<Self> {
-        let LaunchRequest { source, mut sandbox, run_as, lease, always_judge } = request;
+        let LaunchRequest { source, mut sandbox, network, run_as, lease, always_judge } = request;
         let (ForkSource::Build(BuildRef { name, .. })
         | ForkSource::Checkout(name)
         | ForkSource::Image(name)
@@ -90,6 +94,7 @@ impl<'a> Launch<'a> {
             kvm: lineage.iter().any(|template| template.requires.contains(&Requirement::Kvm)),
             ..Spec::new(name, Purpose::Fork, size_of(workspace.project.template(name)?, workspace.size)?)
         };
+        ForkNetwork::refuse_remote(workspace, &network)?;
         let mut launch = match &source {
             ForkSource::FailedState(_) => Self::of_failed_state(workspace, spec)?,
             ForkSource::Build(wanted) => {
@@ -104,6 +109,7 @@ impl<'a> Launch<'a> {
                 Self { stale: Some(false), ..Self::of_build(workspace, spec, receipt)? }
             }
         };
+        launch.give_network(network)?;
         launch.choose_user(run_as);
         launch.spec.fork_info = lease.map(|lease| launch.fork_info(lease)).transpose()?;
         Ok(launch)
@@ -116,8 +122,20 @@ impl<'a> Launch<'a> {
         snapshot: SnapshotId,
         preparation: Preparation,
     ) -> Self {
-        let (build, apt, to_judge, is_named, stale) = Default::default();
-        Self { workspace, spec, command, build, snapshot, preparation, apt, to_judge, is_named, stale }
+        let (build, network, refusals, to_judge, is_named, stale) = Default::default();
+        Self {
+            workspace,
+            spec,
+            command,
+            build,
+            snapshot,
+            preparation,
+            network,
+            refusals,
+            to_judge,
+            is_named,
+            stale,
+        }
     }
 
     fn of_build(
@@ -145,6 +163,15 @@ impl<'a> Launch<'a> {
         Ok(Self::new(workspace, spec, command, snapshot, Preparation::Restore(failed)))
     }
 
+    fn give_network(&mut self, request: NetworkRequest) -> Result<()> {
+        self.network = ForkNetwork::new(self.workspace, &self.spec.template, request)?;
+        self.network.name_in(&mut self.command.env);
+        if let Preparation::Boot(fork) = &mut self.preparation {
+            self.network.name_in(&mut fork.env);
+        }
+        self.network.shape(&mut self.spec)
+    }
+
     fn choose_user(&mut self, run_as: RunAs) {
         let (command, mounts) = (&mut self.command, &mut self.spec.sandbox.mounts);
         // One who mounts a folder means to work in it, and another user may be locked out of the template's.
@@ -161,10 +188,34 @@ impl<'a> Launch<'a> {
             .context(|| "the lease is too long")?;
         let Command { user, cwd, env, confined, .. } = self.command.clone();
         let (template, build, size) = (self.spec.template.clone(), self.build.clone(), self.spec.size);
-        Ok(ForkInfo { template, build, size, created, expires, user, cwd, env, confined })
+        Ok(ForkInfo {
+            template,
+            build,
+            size,
+            created,
+            expires,
+            user,
+            cwd,
+            env,
+            confined,
+            allow: self.allowed(),
+        })
     }
 
-    /// Returns the fork once it is ready.
+    /// The values of `--allow`, if tmpl carries the fork's connections.
+    pub fn allowed(&self) -> Option<Vec<String>> {
+        self.network.reach.as_ref().map(|reach| reach.rules.iter().map(ToString::to_string).collect())
+    }
+
+    /// What the fork has been refused since it started.
+    pub async fn refused(&self) -> Result<Vec<Refusal>> {
+        match &self.refusals {
+            Some(log) => log.read().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns a machine for `once_ready`.
     pub async fn start(&mut self) -> Result<Box<dyn Machine>> {
         let (workspace, spec) = (self.workspace, &self.spec);
         workspace.backend.runtime.sweep(Sweep::IfDue).await?;
@@ -178,18 +229,78 @@ impl<'a> Launch<'a> {
         let (machine, stale) =
             tokio::join!(workspace.backend.runtime.start(Origin::Snapshot(&self.snapshot), spec), judge);
         self.stale = stale;
-        let machine = machine?;
-        let booted = match &self.preparation {
-            Preparation::Boot(fork) => workspace.interrupt().guard(boot(&*machine, spec, fork)).await,
-            Preparation::Restore(state) => workspace
-                .interrupt()
-                .guard(state.restore(workspace, &*machine, spec))
-                .await
-                .map(|proxy| self.apt = proxy),
+        machine
+    }
+
+    /// Brings the fork up, and awaits `work`. It has its network for that long.
+    pub async fn once_ready<T>(
+        &mut self,
+        machine: &dyn Machine,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut allowlist = None;
+        if let Some(reach) = &self.network.reach {
+            let log = self.workspace.home().spool()?;
+            self.refusals = Some(RefusalLog::of(&log)?);
+            allowlist = Some(reach.open(self.workspace, log));
+        }
+        let work = async {
+            let _apt = self.bring_up(machine).await?;
+            work.await
         };
-        match booted {
-            Ok(()) => Ok(machine),
-            Err(error) => with_cleanup(Err(error), machine.discard().await),
+        tokio::select! {
+            biased;
+            done = work => done,
+            Err(error) = carry_for_ever(allowlist, machine) => Err(error),
+        }
+    }
+
+    /// Returns the id of a fork that is ready and outlives this process, and its isolation.
+    pub async fn start_detached(&mut self) -> Result<(String, Isolation)> {
+        let (workspace, expires) = (self.workspace, self.spec.fork_info.as_ref().map(|it| it.expires));
+        let Some((reach, expires)) = self.network.reach.clone().zip(expires) else {
+            let machine = self.start().await?;
+            let isolation = machine.isolation();
+            return match self.bring_up(&*machine).await {
+                Ok(_) => machine.detach().await.map(|id| (id, isolation)),
+                Err(error) => with_cleanup(Err(error), machine.discard().await),
+            };
+        };
+        workspace.sweep_refusal_logs().await?;
+        let machine = self.start().await?;
+        let isolation = machine.isolation();
+        // First, so that one server carries the connections of `start` and all later ones.
+        let id = machine.detach().await?;
+        let mut server = None;
+        let served = async {
+            let server = server.insert(Server::start(workspace, &id, expires, reach).await?);
+            self.refusals = workspace.open_refusal_log(&id)?.map(RefusalLog::rewound);
+            self.bring_up(&*workspace.backend.runtime.attach(&id).await?).await?;
+            server.let_go().await
+        };
+        match served.await {
+            Ok(()) => Ok((id, isolation)),
+            Err(error) => with_cleanup(Err(error), workspace.remove_fork(&id).await),
+        }
+    }
+
+    /// A failed state's apt works for as long as the proxy that is returned lives.
+    async fn bring_up(&self, machine: &dyn Machine) -> Result<Option<Proxy>> {
+        let (workspace, spec) = (self.workspace, &self.spec);
+        let work = async {
+            self.network.lend(workspace, machine, spec, &self.command.env).await?;
+            match &self.preparation {
+                Preparation::Boot(fork) => boot(machine, spec, fork).await.map(|()| None),
+                Preparation::Restore(state) => state.restore(workspace, machine, spec).await,
+            }
+        };
+        match workspace.interrupt().guard(work).await {
+            Err(error) if error.is_verdict() => {
+                let lines =
+                    self.refused().await?.into_iter().take(10).map(|it| format!("it was refused {it}"));
+                Err(lines.fold(error, Error::detail))
+            }
+            other => other,
         }
     }
 }

@@ -6,6 +6,8 @@ mod guest;
 mod host;
 #[cfg(all(target_os = "linux", feature = "host"))]
 mod paused_calls;
+#[cfg(feature = "host")]
+mod session;
 mod signals;
 
 #[cfg(target_os = "linux")]
@@ -14,4 +16,6 @@ pub use guest::*;
 pub use host::*;
 #[cfg(all(target_os = "linux", feature = "host"))]
 pub use paused_calls::*;
+#[cfg(feature = "host")]
+pub use session::*;
 pub use signals::*;

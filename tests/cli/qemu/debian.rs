@@ -74,6 +74,12 @@ fn systemd_runs_start_once_and_its_failure_is_told() {
     template("cat /proc/self/cgroup >>/run/count");
     project.tmpl("build app").ok();
     assert_eq!(project.in_fork("cat /run/count"), "0::/system.slice/tmpl-start.service\n");
+
+    // It is held until the fork's network is served.
+    template("echo $PIP_CERT >>/run/count");
+    project.tmpl("build app").ok();
+    let seen = project.tmpl("run app --allow a.test --host-certificates -- cat /run/count").ok().stdout;
+    assert_eq!(seen, "/run/tmpl-host/certificates.pem\n");
 }
 
 struct Plain(Child);

@@ -4,6 +4,7 @@
 mod changed_files;
 mod mount_table;
 mod prepare_cache;
+pub mod relay;
 mod scan_file_system;
 mod tunnel;
 
@@ -113,6 +114,9 @@ impl Init {
             .doing(|| "cannot give the guest its /etc/hosts and /etc/hostname")?;
         if !setup.is_step {
             truncate_start_log::keep_bounded().doing(|| "cannot start a thread")?;
+        }
+        if setup.lease_seconds > 0 && self.agent.interceptor.get().is_some() {
+            relay::listen(self.agent.clone()).doing(|| "cannot listen for the fork's network")?;
         }
         // Where the host's sockets cannot be reached, tmpl comes through the daemon.
         if let Some(Ok(listener)) = setup.handover.as_deref().map(take_listener) {

@@ -15,7 +15,7 @@ use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
 use super::intercept::{Interceptor, give_up_net_admin};
 use super::{Agent, container_init, forks_without_agent, serve_via_files};
-use crate::container_protocol::INIT_INTERCEPTED;
+use crate::container_protocol::{INIT_INTERCEPTED, RELAY};
 use crate::file_transport::DISK_FULL;
 use crate::protocol;
 
@@ -46,12 +46,13 @@ fn run(input: File, output: File) -> io::Result<()> {
     let verb = std::env::args().nth(1).unwrap_or_default();
     let interceptor = (verb == INIT_INTERCEPTED).then(|| Interceptor::start(|| Ok(()))).transpose()?;
     // A container has it only for the interceptor's sake.
-    if ["serve", INIT_INTERCEPTED].contains(&verb.as_str()) {
+    if ["serve", INIT_INTERCEPTED, RELAY].contains(&verb.as_str()) {
         give_up_net_admin()?;
     }
     match verb.as_str() {
         "init" | INIT_INTERCEPTED => container_init::run(input, output, interceptor),
         "serve" => serve(input, output),
+        RELAY => relay(input, output),
         "serve-in-child" => forks_without_agent::serve_in_child(input, output),
         "probe-setgid" => forks_without_agent::probe_setgid(),
         "spool" => serve_via_files::run(std::env::args().skip(2), input, output),
@@ -98,6 +99,13 @@ fn serve(mut input: File, output: File) -> io::Result<()> {
         _ = hung_up.recv_timeout(LINGER);
     }
     Ok(())
+}
+
+fn relay(input: File, output: File) -> io::Result<()> {
+    let init = container_init::relay::connect()?;
+    let inward = init.try_clone()?;
+    thread::Builder::new().spawn(move || carry(&input, &inward).and(inward.shutdown(Shutdown::Both)))?;
+    carry(&init, output)
 }
 
 /// Not `io::copy`, whose splice would hold a pipe's lock while it waits.

@@ -198,8 +198,18 @@ impl Suite<'_> {
             (&self.backend.runtime, self.first.clone());
         let (created, user, cwd, env) = (Timestamp::now(), None, None, Env::new());
         let expires = created + SignedDuration::from_mins(10);
-        let info =
-            ForkInfo { template, build: Some(build), size, created, expires, user, cwd, env, confined: true };
+        let info = ForkInfo {
+            template,
+            build: Some(build),
+            size,
+            created,
+            expires,
+            user,
+            cwd,
+            env,
+            confined: true,
+            allow: None,
+        };
         let spec = Spec { fork_info: Some(info.clone()), ..self.spec(Purpose::Fork) };
         let machine = runtime.start(Origin::Snapshot(&snapshot), &spec).await?;
         assert!(read(&*machine, "note").await.is_err(), "a build has a file of one that stood on it");

@@ -7,6 +7,7 @@ use bollard::models::{
     ResourcesUlimits, SystemInfoCgroupVersionEnum as CgroupVersion,
 };
 use tmpl_agent::container_protocol::INIT_INTERCEPTED;
+use tmpl_agent::gateway_protocol::GATEWAY;
 use tmpl_backend::{Purpose, Spec};
 use tmpl_base::error::{Error, Result};
 use tmpl_fetch::oci::{ImageConfig, image_config};
@@ -45,6 +46,12 @@ impl Daemon {
         let info = &facts.info;
         let runtime = self.runtime(spec, facts)?;
         let sandbox = is_sandbox(&runtime);
+        if spec.is_intercepted && runtime.contains(GVISOR) {
+            return Err(Error::usage(
+                "`--allow` and `--apt-mirror` need raw sockets, which gVisor withholds",
+            )
+            .hint("to let the fork share the host's kernel, add `--runtime runc`; or use `--backend qemu`"));
+        }
         let filters =
             ["seccomp", "apparmor", "selinux"].into_iter().filter(|name| !sandbox && facts.secured_by(name));
         let mapped = (facts.secured_by("userns") || facts.is_rootless()).then_some("user-namespace");
@@ -161,6 +168,8 @@ impl Daemon {
             network_mode: Some(if spec.is_intercepted { "none".into() } else { isolation.network.clone() }),
             // The agent keeps the first of these from the guest.
             cap_add: spec.is_intercepted.then(|| vec!["NET_ADMIN".into(), "NET_RAW".into()]),
+            // The agent cannot write a read-only /etc/resolv.conf.
+            dns: (spec.is_intercepted && spec.sandbox.read_only).then(|| vec![GATEWAY.to_string()]),
             nano_cpus: isolation.cores.map(|cores| i64::from(cores) * 1_000_000_000),
             memory,
             memory_swap: memory.filter(|_| isolation.swap_limited),

@@ -46,6 +46,8 @@ pub struct Container {
     /// Shows other runs that this one lives. A detached machine has none.
     pub(super) claim: Option<WorkFolder>,
     pub(super) init_connection: Option<InitConnection>,
+    /// Stands in for that where the socket cannot be reached.
+    pub(super) relay: RefCell<Option<InitConnection>>,
     pub(super) agent_errors: AgentErrors,
     pub(super) has_agent: bool,
     fork_info: Option<ForkInfo>,
@@ -70,6 +72,7 @@ impl Container {
             parent: None,
             claim: None,
             init_connection: None,
+            relay: RefCell::default(),
             agent_errors: AgentErrors::default(),
             has_agent: true,
             fork_info,
@@ -235,7 +238,10 @@ impl Machine for Container {
 #[async_trait(?Send)]
 impl AgentLink for Container {
     async fn open(&self, request: Request) -> Result<UnixStream> {
-        let stream = self.daemon.while_alive(self.connect_to_agent()).await?;
+        let stream = match request {
+            Request::Intercepted => self.daemon.while_alive(self.connect_to_init()).await?,
+            _ => self.daemon.while_alive(self.connect_to_agent()).await?,
+        };
         agent_client::explained(self, agent_client::send(stream, &request).await).await
     }
 

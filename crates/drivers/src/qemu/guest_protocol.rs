@@ -35,6 +35,7 @@ pub struct Boot {
     pub init: bool,
     pub network: bool,
     pub is_intercepted: bool,
+    pub holds_start: bool,
     /// What the host's `resolv.conf` says beside its servers, such as the domains to search.
     pub resolver_settings: String,
     /// The second disk is for `/tmp`.

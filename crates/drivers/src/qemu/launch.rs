@@ -74,6 +74,7 @@ impl Store {
             init: spec.purpose != Purpose::Build,
             network: spec.sandbox.network,
             is_intercepted: spec.is_intercepted,
+            holds_start: spec.holds_start,
             resolver_settings: tmpl_fetch::net::dns::ResolvConf::of_host().settings,
             work_folder: spec.purpose == Purpose::Build,
             caches: caches(spec).iter().map(|cache| cache.path.clone()).collect(),

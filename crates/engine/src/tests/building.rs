@@ -192,7 +192,14 @@ async fn a_fork_knows_whether_it_is_stale() {
     let is_stale = async |source| {
         let (sandbox, run_as) = (SandboxOptions::default(), RunAs::default());
         let workspace = runner.workspace();
-        let request = LaunchRequest { source, sandbox, run_as, lease: None, always_judge: false };
+        let request = LaunchRequest {
+            source,
+            sandbox,
+            network: Default::default(),
+            run_as,
+            lease: None,
+            always_judge: false,
+        };
         let mut launch = Launch::prepare(&workspace, request).await.unwrap();
         launch.start().await.unwrap().discard().await.unwrap();
         launch.stale

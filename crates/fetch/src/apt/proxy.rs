@@ -27,6 +27,8 @@ use crate::net::proxy_server::{self, Response};
 use crate::net::{origin, shown};
 
 const EARLY_DOWNLOADS: usize = 6;
+/// A guest can cause any number.
+const MAX_FAILURES: usize = 100;
 
 /// Stops, with all its connections and downloads, when it is dropped.
 pub struct Proxy {
@@ -209,7 +211,9 @@ impl Server {
 
     fn fail(&self, error: Error) {
         let mut failures = locked(&self.failures);
-        if failures.iter().all(|known| known.report().message != error.report().message) {
+        if failures.len() < MAX_FAILURES
+            && failures.iter().all(|known| known.report().message != error.report().message)
+        {
             failures.push(error);
         }
     }

@@ -37,7 +37,7 @@ impl Egress {
     }
 
     /// A raw connection.
-    pub(super) async fn connect(&self, to: &Destination) -> io::Result<Box<dyn Duplex>> {
+    pub(crate) async fn connect(&self, to: &Destination) -> io::Result<Box<dyn Duplex>> {
         match self.upstream_for(to).await? {
             Some(proxy) => tokio::time::timeout(CONNECT_TIMEOUT * 2, tunnel::through(proxy, to)).await?,
             None => self.dial(to).await,

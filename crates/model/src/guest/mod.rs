@@ -14,6 +14,10 @@ use crate::project::Env;
 /// Holds a job's scripts and inputs while it runs, and is gone afterwards.
 pub const STAGE: &str = "/tmpl";
 pub const EVIDENCE: &str = "/tmpl/evidence";
+/// In a fork: the host's certificates and apt's settings.
+pub const LENT: &str = "/run/tmpl-host";
+/// In there, once they have come: the variables that `start` gets for them.
+pub const LENT_ENV: &str = "env";
 /// Where the seal puts `ENTER`.
 pub const ENTRYPOINT: &str = "/etc/tmpl/enter";
 /// For tmpl's own short commands in a guest, which must not hang a build.
@@ -39,6 +43,7 @@ pub const CLOCK: Script = script!("clock.sh");
 pub const ENTER: Script = script!("enter.sh");
 pub const FAILED: Script = script!("failed.sh");
 pub const INHERIT: Script = script!("inherit.sh");
+pub const LEND: Script = script!("lend.sh");
 pub const LINES: Script = script!("lines.bash");
 pub const PACKAGES: Script = script!("packages.sh");
 pub const PLACE: Script = script!("place.sh");

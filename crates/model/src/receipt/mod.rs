@@ -116,7 +116,7 @@ pub struct Isolation {
     /// Such as `namespaces`.
     pub runtime: String,
     pub kernel: String,
-    /// `none`, `gateway`, `pasta`, `proxy`, or a backend's own word. Older builds may have `host`.
+    /// `none`, `gateway`, `allowlist`, `pasta`, `proxy`, or a backend's own word. Older builds may have `host`.
     pub network: String,
     /// Such as `seccomp` and `user-namespace`.
     pub protections: Vec<String>,

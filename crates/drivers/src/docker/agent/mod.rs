@@ -16,6 +16,7 @@ use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
+use tmpl_agent::container_protocol::RELAY;
 use tmpl_agent::mux::{Mux, locked};
 use tmpl_base::error::{Context, Error, Result};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -89,6 +90,25 @@ impl Container {
             if self.has_agent { vec![PROGRAM.into(), "serve".into()] } else { self.install_agent().await? };
         let (output, stdin) = self.launch(argv).await?;
         carry(output, stdin, self.agent_errors.clone()).map(|(stream, _)| stream).context(doing)
+    }
+
+    /// For `Request::Intercepted`, which no agent but the first process can answer.
+    pub(super) async fn connect_to_init(&self) -> Result<UnixStream> {
+        if self.init_connection.is_some() {
+            return self.connect_to_agent().await;
+        } else if let Ok(stream) = self.daemon.connect_directly(&self.id) {
+            return Ok(stream);
+        }
+        let relay = match self.relay.take().filter(|relay| !relay.carrier.is_finished()) {
+            Some(relay) => relay,
+            None => {
+                let (output, input) = self.launch(vec![PROGRAM.into(), RELAY.into()]).await?;
+                InitConnection::new(AttachContainerResults { output, input }, self.agent_errors.clone())?
+            }
+        };
+        let stream = relay.streams.connect().context(|| "cannot connect to the container");
+        self.relay.replace(Some(relay));
+        stream
     }
 
     /// Has the daemon start a program as root.

@@ -12,6 +12,7 @@ use tmpl_agent::guest::{Agent, truncate_start_log};
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::if_present;
 use tmpl_linux::local::shared::{RunFolders, Tmpfs, start_log_on_disk};
+use tmpl_model::guest::{LENT, LENT_ENV};
 
 use super::{await_some, load_modules, mount_new, network};
 use crate::qemu::guest_protocol::Boot;
@@ -76,6 +77,9 @@ pub fn boot(boot: &Boot, agent: &Agent) -> Result<Mounted> {
     if has_init {
         prepare_init().context(|| "cannot prepare for systemd")?;
     }
+    if has_init && boot.holds_start {
+        hold_start().context(|| "cannot prepare for systemd")?;
+    }
     eprintln!(
         "tmpl: the root is {root}; {}",
         if has_init { "starting systemd" } else { "no init is started" }
@@ -133,6 +137,16 @@ fn name_device(device: &str) -> io::Result<()> {
     let parts = [&uuid[..4], &uuid[4..6], &uuid[6..8], &uuid[8..10], &uuid[10..]].map(hex::encode);
     fs::create_dir_all("/dev/disk/by-uuid")?;
     symlink(device, format!("/dev/disk/by-uuid/{}", parts.join("-")))
+}
+
+/// systemd then skips the unit while it boots, and tmpl starts it once it serves the fork's network.
+fn hold_start() -> io::Result<()> {
+    let (folder, env) = (format!("{UNITS}/tmpl-start.service.d"), format!("{LENT}/{LENT_ENV}"));
+    fs::create_dir_all(&folder)?;
+    fs::write(
+        format!("{folder}/hold.conf"),
+        format!("[Unit]\nConditionPathExists={env}\n[Service]\nEnvironmentFile={env}\n"),
+    )
 }
 
 /// A unit that says when the system is up, since asking systemd again and again would slow it down.

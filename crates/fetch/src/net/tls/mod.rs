@@ -59,7 +59,7 @@ pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Error> {
 }
 
 /// None of the system's certificates is read before the first handshake. `also` has more authorities, in PEM.
-pub(super) fn config(also: Option<&str>) -> Result<ClientConfig, Error> {
+pub(crate) fn config(also: Option<&str>) -> Result<ClientConfig, Error> {
     let also = also.and_then(|pem| verifier_of(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten()));
     Ok(builder()?
         .dangerous()
