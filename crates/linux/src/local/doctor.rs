@@ -6,6 +6,7 @@ use std::rc::Rc;
 use tmpl_backend::{Finding, Machine, Origin, Purpose, Spec, WatchMethod};
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::target::Size;
+use tmpl_model::project::Network;
 use tmpl_model::receipt::Isolation;
 
 use super::helper::Helper;
@@ -34,27 +35,29 @@ impl Store {
                 Helper::start(libc::CLONE_NEWNS, identity.map.as_ref()).map(|_| "can be made".into()),
             )
         {
-            let trial = self.trial(false).await;
+            let trial = self.trial(Network::None).await;
             add(
                 "overlay and seccomp",
                 false,
                 trial.clone().map(|had| format!("a machine starts on Linux {}", had.kernel)),
             );
             if let Ok(had) = trial {
+                let pinned = self.trial(Network::Pinned).await;
+                add("gateway", false, pinned.map(|_| "what a pinned step sends out comes to tmpl".into()));
                 add("watch", true, watching());
                 add("cgroups", true, limits(&had));
-                add("pasta", true, self.trial(true).await.and_then(|_| network()));
+                add("pasta", true, self.trial(Network::Open).await.and_then(|_| network()));
             }
         }
         findings
     }
 
     /// Starts a machine with an empty root.
-    async fn trial(self: &Rc<Self>, network: bool) -> Result<Isolation> {
+    async fn trial(self: &Rc<Self>, network: Network) -> Result<Isolation> {
         let mut tar =
             tar::Builder::new(self.context.home.spool()?).into_inner().context(|| "cannot write a file")?;
         tar.rewind().context(|| "cannot write a file")?;
-        let spec = Spec::new("doctor", Purpose::Check, Size::new(1, 1)).with_network(network.into());
+        let spec = Spec::new("doctor", Purpose::Check, Size::new(1, 1)).with_network(network);
         let machine = Box::new(Sandbox::start(self.clone(), Origin::Rootfs(tar), &spec).await?);
         let had = machine.isolation();
         machine.discard().await.map(|()| had)

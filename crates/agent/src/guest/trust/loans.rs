@@ -4,7 +4,7 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
@@ -17,6 +17,7 @@ pub type Time = (i64, i64);
 
 pub struct Loans {
     lent: Vec<Loan>,
+    links: Vec<PathBuf>,
     made_folders: Vec<PathBuf>,
     /// Absent if the guest has no inotify to spare.
     events: Option<OwnedFd>,
@@ -32,7 +33,13 @@ struct Loan {
 
 impl Loans {
     pub fn new() -> Self {
-        Self { lent: Vec::new(), made_folders: Vec::new(), events: None, since: (i64::MAX, 0) }
+        Self {
+            lent: Vec::new(),
+            links: Vec::new(),
+            made_folders: Vec::new(),
+            events: None,
+            since: (i64::MAX, 0),
+        }
     }
 
     pub fn append(&mut self, path: &Path, text: &str) -> Reply<()> {
@@ -67,6 +74,16 @@ impl Loans {
         self.note(Loan { path: path.into(), bytes: bytes.into(), is_new_file: true })
     }
 
+    /// Does nothing unless `target` has been lent and `path` is free, in a folder that is there.
+    pub fn link(&mut self, path: &Path, target: &Path) -> Reply<()> {
+        let is_free = self.lent.iter().any(|loan| loan.path == target) && fs::symlink_metadata(path).is_err();
+        if let Some(folder) = path.parent().filter(|folder| is_free && folder.is_dir()) {
+            keeping_time(folder, || symlink(target, path)).doing(|| cannot_lend(path))?;
+            self.links.push(path.into());
+        }
+        Ok(())
+    }
+
     fn note(&mut self, loan: Loan) -> Reply<()> {
         self.since = self.since.min(changed_at(&fs::metadata(&loan.path).doing(|| cannot_lend(&loan.path))?));
         self.lent.push(loan);
@@ -98,6 +115,9 @@ impl Loans {
             };
             take_back()
                 .doing(|| format!("cannot remove the gateway's certificate from {}", path.display()))?;
+        }
+        for link in self.links.iter().filter(|link| link.is_symlink()) {
+            remove(link).doing(|| format!("cannot remove {}", link.display()))?;
         }
         Ok(self.made_folders)
     }

@@ -61,17 +61,17 @@ impl Trusting {
         let existing = named.filter_map(|path| fs::canonicalize(path).ok()).filter(|path| path.is_file());
         let existing: BTreeSet<_> = existing.collect();
         existing.iter().try_for_each(|path| loans.append(path, &text))?;
-        let mut files = vec![PathBuf::from(*bundle)];
-        files.extend(
-            [format!("{AUTHORITY_NAME_HASH}.0"), format!("{NAME}.pem")]
-                .map(|name| Path::new(CERTIFICATES).join(name)),
-        );
+        let by_hash = Path::new(CERTIFICATES).join(format!("{AUTHORITY_NAME_HASH}.0"));
+        let mut files = vec![PathBuf::from(*bundle), by_hash];
         for anchors in [DEBIAN_ANCHORS, FEDORA_ANCHORS].map(Path::new) {
             files.extend(
                 anchors.parent().filter(|it| it.is_dir()).map(|_| anchors.join(format!("{NAME}.crt"))),
             );
         }
         files.iter().try_for_each(|path| loans.create(path, text.as_bytes(), 0o644))?;
+        // Debian makes the keystore of a new Java from such links alone.
+        let anchor = Path::new(DEBIAN_ANCHORS).join(format!("{NAME}.crt"));
+        loans.link(&Path::new(CERTIFICATES).join(format!("{NAME}.pem")), &anchor)?;
         // Java prefers this file to its `cacerts`. JAVA_TOOL_OPTIONS would add a line to what `java -version` prints.
         let keystore = keystore::holding(&trust.der);
         let mut stores =
