@@ -1,6 +1,7 @@
 //! `tmpl build`
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -21,6 +22,12 @@ pub struct Args {
     /// Write no lock: fail if one is missing, or lacks a file that a step reads or fetches
     #[arg(long)]
     locked: bool,
+    /// Use no network, and name all that the cache lacks
+    #[arg(long)]
+    offline: bool,
+    /// Use no network, and take files from this folder of `tmpl vendor` [default: $TMPL_VENDOR]
+    #[arg(long, value_name = "DIR")]
+    vendor: Option<PathBuf>,
     /// Say what would be done, and do nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -43,8 +50,20 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> Result<Code> {
     let started = Instant::now();
-    let workspace = app.workspace()?;
-    let Args { names, force, locked, dry_run, no_publish, no_pull, keep_failed, audit, jobs } = args;
+    let Args {
+        names,
+        force,
+        locked,
+        offline,
+        vendor,
+        dry_run,
+        no_publish,
+        no_pull,
+        keep_failed,
+        audit,
+        jobs,
+    } = args;
+    let workspace = app.workspace_to_build(offline, vendor)?;
     let options = Options {
         force,
         locked,

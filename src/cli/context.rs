@@ -98,6 +98,18 @@ impl App {
         workspace.check_claim().map(|()| workspace)
     }
 
+    /// For a command that builds. A vendor folder takes it offline too.
+    pub fn workspace_to_build(&self, offline: bool, vendor: Option<PathBuf>) -> Result<Workspace> {
+        let mut workspace = self.workspace()?;
+        let variable = std::env::var_os("TMPL_VENDOR").filter(|value| !value.is_empty());
+        match vendor.or(variable.map(PathBuf::from)) {
+            Some(vendor) => workspace.go_offline(Some(&self.folder()?.join(vendor)))?,
+            None if offline => workspace.go_offline(None)?,
+            None => {}
+        }
+        Ok(workspace)
+    }
+
     /// For the commands on running forks. Its project has no templates or images, which cost time to read.
     pub fn workspace_for_forks(&self) -> Result<Workspace> {
         let workspace = self.workspace_of(Project::find_settings(&self.folder()?)?)?;

@@ -118,7 +118,9 @@ impl ForkFlags {
                 return Err(Error::usage(format!("NAME@BUILD and `{flag}` each say what to fork"))
                     .hint("leave out one of them"));
             }
-            Some(BuildRef { name, .. }) if build => (app.workspace()?, ForkSource::Checkout(name)),
+            Some(BuildRef { name, .. }) if build => {
+                (app.workspace_to_build(false, None)?, ForkSource::Checkout(name))
+            }
             Some(BuildRef { name, .. }) if failed => (app.workspace()?, ForkSource::FailedState(name)),
             Some(wanted) => (app.workspace()?, ForkSource::Build(wanted)),
             None => {

@@ -36,6 +36,7 @@ mod signals;
 mod status;
 mod trace;
 mod usage_error;
+mod vendor;
 mod why;
 
 use std::process::ExitCode;
@@ -86,6 +87,8 @@ enum Command {
     Run(run::Args),
     /// Pin images' bases and apt archives, or move those pins and the steps' fetches
     Lock(lock::Args),
+    /// Write all that the locks pin to a folder, for `build --vendor`
+    Vendor(vendor::Args),
     /// Start a fork that outlives this command, and print its id
     Fork(fork::Args),
     /// Run a command or a shell in a fork
@@ -159,6 +162,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Code> {
         Command::Resolve(args) => resolve::run(app, args).await,
         Command::Run(args) => run::run(app, args).await,
         Command::Lock(args) => lock::run(app, args).await,
+        Command::Vendor(args) => vendor::run(app, args).await,
         Command::Fork(args) => fork::run(app, args).await,
         Command::Exec(args) => exec::run(app, args).await,
         Command::Cp(args) => cp::run(app, args).await,

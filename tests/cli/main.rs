@@ -38,6 +38,7 @@ mod many_forks;
 mod mirrors;
 mod names;
 mod network;
+mod offline;
 mod pins;
 mod pipelines;
 mod privacy;

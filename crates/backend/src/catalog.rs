@@ -1,5 +1,7 @@
 //! Keeps receipts, and the name that each template gives to one of its builds.
 
+use std::fs::File;
+
 use async_trait::async_trait;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
@@ -53,6 +55,13 @@ pub enum Change {
     RolledBack,
 }
 
+/// A file that a step fetched.
+#[derive(Clone, Copy, Debug)]
+pub struct Body {
+    pub sha256: Digest,
+    pub size: u64,
+}
+
 /// A catalog through which runners share proved builds. Its receipts have no snapshot. Each call watches for Ctrl-C.
 #[async_trait(?Send)]
 pub trait Remote: Catalog {
@@ -64,6 +73,12 @@ pub trait Remote: Catalog {
 
     /// Makes a snapshot, on the backend, of a build that it has.
     async fn pull(&self, receipt: &Receipt) -> Result<SnapshotId>;
+
+    /// Keeps these beside a template's builds, from the cache of downloads. Returns those that neither side has.
+    async fn store_bodies(&self, template: &str, bodies: &[Body]) -> Result<Vec<Digest>>;
+
+    /// A nameless file, rewound, that has that hash. `None` if it has none.
+    async fn fetch_body(&self, template: &str, sha256: Digest, size: Option<u64>) -> Result<Option<File>>;
 
     /// The handle by which others fork a build that this run has read there or stored there.
     fn reference(&self, build: &BuildId) -> Option<String>;

@@ -31,7 +31,7 @@ use tmpl_base::ui::Ui;
 use interrupt::Interrupt;
 use optional::{Deduplicate, Disks, Expiry, Layers, Quota, ReadSets, Rehearse, Resize, Scrub};
 
-pub use catalog::{Catalog, Change, Query, Remote};
+pub use catalog::{Body, Catalog, Change, Query, Remote};
 pub use command::{Command, Control, Exit, Input, Io, Stream, Window, capture};
 pub use layer_transfer::{IncomingLayer, OutgoingLayer};
 pub use links_to_inputs::InputFolders;

@@ -38,7 +38,7 @@ impl Run<'_> {
                     .bootstrap(
                         pin,
                         self.plan.target.arch,
-                        &self.extra_packages(archive),
+                        &self.workspace.extra_packages(archive),
                         spool.try_clone().context(doing)?,
                     )
                     .await;

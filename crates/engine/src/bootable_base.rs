@@ -11,20 +11,22 @@ use tmpl_model::pin::{Bootstrap, Lock};
 use tmpl_model::project::{Cloud, Source};
 
 use crate::job_log::Log;
-use crate::{Run, failure_message};
+use crate::{Run, Workspace, failure_message};
 
 const PACK: &str = "tar --create --directory / --numeric-owner --xattrs --xattrs-include=security.capability \
     --pax-option=delete=atime,delete=ctime --anchored --exclude=./proc --exclude=./sys --exclude=./dev \
     --exclude=./run --exclude=./tmp .";
 
+impl Workspace {
+    /// What a bootstrapped base has beyond the essential.
+    pub(super) fn extra_packages(&self, archive: &Bootstrap) -> Vec<&'static str> {
+        if self.backend.disks.is_some() { guest::qemu::packages(archive) } else { Vec::new() }
+    }
+}
+
 impl Run<'_> {
     pub(super) fn boots(&self) -> bool {
         self.workspace.backend.disks.is_some()
-    }
-
-    /// What a bootstrapped base has beyond the essential.
-    pub(super) fn extra_packages(&self, archive: &Bootstrap) -> Vec<&'static str> {
-        if self.boots() { guest::qemu::packages(archive) } else { Vec::new() }
     }
 
     pub(super) async fn cloud_origin(&self, cloud: &Cloud) -> Result<Origin<'static>> {

@@ -29,6 +29,7 @@ pub async fn dry_run(
 ) -> Result<(Vec<DryRun>, Vec<String>)> {
     let (plans, statuses) = workspace.plan_and_observe(names).await?;
     workspace.refuse_withheld(names, &plans, &statuses).await?;
+    workspace.admit_offline(names, &plans, &statuses, options).await?;
     admit(workspace, names, &plans, &statuses, options).await
 }
 

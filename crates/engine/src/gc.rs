@@ -1,13 +1,15 @@
 //! `tmpl gc`: removes what is no longer needed, and with a size to keep to, what is cheapest to get again.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use indicatif::HumanBytes;
 use tmpl_backend::{Freed, Sweep};
+use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Result};
 use tmpl_base::fs::{bytes_below, if_present, is_hex, names_in, remove_if_present};
 use tmpl_base::home::Home;
@@ -39,8 +41,13 @@ pub struct GcReport {
 
 /// `workspaces` are of one project and one home, and there is at least one.
 pub async fn gc(workspaces: &[Workspace], options: GcOptions) -> Result<GcReport> {
-    let mut collector =
-        Collector { workspaces, dry_run: options.dry_run, freed: Vec::new(), builds: Vec::new() };
+    let mut collector = Collector {
+        workspaces,
+        dry_run: options.dry_run,
+        freed: Vec::new(),
+        builds: Vec::new(),
+        locked: None,
+    };
     // Every build writes these again, so they do not count as freed.
     if !options.dry_run {
         let traces = workspaces[0].home().path("traces");
@@ -61,11 +68,11 @@ pub async fn gc(workspaces: &[Workspace], options: GcOptions) -> Result<GcReport
             .await?;
         collector.add(workspace.backend.snapshots.collect(options.dry_run).await?);
     }
-    collector.downloads(IDLE, u64::MAX)?;
+    collector.downloads(IDLE, u64::MAX).await?;
 
     if let Some(cap) = options.max_size {
         let excess = collector.left(before).await?.saturating_sub(cap);
-        collector.downloads(FRESH, excess)?;
+        collector.downloads(FRESH, excess).await?;
         for workspace in workspaces {
             if collector.left(before).await? > cap {
                 collector.add(workspace.backend.snapshots.drop_caches(options.dry_run).await?);
@@ -79,8 +86,12 @@ pub async fn gc(workspaces: &[Workspace], options: GcOptions) -> Result<GcReport
     }
     let left = collector.left(before).await?;
     if options.max_size.is_some_and(|cap| left > cap) && !options.dry_run {
+        let locked = match collector.locked_bytes().await? {
+            0 => String::new(),
+            bytes => format!("; {} are downloads that a lock names", HumanBytes(bytes)),
+        };
         workspaces[0].ui().warn(format!(
-            "{} stay, since they are published, in use, or another project's",
+            "{} stay, since they are published, in use, or another project's{locked}",
             HumanBytes(left)
         ));
     }
@@ -96,6 +107,8 @@ struct Collector<'a> {
     freed: Vec<Freed>,
     /// As NAME@BUILD. Their space is counted with their layers, which a dry run cannot foresee.
     builds: Vec<String>,
+    /// The downloads that a lock names, once that has mattered.
+    locked: Option<BTreeSet<Digest>>,
 }
 
 impl Collector<'_> {
@@ -120,6 +133,27 @@ impl Collector<'_> {
         let names = names_in(&folder)?.into_iter();
         let ours = names.filter(|name| is_hex(name.strip_suffix(".part").unwrap_or(name), 64));
         Ok(ours.map(|name| folder.join(name)).collect())
+    }
+
+    async fn is_locked(&mut self, download: &Path) -> Result<bool> {
+        if self.locked.is_none() {
+            let (workspace, cached) = (&self.workspaces[0], self.downloaded()?);
+            let locked = workspace.locked_among(cached.iter().filter_map(|path| hash_of(path)).collect());
+            self.locked = Some(workspace.interrupt().guard(locked).await?);
+        }
+        Ok(hash_of(download)
+            .zip(self.locked.as_ref())
+            .is_some_and(|(sha256, locked)| locked.contains(&sha256)))
+    }
+
+    async fn locked_bytes(&mut self) -> Result<u64> {
+        let mut bytes = 0;
+        for path in self.downloaded()? {
+            if self.is_locked(&path).await? {
+                bytes += bytes_below(&path)?;
+            }
+        }
+        Ok(bytes)
     }
 
     async fn left(&self, before: u64) -> Result<u64> {
@@ -169,8 +203,9 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// Removes downloads that have been idle for `idle`, the longest idle first, until `wanted` bytes are free.
-    fn downloads(&mut self, idle: Duration, wanted: u64) -> Result<()> {
+    /// Removes downloads that have been idle for `idle`, the longest idle first, until `wanted` bytes are free. It
+    /// spares those that a lock names.
+    async fn downloads(&mut self, idle: Duration, wanted: u64) -> Result<()> {
         let mut files = Vec::new();
         for path in self.downloaded()? {
             let doing = || format!("cannot examine {}", path.display());
@@ -189,7 +224,10 @@ impl Collector<'_> {
         let (mut count, mut bytes) = (0, 0);
         for (_, path, size) in files {
             // A download in progress is locked.
-            if bytes < wanted && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+            if bytes < wanted
+                && !self.is_locked(&path).await?
+                && File::open(&path).is_ok_and(|file| file.try_lock().is_ok())
+            {
                 (count, bytes) = (count + 1, bytes + size);
                 if !self.dry_run {
                     remove_if_present(&path)?;
@@ -200,4 +238,9 @@ impl Collector<'_> {
             .extend((count > 0).then(|| Freed { what: tmpl_base::ui::count(count, "download"), bytes }));
         Ok(())
     }
+}
+
+/// `None` for a download that is not whole.
+fn hash_of(download: &Path) -> Option<Digest> {
+    download.file_name()?.to_str()?.parse().ok()
 }

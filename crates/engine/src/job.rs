@@ -32,6 +32,7 @@ use contents::{commands, fill};
 use download::Download;
 
 pub use contents::{INLINE, has_traps, traps_errors};
+pub use download::is_public;
 
 /// A job, and what it needs from the host.
 pub struct PreparedJob<'a> {
@@ -65,6 +66,7 @@ impl<'a> Run<'a> {
         base: Inherited,
     ) -> Result<PreparedJob<'a>> {
         let secrets = Secrets::from_host(&job.secrets).map_err(|error| error.at(&job.place))?;
+        self.supply(job).await?;
         let download = self.prepare_download(job).await?;
         let certificates = Certificates::for_job(job)?;
         let fork = self.plan.fork.on(base);
@@ -231,6 +233,7 @@ impl<'a> Run<'a> {
                 self.behind_gateway(machine, prepared, proxy.as_ref(), self.env_of(prepared), watched).await;
             let printed = with_cleanup(printed, self.release_caches(job));
             let served = proxy.map(Proxy::finish).unwrap_or_default();
+            self.workspace.refuse_unserved(job, &served.failures)?;
             let printed = printed.map_err(|error| failure_message::with_causes(error, &served.failures))?;
             let mut unpinned: BTreeSet<_> =
                 served.unpinned.into_iter().map(|source| format!("apt source {source}")).collect();

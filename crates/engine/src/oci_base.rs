@@ -95,7 +95,7 @@ impl Workspace {
         Ok((root, config.inherited()))
     }
 
-    fn bases(&self) -> Bases<'_> {
+    pub(super) fn bases(&self) -> Bases<'_> {
         Bases::new(self.downloads(), self.home(), self.ui(), self.context.arch)
     }
 }

@@ -99,7 +99,7 @@ impl Run<'_> {
                 plan.lock.inheritable_fetches(slot, &plan.pinned_steps)
             },
             may_record: !self.options.locked,
-            is_offline: false,
+            is_offline: self.workspace.is_offline(),
             hosts: job.hosts.clone(),
             ban: self.confinement(job),
             mirrors: self.workspace.project.settings.mirrors.clone(),

@@ -25,6 +25,8 @@ pub struct Options {
     pub locked: bool,
     /// With `force`: only the steps that have fetched something are run again, and are held to no lock.
     pub record_anew: bool,
+    /// Steps find their `cache` folders empty.
+    pub cold_caches: bool,
     pub no_publish: bool,
     /// The build is for this user alone: it is not sent to a registry either. It goes with `no_publish`.
     pub experiment: bool,
@@ -72,6 +74,7 @@ pub async fn build(
     let mut shared = Phases::default();
     let (mut plans, mut statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
     workspace.refuse_withheld(names, &plans, &statuses).await?;
+    workspace.admit_offline(names, &plans, &statuses, options).await?;
     if timed(&mut shared.pin, workspace.pin(&plans, &statuses, options.locked)).await? {
         (plans, statuses) = timed(&mut shared.plan, workspace.plan_and_observe(names)).await?;
     }
@@ -210,6 +213,9 @@ impl<'a> Run<'a> {
         workspace.interrupt().check()?;
 
         let publish = async {
+            if outcome.errors.is_empty() && !options.experiment {
+                self.share_bodies_with(&receipt).await?;
+            }
             if !outcome.errors.is_empty() {
                 self.share_proofs(&receipt).await?;
             } else if work.publish {

@@ -3,12 +3,13 @@
 //! `projects/NAME.json` in the home lists the checkouts that have built under that name. Git is asked only
 //! about a folder that is not on the list.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tmpl_base::error::{Context, Error, Result, unless_damaged};
-use tmpl_base::fs::{if_present, write_durably};
+use tmpl_base::fs::{if_present, names_in, write_durably};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_model::git_history::History;
 use tmpl_model::project::{Project, name_from};
@@ -49,6 +50,15 @@ impl Workspace {
         write_durably(&self.claim_file(), &to_json(&Claim { format: FORMAT, checkouts })?)
     }
 
+    /// The folders of every project's checkouts. Some may be gone.
+    pub(super) fn checkouts_in_home(&self) -> Result<BTreeSet<PathBuf>> {
+        let (claims, mut folders) = (self.home().path("projects"), BTreeSet::new());
+        for name in names_in(&claims)?.iter().filter(|name| name.ends_with(".json")) {
+            folders.extend(listed_in(&claims.join(name))?.into_iter().map(|it| PathBuf::from(it.folder)));
+        }
+        Ok(folders)
+    }
+
     /// The refusal to touch a shared name that an unrelated repository has published.
     pub(super) fn foreign_name(&self, record: &BuildHistory) -> Result<Option<Error>> {
         let Some(published) = record.published().filter(|_| self.shares_names()) else { return Ok(None) };
@@ -75,10 +85,7 @@ impl Workspace {
             return Ok(None);
         }
         let file = self.claim_file();
-        let shown = file.display().to_string();
-        let bytes = if_present(fs::read(&file)).context(|| format!("cannot read {shown}"))?;
-        let claim = bytes.map(|bytes| unless_damaged(read_versioned::<Claim>(&bytes, FORMAT, &shown)));
-        let listed = claim.transpose()?.flatten().map_or_else(Vec::new, |claim| claim.checkouts);
+        let (shown, listed) = (file.display(), listed_in(&file)?);
         if listed.iter().any(|checkout| checkout.folder == self.project.folder.to_string_lossy()) {
             return Ok(None);
         }
@@ -126,4 +133,11 @@ impl Workspace {
     fn claim_file(&self) -> PathBuf {
         self.home().path(format!("projects/{}.json", self.project.name))
     }
+}
+
+fn listed_in(file: &Path) -> Result<Vec<Checkout>> {
+    let shown = file.display().to_string();
+    let bytes = if_present(fs::read(file)).context(|| format!("cannot read {shown}"))?;
+    let claim = bytes.map(|bytes| unless_damaged(read_versioned::<Claim>(&bytes, FORMAT, &shown)));
+    Ok(claim.transpose()?.flatten().map_or_else(Vec::new, |claim| claim.checkouts))
 }

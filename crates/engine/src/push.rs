@@ -29,6 +29,9 @@ pub async fn push(workspace: &Workspace, build_refs: &[BuildRef], no_publish: bo
         let had_name = shared.published.as_ref() == Some(&receipt.build);
         if named && !had_name {
             refuse_going_back(workspace, &receipt, &shared)?;
+        }
+        workspace.share_bodies_of(&receipt).await?;
+        if named && !had_name {
             workspace.publish(&mut receipt, &shared).await?;
         }
         registry.store(&receipt, Change::Added).await?;

@@ -57,7 +57,7 @@ pub struct Workspace {
     /// The templates whose locks have changed since this run planned them.
     pub(super) relocked: RefCell<BTreeSet<String>>,
     history: OnceCell<Result<Option<History>>>,
-    downloads: OnceCell<Downloads>,
+    pub(super) downloads: OnceCell<Downloads>,
     archives: OnceCell<Archives>,
     authority: OnceCell<Result<Arc<Authority>>>,
 }

@@ -21,6 +21,8 @@ pub struct Archive {
     pub server: Server,
     /// The fingerprint of the key whose subkey signs.
     pub key: String,
+    /// The folder of the packages that are published from now on.
+    pub pool: &'static str,
     folder: TempDir,
     packages: [Vec<Deb>; 2],
     /// Each published state, and since when the snapshot archive has it.
@@ -35,6 +37,7 @@ impl Archive {
         let mut archive = Self {
             server: Server::start(move |request| answer(request, &served.lock().unwrap().clone())),
             key: String::new(),
+            pool: "pool/main",
             folder: TempDir::new().unwrap(),
             packages: Default::default(),
             states,
@@ -112,7 +115,7 @@ impl Archive {
         let state = self.folder.path().join(format!("state-{}", states.len()));
         for (suite, packages) in SUITES.iter().zip(&self.packages) {
             let root = state.join(suite);
-            let index: String = packages.iter().map(|deb| place_in_pool(&root, deb)).collect();
+            let index: String = packages.iter().map(|deb| place_in_pool(&root, self.pool, deb)).collect();
             let dists = root.join("dists").join(suite);
             let mut release = format!(
                 "Suite: {suite}\nCodename: {suite}\nDate: {}\nValid-Until: {}\nAcquire-By-Hash: yes\n\
@@ -184,10 +187,10 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// Returns the package's entry in the index.
-fn place_in_pool(root: &Path, deb: &Deb) -> String {
-    let path = format!("pool/main/{}", deb.file.file_name().unwrap().display());
+fn place_in_pool(root: &Path, pool: &str, deb: &Deb) -> String {
+    let path = format!("{pool}/{}", deb.file.file_name().unwrap().display());
     let bytes = fs::read(&deb.file).unwrap();
-    fs::create_dir_all(root.join("pool/main")).unwrap();
+    fs::create_dir_all(root.join(pool)).unwrap();
     fs::write(root.join(&path), &bytes).unwrap();
     format!("{}Filename: {path}\nSize: {}\nSHA256: {}\n\n", deb.control, bytes.len(), sha256(&bytes))
 }

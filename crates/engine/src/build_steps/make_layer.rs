@@ -68,10 +68,11 @@ impl<'a> Run<'a> {
         made
     }
 
-    /// To be recorded anew, a step must fetch what it would find in its usual caches.
+    /// To be recorded anew or vendored, a step must fetch what it would find in its usual caches.
     fn caches_of(&self, job: &Job, build: &BuildId) -> Vec<Cache> {
         let mut caches = job.caches.clone();
-        for cache in caches.iter_mut().filter(|_| self.options.record_anew && !job.fetches.is_empty()) {
+        let is_cold = self.options.cold_caches || (self.options.record_anew && !job.fetches.is_empty());
+        for cache in caches.iter_mut().filter(|_| is_cold) {
             (cache.key, cache.fallback) = (build.to_string(), None);
         }
         caches

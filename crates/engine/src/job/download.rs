@@ -141,6 +141,11 @@ fn stage_file(stage: &mut StagingTar, name: &str, path: &Path) -> io::Result<()>
     stage.file(name, 0o644, file.metadata()?.len(), file)
 }
 
+/// Whether anybody could fetch it, as far as its address tells.
+pub fn is_public(url: &str) -> bool {
+    public(url).is_ok()
+}
+
 /// The address, if it is fit to be given to another's machine, and means the same there.
 fn public(url: &str) -> Result<Url, &'static str> {
     let url = Url::parse(url).map_err(|_| "its address is malformed")?;

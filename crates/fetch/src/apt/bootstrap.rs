@@ -22,7 +22,7 @@ use super::keys::Keyring;
 use super::pinned_files::Pinned;
 use super::shared_state::{Archives, locked};
 
-const DOWNLOADS: usize = 8;
+pub(super) const DOWNLOADS: usize = 8;
 /// Each takes up to about 10 MiB.
 const DECODERS: usize = 4;
 /// dpkg installs every file again, and nothing that it runs before then reads these.

@@ -105,20 +105,24 @@ impl<'a> Catalogue<'a> {
 }
 
 async fn indexes_of<'a>(pinned: &Pinned, suite: &'a Suite) -> Result<Vec<(&'a Suite, Arc<Index>)>> {
-    let release = pinned.release(suite).await?;
     let mut indexes = Vec::new();
-    if !release.is_automatic() && suite.source.suite != pinned.pin.archive.suite {
-        return Ok(indexes);
-    }
-    for component in pinned.pin.archive.components() {
-        for arch in
-            [Some(pinned.arch.as_str()), release.keeps_all_apart().then_some("all")].into_iter().flatten()
-        {
-            let index = pinned.index(suite, &format!("{component}/binary-{arch}/Packages")).await?;
-            indexes.extend(index.map(|index| (suite, index)));
-        }
+    for name in index_names(pinned, suite).await? {
+        indexes.extend(pinned.index(suite, &name).await?.map(|index| (suite, index)));
     }
     Ok(indexes)
+}
+
+/// Those of a suite that belong in a catalogue.
+pub async fn index_names(pinned: &Pinned, suite: &Suite) -> Result<Vec<String>> {
+    let release = pinned.release(suite).await?;
+    if !release.is_automatic() && suite.source.suite != pinned.pin.archive.suite {
+        return Ok(Vec::new());
+    }
+    let arches = [Some(pinned.arch.as_str()), release.keeps_all_apart().then_some("all")];
+    let names = pinned.pin.archive.components().into_iter().flat_map(|component| {
+        arches.into_iter().flatten().map(move |arch| format!("{component}/binary-{arch}/Packages"))
+    });
+    Ok(names.collect())
 }
 
 impl Package<'_> {

@@ -8,20 +8,29 @@ use tmpl_model::pin::{AptPin, Bootstrap};
 pub(super) const POLICY: &str = tmpl_model::guest::APT_POLICY.text;
 
 const METHOD: &str = tmpl_model::guest::APT_METHOD.text;
+const SIGNATURES: &str = tmpl_model::guest::APT_SIGNATURES.text;
 /// For `APT_CONFIG`, which keeps the pin where a job has emptied `apt.conf.d` or told apt to read another.
 pub const GUEST_CONFIG: &str = "/tmpl/apt.conf";
 
 /// What a job's `/tmpl` needs, each with its mode. `pinned` are the archive's hosts and domains.
-pub(super) fn files(proxy_url: &str, pinned: &BTreeSet<String>) -> [(&'static str, u32, String); 3] {
+pub(super) fn files(
+    proxy_url: &str,
+    pin: &AptPin,
+    pinned: &BTreeSet<String>,
+) -> [(&'static str, u32, String); 5] {
     // A job may serve packages to itself, and not every backend's proxy reaches the guest's loopback.
     let direct = Vec::from_iter(["localhost", "127.0.0.1"].into_iter().filter(|it| !pinned.contains(*it)));
     let pinned = Vec::from_iter(pinned.iter().map(|host| quote(host))).join(" ");
     let method = METHOD.replace("@PROXY@", proxy_url).replace("@DIRECT@", &direct.join(","));
     let method = method.replace("@PINNED@", &pinned);
+    let indexes = Vec::from_iter(pin.indexes.values().map(|index| index.sha256.to_string()));
+    let signatures = SIGNATURES.replace("@INDEXES@", &indexes.join(" "));
     [
         ("apt.conf", 0o644, config(proxy_url)),
         ("apt/http", 0o755, method.clone()),
         ("apt/https", 0o755, method),
+        ("apt/gpgv", 0o755, signatures.clone()),
+        ("apt/sqv", 0o755, signatures),
     ]
 }
 
@@ -36,7 +45,9 @@ Dir::Bin::Methods::https "/tmpl/apt/https";
 // The proxy answers only once it has checked a whole file, and has timeouts of its own.
 Acquire::http::Timeout "7200";
 Acquire::http::Pipeline-Depth "32";
-// A pin is meant to grow old.
+// A pin is meant to grow old, and to outlive the key that signed it.
+Dir::Bin::Methods::gpgv "/tmpl/apt/gpgv";
+Dir::Bin::Methods::sqv "/tmpl/apt/sqv";
 Acquire::Check-Valid-Until "false";
 // Otherwise `apt-get update` succeeds without the indexes.
 APT::Update::Error-Mode "any";

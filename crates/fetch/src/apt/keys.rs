@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
+use jiff::Timestamp;
 use tmpl_base::error::{Context, Result};
 use tmpl_model::pin::Bootstrap;
 
@@ -68,16 +69,16 @@ impl Keyring {
         }
     }
 
-    /// Whether a pinned key, or a signing subkey that it vouches for, signed `message`.
-    pub fn verifies(&self, message: &SignedMessage) -> bool {
-        self.keys.iter().any(|key| key.verify(message, &self.keys).contains(&Ok(())))
+    /// Whether a pinned key, or a signing subkey that it vouches for, signed `message`, and had not expired `at` that time.
+    pub fn verifies(&self, message: &SignedMessage, at: Timestamp) -> bool {
+        self.keys.iter().any(|key| key.verify(message, &self.keys, at).contains(&Ok(())))
     }
 
     /// Why the signatures of pinned keys do not count, unless they are simply wrong.
-    pub fn objections(&self, message: &SignedMessage) -> BTreeSet<String> {
+    pub fn objections(&self, message: &SignedMessage, at: Timestamp) -> BTreeSet<String> {
         let mut objections = BTreeSet::new();
         for key in &self.keys {
-            for verdict in key.verify(message, &self.keys) {
+            for verdict in key.verify(message, &self.keys, at) {
                 if let Err(Rejection::Unusable(why)) = verdict {
                     objections
                         .insert(format!("the signature by {} does not count: {why}", key.fingerprint()));

@@ -48,31 +48,31 @@ impl Archives {
                 return Err(Error::failed(message).hint("set TMPL_APT_MIRROR to another mirror"));
             }
         }
-        let archive = &pinned.pin.archive;
+        let AptPin { archive, date, .. } = &pinned.pin;
         let unsigned =
-            |keyring: &Keyring| offers.iter().find(|offer| !keyring.verifies(&offer.release.message));
+            |keyring: &Keyring| offers.iter().find(|offer| !keyring.verifies(&offer.release.message, *date));
         let mut keyring = Keyring::new(archive);
         keyring.add_from_host();
         if unsigned(&keyring).is_some() {
             // This reads indexes that nothing vouches for yet, but takes only pinned keys from them.
             let fetched = keyring.add_from_package(pinned).await;
             if let Some(offer) = unsigned(&keyring) {
-                return Err(refusal(offer, archive, &keyring, fetched.err()));
+                return Err(refusal(offer, &pinned.pin, &keyring, fetched.err()));
             }
         }
         Ok(())
     }
 }
 
-fn refusal(offer: &Offer, archive: &Bootstrap, keyring: &Keyring, no_package: Option<Error>) -> Error {
+fn refusal(offer: &Offer, pin: &AptPin, keyring: &Keyring, no_package: Option<Error>) -> Error {
     let Offer { suite, server, release } = offer;
     let mut error =
         Error::failed(format!("the index of {suite} at {server} has no good signature by a pinned key"));
     for signer in release.message.signers() {
         error = error.detail(format!("it claims to be signed by {signer}"));
     }
-    error = keyring.objections(&release.message).into_iter().fold(error, Error::detail);
-    let package = archive.keyring_package();
+    error = keyring.objections(&release.message, pin.date).into_iter().fold(error, Error::detail);
+    let package = pin.archive.keyring_package();
     if let Some(cause) = no_package {
         error = error.detail(format!("the keys in {package} could not be had: {cause}"));
     }

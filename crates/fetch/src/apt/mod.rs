@@ -13,6 +13,7 @@ mod index;
 mod keys;
 mod locking;
 mod mirrors;
+mod named_files;
 mod openpgp;
 mod package_changes;
 mod pinned_files;

@@ -13,6 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::index::Index;
 use super::release::Release;
+use super::route::is_package;
 use super::shared_state::{Archives, Attempts, address};
 use super::snapshots::Moment;
 use crate::net::{FetchError, Wanted};
@@ -65,6 +66,7 @@ impl Pinned {
         let Some((packed_name, packed)) = release.compressed(name) else {
             return self.listed_as_is(suite, name, wanted).await;
         };
+        self.archives.downloads.note_packed(wanted.sha256, packed.sha256);
         if let Some(path) = self.archives.downloads.cached(wanted.sha256).await? {
             return Ok(path);
         }
@@ -125,6 +127,9 @@ impl Pinned {
         if let Some(path) = archives.downloads.cached(wanted.sha256).await? {
             return Ok(path);
         }
+        if archives.downloads.is_offline() {
+            return Err(archives.downloads.lacks(name, wanted.sha256));
+        }
         let mut attempts = Attempts::default();
         let mirrors = archives.mirrors.of(&self.pin.archive, &suite.source).into_iter().map(Some);
         for server in mirrors.chain(archives.mirrors.allow_snapshots().then_some(None)) {
@@ -139,7 +144,7 @@ impl Pinned {
                         .await
                     {
                         // Unlike a package, an index changes under its name.
-                        Err(FetchError::Mismatch(_) | FetchError::TooLong) if place.starts_with("dists/") => {
+                        Err(FetchError::Mismatch(_) | FetchError::TooLong) if !is_package(place) => {
                             Err(FetchError::Moved)
                         }
                         other => other,

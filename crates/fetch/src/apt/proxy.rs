@@ -100,8 +100,8 @@ impl Proxy {
     }
 
     /// The files that make a guest's apt use this proxy, which it reaches at `url`.
-    pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 3] {
-        super::guest_config::files(url, &self.server.pinned.hosts())
+    pub fn guest_files(&self, url: &str) -> [(&'static str, u32, String); 5] {
+        super::guest_config::files(url, &self.server.pinned.pin, &self.server.pinned.hosts())
     }
 
     pub fn finish(self) -> Served {

@@ -22,15 +22,26 @@ pub enum Route {
     Elsewhere,
 }
 
+/// Whether a path of the archive is that of a package, or of a part of a source package.
+pub fn is_package(path: &str) -> bool {
+    !path.starts_with("dists/") || path.contains("/pool/") || path.ends_with(".deb")
+}
+
 impl Pinned {
     pub async fn route(&self, url: &str) -> Result<Route> {
         let Some(path) = self.path_in_archive(&shown(url)) else { return Ok(Route::Elsewhere) };
-        let Some(path) = path.strip_prefix("dists/") else { return self.route_pool(&path).await };
+        let Some(below) = path.strip_prefix("dists/") else { return self.route_pool(&path).await };
+        // Some archives, such as Docker's, have each suite's pool in its folder.
+        if is_package(&path)
+            && let found @ Route::File(_) = self.route_pool(&path).await?
+        {
+            return Ok(found);
+        }
         // The longest name, since `buster/updates` lies within the folder of `buster`.
         let within = self
             .suites
             .iter()
-            .filter_map(|suite| Some((suite, path.strip_prefix(&suite.source.suite)?.strip_prefix('/')?)));
+            .filter_map(|suite| Some((suite, below.strip_prefix(&suite.source.suite)?.strip_prefix('/')?)));
         match within.min_by_key(|(_, file)| file.len()) {
             Some((suite, file)) => self.route_suite(suite, file).await,
             None => Ok(Route::Elsewhere),
@@ -121,7 +132,7 @@ impl Pinned {
     async fn route_pool(&self, path: &str) -> Result<Route> {
         let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
         let mut components = self.pin.archive.components();
-        components.extend(folder.split('/').take(3));
+        components.extend(folder.split('/').take(4));
         let kinds = match file.strip_suffix(".deb").map(|stem| stem.rsplit('_').next().unwrap_or_default()) {
             Some(arch) => vec![format!("binary-{}/Packages", self.arch), format!("binary-{arch}/Packages")],
             None => vec!["source/Sources".to_owned()],

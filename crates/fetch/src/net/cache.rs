@@ -74,7 +74,10 @@ impl Drop for NewEntry {
 }
 
 pub async fn find(home: &Home, sha256: Digest) -> Result<Option<PathBuf>> {
-    let path = home.path(FOLDER).join(sha256.to_string());
+    if_whole(home.path(FOLDER).join(sha256.to_string()), sha256).await
+}
+
+pub async fn if_whole(path: PathBuf, sha256: Digest) -> Result<Option<PathBuf>> {
     let doing = || format!("cannot read {}", path.display());
     let file = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

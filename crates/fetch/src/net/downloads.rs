@@ -1,7 +1,7 @@
 //! Fetches a file once per machine, in constant memory, and hands it out only under the right hash.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::{Client, Response, StatusCode};
+use tmpl_agent::mux::locked;
 use tmpl_backend::timeout::announced;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
@@ -19,7 +20,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::cache::{self, Entry, NewEntry, Part};
 use super::rate_limit::Throttle;
 use super::resume::{self, Resumable, starting_at};
-use super::{FetchError, StallTimeout, origin, retry, shown};
+use super::{FetchError, StallTimeout, VendorFolder, origin, retry, shown};
 
 /// How long a server may stay silent. A transfer that keeps moving has no limit here.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,6 +33,18 @@ pub struct Downloads {
     client: Arc<OnceCell<Client>>,
     /// By server. Absent unless busy servers are waited for.
     throttles: Option<Arc<Throttles>>,
+    is_offline: bool,
+    /// A second place to look, after the cache.
+    vendor: Option<VendorFolder>,
+    usage: Arc<std::sync::Mutex<Usage>>,
+}
+
+/// The files that have been handed out by their hashes.
+#[derive(Clone, Default)]
+struct Usage {
+    files: BTreeSet<Digest>,
+    /// The compressed form of each that is made from one.
+    packed: BTreeMap<Digest, Digest>,
 }
 
 type Throttles = Mutex<HashMap<String, Arc<Throttle>>>;
@@ -46,7 +59,60 @@ pub struct Wanted {
 
 impl Downloads {
     pub fn new(home: &Home, ui: &Ui) -> Self {
-        Self { home: home.clone(), ui: ui.clone(), client: Arc::default(), throttles: None }
+        let (client, throttles, is_offline, vendor, usage) = Default::default();
+        Self { home: home.clone(), ui: ui.clone(), client, throttles, is_offline, vendor, usage }
+    }
+
+    /// One that asks no server.
+    pub fn offline(self) -> Self {
+        Self { is_offline: true, ..self }
+    }
+
+    pub fn with_vendor(self, vendor: Option<VendorFolder>) -> Self {
+        Self { vendor, ..self }
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.is_offline
+    }
+
+    /// For a file that an offline build needs, and `cached` did not give.
+    pub fn lacks(&self, what: &str, sha256: Digest) -> Error {
+        match &self.vendor {
+            Some(vendor) => vendor.lacks(what, sha256),
+            None => Error::failed(format!("{what} is not in the cache"))
+                .hint("build once without `--offline`, or with `--vendor DIR`"),
+        }
+    }
+
+    /// For whoever is about to ask `server`.
+    pub(crate) fn refuse_offline(&self, server: &str) -> Result<()> {
+        match self.is_offline {
+            true => Err(Error::failed(format!("cannot ask {server}, since this build is offline"))
+                .hint("build without `--offline`, `--vendor` and TMPL_VENDOR")),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn note_packed(&self, plain: Digest, packed: Digest) {
+        locked(&self.usage).packed.insert(plain, packed);
+    }
+
+    fn noted(&self, sha256: Digest, path: PathBuf) -> PathBuf {
+        locked(&self.usage).files.insert(sha256);
+        path
+    }
+
+    /// The files that it has handed out so far, each in its smallest form that is at hand.
+    pub async fn used(&self) -> Result<BTreeSet<Digest>> {
+        let Usage { mut files, packed } = locked(&self.usage).clone();
+        for (plain, packed) in packed {
+            if files.contains(&plain) && self.cached(packed).await?.is_some() {
+                files.remove(&plain);
+                files.insert(packed);
+            }
+        }
+        Ok(files)
     }
 
     /// One that waits for minutes while a server throttles it, for files that no other server has.
@@ -61,6 +127,7 @@ impl Downloads {
     /// Asks for the file from that byte on.
     async fn get(&self, url: &str, from: u64) -> Result<Response, FetchError> {
         let server = origin(url);
+        self.refuse_offline(&server)?;
         let attempt = || announced(&self.ui, server.clone(), self.get_once(url, from));
         let Some(throttles) = &self.throttles else { return attempt().await };
         let throttle = throttles.lock().await.entry(server.clone()).or_default().clone();
@@ -103,12 +170,19 @@ impl Downloads {
         wanted: Wanted,
         label: Option<&str>,
     ) -> Result<PathBuf, FetchError> {
+        if self.is_offline || self.vendor.is_some() {
+            match self.cached(wanted.sha256).await? {
+                Some(path) => return Ok(path),
+                None if self.is_offline => return Err(self.lacks(&shown(url), wanted.sha256).into()),
+                None => {}
+            }
+        }
         let part = match cache::claim(&self.home, &self.ui, wanted.sha256).await? {
-            Entry::Whole(path) => return Ok(path),
+            Entry::Whole(path) => return Ok(self.noted(wanted.sha256, path)),
             Entry::Missing(part) => part,
         };
         let file = ToCache { downloads: self, url, part, limit: wanted.size, label };
-        resume::download(&self.ui, &shown(url), &file).await
+        resume::download(&self.ui, &shown(url), &file).await.map(|path| self.noted(wanted.sha256, path))
     }
 
     /// A small file whose hash is not known yet. Nothing is cached.
@@ -125,7 +199,11 @@ impl Downloads {
     }
 
     pub async fn cached(&self, sha256: Digest) -> Result<Option<PathBuf>> {
-        cache::find(&self.home, sha256).await
+        let found = match (cache::find(&self.home, sha256).await?, &self.vendor) {
+            (None, Some(vendor)) => vendor.find(sha256).await?,
+            (found, _) => found,
+        };
+        Ok(found.map(|path| self.noted(sha256, path)))
     }
 
     pub(crate) fn new_entry(&self) -> Result<NewEntry> {
@@ -144,7 +222,7 @@ impl Downloads {
         make: impl FnOnce(&mut File) -> io::Result<()> + Send + 'static,
     ) -> Result<PathBuf> {
         let mut part = match cache::claim(&self.home, &self.ui, sha256).await? {
-            Entry::Whole(path) => return Ok(path),
+            Entry::Whole(path) => return Ok(self.noted(sha256, path)),
             Entry::Missing(part) => part,
         };
         part.clear()?;
@@ -152,7 +230,7 @@ impl Downloads {
         let work = tokio::task::spawn_blocking(move || make(&mut part.file).map(|()| part));
         let part = work.await.context(doing)?.context(doing)?;
         let wrong = |actual| Error::failed(format!("{name} has the checksum {actual}, not {sha256}"));
-        part.keep().await?.map_err(wrong)
+        part.keep().await?.map(|path| self.noted(sha256, path)).map_err(wrong)
     }
 }
 

@@ -16,6 +16,7 @@ mod retry_after;
 mod stall_timeout;
 pub mod tls;
 mod tunnel;
+mod vendor;
 
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub use fetch_error::FetchError;
 pub(crate) use retry::retry;
 pub use retry_after::retry_after;
 pub use stall_timeout::StallTimeout;
+pub use vendor::{VendorFolder, VendorWriter};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 

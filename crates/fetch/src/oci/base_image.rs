@@ -1,13 +1,15 @@
 //! A base in a registry: pinning it, and getting its layers.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tmpl_backend::IncomingLayer;
 use tmpl_base::digest::{Digest, OciDigest};
-use tmpl_base::error::{Context, Result};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::home::Home;
 use tmpl_base::target::Arch;
 use tmpl_base::ui::Ui;
@@ -17,7 +19,7 @@ use super::Client;
 use super::blob::{copy, expand, in_background};
 use super::client::other_platform;
 use super::config::ConfigFile;
-use super::documents::Descriptor;
+use super::documents::{Descriptor, Manifest};
 use super::layer::Flat;
 use crate::net::Downloads;
 
@@ -45,7 +47,7 @@ struct BaseLayer<'a> {
 
 impl<'a> Bases<'a> {
     pub fn new(downloads: &'a Downloads, home: &'a Home, ui: &Ui, arch: Arch) -> Self {
-        Self { client: Client::new(home, ui), downloads, home, arch }
+        Self { client: Client::for_bases(home, ui, downloads), downloads, home, arch }
     }
 
     /// Pins what the name stands for now, for every architecture that it has.
@@ -92,16 +94,50 @@ impl<'a> Bases<'a> {
         Ok((tars.try_fold(Flat::default(), add).await?, image.config))
     }
 
+    /// Brings an image to hand without unpacking it, and returns why each part that cannot be had cannot.
+    pub async fn gather(&self, pinned: &Reference) -> Vec<Error> {
+        let image = match self.client.image(pinned, self.arch).await {
+            Ok(image) => image,
+            Err(error) => return vec![error],
+        };
+        let fetched =
+            stream::iter(&image.layers).map(|(blob, _)| self.blob(pinned, blob)).buffered(DOWNLOADS);
+        fetched.filter_map(async |fetched| fetched.err()).collect().await
+    }
+
+    /// The manifests that the cache has of an image, for any architecture, and the blobs that they list.
+    pub async fn cached_parts(&self, image: Digest) -> Result<BTreeSet<Digest>> {
+        let (mut parts, mut pending) = (BTreeSet::new(), vec![image]);
+        while let Some(digest) = pending.pop() {
+            let Some(path) = self.downloads.cached(digest).await? else { continue };
+            let file = File::open(&path).context(|| format!("cannot read {}", path.display()))?;
+            if parts.insert(digest)
+                && let Ok(manifest) = serde_json::from_reader::<_, Manifest>(BufReader::new(file))
+            {
+                parts.extend(manifest.layers.iter().chain(&manifest.config).map(|blob| blob.digest.0));
+                pending.extend(manifest.manifests.iter().map(|listed| listed.digest.0));
+            }
+        }
+        Ok(parts)
+    }
+
     /// Through the cache of downloads, since locking reads the layers and building reads them again.
-    async fn tar(&self, repository: &Reference, blob: &Descriptor, diff_id: Digest) -> Result<File> {
+    async fn blob(&self, repository: &Reference, blob: &Descriptor) -> Result<PathBuf> {
         let OciDigest(digest) = blob.digest;
-        let path = match self.downloads.cached(digest).await? {
-            Some(path) => path,
+        match self.downloads.cached(digest).await? {
+            Some(path) => Ok(path),
+            None if self.downloads.is_offline() => Err(self
+                .downloads
+                .lacks(&format!("the layer {} of {}", digest.short(), repository.name()), digest)),
             None => {
                 let file = self.client.download(repository, blob).await?;
-                self.downloads.derive("a layer", digest, |cached| copy(file, cached)).await?
+                self.downloads.derive("a layer", digest, |cached| copy(file, cached)).await
             }
-        };
+        }
+    }
+
+    async fn tar(&self, repository: &Reference, blob: &Descriptor, diff_id: Digest) -> Result<File> {
+        let path = self.blob(repository, blob).await?;
         expand(File::open(&path).context(|| format!("cannot read {}", path.display()))?, diff_id, self.home)
             .await
     }

@@ -7,10 +7,12 @@
 //! - `BACKEND-ARCH-BUILD.proofs` is a copy of that, of which only the proofs count. A registry cannot compare
 //!   and swap, so a check that wrote to the entry itself could undo a rollback.
 //! - `FINGERPRINT` is the image last pushed for that recipe.
+//! - `fetches-DIGEST` lists some of the files that its steps fetched, so that the registry keeps them.
 //! - `latest` lists the published images of each architecture, for people.
 //!
 //! Only builds that have passed their checks arrive here, and tmpl deletes nothing.
 
+mod bodies;
 mod entry;
 mod find_builds;
 mod new_repositories;
@@ -20,13 +22,15 @@ mod transfer;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tmpl_backend::optional::Layers;
 use tmpl_backend::timeout::{announced, within};
-use tmpl_backend::{BackendContext, Catalog, Change, Query, Remote};
+use tmpl_backend::{BackendContext, Body, Catalog, Change, Query, Remote};
+use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::json::to_json;
 use tmpl_base::target::{Arch, BackendKind};
@@ -289,6 +293,14 @@ impl Remote for Registry {
 
     async fn pull(&self, receipt: &Receipt) -> Result<SnapshotId> {
         self.context.interrupt.guard(self.download(receipt)).await
+    }
+
+    async fn store_bodies(&self, template: &str, bodies: &[Body]) -> Result<Vec<Digest>> {
+        self.context.interrupt.guard(self.send_bodies(template, bodies)).await
+    }
+
+    async fn fetch_body(&self, template: &str, sha256: Digest, size: Option<u64>) -> Result<Option<File>> {
+        self.context.interrupt.guard(self.receive_body(template, sha256, size)).await
     }
 
     fn reference(&self, build: &BuildId) -> Option<String> {

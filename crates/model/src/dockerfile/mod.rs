@@ -51,6 +51,8 @@ pub struct DockerfileAnalysis {
     pub sources: Vec<Source>,
     /// Whether it can take from the network what no hash fixes.
     pub fetches: bool,
+    /// Whether an `ADD` takes something from the network, with a checksum or without.
+    pub adds_remote: bool,
     /// What to build, by the line on which each part begins.
     parts: BTreeMap<usize, Vec<u8>>,
 }

@@ -49,6 +49,7 @@ impl Reader<'_> {
             let path = self.expand(word, at, state)?;
             if at.verb == "ADD" && is_remote(&path) {
                 self.reading.fetches |= at.flag("--checksum").is_none();
+                self.reading.adds_remote = true;
                 continue;
             }
             // `COPY --parents` keeps what follows a `/./`, and only there is `**` more than `*`.

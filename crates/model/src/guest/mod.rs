@@ -37,6 +37,7 @@ macro_rules! script {
 
 pub const APT_METHOD: Script = script!("apt-method.sh");
 pub const APT_POLICY: Script = script!("apt-policy.sh");
+pub const APT_SIGNATURES: Script = script!("apt-signatures.sh");
 pub const BOOT: Script = script!("boot.sh");
 pub const BOOTSTRAP: Script = script!("bootstrap.sh");
 pub const CLOCK: Script = script!("clock.sh");

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
 use tmpl_base::target::BackendKind;
 use tmpl_model::receipt::{BuildHistory, BuildId, LayerNotes, Receipt, SnapshotId};
@@ -158,6 +159,15 @@ impl Remote for Connection {
             Ok(id)
         })
         .await
+    }
+
+    /// Its machines fetch nothing, so it has no bodies.
+    async fn store_bodies(&self, _: &str, bodies: &[crate::Body]) -> Result<Vec<Digest>> {
+        Ok(bodies.iter().map(|body| body.sha256).collect())
+    }
+
+    async fn fetch_body(&self, _: &str, _: Digest, _: Option<u64>) -> Result<Option<std::fs::File>> {
+        Ok(None)
     }
 
     fn reference(&self, build: &BuildId) -> Option<String> {

@@ -3,6 +3,8 @@
 //! A fingerprint covers only the primary key. Anyone can add packets to a copy of a certificate, so nothing else
 //! counts without the primary key's signature.
 
+use jiff::Timestamp;
+
 use super::key::PublicKey;
 use super::packet::{self, Cursor, Packet};
 use super::signature::{self, Signature};
@@ -90,8 +92,13 @@ impl Certificate {
     }
 
     /// A verdict for each signature of `message` that names one of its keys. A revocation counts in any of the
-    /// copies of it that `keyring` has, since an old copy lacks it.
-    pub fn verify(&self, message: &SignedMessage, keyring: &[Self]) -> Vec<Result<(), Rejection>> {
+    /// copies of it that `keyring` has, since an old copy lacks it. A key must not have expired `at` that time.
+    pub fn verify(
+        &self,
+        message: &SignedMessage,
+        keyring: &[Self],
+        at: Timestamp,
+    ) -> Vec<Result<(), Rejection>> {
         let copies: Vec<_> = keyring.iter().filter(|it| it.primary.hashed == self.primary.hashed).collect();
         let mut verdicts = Vec::new();
         for component in &self.components {
@@ -101,24 +108,31 @@ impl Certificate {
                 _ => continue,
             };
             for signature in message.signatures.iter().filter(|signature| signature.names(key)) {
-                verdicts
-                    .push(message.verify(signature, key).and_then(|()| self.may_sign(component, &copies)));
+                verdicts.push(
+                    message.verify(signature, key).and_then(|()| self.may_sign(component, &copies, at)),
+                );
             }
         }
         verdicts
     }
 
-    fn may_sign(&self, component: &Component, copies: &[&Self]) -> Result<(), Rejection> {
+    fn may_sign(&self, component: &Component, copies: &[&Self], at: Timestamp) -> Result<(), Rejection> {
         if copies.iter().any(|copy| copy.is_revoked()) {
             return Err(Rejection::unusable("the key is revoked"));
         }
         let self_signatures = self.self_signatures()?;
+        let is_direct = self.primary.version == 6;
+        let own = self_signatures.iter().filter(|it| (it.kind == signature::DIRECT_KEY) == is_direct);
+        refuse_expired("key", &self.primary, newest(own.copied()), at)?;
         let may_sign = match &component.subject {
             Subject::Subkey(subkey) if copies.iter().any(|copy| copy.revokes(subkey)) => {
                 return Err(Rejection::unusable("the subkey is revoked"));
             }
-            Subject::Subkey(subkey) => newest(self.bindings(subkey, &component.signatures)?)
-                .is_some_and(|it| it.may_sign == Some(true)),
+            Subject::Subkey(subkey) => {
+                let binding = newest(self.bindings(subkey, &component.signatures)?);
+                refuse_expired("subkey", subkey, binding, at)?;
+                binding.is_some_and(|it| it.may_sign == Some(true))
+            }
             // Keys from before there were flags may do anything.
             _ => newest(self_signatures.into_iter().filter(|it| it.may_sign.is_some()))
                 .is_none_or(|it| it.may_sign == Some(true)),
@@ -197,6 +211,19 @@ impl Certificate {
             }
             _ => Err(Rejection::unusable("the subkey is not bound to the key")),
         }
+    }
+}
+
+fn refuse_expired(
+    what: &str,
+    key: &PublicKey,
+    terms: Option<&Signature>,
+    at: Timestamp,
+) -> Result<(), Rejection> {
+    let lifetime = terms.map(|terms| terms.key_lifetime).filter(|&seconds| seconds > 0);
+    match lifetime.and_then(|seconds| Timestamp::from_second(key.created as i64 + seconds as i64).ok()) {
+        Some(end) if end <= at => Err(Rejection::Unusable(format!("the {what} expired on {end}"))),
+        _ => Ok(()),
     }
 }
 

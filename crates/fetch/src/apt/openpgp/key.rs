@@ -5,6 +5,7 @@ use super::packet::Cursor;
 
 pub struct PublicKey {
     pub version: u8,
+    pub created: usize,
     pub algorithm: u8,
     /// The algorithm's numbers, which are read only to verify a signature.
     pub material: Vec<u8>,
@@ -16,7 +17,7 @@ pub struct PublicKey {
 impl PublicKey {
     pub fn parse(body: &[u8]) -> Option<Self> {
         let mut input = Cursor(body);
-        let (version, _created, algorithm) = (input.byte()?, input.take(4)?, input.byte()?);
+        let (version, created, algorithm) = (input.byte()?, input.number(4)?, input.byte()?);
         let (material, hash, hashed) = match version {
             4 => (
                 input.0,
@@ -34,7 +35,7 @@ impl PublicKey {
             _ => return None,
         };
         let fingerprint = hash.digest(&hashed).ok()?;
-        Some(Self { version, algorithm, material: material.into(), fingerprint, hashed })
+        Some(Self { version, created, algorithm, material: material.into(), fingerprint, hashed })
     }
 
     /// The short name by which older signatures give their issuer.

@@ -1,7 +1,7 @@
 //! As much of OpenPGP (RFC 9580) as it takes to verify an `InRelease` file. The cryptography is ring's.
 //!
-//! Keys and signatures of versions 4 and 6 are read, and signatures of version 3. No clock is read: whether a key
-//! or a signature has expired is left to the guest's apt.
+//! Keys and signatures of versions 4 and 6 are read, and signatures of version 3. No clock is read: the caller
+//! says at what time a key must not have expired.
 
 mod armor;
 mod certificate;

@@ -19,12 +19,13 @@ pub const SUBKEY_REVOCATION: u8 = 0x28;
 
 // Subpackets.
 const CREATED: u8 = 2;
+const KEY_LIFETIME: u8 = 9;
 const ISSUER_ID: u8 = 16;
 const KEY_FLAGS: u8 = 27;
 const EMBEDDED_SIGNATURE: u8 = 32;
 const ISSUER_FINGERPRINT: u8 = 33;
-/// Those that may be critical and yet go unread: expiry, preferences, and what is for the web of trust.
-const IGNORED: [u8; 17] = [3, 4, 5, 6, 7, 9, 11, 12, 21, 22, 24, 25, 26, 29, 30, 34, 39];
+/// Those that may be critical and yet go unread: a signature's own expiry, preferences, and what is for the web of trust.
+const IGNORED: [u8; 17] = [3, 4, 5, 6, 7, KEY_LIFETIME, 11, 12, 21, 22, 24, 25, 26, 29, 30, 34, 39];
 const MAY_SIGN: u8 = 0x02;
 
 #[derive(Default)]
@@ -33,6 +34,8 @@ pub struct Signature {
     pub kind: u8,
     pub hash: Hash,
     pub created: usize,
+    /// In seconds from the making of the key. Zero is for ever.
+    pub key_lifetime: usize,
     /// What its key flags say, if it has any.
     pub may_sign: Option<bool>,
     /// The packet's body. It is parsed only on demand, so that nesting costs no stack.
@@ -86,6 +89,7 @@ impl Signature {
             let Subpacket { kind, is_critical, body } = input.subpacket()?;
             match kind {
                 CREATED if is_hashed => self.created = Cursor(body).number(4)?,
+                KEY_LIFETIME if is_hashed => self.key_lifetime = Cursor(body).number(4)?,
                 KEY_FLAGS if is_hashed => {
                     self.may_sign.get_or_insert(body.first().is_some_and(|flags| flags & MAY_SIGN != 0));
                 }

@@ -13,7 +13,7 @@ use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, Url};
 use sha2::{Digest as _, Sha256};
 use tmpl_base::digest::Digest;
-use tmpl_base::error::{Context, Result};
+use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::ui::Transfer;
 use tmpl_model::pin::Reference;
 use tokio::time::Instant;
@@ -34,6 +34,9 @@ impl Client {
         if let Some(bytes) = self.kept(blob.digest.0).await {
             return Ok(bytes);
         }
+        if self.downloads.is_offline() {
+            return Err(self.downloads.lacks(&format!("the configuration of {repository}"), blob.digest.0));
+        }
         let path = format!("blobs/{}", blob.digest);
         let fetch = async || {
             let response = self.send(repository, Access::Pull, Method::GET, &path, Ok).await?;
@@ -48,18 +51,45 @@ impl Client {
 
     /// A nameless file, rewound, that holds exactly the blob.
     pub async fn download(&self, repository: &Reference, blob: &Descriptor) -> Result<File> {
+        let outcome = self.try_download(repository, blob, "layer").await?;
+        outcome.map_err(|failure| self.explain(&repository.pinned(blob.digest.0), "fetch", failure))
+    }
+
+    /// `None` if the repository lacks it or denies it, as some do what they lack. A size that is unknown is `u64::MAX`.
+    pub async fn download_if_present(
+        &self,
+        repository: &Reference,
+        blob: &Descriptor,
+    ) -> Result<Option<File>> {
+        let pinned = repository.pinned(blob.digest.0);
+        match self.try_download(repository, blob, "file").await? {
+            Ok(file) => Ok(Some(file)),
+            Err(failure) if failure.is_denial() || failure.has_status(StatusCode::NOT_FOUND) => Ok(None),
+            Err(Failure::FetchError(FetchError::Mismatch(_) | FetchError::TooLong)) => {
+                Err(Error::damaged(format!("{pinned} is damaged in the registry")))
+            }
+            Err(failure) => Err(self.explain(&pinned, "fetch", failure)),
+        }
+    }
+
+    async fn try_download(
+        &self,
+        repository: &Reference,
+        blob: &Descriptor,
+        what: &str,
+    ) -> Result<Result<File, Failure>> {
+        let size = Some(blob.size).filter(|&size| size < u64::MAX);
         let download = BlobDownload {
             client: self,
             repository,
             blob,
             file: self.home.spool()?,
-            bar: self.ui.transfer(format!("layer {}", blob.digest.0.short()), Some(blob.size)),
+            bar: self.ui.transfer(format!("{what} {}", blob.digest.0.short()), size),
             hasher: RefCell::default(),
         };
         let pinned = repository.pinned(blob.digest.0);
         let outcome = resume::download(&self.ui, &pinned.to_string(), &download).await;
-        outcome.map_err(|failure| self.explain(&pinned, "fetch", failure))?;
-        Ok(download.file)
+        Ok(outcome.map(|()| download.file))
     }
 
     /// Whether the repository has a blob, if need be by taking it from `source` in the same registry.

@@ -27,6 +27,15 @@ pub(super) enum Head {
 
 impl Client {
     pub async fn existing(&self, reference: &Reference) -> Result<Fetched> {
+        if let Some(digest) = reference.digest.filter(|_| self.trusts_cache) {
+            match self.kept(digest).await {
+                Some(bytes) => return Fetched::of(bytes, reference),
+                None if self.downloads.is_offline() => {
+                    return Err(self.downloads.lacks(&format!("the manifest of {reference}"), digest));
+                }
+                None => {}
+            }
+        }
         self.look_up(reference).await?.seen()?.ok_or_else(|| {
             Error::failed(format!("the registry has no image {reference}")).hint(match reference.digest {
                 Some(_) => "it may have been deleted there; `tmpl lock --update` moves a base's pin",

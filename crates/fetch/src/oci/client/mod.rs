@@ -42,6 +42,8 @@ pub struct Client {
     http: Http,
     downloads: Downloads,
     hosts: RefCell<HashMap<String, Host>>,
+    /// A manifest that is asked for by its digest is taken from the cache, whether or not the registry still has it.
+    trusts_cache: bool,
 }
 
 /// A manifest or an index, with the bytes that it came as.
@@ -62,8 +64,24 @@ pub struct Image {
 impl Client {
     /// Costs nothing until the first request.
     pub fn new(home: &Home, ui: &Ui) -> Self {
-        let (http, downloads) = (Http::default(), Downloads::new(home, ui));
-        Self { home: home.clone(), ui: ui.clone(), http, downloads, hosts: RefCell::default() }
+        let (http, hosts, trusts_cache) = Default::default();
+        Self {
+            home: home.clone(),
+            ui: ui.clone(),
+            http,
+            downloads: Downloads::new(home, ui),
+            hosts,
+            trusts_cache,
+        }
+    }
+
+    /// For images that a lock pins, which must outlive their registry.
+    pub(super) fn for_bases(home: &Home, ui: &Ui, downloads: &Downloads) -> Self {
+        Self { downloads: downloads.clone(), trusts_cache: true, ..Self::new(home, ui) }
+    }
+
+    pub(crate) fn downloads(&self) -> &Downloads {
+        &self.downloads
     }
 
     pub async fn image(&self, reference: &Reference, arch: Arch) -> Result<Image> {

@@ -105,6 +105,7 @@ impl Client {
         timeout: Duration,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response, Failure> {
+        self.downloads.refuse_offline(&reference.host).map_err(FetchError::Local)?;
         let (scopes, mut renewal) = (self.scopes(reference, access), Renewal::default());
         loop {
             let (base, url) = (self.url(reference, "")?, self.url(reference, path)?);

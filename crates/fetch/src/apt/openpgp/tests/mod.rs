@@ -7,7 +7,7 @@ use super::{Certificate, Rejection, SignedMessage};
 fn verified(keyring: &[u8], signed: &[u8]) -> Result<String, String> {
     let (keys, message) = (Certificate::read_all(keyring), SignedMessage::parse(signed).ok_or("malformed")?);
     let mut reasons = String::new();
-    for verdict in keys.iter().flat_map(|key| key.verify(&message, &keys)) {
+    for verdict in keys.iter().flat_map(|key| key.verify(&message, &keys, jiff::Timestamp::UNIX_EPOCH)) {
         match verdict {
             Ok(()) => return Ok(message.text),
             Err(Rejection::Mismatch) => {}
