@@ -51,6 +51,7 @@ pub struct Trust {
     pub java_hints: Vec<String>,
     /// One more place for a keystore of Java's.
     pub keystore: Option<String>,
+    pub apt_settings: String,
     pub uv_settings: Option<String>,
     /// Folders that no layer will hold.
     pub transient: Vec<String>,

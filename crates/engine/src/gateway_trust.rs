@@ -46,7 +46,7 @@ impl LastResorts {
         }
     }
 
-    pub fn trust(&self, job: &Job, env: &mut Env, der: Vec<u8>) -> Trust {
+    pub fn trust(&self, job: &Job, env: &mut Env, der: Vec<u8>, apt_settings: String) -> Trust {
         if self.java.get() {
             *env.entry("JAVA_TOOL_OPTIONS".into()).or_default() +=
                 &format!(" -Djavax.net.ssl.trustStore={KEYSTORE}");
@@ -55,6 +55,7 @@ impl LastResorts {
         let transient = [STAGE, &job.mount, "/tmp", "/run", "/proc", "/sys", "/dev"].map(String::from);
         Trust {
             der,
+            apt_settings,
             variables: variables().map(String::from).collect(),
             own_bundles: variables().filter_map(|name| env.get(name).cloned()).collect(),
             java_hints: env.get("JAVA_HOME").cloned().into_iter().chain(folders).collect(),

@@ -108,7 +108,9 @@ impl<'a> Run<'a> {
             Some(pin) => self.workspace.serve_apt(machine, pin, job.network, &mut stage).await?,
             None => None,
         };
+        let apt_files = self.recorded_indexes(job).guest_files(proxy.is_some());
         let tar = fill(&mut stage, prepared, self.frozen_inputs)
+            .and_then(|()| apt_files.iter().try_for_each(|(name, mode, text)| stage.text(name, *mode, text)))
             .and_then(|()| prepared.download.iter().try_for_each(|it| self.stage_download(it, &mut stage)))
             .and_then(|()| stage.finish())
             .context(|| "cannot pack the job's files")?;
@@ -124,6 +126,10 @@ impl<'a> Run<'a> {
                 .await?;
         }
         Ok(proxy)
+    }
+
+    pub(super) fn recorded_indexes(&self, job: &Job) -> apt::RecordedIndexes {
+        if self.options.record_anew { Default::default() } else { apt::RecordedIndexes::among(&job.fetches) }
     }
 
     fn apt_pin(&self, job: &Job) -> Option<&'a AptPin> {

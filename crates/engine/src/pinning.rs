@@ -49,7 +49,12 @@ impl Run<'_> {
             Error::usage(format!("{} cannot pin what a step fetches", self.workspace.backend.kind))
                 .hint("give the step `network = true` or `network = false`")
         })?;
-        let trust = prepared.last_resorts.trust(job, &mut env, authority.der.clone());
+        let trust = prepared.last_resorts.trust(
+            job,
+            &mut env,
+            authority.der.clone(),
+            self.recorded_indexes(job).settings(),
+        );
         let gateway =
             Gateway::new(self.workspace.downloads(), authority, apt, self.gateway_settings(prepared, slot)?);
         let (trusted, ()) = tokio::join!(intercept.trust(trust), gateway.prepare());

@@ -1,8 +1,8 @@
 //! Real package managers and runtimes on Debian, against the package registries and a server on loopback.
 
 use super::forget_all;
-use crate::support::Project;
 use crate::support::site::Site;
+use crate::support::{Output, Project};
 
 const TOOLS: &str = r#"from = "debian"
 [[step]]
@@ -99,5 +99,12 @@ fn real_tools_are_recorded_and_then_built_with_no_network() {
     // A teammate with only the checkout.
     forget_all(&project);
     project.tmpl("build --locked").ok();
+    assert_eq!((&project.in_fork(SURVEY), &project.read(super::LOCK)), (&survey, &lock));
+
+    project.tmpl("vendor ../vendor").ok();
+    forget_all(&project);
+    let cut_off =
+        project.program("unshare").args(["--net", "tmpl", "build", "--vendor", "../vendor"]).output();
+    Output::from(cut_off.unwrap()).ok();
     assert_eq!((project.in_fork(SURVEY), project.read(super::LOCK)), (survey, lock));
 }

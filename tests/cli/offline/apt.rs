@@ -49,6 +49,11 @@ fn a_lock_outlives_its_archives_key_and_other_sources_are_still_verified() {
     project.tmpl("build").exits(1).says("http://files.example.org one InRelease").says("is not signed");
     project.write("vendor.asc", vendor.shell(&format!("$gpg --armor --export {}", vendor.key)));
     project.tmpl("build").ok();
+
+    // What was verified as it was recorded stands too, until it is recorded anew.
+    project.write("vendor.asc", expired_key(&vendor, false));
+    assert_eq!(project.tmpl("build --locked").ok().steps_run().len(), 2);
+    project.tmpl("lock --update child").exits(1).says("http://files.example.org one InRelease");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tmpl_model::fetches::Fetches;
 use tmpl_model::guest::quote;
 use tmpl_model::pin::{AptPin, Bootstrap};
 
@@ -9,6 +10,9 @@ pub(super) const POLICY: &str = tmpl_model::guest::APT_POLICY.text;
 
 const METHOD: &str = tmpl_model::guest::APT_METHOD.text;
 const SIGNATURES: &str = tmpl_model::guest::APT_SIGNATURES.text;
+const SIGNATURE_METHODS: &str =
+    "Dir::Bin::Methods::gpgv \"/tmpl/apt/gpgv\";\nDir::Bin::Methods::sqv \"/tmpl/apt/sqv\";\n";
+const NEVER_TOO_OLD: &str = "Acquire::Check-Valid-Until \"false\";\n";
 /// For `APT_CONFIG`, which keeps the pin where a job has emptied `apt.conf.d` or told apt to read another.
 pub const GUEST_CONFIG: &str = "/tmpl/apt.conf";
 
@@ -34,6 +38,41 @@ pub(super) fn files(
     ]
 }
 
+/// The signed indexes of other archives than the image's, which apt accepted when a step was recorded.
+#[derive(Default)]
+pub struct RecordedIndexes(Vec<String>);
+
+impl RecordedIndexes {
+    /// apt asks for a suite's lists only once it has accepted its index.
+    pub fn among(fetches: &Fetches) -> Self {
+        let served = || fetches.iter().filter(|(_, answer)| answer.status == 200);
+        let has_lists = |suite: &str| {
+            let mut paths = served().filter_map(|(key, _)| key.url().strip_prefix(suite));
+            paths.any(|path| path.contains("by-hash/") || path.contains("Packages"))
+        };
+        let accepted = served().filter(|(key, _)| {
+            let suite = ["InRelease", "Release"].into_iter().find_map(|name| key.url().strip_suffix(name));
+            suite.is_some_and(|suite| suite.ends_with('/') && has_lists(suite))
+        });
+        Self(accepted.map(|(_, answer)| answer.sha256.to_string()).collect())
+    }
+
+    /// What a job's `/tmpl` needs, beyond the files of a pinned archive if it has those.
+    pub fn guest_files(&self, has_pin: bool) -> Vec<(&'static str, u32, String)> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let methods = ["apt/gpgv", "apt/sqv"].into_iter().filter(|_| !has_pin);
+        let methods = methods.map(|name| (name, 0o755, SIGNATURES.replace("@INDEXES@", "")));
+        methods.chain([("apt/recorded", 0o644, self.0.join(" "))]).collect()
+    }
+
+    /// For any pinned step.
+    pub fn settings(&self) -> String {
+        [NEVER_TOO_OLD, if self.0.is_empty() { "" } else { SIGNATURE_METHODS }].concat()
+    }
+}
+
 /// It sorts last in `apt.conf.d`, to outweigh the base's own settings.
 fn config(proxy_url: &str) -> String {
     format!(
@@ -46,10 +85,7 @@ Dir::Bin::Methods::https "/tmpl/apt/https";
 Acquire::http::Timeout "7200";
 Acquire::http::Pipeline-Depth "32";
 // A pin is meant to grow old, and to outlive the key that signed it.
-Dir::Bin::Methods::gpgv "/tmpl/apt/gpgv";
-Dir::Bin::Methods::sqv "/tmpl/apt/sqv";
-Acquire::Check-Valid-Until "false";
-// Otherwise `apt-get update` succeeds without the indexes.
+{SIGNATURE_METHODS}{NEVER_TOO_OLD}// Otherwise `apt-get update` succeeds without the indexes.
 APT::Update::Error-Mode "any";
 // Otherwise the machine id picks the versions.
 APT::Get::Always-Include-Phased-Updates "true";

@@ -25,7 +25,7 @@ mod snapshots;
 mod stanza;
 mod version;
 
-pub use guest_config::{GUEST_CONFIG, sources};
+pub use guest_config::{GUEST_CONFIG, RecordedIndexes, sources};
 pub use mirrors::Mirrors;
 pub use package_changes::Change;
 pub(crate) use proxy::PinnedArchive;

@@ -4,6 +4,7 @@
 set -efu
 PATH=/usr/bin:/bin
 indexes='@INDEXES@'
+[ ! -f "${0%/*}/recorded" ] || indexes="$indexes $(cat "${0%/*}/recorded")"
 
 is_pinned() {
     sum=$(sha256sum 2>/dev/null <"$1") || return 1

@@ -97,8 +97,7 @@ impl Trusting {
                 format!("Defaults env_keep += \"{}\"\n", trust.variables.join(" ")),
             ),
             ("/etc/profile.d", format!("{NAME}.sh"), exports.collect()),
-            // An index that a lock replays is meant to grow old.
-            ("/etc/apt/apt.conf.d", format!("00{NAME}"), "Acquire::Check-Valid-Until \"false\";\n".into()),
+            ("/etc/apt/apt.conf.d", format!("00{NAME}"), trust.apt_settings.clone()),
         ];
         let for_uv = trust.uv_settings.clone().map(|text| ("/etc", "uv/uv.toml".into(), text));
         let settings: Vec<_> = settings.into_iter().chain(for_uv).collect();
