@@ -57,6 +57,16 @@ pub struct Trust {
     pub transient: Vec<String>,
 }
 
+/// For a guest that no connection leads from to tmpl.
+#[derive(Serialize, Deserialize)]
+pub struct Relay {
+    pub trust: Trust,
+    /// The file of the network namespace whose connections are caught.
+    pub namespace: String,
+    /// In Python. It serves those connections.
+    pub program: String,
+}
+
 pub fn resolv_conf() -> String {
     format!("nameserver {GATEWAY}\n")
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::gateway_protocol::Trust;
+use crate::gateway_protocol::{Relay, Trust};
 use crate::{Failure, Reply};
 
 pub const HEADER: usize = 5;
@@ -44,6 +44,8 @@ pub enum Request {
     Intercepted,
     /// Answered with the path of the system's bundle. Any message then ends the trust, and is answered once no trace is left.
     Trust(Trust),
+    /// As `Trust`, and meanwhile data goes to and from the relay's program.
+    Relay(Relay),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -159,12 +161,16 @@ pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
 }
 
 /// Blocks, and reads no further than the message.
-pub fn receive<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
+pub fn receive<T: DeserializeOwned>(stream: impl Read) -> io::Result<T> {
+    decode(&read_frame(stream)?.1)
+}
+
+pub fn read_frame(mut stream: impl Read) -> io::Result<(u8, Vec<u8>)> {
     let mut header = [0; HEADER];
     stream.read_exact(&mut header)?;
-    let mut body = vec![0; parse(header)?.1];
-    stream.read_exact(&mut body)?;
-    decode(&body)
+    let (tag, length) = parse(header)?;
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body).map(|()| (tag, body))
 }
 
 pub fn receive_reply<T: DeserializeOwned>(stream: impl Read) -> Reply<T> {

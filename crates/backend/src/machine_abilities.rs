@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tmpl_agent::Reply;
 use tmpl_agent::gateway_protocol::{Outbound, Trust};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::Result;
@@ -17,6 +18,7 @@ pub struct Abilities<'a> {
     pub ports: Option<&'a dyn Ports>,
     pub host_proxy: Option<&'a dyn HostProxy>,
     pub intercept: Option<&'a dyn Intercept>,
+    pub relay: Option<&'a dyn Relay>,
     pub watch: Option<&'a dyn Watch>,
     pub plain_boot: Option<&'a dyn PlainBoot>,
     pub many_steps: Option<&'a dyn ManySteps>,
@@ -61,6 +63,16 @@ pub struct Trusted {
     /// The guest's file of all the authorities that it trusts.
     pub bundle: String,
     pub(crate) stream: Box<dyn Duplex>,
+}
+
+/// It is too far away for `Intercept`, and runs a program of the gateway's that serves its guest's connections.
+#[async_trait(?Send)]
+pub trait Relay {
+    /// For a job that has no other network. Returns the guest's bundle, and the connection of `Request::Relay`.
+    async fn start_relay(&self, trust: Trust, program: &str) -> Result<(String, Box<dyn Duplex>)>;
+
+    /// Says why, if that connection broke.
+    async fn explained(&self, ended: Reply<()>) -> Result<()>;
 }
 
 /// It can pause each call that touches a job's project files. It has this if its `Spec` asked.

@@ -32,7 +32,7 @@ use contents::{commands, fill};
 use download::Download;
 
 pub use contents::{INLINE, has_traps, traps_errors};
-pub use download::is_public;
+pub use download::{is_public, public};
 
 /// A job, and what it needs from the host.
 pub struct PreparedJob<'a> {

@@ -20,6 +20,7 @@ mod failure_message;
 mod fork_network;
 mod forks;
 mod frozen_inputs;
+mod gateway_link;
 mod gateway_trust;
 mod gc;
 mod job;

@@ -2,12 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use tmpl_backend::Machine;
-use tmpl_backend::machine_abilities::Intercept;
 use tmpl_backend::timeout::within;
 use tmpl_base::error::{Context, Error, Kind, Result, with_cleanup};
 use tmpl_base::target::BackendKind;
@@ -45,10 +43,6 @@ impl Run<'_> {
     ) -> Result<T> {
         let Some(slot) = &prepared.job.fetch_slot else { return work(env).await };
         let (job, authority) = (prepared.job, self.workspace.authority()?);
-        let intercept = machine.abilities().intercept.ok_or_else(|| {
-            Error::usage(format!("{} cannot pin what a step fetches", self.workspace.backend.kind))
-                .hint("give the step `network = true` or `network = false`")
-        })?;
         let trust = prepared.last_resorts.trust(
             job,
             &mut env,
@@ -57,17 +51,17 @@ impl Run<'_> {
         );
         let gateway =
             Gateway::new(self.workspace.downloads(), authority, apt, self.gateway_settings(prepared, slot)?);
-        let (trusted, ()) = tokio::join!(intercept.trust(trust), gateway.prepare());
-        let trusted = trusted?;
-        gateway_trust::name_bundle(&mut env, &trusted.bundle);
+        let (link, ()) = tokio::join!(self.link(machine, &gateway, trust), gateway.prepare());
+        let mut link = link?;
+        gateway_trust::name_bundle(&mut env, link.bundle());
         let ended = tokio::select! {
             biased;
             breach = gateway.breach() => Err(breach),
-            ended = work(env) => ended.map_err(|error| match error.kind() {
+            ended = work(env) => link.catch_up(ended).await.map_err(|error| match error.kind() {
                 Kind::Failed => gateway.explain(error),
                 _ => error,
             }),
-            Err(lost) = hand_over(intercept, &gateway) => Err(lost),
+            Err(lost) = link.carry(&gateway) => Err(lost),
         };
         if let Err(error) = &ended
             && gateway.was_distrusted()
@@ -77,8 +71,11 @@ impl Run<'_> {
         let value = match ended {
             Ok(value) => value,
             // Its disk may be kept, or have the next try.
-            Err(error) if error.is_verdict() && (self.options.keep_failed || self.shares_machine()) => {
-                return with_cleanup(Err(error), intercept.distrust(trusted).await);
+            Err(error)
+                if (error.is_verdict() && self.options.keep_failed)
+                    || (error.kind() == Kind::Failed && self.shares_machine()) =>
+            {
+                return with_cleanup(Err(error), link.close().await);
             }
             Err(error) => return Err(error),
         };
@@ -86,8 +83,7 @@ impl Run<'_> {
             Error::failed(format!("a download that the step hung up on did not end within {limit}"))
                 .hint("a body is recorded whole; raise the step's `timeout`, or give it `network = true`")
         };
-        let (report, ()) =
-            tokio::try_join!(within(job.timeout, gateway.finish(), late), intercept.distrust(trusted))?;
+        let (report, ()) = tokio::try_join!(within(job.timeout, gateway.finish(), late), link.close())?;
         prepared.fetched.replace(Some(report));
         Ok(value)
     }
@@ -203,18 +199,5 @@ impl Run<'_> {
         }
         let lock = TemplateLock::read(&workspace.project, &workspace.tree, &plan.name)?;
         lock.record_fetches(&workspace.project, plan, recorded, is_done)
-    }
-}
-
-async fn hand_over(intercept: &dyn Intercept, gateway: &Gateway) -> Result<Infallible> {
-    loop {
-        match intercept.next_outbound().await {
-            Ok((outbound, stream)) => gateway.serve(outbound, stream),
-            Err(error) => {
-                // If the machine has ended, the job's own end says better why.
-                tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-                return Err(error);
-            }
-        }
     }
 }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes what stock.sh fetched into an archive that stands for Ubuntu's snapshots, and an index for pip.
+# Makes what stock.sh fetched into an archive that stands for Ubuntu's snapshots, and has pip find the wheels.
 set -euo pipefail
 cd /opt/ascii/archive
 
@@ -33,5 +33,5 @@ for suite in noble noble-updates noble-security; do
     gpg --homedir /tmp --clearsign </tmp/Release >"dists/$suite/InRelease"
 done
 
-# Over HTTP, so that a step with no network cannot have them.
-printf '[global]\nno-index = true\nfind-links = http://127.0.0.1/wheels/\n' >/etc/pip.conf
+# A folder, since a pinned step would ask tmpl's machine for any address.
+printf '[global]\nno-index = true\nfind-links = /opt/ascii/wheels\n' >/etc/pip.conf

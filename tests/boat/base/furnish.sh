@@ -73,8 +73,7 @@ cat >/opt/ascii/boot <<'END'
 set -e
 mkdir -p /run/ascii/www/ubuntu
 for day in today yesterday; do ln -s /opt/ascii/archive "/run/ascii/www/ubuntu/$(date -ud "$day" +%Y%m%d)T000000Z"; done
-ln -s /opt/ascii/wheels /run/ascii/www
 ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
-systemd-run --quiet python3 -B -m http.server --bind 127.0.0.1 --directory /run/ascii/www 80
+systemd-run --quiet python3 -B -m http.server --bind 192.0.2.2 --directory /run/ascii/www 80
 END
 chmod 755 /opt/ascii/boot

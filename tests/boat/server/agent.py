@@ -302,8 +302,13 @@ def boot(version: str | None, size: list[int] | None = None) -> None:
         os.unlink("/run/tmpl-ready")
     subprocess.run(["ip", "-batch", "-"], input=NETWORK.encode(), check=True)
     with open("/etc/hosts", "a") as file:
-        print("192.0.2.2 downloads.test", file=file)
-    threading.Thread(target=lead_out, args=[socket.create_server(("192.0.2.2", 8912))], daemon=True).start()
+        print("192.0.2.2 downloads.test snapshot.ubuntu.com", file=file)
+    # As on Ubuntu, though nothing answers there.
+    with open("/etc/resolv.conf", "w") as file:
+        print("nameserver 127.0.0.53", file=file)
+    # The full base serves an archive of its own.
+    for port in [8912] if SYSTEMD else [80, 8912]:
+        threading.Thread(target=lead_out, args=[socket.create_server(("192.0.2.2", port))], daemon=True).start()
     if os.path.exists("/opt/ascii/boot"):
         subprocess.run(["/opt/ascii/boot"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
 

@@ -1,5 +1,6 @@
 """All of the internet that a sandbox has: `downloads.test:8912`, which leads to a test's server on the loopback.
 
+On the small base, so does `snapshot.ubuntu.com:80`.
 The sandbox's agent passes each connection to a socket in a folder that every machine has mounted.
 """
 

@@ -178,7 +178,7 @@ class Machine:
 
 def boot_container(image: str) -> str:
     """For systemd and Docker. It has no way out, and nothing of the host's."""
-    options = "--detach --pull never --network none --add-host snapshot.ubuntu.com:127.0.0.1 --cgroupns private"
+    options = "--detach --pull never --network none --cgroupns private"
     options += f" --hostname localhost --volume {internet.FOLDER.name}:/run/ascii/internet"
     options += " --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt seccomp=unconfined --env container=docker"
     options += " --security-opt apparmor=unconfined --tmpfs /run:noexec --tmpfs /tmp:exec --entrypoint sh"

@@ -9,6 +9,7 @@ mod downloads;
 mod faults;
 mod forks;
 mod formats;
+mod gateway;
 mod hold;
 mod network;
 mod outages;

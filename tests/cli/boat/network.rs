@@ -29,7 +29,7 @@ fn each_step_and_check_has_the_network_that_it_asked_for() {
     let boat = Boat::start(json!({}));
     let steps = r#"},
         { run = 'test $(reach) = offline; test $(su box -c reach) = offline', network = false },
-        { run = 'test $(reach) = online' },
+        { run = 'test $(reach) = online', network = true },
         { run = 'test $(reach) = offline', network = false }]
     check = [
         { run = ': </dev/tcp/127.0.0.1/8000; test $(reach)$(cat /opt/starts) = offlineoffline' },
@@ -42,7 +42,7 @@ fn each_step_and_check_has_the_network_that_it_asked_for() {
     let had = |records: &serde_json::Value| -> Vec<_> {
         records.as_array().unwrap().iter().map(|it| it["isolation"]["network"].clone()).collect()
     };
-    assert_eq!(had(&receipt["steps"])[1..5], ["open", "none", "open", "none"]);
+    assert_eq!(had(&receipt["steps"])[1..5], ["gateway", "none", "open", "none"]);
     assert_eq!(had(&receipt["proofs"][0]["checks"]), ["none", "none", "open", "open"]);
 }
 
@@ -76,8 +76,9 @@ fn a_fork_stays_off_the_network_for_every_runner_and_through_a_resize() {
 #[test]
 fn a_machine_that_cannot_cut_the_network_is_refused() {
     let boat = Boat::start(json!({}));
-    let project =
-        boat.project("step = [{ run = 'rm /bin/unshare' }, { run = 'echo \"it\" ran', network = false }]");
+    let project = boat.project(
+        "step = [{ run = 'rm /bin/unshare', network = true }, { run = 'echo \"it\" ran', network = false }]",
+    );
     let refused = project.tmpl("build --verbose").exits(2).never_says("it ran");
     refused
         .says("templates/app.toml:2: boat's machine cannot keep commands off the network")

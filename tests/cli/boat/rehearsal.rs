@@ -33,7 +33,7 @@ fn it_says_its_cost_first_spends_only_when_told_to_and_leaves_nothing() {
     assert_eq!(output.json()["rehearsals"][0]["ran"], true);
     let output =
         output.says("kept as a saved snapshot").says("16.00 MiB took").says("deletions reach the fork");
-    output.never_says(&boat.key).never_says("s3cr3t-url");
+    output.says("a connection to any name is caught").never_says(&boat.key).never_says("s3cr3t-url");
     boat.assert_only_builds(0);
 }
 

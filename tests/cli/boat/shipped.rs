@@ -47,6 +47,7 @@ run = "systemctl show -P InvocationID extra >/opt/extra; cp /bin/sleep /bin/new;
 packages = ["greeting"]
 
 [[step]]
+network = true
 run = """
 test "$(systemctl show -P InvocationID extra)" = "$(cat /opt/extra)"
 echo 'vm.no_such_setting = 1' >/etc/sysctl.d/fine.conf
@@ -61,6 +62,7 @@ network = false
 run = "test $(readlink /proc/$(systemctl show -P MainPID docker)/ns/net) = $(readlink /proc/self/ns/net); ! ip route | grep default"
 
 [[step]]
+network = true
 run = "test $(readlink /proc/$(systemctl show -P MainPID docker)/ns/net) = $(readlink /proc/1/ns/net)"
 
 [[check]]

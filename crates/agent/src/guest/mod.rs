@@ -8,6 +8,7 @@ mod forks_without_agent;
 pub mod intercept;
 pub mod netlink;
 mod orphans;
+mod relay;
 mod serve_via_files;
 mod spawn;
 #[allow(dead_code, reason = "only `main.rs` starts it")]
@@ -80,6 +81,7 @@ impl Agent {
                 None => reply(&stream, Err::<(), _>(Failure::new("this machine has no gateway"))),
             },
             Request::Trust(trust) => apart(&stream, || trust::serve(&stream, trust)),
+            Request::Relay(relay) => apart(&stream, || relay::serve(&stream, relay)),
             Request::Boot(id) => reply(&stream, boot(&id).doing(|| "cannot start the fork")),
         }
     }

@@ -14,15 +14,19 @@ pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
 
 /// Fails if it exists.
 pub fn create(netlink: &OwnedFd, kind: u16, body: &[u8]) -> io::Result<()> {
-    request(netlink, kind, libc::NLM_F_EXCL, body)
+    request(netlink, kind, libc::NLM_F_CREATE | libc::NLM_F_EXCL, body)
 }
 
 pub fn replace(netlink: &OwnedFd, kind: u16, body: &[u8]) -> io::Result<()> {
-    request(netlink, kind, libc::NLM_F_REPLACE, body)
+    request(netlink, kind, libc::NLM_F_CREATE | libc::NLM_F_REPLACE, body)
 }
 
-fn request(netlink: &OwnedFd, kind: u16, if_it_exists: i32, body: &[u8]) -> io::Result<()> {
-    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | if_it_exists) as u16;
+pub fn delete(netlink: &OwnedFd, kind: u16, body: &[u8]) -> io::Result<()> {
+    request(netlink, kind, 0, body)
+}
+
+fn request(netlink: &OwnedFd, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags) as u16;
     let mut message = (16 + body.len() as u32).to_ne_bytes().to_vec();
     message.extend([kind, flags, 0, 0, 0, 0].into_iter().flat_map(u16::to_ne_bytes));
     message.extend(body);

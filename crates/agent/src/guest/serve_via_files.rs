@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Agent;
 use crate::file_transport::{HEARTBEAT, Line, PIECE, Spool};
-use crate::protocol::{self, Request};
+use crate::protocol::{self, MESSAGE, Request};
 use crate::{Failure, FailureContext, Reply};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -43,8 +43,12 @@ pub fn run(mut args: impl Iterator<Item = String>, input: File, log: File) -> io
     let connection =
         Arc::new(Connection { spool: Spool(path), courier, stream, log, closed: OnceLock::new() });
     let request = connection.request(input)?;
-    // boat may keep a log for months, so no file's contents go there.
-    let in_pieces = matches!(request, Request::Read(_));
+    // boat may keep a log for months, so no file's contents and no step's requests go there.
+    let in_pieces: Option<fn(&Connection) -> Reply<()>> = match request {
+        Request::Read(_) => Some(Connection::store),
+        Request::Relay(_) => Some(Connection::store_data),
+        _ => None,
+    };
     let (feeder, watcher) = (connection.clone(), connection.clone());
     thread::Builder::new().spawn(move || feeder.feed().map_err(|error| feeder.close(error.to_string())))?;
     thread::Builder::new()
@@ -52,8 +56,8 @@ pub fn run(mut args: impl Iterator<Item = String>, input: File, log: File) -> io
     let answering = thread::Builder::new().spawn(move || agent.answer(request, far))?;
 
     let told = connection.tell(&[Line::Ready]).and_then(|()| match in_pieces {
-        true => connection.store().or_else(|failure| connection.tell(&[Line::Failed(failure)])),
-        false => connection.print(),
+        Some(store) => store(&connection).or_else(|failure| connection.tell(&[Line::Failed(failure)])),
+        None => connection.print(),
     });
     connection.close(String::new());
     // If the log lacks the end, only this program's exit tells tmpl of it.
@@ -154,9 +158,7 @@ impl Connection {
         let mut index = 0;
         loop {
             let (path, doing) = (self.spool.outward(index), || "cannot write to /tmp in the guest");
-            let mut file =
-                File::options().write(true).create_new(true).mode(0o600).open(&path).doing(doing)?;
-            fchown(&file, Some(self.courier), None).doing(doing)?;
+            let mut file = self.create(&path).doing(doing)?;
             let copied = io::copy(&mut (&self.stream).take(PIECE as u64), &mut file);
             // The log may need that room to tell of this.
             let length = copied.or_else(|error| file.set_len(0).and(Err(error))).doing(doing)?;
@@ -171,6 +173,45 @@ impl Connection {
             self.tell(&[Line::Piece]).doing(|| "cannot write to the log in the guest")?;
             index += 1;
         }
+    }
+
+    /// Prints only the messages. The data that comes while a piece is fetched makes the next.
+    fn store_data(&self) -> Reply<()> {
+        let (mut arrived, mut buffer, mut indexes) = (Vec::new(), vec![0; 1 << 20], 0..);
+        let tell = |lines: &[Line]| self.tell(lines).doing(|| "cannot write to the log in the guest");
+        let mut store = |data: Vec<u8>| {
+            data.chunks(PIECE).zip(&mut indexes).try_for_each(|(piece, index)| {
+                let path = self.spool.outward(index);
+                let written = self.create(&path).and_then(|mut file| file.write_all(piece));
+                written.doing(|| "cannot write to /tmp in the guest")?;
+                tell(&[Line::Piece]).and_then(|()| self.await_removal(&path))
+            })
+        };
+        loop {
+            match (&self.stream).read(&mut buffer) {
+                Ok(length @ 1..) => arrived.extend(&buffer[..length]),
+                Err(error) if !has_hung_up(&error) => return Err(Failure::of_connection(error)),
+                _ => return self.unless_closed().and_then(|()| tell(&[Line::End])),
+            }
+            let mut data = Vec::new();
+            while let Some((tag, body)) =
+                protocol::take_frame(&mut arrived).map_err(Failure::of_connection)?
+            {
+                let frame = protocol::frame(tag, &body);
+                if tag == MESSAGE {
+                    store(std::mem::take(&mut data))?;
+                    tell(&[Line::Bytes(BASE64_STANDARD.encode(frame))])?;
+                } else {
+                    data.extend(frame);
+                }
+            }
+            store(data)?;
+        }
+    }
+
+    fn create(&self, path: &str) -> io::Result<File> {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        fchown(&file, Some(self.courier), None).map(|()| file)
     }
 
     fn await_removal(&self, path: &str) -> Reply<()> {

@@ -6,7 +6,7 @@ use tmpl_model::guest::boat;
 use super::exec::Shell;
 
 /// The network namespace, which has only a loopback.
-const NAMESPACE: &str = "/run/tmpl-boat/offline";
+pub const NAMESPACE: &str = "/run/tmpl-boat/offline";
 /// It is made again if the machine has rebooted.
 const ENTER: &str = r#"[ -e "$0.done" ] || sh -c "$1" network.sh off "$0" >&2 || exit 125
 shift; exec nsenter --net="$0" "$@""#;

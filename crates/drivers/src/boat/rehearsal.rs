@@ -9,16 +9,22 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tmpl_agent::file_transport::PIECE;
-use tmpl_backend::machine_abilities::ManySteps;
+use tmpl_agent::gateway_protocol::Trust;
+use tmpl_agent::{Failure, protocol};
+use tmpl_backend::agent_client;
+use tmpl_backend::machine_abilities::{ManySteps, Relay};
 use tmpl_backend::optional::Rehearsal;
+use tmpl_backend::timeout::within;
 use tmpl_backend::{Command, Exit, Finding, Machine, Purpose, Spec};
-use tmpl_base::error::{Error, Kind, Result};
+use tmpl_base::error::{Error, Kind, Result, with_cleanup};
 use tmpl_base::random::random_id;
 use tmpl_base::target::Size;
 use tmpl_base::ui::seconds;
-use tmpl_model::guest::boat;
+use tmpl_fetch::gateway::Authority;
+use tmpl_model::guest::{INTERNAL_TIMEOUT, boat};
 use tmpl_model::pin::{AptPin, Provider};
 use tmpl_model::receipt::SnapshotId;
+use tokio::io::AsyncWriteExt;
 
 use super::Account;
 use super::exec::Shell;
@@ -30,8 +36,16 @@ const TEMPLATE: &str = "_doctor";
 /// Beside a build's receipt.
 const SAVED_FILE: &str = ".tmpl/rehearsal";
 const SAVE_TIMEOUT: Duration = Duration::from_secs(1800);
-const TOOLS: [&str; 10] =
-    ["curl", "flock", "getent", "ip", "nsenter", "perl", "setpriv", "sha256sum", "tar", "unshare"];
+const TOOLS: [&str; 11] =
+    ["curl", "flock", "getent", "ip", "nsenter", "perl", "python3", "setpriv", "sha256sum", "tar", "unshare"];
+/// Takes the place of the gateway's relay, and tells one connection where it was going.
+const GREETER: &str = "import os, socket, ssl
+agent = socket.socket(fileno=0)
+outbound, (connection,), _, _ = socket.recv_fds(agent, 4096, 1)
+os.write(connection, outbound + b'\\n')
+agent.recv(1)";
+/// The interceptor answers for any name, and no question leaves the sandbox.
+const CAUGHT: &str = "gateway.example.org";
 const REPORT: &str = "tmpl relies on this; send this report to tmpl's maintainers";
 
 impl Account {
@@ -134,6 +148,7 @@ impl Trial {
         self.attempt("uploads", false, upload(shell)).await?;
         self.attempt("guest agent", false, ask_agent(machine)).await?;
         self.attempt("network", false, cut_network(machine)).await?;
+        self.attempt("pinned steps", false, catch_connection(machine)).await?;
         self.attempt("Ubuntu's snapshot archive", true, reach_archive(shell, pin)).await
     }
 
@@ -276,6 +291,32 @@ async fn cut_network(machine: &BoatMachine) -> Result<String> {
     let (exit, printed) = run_as_nobody(machine, boat::REHEARSAL.argv(["offline"]), false).await?;
     machine.set_network(true).await?;
     if exit.passed() { Ok(printed.trim().into()) } else { Err(Error::failed(printed.trim())) }
+}
+
+async fn catch_connection(machine: &BoatMachine) -> Result<String> {
+    let (variables, own_bundles, java_hints, keystore, apt_settings, uv_settings, transient) =
+        Default::default();
+    let der = Authority::new()?.der;
+    let trust =
+        Trust { der, variables, own_bundles, java_hints, keystore, apt_settings, uv_settings, transient };
+    machine.set_network(false).await?;
+    let caught = async {
+        let (_, mut stream) = machine.start_relay(trust, GREETER).await?;
+        let argv = ["/bin/bash", "-c", &format!("timeout 60 head -n 1 </dev/tcp/{CAUGHT}/443")];
+        let (_, printed) = run_as_nobody(machine, argv.map(String::from).into(), false).await?;
+        let end = async {
+            let message = protocol::message(&()).map_err(Failure::of_connection)?;
+            // If the agent has hung up, it may have said why.
+            _ = stream.write_all(&message).await;
+            agent_client::receive(&mut stream).await
+        };
+        within(INTERNAL_TIMEOUT, async { machine.explained(end.await).await }, agent_client::silent).await?;
+        match printed.contains(&format!("\"{CAUGHT}\"")) {
+            true => Ok("a connection to any name is caught, and Python can serve it".into()),
+            false => Err(Error::failed(format!("a connection was not caught: {}", printed.trim()))),
+        }
+    };
+    with_cleanup(caught.await, machine.set_network(true).await)
 }
 
 async fn reach_archive(shell: &Shell, pin: &AptPin) -> Result<String> {

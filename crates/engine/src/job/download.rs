@@ -147,7 +147,7 @@ pub fn is_public(url: &str) -> bool {
 }
 
 /// The address, if it is fit to be given to another's machine, and means the same there.
-fn public(url: &str) -> Result<Url, &'static str> {
+pub fn public(url: &str) -> Result<Url, &'static str> {
     let url = Url::parse(url).map_err(|_| "its address is malformed")?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
     // A public server has a name. A number is most often a neighbour's, and in the sandbox it would be another's.

@@ -154,7 +154,7 @@ impl Server {
         }
     }
 
-    fn refuse(&self, refusal: Error) -> Response {
+    pub fn refuse(&self, refusal: Error) -> Response {
         let response = response::refusal(403, &self.session.settings.secrets.mask(&refusal.to_string()));
         self.session.refuse(refusal);
         response
@@ -166,7 +166,7 @@ fn begins_request(start: &[u8]) -> bool {
     start.iter().find(|byte| !byte.is_ascii_uppercase()).is_none_or(|&byte| byte == b' ')
 }
 
-fn address_of(to: &Destination, request: &Request<Incoming>) -> Option<Url> {
+pub fn address_of<B>(to: &Destination, request: &Request<B>) -> Option<Url> {
     let uri = request.uri();
     let is_for_proxy = request.version() != Version::HTTP_2 && uri.authority().is_some();
     let url = if is_for_proxy {

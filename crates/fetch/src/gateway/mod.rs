@@ -1,7 +1,7 @@
 //! A pinned step's only way out. It serves HTTP and HTTPS, holds each answer to the lock, and records those that are new.
 //!
 //! `connection` turns a guest's connections into requests, `request` names each as a lock does, `session` decides where
-//! its answer comes from, and `upstream` asks the real server.
+//! its answer comes from, and `upstream` asks the real server. For a remote guest, `relay` takes the place of `connection`.
 
 mod authority;
 mod connection;
@@ -9,6 +9,7 @@ mod git;
 mod indexes;
 mod redaction;
 mod refusals;
+mod relay;
 mod request;
 mod response;
 mod session;
@@ -32,6 +33,7 @@ use session::Session;
 
 pub use authority::Authority;
 pub use connection::apt_proxy_url;
+pub use relay::{PROGRAM as RELAY_PROGRAM, RelaySettings, Relaying};
 
 /// For one run of one step.
 pub struct Settings {

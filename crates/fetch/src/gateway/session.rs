@@ -194,7 +194,7 @@ impl Session {
         stage
     }
 
-    fn fail(&self, error: Error) -> Response {
+    pub fn fail(&self, error: Error) -> Response {
         let response = response::refusal(403, &error.to_string());
         self.breach.send_if_modified(|first| first.is_none() && first.replace(error).is_none());
         response

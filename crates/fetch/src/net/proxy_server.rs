@@ -72,7 +72,7 @@ pub fn failure(error: &io::Error) -> Response {
 }
 
 /// The address that a request asks a proxy for. That of a `CONNECT` is taken to be `https`.
-pub fn target(request: &Request<Incoming>) -> String {
+pub fn target<B>(request: &Request<B>) -> String {
     let uri = request.uri();
     if request.method() == Method::CONNECT { format!("https://{uri}") } else { uri.to_string() }
 }

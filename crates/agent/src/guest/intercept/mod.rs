@@ -39,7 +39,7 @@ pub const CAPABILITIES: CapabilitySet = CapabilitySet::NET_ADMIN.union(Capabilit
 /// On the loopback a handshake takes microseconds, unless its client has gone.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPORTED: usize = 1000;
-const DNS_PORT: u16 = 53;
+pub(super) const DNS_PORT: u16 = 53;
 /// Leaves repair mode without probing the peer's window.
 const TCP_REPAIR_OFF: i32 = -1;
 
@@ -102,16 +102,32 @@ pub(super) fn give_up_net_admin() -> io::Result<()> {
 }
 
 fn route_to_loopback() -> io::Result<()> {
+    let (socket, [address, route]) = address_and_route()?;
+    netlink::replace(&socket, libc::RTM_NEWADDR, &address)?;
+    netlink::replace(&socket, libc::RTM_NEWROUTE, &route)
+}
+
+/// For a namespace that outlasts its interceptor. The kernel removes the route with the address that it names.
+pub(super) fn remove_route() -> io::Result<()> {
+    let (socket, [address, _]) = address_and_route()?;
+    match netlink::delete(&socket, libc::RTM_DELADDR, &address) {
+        // The job has done so.
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => Ok(()),
+        deleted => deleted,
+    }
+}
+
+/// A routing socket, and what it is told of each.
+fn address_and_route() -> io::Result<(OwnedFd, [Vec<u8>; 2])> {
     const IPV4: u8 = libc::AF_INET as u8;
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let (loopback, guest) = (netdevice::name_to_index(&socket, "lo")?.to_ne_bytes(), GUEST.octets());
     let address =
         [&[IPV4, 32, 0, libc::RT_SCOPE_UNIVERSE], &loopback[..], &attribute(libc::IFA_LOCAL, &guest)];
-    netlink::replace(&socket, libc::RTM_NEWADDR, &address.concat())?;
     let (table, scope) = (libc::RT_TABLE_MAIN, libc::RT_SCOPE_LINK);
     let header = [IPV4, 0, 0, 0, table, libc::RTPROT_STATIC, scope, libc::RTN_UNICAST, 0, 0, 0, 0];
     let route = [&header[..], &attribute(libc::RTA_OIF, &loopback), &attribute(libc::RTA_PREFSRC, &guest)];
-    netlink::replace(&socket, libc::RTM_NEWROUTE, &route.concat())
+    Ok((socket, [address.concat(), route.concat()]))
 }
 
 fn raw_socket(protocol: Protocol) -> io::Result<OwnedFd> {

@@ -3,16 +3,25 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tmpl_backend::machine_abilities::{Downloads, ManySteps, Provider};
+use tmpl_agent::Reply;
+use tmpl_agent::gateway_protocol::{self, Trust};
+use tmpl_agent::protocol::Request;
+use tmpl_backend::agent_client::{self, AgentLink};
+use tmpl_backend::machine_abilities::{Downloads, ManySteps, Provider, Relay};
+use tmpl_backend::outbound_dialer::Duplex;
+use tmpl_backend::timeout::within;
 use tmpl_backend::{Machine, SaveOptions};
 use tmpl_base::digest::Digest;
-use tmpl_base::error::Result;
-use tmpl_model::guest::boat;
+use tmpl_base::error::{Error, Result};
+use tmpl_model::guest::{INTERNAL_TIMEOUT, boat};
 use tmpl_model::project::Cache;
 
 use super::{BOOT, BoatMachine};
 use crate::boat::exec::ANY_MARK;
+use crate::boat::network::NAMESPACE;
 
+/// They are removed before the disk is saved.
+const LOGS: &str = "/home/user/.ascii";
 const BASE_VERSION: &str = "cat /home/user/.base-image-version 2>/dev/null || echo unknown";
 
 #[async_trait(?Send)]
@@ -43,6 +52,28 @@ impl ManySteps for BoatMachine {
             .run_internal(["/bin/sh", "-c", &both, "settle", ANY_MARK].map(String::from).into())
             .await?;
         if printed.ends_with("resolver\n") { Err(SaveOptions::changed_resolver()) } else { Ok(()) }
+    }
+}
+
+#[async_trait(?Send)]
+impl Relay for BoatMachine {
+    async fn start_relay(&self, mut trust: Trust, program: &str) -> Result<(String, Box<dyn Duplex>)> {
+        if self.is_trusting.replace(true) {
+            let message =
+                "the step cannot be tried again, since its last try may have left the gateway's certificate";
+            return Err(Error::failed(message).hint("build again"));
+        }
+        trust.transient.push(LOGS.into());
+        let relay = gateway_protocol::Relay { trust, namespace: NAMESPACE.into(), program: program.into() };
+        let mut stream = self.open(Request::Relay(relay)).await?;
+        let answer = async { agent_client::explained(self, agent_client::receive(&mut stream).await).await };
+        let bundle = within(INTERNAL_TIMEOUT, answer, agent_client::silent).await?;
+        self.was_relayed.set(true);
+        Ok((bundle, Box::new(stream)))
+    }
+
+    async fn explained(&self, ended: Reply<()>) -> Result<()> {
+        agent_client::explained(self, ended).await.map(|()| self.is_trusting.set(false))
     }
 }
 

@@ -12,7 +12,7 @@ use tmpl_agent::protocol::Request;
 use tmpl_archive::Entry;
 use tmpl_backend::agent_client::{self, AgentLink, Reading, Writing};
 use tmpl_backend::machine_abilities::Abilities;
-use tmpl_backend::{Command, Exit, Io, Machine, Purpose, SaveOptions, Spec, UploadTarget};
+use tmpl_backend::{Command, Exit, GATEWAY_NETWORK, Io, Machine, Purpose, SaveOptions, Spec, UploadTarget};
 use tmpl_base::error::{Error, Result, with_cleanup};
 use tmpl_base::json::to_json;
 use tmpl_model::guest::{STAGE, boat};
@@ -41,6 +41,10 @@ pub struct BoatMachine {
     /// When that one ends, by boat's clock.
     expires: Option<Timestamp>,
     has_caches: Cell<bool>,
+    /// Whether the last job was behind the gateway.
+    was_relayed: Cell<bool>,
+    /// From a relay's start until it has removed the gateway's certificate.
+    is_trusting: Cell<bool>,
 }
 
 impl BoatMachine {
@@ -49,7 +53,8 @@ impl BoatMachine {
         let shell = Rc::new(Shell::new(account, &sandbox.id));
         shell.offline.set(sandbox.offline());
         let (agent, expires) = (Agent::new(shell.clone()), sandbox.expires());
-        Self { shell, agent, spec, kind, lease: None, expires, has_caches: Cell::new(false) }
+        let (has_caches, was_relayed, is_trusting) = Default::default();
+        Self { shell, agent, spec, kind, lease: None, expires, has_caches, was_relayed, is_trusting }
     }
 
     pub fn shell(&self) -> &Shell {
@@ -133,9 +138,10 @@ impl Drop for BoatMachine {
 #[async_trait(?Send)]
 impl Machine for BoatMachine {
     fn isolation(&self) -> Isolation {
+        let network = if self.shell.offline.get() { "none" } else { "open" };
         Isolation {
             runtime: format!("boat {}", self.kind.name),
-            network: if self.shell.offline.get() { "none" } else { "open" }.into(),
+            network: if self.was_relayed.get() { GATEWAY_NETWORK } else { network }.into(),
             protections: vec!["virtual-machine".into(), "no-account-secrets".into()],
             cores: Some(self.kind.size.cores),
             memory_bytes: Some(self.kind.size.bytes()),
@@ -150,6 +156,7 @@ impl Machine for BoatMachine {
     fn abilities(&self) -> Abilities<'_> {
         Abilities {
             many_steps: Some(self),
+            relay: Some(self),
             downloads: Some(self),
             provider: Some(self),
             ..Abilities::default()
@@ -171,6 +178,7 @@ impl Machine for BoatMachine {
     async fn upload(&self, target: UploadTarget, write: Writing) -> Result<Vec<String>> {
         // With this file, tmpl's scripts copy a job's folders into place: boat can lose a folder's rename.
         let is_stage = matches!(&target, UploadTarget::Unpack(folder) if folder == STAGE);
+        self.was_relayed.update(|was| was && !is_stage);
         let mark = is_stage.then(|| Entry::plain("no-rename".into(), tmpl_archive::Kind::file(0), 0o644));
         let write: Writing = Box::new(|out| {
             write(out)?;
