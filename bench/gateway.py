@@ -10,10 +10,18 @@ from pathlib import Path
 
 from rig import TMPL, mebibytes, scratch, sh, shown, write
 
-ROUNDS = 5
+ROUNDS = 9
 GIGABYTES = 5
-PACKAGES = "flask requests rich pydantic httpx pytest"
-CRATES = 'axum = "0.8"\nclap = { version = "4", features = ["derive"] }\nregex = "1"\nserde_json = "1"\nuuid = "1"\n'
+PACKAGES = "flask requests rich pydantic httpx pytest pyyaml"
+CRATES = """anyhow = "1"
+axum = "0.8"
+clap = { version = "4", features = ["derive"] }
+rayon = "1"
+regex = "1"
+serde_json = "1"
+toml = "0.8"
+uuid = "1"
+"""
 WORK = {
     "pip": f"/opt/v/bin/pip install -q {PACKAGES}",
     "cargo": "cd /opt/c && cargo fetch -q --locked",
@@ -40,7 +48,10 @@ def step_seconds(folder: Path, name: str) -> float:
 
 def times(folder: Path, tool: str) -> None:
     step = f'from = "tools"\n[[step]]\nrun = "{WORK[tool]}"\n'
-    write(folder, {"templates/open.toml": f"{step}network = true\nhost_certificates = true\n", "templates/pinned.toml": step})
+    write(
+        folder,
+        {"templates/open.toml": f"{step}network = true\nhost_certificates = true\n", "templates/pinned.toml": step},
+    )
     seen: dict[str, list[float]] = {"open": [], "record": [], "replay": []}
     for turn in range(ROUNDS + 1):
         for way in ["open", "record", "replay"] if turn % 2 else ["record", "replay", "open"]:
@@ -71,7 +82,13 @@ def memory(folder: Path) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     run = f"test $(curl -fsS https://files.example.org/huge | wc -c) = {GIGABYTES * 10**9}"
     mirror = f'[mirrors]\n"https://files.example.org" = "http://127.0.0.1:{server.server_port}"\n'
-    write(folder, {"tmpl.toml": f'project = "bench"\n{mirror}', "templates/huge.toml": f'from = "tools"\n[[step]]\nrun = "{run}"\n'})
+    write(
+        folder,
+        {
+            "tmpl.toml": f'project = "bench"\n{mirror}',
+            "templates/huge.toml": f'from = "tools"\n[[step]]\nrun = "{run}"\n',
+        },
+    )
     for way in ("recorded", "replayed", "fetched again"):
         if way == "fetched again":
             shutil.rmtree(folder / "home/downloads")

@@ -34,6 +34,14 @@ fn copies_of_the_certificate_are_taken_out_or_refused_and_its_key_is_never_there
     project.tmpl("build").ok();
     assert_eq!(project.in_fork("cat /opt/bundle /etc/ssl/certs/*"), "mine\ntoo\nadded\n");
 
+    // Deep in an earlier step's folders, with their times put back.
+    let append = "cat $SSL_CERT_FILE >>/opt/a/b/old; touch -d 2020-01-01 /opt/a/b/old /opt/a/b /opt/a /opt";
+    project.app(&format!(
+        "step = [{{ run = 'mkdir -p /opt/a/b; echo old >/opt/a/b/old' }}, {{ run = '{append}' }}]"
+    ));
+    project.tmpl("build").ok();
+    assert_eq!(project.in_fork("cat /opt/a/b/old"), "old\n");
+
     set_step(&project, "tar -cf /opt/backup.tar /etc", "");
     project
         .tmpl("build")
