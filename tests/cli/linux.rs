@@ -30,7 +30,7 @@ fn builds_and_proves_linux(project: &Project) {
     let built = project.tmpl("build linux").ok().never_says("warning");
     built.says("✓ linux: check compiles and runs C").says("published");
     project.tmpl("build linux").ok().says("nothing to do");
-    assert_eq!(project.tmpl("show linux --json").ok().json()["steps"][1]["isolation"]["network"], "proxy");
+    assert_eq!(project.tmpl("show linux --json").ok().json()["steps"][1]["isolation"]["network"], "gateway");
     leftovers::assert_none(project);
 }
 
