@@ -13,7 +13,7 @@ use tmpl_base::wait::LONGEST_WORK;
 use tmpl_fetch::gateway::{Gateway, RELAY_PROGRAM, RelaySettings, Relaying};
 
 use crate::Run;
-use crate::job::public;
+use crate::job::{public, time_lost};
 
 /// A program that waits this long for an answer may give up.
 const HARMFUL_OUTAGE: Duration = Duration::from_secs(10);
@@ -126,10 +126,6 @@ impl Relayed<'_> {
         // It may have to visit every file.
         within(LONGEST_WORK, async { self.relay.explained(self.relaying.end().await).await }, late).await
     }
-}
-
-fn time_lost(machine: &dyn Machine) -> Duration {
-    machine.abilities().provider.map_or(Duration::ZERO, |provider| provider.time_lost())
 }
 
 async fn hand_over(intercept: &dyn Intercept, gateway: &Gateway) -> Result<Infallible> {

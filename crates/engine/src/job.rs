@@ -179,10 +179,8 @@ impl<'a> Run<'a> {
         log: &mut Log,
     ) -> Result<String> {
         let job = prepared.job;
-        let time_lost =
-            || machine.abilities().provider.map_or(Duration::ZERO, |provider| provider.time_lost());
-        let (started, lost, mut printed) = (Instant::now(), time_lost(), Vec::new());
-        let spent = || started.elapsed().saturating_sub(time_lost().saturating_sub(lost));
+        let (started, lost, mut printed) = (Instant::now(), time_lost(machine), Vec::new());
+        let spent = || started.elapsed().saturating_sub(time_lost(machine).saturating_sub(lost));
         for (script, argv) in commands(prepared) {
             let command = Command {
                 argv,
@@ -264,6 +262,11 @@ impl<'a> Run<'a> {
         }
         Ok(())
     }
+}
+
+/// How long the machine's provider has been out of reach so far.
+pub(super) fn time_lost(machine: &dyn Machine) -> Duration {
+    machine.abilities().provider.map_or(Duration::ZERO, |provider| provider.time_lost())
 }
 
 impl Workspace {
