@@ -96,7 +96,9 @@ fn assert_the_desktop_works(project: &Project, name: &str, kind: &str) {
         # A window that is too busy to look gets its keys all the same.
         : >note.txt; desktop open mousepad note.txt
         wait_until 120 sh -c 'desktop focused | grep note.txt'
-        editor=$(pgrep -x mousepad); kill -STOP "$editor"
+        editor=$(pgrep -x mousepad)
+        # Stopped while it has grabbed the X server, it would block every other client.
+        until kill -STOP "$editor"; timeout 10 desktop focused >&2; do kill -CONT "$editor"; sleep 1; done
         desktop type late; desktop key shift+r; desktop key ctrl+s
         kill -CONT "$editor"; wait_until 120 test -s note.txt; cat note.txt; echo
 
