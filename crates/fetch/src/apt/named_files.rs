@@ -40,7 +40,8 @@ impl Archives {
         let catalogue = Catalogue::open(&pinned).await?;
         let packages = catalogue.base(extra)?;
         let fetched = stream::iter(packages.values()).map(|package| catalogue.fetch(package));
-        Ok(fetched.buffered(DOWNLOADS).filter_map(async |fetched| fetched.err()).collect().await)
+        let fetched: Vec<_> = fetched.buffered(DOWNLOADS).collect().await;
+        Ok(fetched.into_iter().filter_map(Result::err).collect())
     }
 
     /// Those of `cached` that are a pin's indexes, or packages that these list, on any architecture. An unpacked index
