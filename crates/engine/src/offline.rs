@@ -7,6 +7,7 @@ use std::rc::Rc;
 use tmpl_base::error::{Error, Kind, Result};
 use tmpl_base::ui::count;
 use tmpl_fetch::net::{Downloads, VendorFolder, shown};
+use tmpl_model::fetches::Fetches;
 use tmpl_model::pin::Lock;
 use tmpl_model::plan::{Job, Plan, Work};
 use tmpl_model::project::{Network, Source};
@@ -109,9 +110,23 @@ impl Workspace {
         Ok(failures.into_iter().map(|error| error.at(&base.image.place)).collect())
     }
 
+    /// A step's entries in the lock, or their substitutes if some recorded body is not at hand.
+    pub(super) async fn answers_to_be_had(&self, job: &Job) -> Result<Fetches> {
+        let substitutes = self.downloads().substitutes(&job.fetches)?;
+        if !substitutes.is_empty() {
+            for answer in job.fetches.values().filter(|answer| answer.has_body()) {
+                if self.downloads().cached(answer.sha256).await?.is_none() {
+                    return Ok(substitutes);
+                }
+            }
+        }
+        Ok(job.fetches.clone())
+    }
+
     /// The files of a step that are not at hand. Its apt packages are known only once it runs.
     async fn lacking(&self, job: &Job) -> Result<Vec<Error>> {
-        let bodies = job.fetches.iter().filter(|(_, answer)| answer.has_body());
+        let answers = self.answers_to_be_had(job).await?;
+        let bodies = answers.iter().filter(|(_, answer)| answer.has_body());
         let mut files =
             Vec::from_iter(bodies.map(|(key, answer)| (key.shown(), answer.sha256, answer.private)));
         if let Work::Download { url, sha256, .. } = &job.work {

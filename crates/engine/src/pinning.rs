@@ -99,6 +99,7 @@ impl Run<'_> {
             } else {
                 plan.lock.inheritable_fetches(slot, &plan.pinned_steps)
             },
+            substitutes: self.workspace.downloads().substitutes(&job.fetches)?,
             may_record: !self.options.locked,
             is_offline: self.workspace.is_offline(),
             hosts: job.hosts.clone(),

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use serde::Serialize;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
+use tmpl_base::ui::count;
 use tmpl_fetch::net::{Downloads, VendorFolder, VendorWriter};
-use tmpl_model::fetches::{Answer, FetchKey};
+use tmpl_model::fetches::{Answer, FetchKey, Fetches};
 use tmpl_model::pin::Lock;
-use tmpl_model::plan::{Plan, Work};
+use tmpl_model::plan::{Job, Plan, Work};
 use tmpl_model::project::Network;
 
 use crate::offline::{all_of, fetching_dockerfile, online_checks, open_network, unlocked};
@@ -27,6 +28,8 @@ pub struct Vendored {
     pub others: usize,
     /// The addresses that were left out, since they were fetched with credentials.
     pub private: BTreeSet<String>,
+    /// The indexes that it holds as they were when it was written, since the recorded ones were gone.
+    pub changed_indexes: BTreeSet<String>,
     /// What no folder can hold.
     pub unpinned: BTreeSet<String>,
     pub errors: Vec<Error>,
@@ -87,6 +90,12 @@ pub async fn vendor(
             "left out {address}, which was fetched with credentials; `share_private = true` on its step includes it"
         ))
     });
+    if !report.changed_indexes.is_empty() {
+        workspace.ui().note(format!(
+            "the folder has a newer answer than the lock for {}; a build from it holds its files to the lock",
+            count(report.changed_indexes.len(), "index request"),
+        ));
+    }
     report.unpinned.iter().for_each(|what| workspace.ui().warn(format!("the folder is not enough: {what}")));
     Ok(report)
 }
@@ -113,13 +122,26 @@ fn bodies_of(plan: &Plan) -> impl Iterator<Item = (&FetchKey, &Answer, bool)> {
     })
 }
 
+fn shared_bodies<'a>(job: &'a Job, answers: &'a Fetches) -> impl Iterator<Item = (&'a FetchKey, &'a Answer)> {
+    answers.iter().filter(|(_, answer)| answer.has_body() && may_share(answer, job))
+}
+
+/// None if `answers` are the lock's. A private one stays as the lock has it, so that a build names it as missing.
+fn shared_substitutes(job: &Job, answers: &Fetches) -> Fetches {
+    let shared = answers.iter().filter(|_| *answers != job.fetches).filter_map(|(key, answer)| {
+        let answer = if may_share(answer, job) { answer } else { job.fetches.get(key)? };
+        Some((key.clone(), answer.clone()))
+    });
+    shared.collect()
+}
+
 impl Workspace {
     /// Brings to the cache what can be had without running the steps, and returns whether that is all of their bodies.
     async fn gather_steps(&self, plan: &Plan, errors: &mut Vec<Error>) -> Result<bool> {
         let mut is_at_hand = true;
         for job in &plan.steps {
             self.restore_bodies(job, &job.fetches).await?;
-            for answer in job.fetches.values().filter(|answer| answer.has_body() && may_share(answer, job)) {
+            for (_, answer) in shared_bodies(job, &self.answers_to_be_had(job).await?) {
                 is_at_hand &= self.downloads().cached(answer.sha256).await?.is_some();
             }
             if let Work::Download { url, sha256, .. } = &job.work {
@@ -137,9 +159,17 @@ impl Workspace {
         writer: &VendorWriter,
         report: &mut Vendored,
     ) -> Result<()> {
+        let mut steps = Vec::new();
+        for job in plans.iter().flat_map(|plan| &plan.steps).filter(|job| !job.fetches.is_empty()) {
+            steps.push((job, self.answers_to_be_had(job).await?));
+        }
+        let of_steps = steps.iter().flat_map(|(job, answers)| {
+            let bodies = answers.iter().filter(|(_, answer)| answer.has_body());
+            bodies.map(|(key, answer)| (key, answer, may_share(answer, job)))
+        });
         let (mut files, mut private) = (self.downloads().used().await?, BTreeMap::new());
         let mut shared = BTreeSet::new();
-        for (key, answer, may_share) in plans.iter().flat_map(|plan| bodies_of(plan)) {
+        for (key, answer, may_share) in plans.iter().flat_map(|plan| bodies_of(plan)).chain(of_steps) {
             match may_share {
                 true => _ = shared.insert(answer.sha256),
                 false => _ = private.insert(answer.sha256, key.shown()),
@@ -170,19 +200,25 @@ impl Workspace {
         report.files = held.len();
         report.others = writer.listed()?.iter().filter(|sha256| !held.contains(sha256)).count();
 
+        for (job, answers) in &steps {
+            let substitutes = shared_substitutes(job, answers);
+            let changed = substitutes.iter().filter(|(key, answer)| job.fetches.get(key) != Some(answer));
+            report.changed_indexes.extend(changed.map(|(key, _)| key.shown()));
+            writer.set_substitutes(&job.fetches, substitutes)?;
+        }
         for plan in plans {
-            let lost = plan.steps.iter().flat_map(|job| {
-                let bodies =
-                    job.fetches.iter().filter(|(_, answer)| answer.has_body() && may_share(answer, job));
-                bodies.filter(|(_, answer)| !held.contains(&answer.sha256)).map(|(key, _)| {
-                    Error::failed(format!("{} is no longer to be had as the lock has it", key.shown()))
-                        .at(&job.place)
-                        .hint(format!(
-                            "vendor on a machine that has it, or run `tmpl lock --update {}`",
-                            plan.name
-                        ))
-                })
-            });
+            let lost =
+                steps.iter().filter(|(job, _)| job.template == plan.name).flat_map(|(job, answers)| {
+                    let bodies = shared_bodies(job, answers);
+                    bodies.filter(|(_, answer)| !held.contains(&answer.sha256)).map(|(key, _)| {
+                        Error::failed(format!("{} is no longer to be had as the lock has it", key.shown()))
+                            .at(&job.place)
+                            .hint(format!(
+                                "vendor on a machine that has it, or run `tmpl lock --update {}`",
+                                plan.name
+                            ))
+                    })
+                });
             report
                 .errors
                 .extend(all_of(&format!("`{}` cannot be vendored whole", plan.name), lost.collect()));

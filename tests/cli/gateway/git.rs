@@ -18,7 +18,7 @@ fn commit(repository: &Path, text: &str) {
     );
 }
 
-fn upload_pack(repository: PathBuf, kind: &'static str) -> impl Fn(&Request) -> Reply {
+pub fn upload_pack(repository: PathBuf, kind: &'static str) -> impl Fn(&Request) -> Reply {
     move |request| {
         let (protocol, advertises) =
             (request.header("git-protocol").unwrap_or_default(), request.method == "GET");

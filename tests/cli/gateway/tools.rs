@@ -1,6 +1,8 @@
 //! Real package managers and runtimes on Debian, against the package registries and a server on loopback.
 
-use super::forget_all;
+mod loopback;
+
+use super::{LOCK, forget_all};
 use crate::support::site::Site;
 use crate::support::{Output, Project};
 
@@ -32,6 +34,13 @@ env -i HOME=/root PATH=/usr/bin cargo fetch -q
 [[step]]
 name = "micromamba"
 run = 'env -i HOME=/root "$TMPL_SRC/micromamba" create -qy -p /opt/m -c conda-forge jq'
+
+[[step]]
+name = "conda"
+run = """
+"$TMPL_SRC/micromamba" create -qy -p /opt/conda -c conda-forge conda
+env -i HOME=/root /opt/conda/bin/conda create -qy -p /opt/e --override-channels -c conda-forge jq
+"""
 
 [[step]]
 name = "Node"
@@ -69,21 +78,45 @@ const JAVA: &str = r#"class Get {
 }"#;
 
 /// What was installed, and any trace of the gateway. Java reads its keystore only if the checksum is right.
-const SURVEY: &str = "cat /opt/got /opt/c/Cargo.lock; /opt/v/bin/pip freeze --all; /opt/m/bin/jq --version
+const SURVEY: &str = "cat /opt/got /opt/c/Cargo.lock; /opt/v/bin/pip freeze --all; /opt/m/bin/jq --version; /opt/e/bin/jq --version
     keytool -list -cacerts -storepass changeit | grep -c trustedCertEntry
     echo traces:; keytool -list -v -cacerts -storepass changeit | grep -i tmpl || true
     openssl crl2pkcs7 -nocrl -certfile /etc/ssl/certs/ca-certificates.crt | openssl pkcs7 -print_certs | grep tmpl || true
     find /etc /usr /var -name '*tmpl-gateway*' -o -name jssecacerts -o -name '5469ff57.*' -o -name condarc -o -name uv.toml
     find /etc/ssl -xtype l";
 
+fn debian_project(site: &Site, template: &str) -> Project {
+    let project = Project::new();
+    site.serve(&project);
+    project.write("images/debian.toml", "bootstrap = { distribution = 'debian', suite = 'trixie' }");
+    project.write("templates/app.toml", template);
+    project
+}
+
+/// Builds from the checkout alone, and then from a vendor folder with no network. `survey` prints the same each time.
+fn assert_rebuilt_alike(project: &Project, survey: &str) {
+    let state = || (project.in_fork(survey), project.read(LOCK));
+    let first = state();
+    project.tmpl("show app").ok().says("pinned       wholly");
+
+    forget_all(project);
+    project.tmpl("build --locked").ok();
+    assert_eq!(state(), first);
+
+    project.tmpl("vendor ../vendor").ok();
+    forget_all(project);
+    let cut_off =
+        project.program("unshare").args(["--net", "tmpl", "build", "--vendor", "../vendor"]).output();
+    Output::from(cut_off.unwrap()).ok();
+    assert_eq!(state(), first);
+}
+
 #[test]
 #[ignore = "needs the package registries; scripts/test-tools runs it"]
 fn real_tools_are_recorded_and_then_built_with_no_network() {
-    let (site, project) = (Site::start(), Project::new());
+    let site = Site::start();
     site.file("/a", "a");
-    site.serve(&project);
-    project.write("images/debian.toml", "bootstrap = { distribution = 'debian', suite = 'trixie' }");
-    project.write("templates/app.toml", TOOLS);
+    let project = debian_project(&site, TOOLS);
     project.write("Get.java", JAVA);
     project.write("micromamba", std::fs::read(which::which("micromamba").unwrap()).unwrap());
     project.chmod("micromamba", 0o755);
@@ -92,19 +125,7 @@ fn real_tools_are_recorded_and_then_built_with_no_network() {
         .ok()
         .says("since uv did not trust the gateway")
         .says("since Java did not trust the gateway");
-    let (survey, lock) = (project.in_fork(SURVEY), project.read(super::LOCK));
+    let survey = project.in_fork(SURVEY);
     assert!(survey.starts_with("a\na\naaa") && survey.ends_with("traces:\n"), "{survey}");
-    project.tmpl("show app").ok().says("pinned       wholly");
-
-    // A teammate with only the checkout.
-    forget_all(&project);
-    project.tmpl("build --locked").ok();
-    assert_eq!((&project.in_fork(SURVEY), &project.read(super::LOCK)), (&survey, &lock));
-
-    project.tmpl("vendor ../vendor").ok();
-    forget_all(&project);
-    let cut_off =
-        project.program("unshare").args(["--net", "tmpl", "build", "--vendor", "../vendor"]).output();
-    Output::from(cut_off.unwrap()).ok();
-    assert_eq!((project.in_fork(SURVEY), project.read(super::LOCK)), (survey, lock));
+    assert_rebuilt_alike(&project, SURVEY);
 }

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{assert_has_fetched, fetching, on_an_image, set_private_step, with_packages, with_private};
-use crate::gateway::forget_all;
+use crate::gateway::{LOCK, forget_all, project, set_step};
 use crate::support::apt::sha256;
 use crate::support::debs::shell;
 use crate::support::registry::Registry;
-use crate::support::site::FILES;
+use crate::support::site::{FILES, Site};
 use crate::support::{ARCH, Project};
 
 fn vendored(project: &Project, body: impl AsRef<[u8]>) -> PathBuf {
@@ -124,7 +124,57 @@ fn it_says_what_it_cannot_hold() {
     project.tmpl("build").ok();
     forget_all(&project);
     site.json("/index.json", "{\"latest\": \"tool-2\"}");
+    site.file("/tool-1", "another tool");
     let told = project.tmpl("vendor ../vendor").exits(1).says("step `true` of open needs the open network");
-    told.says(&format!("{FILES}/index.json is no longer to be had")).says("tmpl lock --update app");
-    assert!(vendored(&project, "the tool").exists());
+    told.says(&format!("{FILES}/tool-1 is no longer to be had")).says("tmpl lock --update app");
+    assert!(vendored(&project, "the data").exists());
+}
+
+/// The step follows `/latest` to a page, and that to a file.
+fn with_moved_indexes(options: &str, keys: &str) -> (Site, Project) {
+    let site = Site::start();
+    site.json("/latest", r#"{"next":"page-1"}"#);
+    ["/page-1", "/page-2"]
+        .into_iter()
+        .for_each(|path| site.json(path, &format!(r#"{{"next":"tool","at":"{path}"}}"#)));
+    site.file("/tool", "the tool");
+    let project = project(&site, "");
+    let next = format!(r#"next() {{ get {options} $F/$1 | cut -d '"' -f 4; }}"#);
+    set_step(&project, &format!("{next}; get $F/$(next $(next latest)) >/opt/tool"), keys);
+    project.tmpl("build").ok();
+    forget_all(&project);
+    site.json("/latest", r#"{"next":"page-2"}"#);
+    (site, project)
+}
+
+#[test]
+fn a_checkout_alone_is_vendored_after_its_indexes_have_changed() {
+    let (site, project) = with_moved_indexes("", "");
+    let lock = project.read(LOCK);
+    project.tmpl("vendor ../vendor").ok().says("a newer answer than the lock for 2 index requests");
+    drop(site);
+    forget_all(&project);
+    project.tmpl("build --vendor ../vendor").ok().says("its files were held to the lock");
+    assert_eq!((project.in_fork("cat /opt/tool"), project.read(LOCK)), ("the tool".into(), lock));
+    project.tmpl("show app").ok().says(&format!("unpinned     the changed index {FILES}/latest"));
+    assert_eq!(project.tmpl("vendor ../vendor").ok().says("0 new").steps_run(), [""; 0]);
+
+    // The folder cannot pass a script off as an index.
+    let (index, script) = (r#"{"next":"page-2"}"#, "#!/bin/sh");
+    fs::write(vendored(&project, index), script).unwrap();
+    project.tmpl("build --force --vendor ../vendor").exits(1).says("/latest is damaged");
+    fs::write(vendored(&project, script), script).unwrap();
+    shell(&project.beside("vendor"), &format!("sed -i s/{}/{}/ indexes/*", sha256(index), sha256(script)));
+    project.tmpl("build --force --vendor ../vendor").exits(1).says("/latest has changed since");
+}
+
+#[test]
+fn a_newer_private_index_is_written_only_if_its_step_says_so() {
+    let (_site, project) = with_moved_indexes("-u me:mine", "share_private = true");
+    let holding = || shell(&project.beside("vendor"), "grep -rl page-2 . | wc -l");
+    project.tmpl("vendor ../vendor").ok();
+    assert_eq!(holding(), "3\n");
+    project.replace("templates/app.toml", "share_private = true", "");
+    project.tmpl("vendor ../vendor").ok().says(&format!("left out {FILES}/page-2"));
+    assert_eq!(holding(), "0\n");
 }

@@ -43,6 +43,8 @@ pub struct Settings {
     pub locked: Fetches,
     /// Answers for new requests, in place of upstream's.
     pub inheritable: Fetches,
+    /// What a vendor folder has in place of indexes that were gone when it was written. Offline, that is upstream.
+    pub substitutes: Fetches,
     pub may_record: bool,
     pub is_offline: bool,
     pub hosts: Option<BTreeSet<HostPattern>>,

@@ -14,7 +14,7 @@ use reqwest::Url;
 use tmpl_agent::mux::locked;
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Error, Result};
-use tmpl_model::fetches::{Answer, FetchKey, MAX_FETCHES};
+use tmpl_model::fetches::{Answer, FetchKey, Fetches, MAX_FETCHES};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -245,7 +245,13 @@ impl Session {
         if !report.changed_indexes.is_empty() {
             report.fetches.clone_from(&self.settings.locked);
         }
+        let mut given = Fetches::new();
         for (key, served) in &answers {
+            let as_locked = served.entry.clone().filter(|entry| entry.sha256 == served.answer.sha256);
+            given.insert(
+                key.clone(),
+                as_locked.unwrap_or_else(|| Answer { text: None, ..served.answer.clone() }),
+            );
             let asked = Url::parse(key.url()).ok().and_then(|url| url.host_str().map(str::to_owned));
             report
                 .hosts
@@ -256,6 +262,9 @@ impl Session {
                 report.fetches.insert(key.clone(), entry);
                 report.recorded.extend(served.is_new.then(|| key.clone()));
             }
+        }
+        if given.iter().any(|(key, answer)| report.fetches.get(key) != Some(answer)) {
+            self.downloads.note_substitutes(&self.settings.locked, given);
         }
         Ok(report)
     }

@@ -15,6 +15,7 @@ use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result};
 use tmpl_base::home::Home;
 use tmpl_base::ui::{Transfer, Ui};
+use tmpl_model::fetches::{self, Fetches};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cache::{self, Entry, NewEntry, Part};
@@ -45,6 +46,8 @@ struct Usage {
     files: BTreeSet<Digest>,
     /// The compressed form of each that is made from one.
     packed: BTreeMap<Digest, Digest>,
+    /// By the digest of a step's entries in its lock.
+    substitutes: BTreeMap<Digest, Fetches>,
 }
 
 type Throttles = Mutex<HashMap<String, Arc<Throttle>>>;
@@ -98,6 +101,17 @@ impl Downloads {
         locked(&self.usage).packed.insert(plain, packed);
     }
 
+    pub(crate) fn note_substitutes(&self, entries: &Fetches, answers: Fetches) {
+        locked(&self.usage).substitutes.insert(fetches::digest(entries), answers);
+    }
+
+    /// What a step with these entries was given, if that had newer indexes: in this run, or else when it was vendored.
+    pub fn substitutes(&self, entries: &Fetches) -> Result<Fetches> {
+        let Some(vendor) = &self.vendor else { return Ok(Fetches::new()) };
+        let noted = locked(&self.usage).substitutes.get(&fetches::digest(entries)).cloned();
+        noted.map_or_else(|| vendor.substitutes(entries), Ok)
+    }
+
     fn noted(&self, sha256: Digest, path: PathBuf) -> PathBuf {
         locked(&self.usage).files.insert(sha256);
         path
@@ -105,7 +119,7 @@ impl Downloads {
 
     /// The files that it has handed out so far, each in its smallest form that is at hand.
     pub async fn used(&self) -> Result<BTreeSet<Digest>> {
-        let Usage { mut files, packed } = locked(&self.usage).clone();
+        let Usage { mut files, packed, .. } = locked(&self.usage).clone();
         for (plain, packed) in packed {
             if files.contains(&plain) && self.cached(packed).await?.is_some() {
                 files.remove(&plain);

@@ -1,17 +1,20 @@
 //! A vendor folder: files named by their SHA-256 as in the cache, for a machine that has no network.
 //!
-//! It may be a folder that has other files too. tmpl touches only `tmpl-vendor.json` and its own names in `sha256`.
+//! It may be a folder that has other files too. tmpl touches only `tmpl-vendor.json`, and its own names in `sha256`
+//! and `indexes`.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tmpl_base::digest::Digest;
 use tmpl_base::error::{Context, Error, Result, with_cleanup};
 use tmpl_base::fs::{if_present, is_hex, names_in, remove_if_present, write_durably};
 use tmpl_base::json::{read_versioned, to_json};
 use tmpl_base::wait;
+use tmpl_model::fetches::{self, Fetches};
 
 use super::cache;
 use crate::oci::blob::in_background;
@@ -19,12 +22,20 @@ use crate::oci::blob::in_background;
 const FORMAT: u32 = 1;
 const MARKER: &str = "tmpl-vendor.json";
 const FILES: &str = "sha256";
+const INDEXES: &str = "indexes";
 /// One name for all drafts, so that the next run takes over what a kill left.
 const DRAFT: &str = ".tmpl-draft";
 
 #[derive(Serialize, Deserialize)]
 struct Marker {
     format: u32,
+}
+
+/// All that a step was given in a run that had newer indexes than its lock, since those may lead another way.
+#[derive(Serialize, Deserialize)]
+struct Substitutes {
+    format: u32,
+    answers: Fetches,
 }
 
 /// It is only read.
@@ -48,17 +59,15 @@ impl VendorFolder {
     }
 
     fn has_marker(&self) -> Result<bool> {
-        let path = self.0.join(MARKER);
-        let shown = path.display().to_string();
-        let Some(bytes) = if_present(fs::read(&path)).context(|| format!("cannot read {shown}"))? else {
-            return Ok(false);
-        };
-        read_versioned::<Marker>(&bytes, FORMAT, &shown).map(|_| true).map_err(|error| {
-            match error.is_lost() {
-                true => error.hint("delete that file, and run `tmpl vendor` again"),
-                false => error,
-            }
-        })
+        Ok(read_json::<Marker>(&self.0.join(MARKER))?.is_some())
+    }
+
+    fn substitutes_path(&self, locked: &Fetches) -> PathBuf {
+        self.0.join(INDEXES).join(format!("{}.json", fetches::digest(locked)))
+    }
+
+    pub(super) fn substitutes(&self, locked: &Fetches) -> Result<Fetches> {
+        Ok(read_json::<Substitutes>(&self.substitutes_path(locked))?.map(|it| it.answers).unwrap_or_default())
     }
 
     fn path(&self, sha256: Digest) -> PathBuf {
@@ -80,6 +89,17 @@ impl VendorFolder {
             "run `tmpl vendor` again on a machine that has the network, with this backend and architecture",
         )
     }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let shown = path.display().to_string();
+    let bytes = if_present(fs::read(path)).context(|| format!("cannot read {shown}"))?;
+    bytes.map(|bytes| read_versioned(&bytes, FORMAT, &shown)).transpose().map_err(|error| {
+        match error.is_lost() {
+            true => error.hint("delete that file, and run `tmpl vendor` again"),
+            false => error,
+        }
+    })
 }
 
 impl VendorWriter {
@@ -122,6 +142,15 @@ impl VendorWriter {
             with_cleanup(copied, remove_if_present(&draft))
         })
         .await
+    }
+
+    pub fn set_substitutes(&self, locked: &Fetches, answers: Fetches) -> Result<()> {
+        let (folder, path) = (self.folder.0.join(INDEXES), self.folder.substitutes_path(locked));
+        if answers.is_empty() {
+            return remove_if_present(&path);
+        }
+        fs::create_dir_all(&folder).context(|| format!("cannot create {}", folder.display()))?;
+        write_durably(&path, &to_json(&Substitutes { format: FORMAT, answers })?)
     }
 
     pub fn remove(&self, sha256: Digest) -> Result<()> {

@@ -73,6 +73,11 @@ impl Answer {
     }
 }
 
+/// Stands for a step's entries, in whatever template or lock they are.
+pub fn digest(fetches: &Fetches) -> Digest {
+    Digest::of_fields(fetches.iter().flat_map(|(key, answer)| [key.to_string(), answer.field()]))
+}
+
 /// Makes these the fetches that a step's section covers.
 pub fn describe(fetches: &Fetches, section: &mut Section) {
     section.fields.retain(|name| !name.starts_with(FIELD));

@@ -64,13 +64,38 @@ impl Session {
         Ok(as_locked(Body::File(path)))
     }
 
+    async fn ask(
+        &self,
+        asked: &Asked,
+        locked: Option<&Answer>,
+        announce: impl Fn(Arriving),
+    ) -> Result<Fetched, FetchError> {
+        let (key, settings) = (&asked.key, &self.settings);
+        if !settings.is_offline {
+            return self.upstream.fetch(asked, locked, announce).await;
+        }
+        let answer = settings.substitutes.get(key).ok_or_else(|| match locked {
+            Some(_) => settings.gone(key, "this build is offline"),
+            None => settings.not_in_lock(key),
+        })?;
+        let body = self.downloads.cached(answer.sha256).await?;
+        if body.is_none() && answer.size > 0 {
+            return Err(self.downloads.lacks(&key.shown(), answer.sha256).into());
+        }
+        // Nothing vouches for the folder's word, so the body alone says whether it is an index.
+        let answer = Answer { index: false, text: None, ..answer.clone() };
+        Ok(Fetched {
+            answer,
+            body,
+            cookies: Vec::new(),
+            host: asked.url.host_str().unwrap_or_default().into(),
+        })
+    }
+
     /// The step gets nothing of this body before all of it has been checked.
     async fn fetch_again(&self, asked: &Asked, locked: &Answer) -> Result<Served> {
         let (key, settings) = (&asked.key, &self.settings);
-        if settings.is_offline {
-            return Err(settings.gone(key, "this build is offline"));
-        }
-        let fetched = self.upstream.fetch(asked, Some(locked), drop).await.map_err(|fault| match fault {
+        let fetched = self.ask(asked, Some(locked), drop).await.map_err(|fault| match fault {
             FetchError::Local(error) => error,
             other => settings.gone(key, &other.to_string()).hint(other.hint()),
         })?;
@@ -102,7 +127,7 @@ impl Session {
         if answer.sha256 != locked.sha256 && !matches!(index, Index::GitCapabilities | Index::GitPack) {
             self.state().changed_indexes.insert(key.shown());
         }
-        Ok(served(Answer { index: true, ..answer }, body))
+        Ok(served(Answer { index: true, private: locked.private, ..answer }, body))
     }
 
     /// Today's index may lead to further indexes, but to no file that the lock lacks.
@@ -121,21 +146,20 @@ impl Session {
             is_new: true,
             ..Served::of(answer, body)
         };
-        let Fetched { mut answer, body, cookies, host } =
-            match self.upstream.fetch(asked, None, announce).await {
-                Ok(fetched) => fetched,
-                Err(fault) => {
-                    let status = match &fault {
-                        FetchError::Status { status, .. } if Answer::empty(status.as_u16()).is_outage() => {
-                            status.as_u16()
-                        }
-                        FetchError::Unreachable(_) => UNREACHABLE,
-                        _ => return Err(refusals::cannot_fetch(&asked.key, fault)),
-                    };
-                    let outage = Some(refusals::cannot_fetch(&asked.key, fault));
-                    return Ok(Served { outage, ..new(Answer::empty(status), Body::Bytes(Bytes::new())) });
-                }
-            };
+        let Fetched { mut answer, body, cookies, host } = match self.ask(asked, None, announce).await {
+            Ok(fetched) => fetched,
+            Err(fault) => {
+                let status = match &fault {
+                    FetchError::Status { status, .. } if Answer::empty(status.as_u16()).is_outage() => {
+                        status.as_u16()
+                    }
+                    FetchError::Unreachable(_) => UNREACHABLE,
+                    _ => return Err(refusals::cannot_fetch(&asked.key, fault)),
+                };
+                let outage = Some(refusals::cannot_fetch(&asked.key, fault));
+                return Ok(Served { outage, ..new(Answer::empty(status), Body::Bytes(Bytes::new())) });
+            }
+        };
         answer.private = asked.is_private;
         if let Some(path) = &body {
             let index = classify(&asked.key, &answer, path)?;
