@@ -7,6 +7,7 @@ use super::{assert_has_fetched, fetching, on_an_image, set_private_step, with_pa
 use crate::gateway::{LOCK, forget_all, project, set_step};
 use crate::support::apt::sha256;
 use crate::support::debs::shell;
+use crate::support::docker::Daemon;
 use crate::support::registry::Registry;
 use crate::support::site::{FILES, Site};
 use crate::support::{ARCH, Project};
@@ -177,4 +178,24 @@ fn a_newer_private_index_is_written_only_if_its_step_says_so() {
     project.replace("templates/app.toml", "share_private = true", "");
     project.tmpl("vendor ../vendor").ok().says(&format!("left out {FILES}/page-2"));
     assert_eq!(holding(), "0\n");
+}
+
+#[test]
+fn it_holds_the_images_of_a_dockerfile() {
+    let registry = Registry::start();
+    let mut project = on_an_image(&registry);
+    let docker = Daemon::of_machine().host(&mut project);
+    project.set_env("TMPL_BACKEND", "local");
+    let dockerfile = format!("FROM {}/base:1\nENV WORD=more", registry.host);
+    project.write("images/busybox.toml", format!("dockerfile_inline = '''{dockerfile}'''"));
+    project.tmpl("build").ok();
+    project.tmpl("vendor ../vendor").ok().says("5 files");
+
+    drop(registry);
+    forget_all(&project);
+    project.tmpl("build --force --vendor ../vendor").ok();
+    assert_eq!(
+        (project.in_fork("cat /opt/seen; echo $WORD"), docker.leftovers()),
+        ("onemore\n".into(), Vec::new())
+    );
 }

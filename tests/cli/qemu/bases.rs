@@ -38,6 +38,20 @@ pub fn serve_image(project: &Project, image: &str, file: &str, more: &str) -> Se
 }
 
 #[test]
+#[ignore = "run by scripts/test-qemu"]
+fn a_cloud_image_is_built_from_a_vendor_folder() {
+    let project = tiny::project();
+    make_image(&project);
+    project.app("step = [{ run = 'echo one >/value' }]");
+    let server = serve_image(&project, "busybox", "whole.qcow2", "disk = '1GiB'");
+    project.tmpl("vendor ../vendor").ok().says("1 file");
+    drop(server);
+    fs::remove_dir_all(&project.home).unwrap();
+    project.tmpl("build --vendor ../vendor").ok();
+    assert_eq!(project.in_fork("cat /value"), "one\n");
+}
+
+#[test]
 fn a_cloud_image_is_a_base() {
     let project = tiny::project();
     make_image(&project);

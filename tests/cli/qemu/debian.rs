@@ -82,6 +82,18 @@ fn systemd_runs_start_once_and_its_failure_is_told() {
     assert_eq!(seen, "/run/tmpl-host/certificates.pem\n");
 }
 
+#[test]
+#[ignore = "run by scripts/test-qemu"]
+fn a_machine_and_its_kernel_are_built_from_a_vendor_folder() {
+    let mut project = shipped();
+    project.write("templates/vendored.toml", "from = 'debian'\nstep = [{ packages = ['hello'] }]");
+    project.tmpl("build vendored").ok();
+    project.tmpl("vendor ../vendor vendored").ok();
+    project.set_env("TMPL_HOME", project.beside("empty"));
+    project.tmpl("build vendored --vendor ../vendor").ok();
+    assert_eq!(project.tmpl("run vendored -- hello").ok().stdout, "Hello, world!\n");
+}
+
 struct Plain(Child);
 
 impl Drop for Plain {
