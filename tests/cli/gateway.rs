@@ -1,7 +1,7 @@
 //! Pinned steps: what they fetch is recorded, replayed and held to the lock.
 
 mod credentials;
-mod git;
+pub mod git;
 mod guards;
 mod indexes;
 mod protocol;

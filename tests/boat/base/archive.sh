@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes what stock.sh fetched into an archive that stands for Ubuntu's snapshots, and has pip find the wheels.
+# Makes what stock.sh fetched into an archive that stands for Ubuntu's snapshots.
 set -euo pipefail
 cd /opt/ascii/archive
 
@@ -32,6 +32,3 @@ for suite in noble noble-updates noble-security; do
     } >/tmp/Release
     gpg --homedir /tmp --clearsign </tmp/Release >"dists/$suite/InRelease"
 done
-
-# A folder, since a pinned step would ask tmpl's machine for any address.
-printf '[global]\nno-index = true\nfind-links = /opt/ascii/wheels\n' >/etc/pip.conf

@@ -17,8 +17,6 @@ from .protocol import Refusal
 
 AGENT = (Path(__file__).parent / "agent.py").read_text()
 BASE = Path(__file__).parent.parent / "base"
-SHIPPED = BASE.parents[2] / "guest-scripts"
-REQUIREMENTS = {f"{path.parent.name}.txt": path for path in sorted(SHIPPED.glob("*/requirements.txt"))}
 # Outlives the tests, so that the small base is bootstrapped once.
 BUILD_FOLDER = Path(f"/var/tmp/tmpl-boat-look-alike-{os.getuid()}")
 
@@ -96,9 +94,6 @@ class Base:
     def build(self) -> None:
         project = self.build_folder / "project"
         shutil.copytree(BASE, project, copy_function=copy_if_changed, dirs_exist_ok=True)
-        (project / "requirements").mkdir(exist_ok=True)
-        for name, path in REQUIREMENTS.items():
-            copy_if_changed(str(path), str(project / "requirements" / name))
         # The mirror may have moved on since the lock was made.
         if not self.tmpl("build", self.template) and not (
             self.tmpl("lock", "--update") and self.tmpl("build", self.template)
@@ -107,8 +102,7 @@ class Base:
 
     def import_image(self) -> str:
         """Named for its sources and not by its fingerprint, so that a change to tmpl does not cost a new one."""
-        own = sorted(path for path in BASE.rglob("*") if path.is_file() and path.name != "small.toml")
-        sources = [*own, *REQUIREMENTS.values()]
+        sources = sorted(path for path in BASE.rglob("*") if path.is_file() and path.name != "small.toml")
         digest = hashlib.sha256(b"\0".join([bytes(self.build_folder), *map(Path.read_bytes, sources)]))
         image = f"tmpl-boat-look-alike:{digest.hexdigest()[:16]}"
         if not subprocess.check_output(["docker", "image", "ls", "--quiet", image]):

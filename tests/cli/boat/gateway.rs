@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use crate::gateway::git::{commit, serve_git};
 use crate::gateway::{LOCK, forget_all, set_step};
 use crate::support::Project;
 use crate::support::apt::sha256;
@@ -241,4 +242,25 @@ fn a_program_is_kept_waiting_for_a_slow_answer_and_an_outage_is_not_the_steps_fa
     boat.turn(json!({ "faults": [{ "on": "/download-url", "do": "outage", "seconds": 15 }] }));
     project.tmpl("build").exits(75).says("and so was the gateway");
     boat.assert_only_builds(1);
+}
+
+#[test]
+#[ignore = "run by scripts/test-boat"]
+fn real_pip_uv_and_git_work_through_the_relay() {
+    let (boat, site) = (Boat::look_alike(), Site::start());
+    let script = "env -i /usr/bin/pip install -q --target /opt/p uv
+        sudo /opt/p/bin/uv pip install -q --python /usr/bin/python3 --target /opt/p flask
+        git clone -q $F/r.git /opt/r";
+    let (project, look) = (project(&boat, &site, script, ""), "cat /opt/r/file; ls /opt/p");
+    let repository = project.beside("repository");
+    commit(&repository, "first");
+    serve_git(&site, &repository);
+    boat.costs(2, &project, "build").ok();
+    let (seen, lock) = (project.in_fork(look), project.read(LOCK));
+    assert!(seen.starts_with("first\n") && seen.contains("\nflask\n"), "{seen}");
+
+    commit(&repository, "second");
+    forget_all(&project);
+    boat.costs(2, &project, "build --locked --force").ok();
+    assert_eq!((project.in_fork(look), project.read(LOCK)), (seen, lock));
 }

@@ -11,14 +11,15 @@ use crate::support::site::Site;
 
 const HELPER: &str = "/usr/lib/git-core/git-remote-https";
 
-fn commit(repository: &Path, text: &str) {
+pub fn commit(repository: &Path, text: &str) {
+    std::fs::create_dir_all(repository).unwrap();
     let script = "git init -q -b main; echo $0 >file; git add file; git -c user.name=a -c user.email=a@b commit -qm $0";
     assert!(
         Command::new("sh").args(["-ec", script, text]).current_dir(repository).status().unwrap().success()
     );
 }
 
-pub fn upload_pack(repository: PathBuf, kind: &'static str) -> impl Fn(&Request) -> Reply {
+fn upload_pack(repository: PathBuf, kind: &'static str) -> impl Fn(&Request) -> Reply {
     move |request| {
         let (protocol, advertises) =
             (request.header("git-protocol").unwrap_or_default(), request.method == "GET");
@@ -36,6 +37,12 @@ pub fn upload_pack(repository: PathBuf, kind: &'static str) -> impl Fn(&Request)
     }
 }
 
+/// As `/r.git`.
+pub fn serve_git(site: &Site, repository: &Path) {
+    site.page("/r.git/info/refs", upload_pack(repository.to_owned(), "advertisement"));
+    site.page("/r.git/git-upload-pack", upload_pack(repository.to_owned(), "result"));
+}
+
 #[test]
 fn a_clone_gets_the_recorded_commit_from_the_checkout_alone_and_a_push_is_refused() {
     let site = Site::start();
@@ -47,10 +54,8 @@ fn a_clone_gets_the_recorded_commit_from_the_checkout_alone_and_a_push_is_refuse
         busybox::with_programs(&["/usr/bin/git", HELPER, "/usr/lib/git-core/git"]),
     );
     let repository = project.beside("repository");
-    std::fs::create_dir(&repository).unwrap();
     commit(&repository, "first");
-    site.page("/r.git/info/refs", upload_pack(repository.clone(), "advertisement"));
-    site.page("/r.git/git-upload-pack", upload_pack(repository.clone(), "result"));
+    serve_git(&site, &repository);
     project.tmpl("build").ok().says("recorded POST https://files.example.org/r.git/git-upload-pack");
     let (lock, look) = (project.read(LOCK), "cat /opt/full/file /opt/shallow/file /opt/refs");
     let first = project.in_fork(look);

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{assert_rebuilt_alike, debian_project};
 use crate::gateway::LOCK;
-use crate::gateway::git::upload_pack;
+use crate::gateway::git::serve_git;
 use crate::support::http::Reply;
 use crate::support::site::{FILES, Site};
 
@@ -107,8 +107,7 @@ fn serve_lfs(site: &Site, folder: &Path) {
         git -c user.name=a -c user.email=a@b commit -qm first"
     );
     made_by(folder, &script);
-    site.page("/r.git/info/refs", upload_pack(folder.to_owned(), "advertisement"));
-    site.page("/r.git/git-upload-pack", upload_pack(folder.to_owned(), "result"));
+    serve_git(site, folder);
     site.page("/large", move |request| {
         let is_signed = request.target.ends_with(&signature(BATCHES.load(Ordering::SeqCst)));
         if is_signed { Reply::ok("lfs\n") } else { Reply::status(403) }
