@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tar::EntryType;
@@ -223,4 +224,36 @@ fn races_a_name_that_moves_is_never_missing() {
         done.store(true, Ordering::Relaxed);
         moves.into_iter().for_each(|moved| drop(moved.ok()));
     });
+}
+
+/// A commit of no change leaves a compressed empty layer, which a receipt's load takes up and a removal collects.
+#[test]
+#[ignore = "run by scripts/test-docker"]
+fn races_a_receipt_outlasts_the_removal_of_another_image() {
+    let daemon = Daemon::containerd();
+    let mut project = subject_on(&daemon);
+    daemon.import(&project, &ROOTFS, "other");
+    daemon.docker("create --name unchanged other true").ok();
+    let (socket, loads) = (daemon.socket().to_owned(), AtomicU64::new(0));
+    let call = move |request: &str| {
+        let mut stream = UnixStream::connect(&socket).unwrap();
+        write!(stream, "{request} HTTP/1.0\r\n\r\n").unwrap();
+        io::read_to_string(stream).unwrap()
+    };
+    let relay = daemon.watched_relay(move |piece| {
+        if String::from_utf8_lossy(piece).contains("/images/load") {
+            call("POST /commit?container=unchanged&repo=scrap");
+            let (call, delay) = (call.clone(), loads.fetch_add(7, Ordering::Relaxed) % 30);
+            thread::spawn(move || {
+                thread::sleep(Duration::from_millis(delay));
+                call("DELETE /images/scrap")
+            });
+        }
+    });
+    project.set_env("DOCKER_HOST", relay);
+    for round in 0..15 {
+        project.app(&format!("step = [{{ run = 'echo {round} >/opt/value' }}]"));
+        project.tmpl("build app").ok().never_says("warning");
+        assert_eq!(project.status("app")["state"], "current");
+    }
 }

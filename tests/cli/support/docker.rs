@@ -1,13 +1,15 @@
 //! A Docker daemon as a user's `docker` command sees it: the machine's own, or one that a test starts.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
-use std::{io, thread};
+use std::sync::Arc;
+use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -148,7 +150,12 @@ impl Daemon {
 
     /// A `tcp://` address on the loopback for a daemon that the test started, as `ssh -L` would give.
     pub fn relay(&self) -> String {
-        let socket = self.socket().to_owned();
+        self.watched_relay(|_| {})
+    }
+
+    /// `watch` sees each piece, of a request or an answer, before it is passed on.
+    pub fn watched_relay(&self, watch: impl Fn(&[u8]) + Send + Sync + 'static) -> String {
+        let (socket, watch) = (self.socket().to_owned(), Arc::new(watch));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("tcp://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
@@ -159,8 +166,15 @@ impl Daemon {
                 let client = UnixStream::from(OwnedFd::from(client));
                 for [from, to] in [[&client, &server], [&server, &client]] {
                     let [mut from, mut to] = [from, to].map(|socket| socket.try_clone().unwrap());
+                    let (watch, mut piece) = (watch.clone(), vec![0; 1 << 16]);
                     thread::spawn(move || {
-                        [io::copy(&mut from, &mut to).map(drop), to.shutdown(Shutdown::Write)]
+                        while let Ok(length @ 1..) = from.read(&mut piece) {
+                            watch(&piece[..length]);
+                            if to.write_all(&piece[..length]).is_err() {
+                                break;
+                            }
+                        }
+                        to.shutdown(Shutdown::Write)
                     });
                 }
             }

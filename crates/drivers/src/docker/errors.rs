@@ -43,10 +43,14 @@ fn passes(fault: &Fault) -> bool {
         Fault::DockerResponseServerError { status_code: 404 | 500, message } => {
             let lost_container = ["no such container", "has already been removed"];
             (status(fault) == Some(500) && lost_container.iter().any(|end| message.ends_with(end)))
-                || CONTAINERD_RACES.iter().any(|sign| message.contains(sign))
+                || is_containerd_race(message)
         }
         _ => false,
     }
+}
+
+pub fn is_containerd_race(message: &str) -> bool {
+    CONTAINERD_RACES.iter().any(|sign| message.contains(sign))
 }
 
 /// Turns "no such thing" into `None`.

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::Seek;
 
 use bollard::Docker;
+use bollard::errors::Error as Fault;
 use bollard::models::ImageSummary;
 use bollard::query_parameters::{ImportImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
@@ -17,7 +18,9 @@ use tmpl_base::error::{Context, Error, Result, with_cleanup};
 
 use super::Daemon;
 use super::engine::chunks;
-use super::errors::{if_found, settled, status};
+use super::errors::{if_found, is_containerd_race, settled, status};
+
+const LOAD_TRIES: usize = 10;
 
 impl Daemon {
     /// The images with a name that matches one of these globs. Each may come with only the tags that match.
@@ -119,21 +122,42 @@ impl Daemon {
     }
 
     /// As `docker load`, of an image that is never run. Returns what the daemon said.
-    pub(super) async fn send(&self, mut archive: File, what: &str) -> Result<String> {
-        archive.rewind().context(|| format!("cannot read {what}"))?;
-        let options = ImportImageOptions { quiet: true, ..Default::default() };
-        let progress =
-            self.engine.patient().import_image(options, bollard::body_try_stream(chunks(archive)), None);
-        let said = progress.map_ok(|line| line.stream.unwrap_or_default()).try_collect();
-        said.await.map_err(self.engine.cannot(format!("load {what}")))
+    ///
+    /// The containerd store swaps a layer for a compressed copy if it has one, and takes no lease on that. When the
+    /// copy is collected meanwhile, the load fails, or succeeds with an image that lacks the layer.
+    pub(super) async fn send(&self, mut archive: File, name: &str, what: &str) -> Result<String> {
+        for _ in 0..LOAD_TRIES {
+            let rewound = archive.rewind().and_then(|()| archive.try_clone());
+            let body = bollard::body_try_stream(chunks(rewound.context(|| format!("cannot read {what}"))?));
+            let options = ImportImageOptions { quiet: true, ..Default::default() };
+            let progress = self.engine.patient().import_image(options, body, None);
+            match progress.map_ok(|line| line.stream.unwrap_or_default()).try_collect::<String>().await {
+                Err(Fault::DockerStreamError { error }) if is_containerd_race(&error) => {}
+                Ok(said) if is_containerd_race(&said) || self.lacks_content(name).await? => {
+                    self.untag(name).await?;
+                }
+                said => return said.map_err(self.engine.cannot(format!("load {what}"))),
+            }
+        }
+        Err(Error::failed(format!("Docker lost a layer of {what} each time that it was loaded"))
+            .hint("try again while no other program removes images"))
+    }
+
+    /// The containerd store lists such an image with no labels, and with its bare id for a digest.
+    async fn lacks_content(&self, name: &str) -> Result<bool> {
+        if !self.engine.facts().await?.has_containerd_store() {
+            return Ok(false);
+        }
+        let images = self.images_matching(vec![name.to_owned()]).await?;
+        Ok(images.iter().any(|image| image.labels.is_empty() && image.repo_digests.contains(&image.id)))
     }
 
     /// As `docker load`, of the image `name`.
     pub(super) async fn load(&self, archive: File, name: &str, what: &str) -> Result<()> {
         // The containerd store keeps an image that it cannot unpack, and calls that a success.
-        let said = self.send(archive, what).await?;
+        let said = self.send(archive, name, what).await?;
         let Some(line) = said.lines().find(|line| line.starts_with("Error unpacking")) else { return Ok(()) };
-        let fault = bollard::errors::Error::DockerStreamError { error: line.to_owned() };
+        let fault = Fault::DockerStreamError { error: line.to_owned() };
         with_cleanup(Err(self.engine.cannot(format!("load {what}"))(fault)), self.untag(name).await.map(drop))
     }
 }

@@ -260,7 +260,7 @@ impl Daemon {
         }))?;
         let mut load_archive = LoadArchive::new(self.context.home.spool()?)?;
         load_archive.layer(layer.len() as u64, layer.as_slice())?;
-        self.send(load_archive.finish(&name, &config)?, "the receipt").await?;
+        self.send(load_archive.finish(&name, &config)?, &name, "the receipt").await?;
         self.remove_notes(images, kind, receipt).await
     }
 
